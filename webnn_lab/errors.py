@@ -1,0 +1,43 @@
+"""The errors that the package raises on purpose."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import Any
+
+
+class LabError(Exception):
+    """The base of every error that names a cause the user can act on."""
+
+
+class ShapeError(LabError):
+    """Sizes, ranks or types that a model or an operator does not accept."""
+
+
+class FormatError(LabError):
+    """A file or a text that cannot be read or written."""
+
+
+class BackendError(LabError):
+    """A runtime that is missing, or that failed."""
+
+
+class ConversionError(LabError):
+    """A model that WebNN cannot express.
+
+    `blockers` lists every blocking node, and `mismatches` the bridges that the rest of the model needs.
+    Both are DataFrames, or None if the conversion did not start.
+    """
+
+    blockers: Any = None
+    mismatches: Any = None
+
+
+def unknown_name(what: str, name: object, known: Iterable[str]) -> str:
+    """The message for a misspelt name: the nearest real one, and the list of them."""
+    names = list(known)
+    close = difflib.get_close_matches(str(name), names, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+    return f"Unknown {what} {name!r}.{hint} " + (f"The choices are: {listed}." if names else "There are none.")

@@ -1,0 +1,1 @@
+"""Loading ONNX models, and inferring a formula for each of their tensors."""

@@ -1,0 +1,84 @@
+"""The shapes that a file declares: checked against ours, and written from ours."""
+
+from __future__ import annotations
+
+import functools
+from typing import TYPE_CHECKING
+
+import onnx
+
+from webnn_lab.errors import ShapeError
+from webnn_lab.inference.engine import Diagnostic
+from webnn_lab.inference.inputs import formula_in
+from webnn_lab.inference.model import declared_shape
+from webnn_lab.inference.nodes import DTYPE_CODES
+from webnn_lab.symbolic.expr import Size, symbol, symbols_of
+from webnn_lab.symbolic.text import shape_text, to_full_text
+from webnn_lab.symbolic.walk import Evaluator
+
+if TYPE_CHECKING:
+    from webnn_lab.inference.shapes import Shapes
+
+
+def contradictions(shapes: Shapes) -> list[Diagnostic]:
+    """Declared shapes that differ from ours at valid sizes. Each is shown with sizes that prove it."""
+    try:
+        small = shapes.constraints.example()
+        points = [small, shapes.constraints.nearest({name: 3 * value + 20 for name, value in small.items()})]
+    except ShapeError:
+        return []
+    witnesses = [(point, Evaluator(shapes.constraints.read(point))) for point in points]
+
+    @functools.cache
+    def differs(declared: int | str | None, ours: Size) -> str | None:
+        theirs: Size | None = None if isinstance(declared, str) else declared
+        if isinstance(declared, str):
+            formula = None if declared in shapes.symbols else formula_in(declared)
+            theirs = symbol(declared) if formula is None else formula
+        for point, at in witnesses:
+            if None not in (pair := (at(theirs), at(ours))) and pair[0] != pair[1]:
+                used = ", ".join(f"{n} = {v}" for n, v in point.items() if n in symbols_of(theirs, ours))
+                return f" They differ at {used}." if used else ""
+        return None
+
+    found = []
+    graph = shapes.model.skeleton.graph
+    for value in [*graph.value_info, *graph.output]:
+        declared = declared_shape(value.type)
+        ours = shapes[value.name].shape if value.name in shapes else None
+        if declared is not None and ours is not None:
+            proofs = [differs(a, b) for a, b in zip(declared, ours)] if len(declared) == len(ours) else [""]
+            if (proof := next((proof for proof in proofs if proof is not None), None)) is not None:
+                node = shapes.producers.get(value.name)
+                message = f"The file declares {value.name} as {shape_text(declared)}, but it is {shape_text(ours)}.{proof}"
+                found.append(Diagnostic("declared-shape", node.name if node else "", message))
+    return list(dict.fromkeys(found))
+
+
+def annotate(shapes: Shapes) -> onnx.ModelProto:
+    def described(key: str, name: str) -> onnx.ValueInfoProto | None:
+        info = shapes.get(key)
+        if info is None or info.shape is None or info.dtype is None:
+            return None
+        sizes = [size if isinstance(size, int) else size.name or to_full_text(size) for size in info.shape]
+        return onnx.helper.make_tensor_value_info(name, DTYPE_CODES[shapes.tensors[key].dtype or ""], sizes)
+
+    def fill(graph: onnx.GraphProto, label: str) -> None:
+        def lookup(name: str) -> onnx.ValueInfoProto | None:
+            return (described(f"{label}/{name}", name) if label and f"{label}/{name}" in shapes else described(name, name))
+
+        ends = {value.name for value in graph.output}
+        for value in [*graph.input, *graph.output]:
+            if ours := lookup(value.name):
+                value.type.CopyFrom(ours.type)
+        del graph.value_info[:]
+        names = [name for node in graph.node for name in node.output if name not in ends]
+        graph.value_info.extend(filter(None, map(lookup, names)))
+        for node in graph.node:
+            for attribute in node.attribute:
+                if attribute.HasField("g"):
+                    fill(attribute.g, f"{node.name or f'{node.op_type}({node.output[0]})'}/{attribute.name.removesuffix('_branch')}")
+
+    proto = shapes.model.to_proto()
+    fill(proto.graph, "")
+    return proto

@@ -1,0 +1,99 @@
+"""Expands a node into the body of its function: one of the model's own, or one that ONNX defines."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import onnx
+
+from webnn_lab.inference.model import Model, opsets_of
+from webnn_lab.inference.nodes import DTYPE_CODES, DTYPES, Body, Node
+from webnn_lab.symbolic.tensor import Tensor
+
+MAX_DEPTH = 64
+
+
+class Expansion(NamedTuple):
+    body: Body
+    opsets: dict[str, int]
+
+
+def _schema(node: Node, opsets: Mapping[str, int]) -> Any:
+    try:
+        return onnx.defs.get_schema(node.op, opsets.get(node.domain, 1), node.domain)
+    except onnx.defs.SchemaError:
+        return None
+
+
+def output_types(node: Node, inputs: Sequence[Tensor | None], opsets: Mapping[str, int]) -> list[str | None]:
+    """The output types that the operator's schema fixes."""
+    schema = _schema(node, opsets)
+    if schema is None:
+        return [None] * len(node.outputs)
+    bound = {formal.type_str: x.dtype for formal, x in zip(schema.inputs, inputs) if x and formal.is_homogeneous}
+    for formal in schema.outputs:
+        if len(formal.types) == 1 and (only := next(iter(formal.types))).startswith("tensor("):
+            bound[formal.type_str] = DTYPES[onnx.TensorProto.DataType.Value(only[7:-1].upper())]
+    return [bound.get(schema.outputs[min(i, len(schema.outputs) - 1)].type_str) for i in range(len(node.outputs))]
+
+
+def _standard_function(
+    node: Node, inputs: Sequence[Tensor | None], opsets: Mapping[str, int]
+) -> onnx.FunctionProto | None:
+    schema = _schema(node, opsets)
+    if schema is None:
+        return None
+
+    def closest(versions: list[int]) -> int:
+        return max((v for v in versions if v <= opsets.get(node.domain, 1)), default=min(versions))
+
+    try:
+        if schema.has_function:
+            data = schema.get_function_with_opset_version(closest(schema.function_opset_versions))
+        elif schema.has_context_dependent_function:
+            version = closest(schema.context_dependent_function_opset_versions)
+            types = [_type_proto(x).SerializeToString() for x in inputs]
+            data = schema.get_context_dependent_function_with_opset_version(version, node.proto.SerializeToString(), types)
+        else:
+            return None
+    except (ValueError, RuntimeError, onnx.shape_inference.InferenceError):
+        return None
+    function = onnx.FunctionProto.FromString(data)
+    function.attribute_proto.extend(a.default_value for a in schema.attributes.values() if a.default_value.name)
+    return function if function.node else None
+
+
+def _type_proto(x: Tensor | None) -> onnx.TypeProto:
+    if x is None or x.dtype is None:
+        return onnx.TypeProto()
+    shape = [size if isinstance(size, int) else str(size) for size in x.shape] if x.ranked else None
+    tensor = onnx.helper.make_tensor_type_proto(DTYPE_CODES[x.dtype], shape)
+    return onnx.helper.make_sequence_type_proto(tensor) if x.container == "sequence" else tensor
+
+
+def _bind(nodes: Any, attributes: Mapping[str, onnx.AttributeProto], absent: set[str]) -> None:
+    for node in nodes:
+        node.input[:] = ["" if name in absent else name for name in node.input]
+        for attribute in list(node.attribute):
+            if attribute.ref_attr_name in attributes:
+                name = attribute.name
+                attribute.CopyFrom(attributes[attribute.ref_attr_name])
+                attribute.name = name
+            elif attribute.ref_attr_name:
+                node.attribute.remove(attribute)
+            elif attribute.HasField("g"):
+                _bind(attribute.g.node, attributes, absent)
+
+
+def expand(model: Model, node: Node, inputs: Sequence[Tensor | None], opsets: Mapping[str, int]) -> Expansion | None:
+    function = model.functions.get((node.domain, node.op, node.proto.overload)) or _standard_function(node, inputs, opsets)
+    if function is None:
+        return None
+    graph = onnx.GraphProto(node=function.node)
+    graph.input.extend(onnx.ValueInfoProto(name=name) for name in function.input)
+    graph.output.extend(onnx.ValueInfoProto(name=name) for name in function.output)
+    given = {name for name, x in zip(function.input, inputs) if x is not None}
+    attributes = {a.name: a for a in [*function.attribute_proto, *node.proto.attribute]}
+    _bind(graph.node, attributes, set(function.input) - given)
+    return Expansion(Body(graph), {**opsets, **opsets_of(function)})

@@ -1,0 +1,155 @@
+"""Turns a model's declared inputs and the user's `dims` and `values` into symbols and tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+
+from webnn_lab.errors import FormatError, ShapeError, unknown_name
+from webnn_lab.inference.context import Context
+from webnn_lab.inference.model import Model, declared_shape
+from webnn_lab.inference.nodes import DTYPES
+from webnn_lab.symbolic import kernels
+from webnn_lab.symbolic.constraints import Bounds
+from webnn_lab.symbolic.expr import Expr, Size, symbol, symbols_of
+from webnn_lab.symbolic.logic import eq, ge, le
+from webnn_lab.symbolic.parse import parse_size
+from webnn_lab.symbolic.tensor import Tensor, of_constant, small_count, unranked
+from webnn_lab.symbolic.walk import Substitution, whole_number
+from webnn_lab.weights import Array, numpy_type
+
+Dims: TypeAlias = Mapping[str, int | str | Bounds | Expr]
+_ANONYMOUS = (None, "?", "-1")
+_GIVEN = "you set this in dims"
+
+
+def named_shape(name: str, type_proto: onnx.TypeProto) -> list[int | str] | None:
+    """An input's declared shape, with a name from tensor and axis for each anonymous size."""
+    if type_proto.HasField("optional_type"):
+        type_proto = type_proto.optional_type.elem_type
+    shape = declared_shape(type_proto)
+    if shape is None:
+        return None
+    return [f"{name}_axis{axis}" if size is None or size in _ANONYMOUS else size for axis, size in enumerate(shape)]
+
+
+def formula_in(name: str) -> Expr | None:
+    """The formula that a name spells, if it is one."""
+    if name.isidentifier():
+        return None
+    try:
+        size = parse_size(name)
+    except FormatError:
+        return None
+    return size if isinstance(size, Expr) and size.name is None else None
+
+
+def least_size(name: str) -> int:
+    return 0 if "past" in name.lower() or "cache" in name.lower() else 1
+
+
+def _read_size(name: str, value: Any, names: list[str]) -> Size:
+    if isinstance(value, str):
+        value = symbol(value) if value in names else parse_size(value)
+    if isinstance(value, Expr):
+        for part in sorted(value.symbols - set(names)):
+            raise ShapeError(f"In the formula for {name}: " + unknown_name("size", part, names))
+        return value
+    if (number := whole_number(name, value)) < 0:
+        raise ShapeError(f"The size {name} cannot be negative, but it is {number}.")
+    return number
+
+
+def declare_sizes(c: Context, names: list[str], dims: Dims) -> tuple[dict[str, Size], dict[str, Size]]:
+    """The size that each name stands for, and the aliases among them.
+
+    A name that is a formula is replaced by it if its parts are sizes of the model. If they are not, nothing could
+    give them a value at run time, so the name stays one symbol that may also be set through its parts.
+    """
+    formulas = {name: formula for name in names if (formula := formula_in(name)) is not None}
+    valid = list(dict.fromkeys([*names, *[part for f in formulas.values() for part in sorted(f.symbols)]]))
+    if not isinstance(dims, Mapping):
+        raise ShapeError(f"dims is a dict from name to number, formula or Bounds, not {dims!r}.")
+    for name, value in dims.items():
+        if name not in (names if isinstance(value, Bounds) else valid):
+            raise ShapeError(unknown_name("size", name, names))
+    given = {name: _read_size(name, value, names) for name, value in dims.items() if not isinstance(value, Bounds)}
+    related = {name: f for name, f in formulas.items() if f.symbols <= {*names, *given}}
+    aliases: dict[str, Size] = given | related
+    for _ in range(len(aliases) + 1):
+        if not any(symbols_of(size) & aliases.keys() for size in aliases.values()):
+            break
+        aliases = {name: Substitution(aliases)(size) for name, size in aliases.items()}
+    else:
+        raise ShapeError(f"The formulas in dims refer to each other in a circle: {dict(dims)}.")
+    for name in names:
+        if name not in aliases:
+            bounds = dims.get(name)
+            has_minimum = isinstance(bounds, Bounds) and not isinstance(bounds.min, str | Expr | None)
+            c.declare(name, 0 if has_minimum else least_size(name))
+    resolve = Substitution(aliases)
+    sizes = {name: resolve(symbol(name)) for name in names}
+    for name, size in sizes.items():
+        if name in aliases:
+            c.require(ge(size, 0), f"{name} cannot be negative")
+        if name in given and name in related:
+            c.require(eq(size, resolve(given[name])), f"the size named {name!r} must equal that formula, and {_GIVEN}")
+        if isinstance(bounds := dims.get(name), Bounds):
+            low, high, step = (v if v is None else resolve(_read_size(name, v, names)) for v in vars(bounds).values())
+            if step == 0:
+                raise ShapeError(f"multiple_of must be at least 1 for {name}.")
+            for cond in (low is None or ge(size, low), high is None or le(size, high), not isinstance(step, int | Expr) or eq(size % step, 0)):
+                c.require(cond, f"the bounds that you gave for {name}")
+    return sizes, formulas | aliases
+
+
+def read_values(model: Model, values: Mapping[str, Any]) -> dict[str, Array]:
+    """Pinned input values, as arrays of the inputs' types."""
+    arrays, types = {}, {value.name: value.type for value in model.skeleton.graph.input}
+    for name, value in values.items():
+        if name not in types:
+            raise ShapeError(unknown_name("input", name, types))
+        try:
+            arrays[name] = np.array(value, numpy_type(DTYPES[types[name].tensor_type.elem_type]))
+        except (ValueError, TypeError, KeyError, OverflowError) as error:
+            raise ShapeError(f"The value given for {name} does not fit its type: {error}") from None
+        shape = declared_shape(types[name])
+        if arrays[name].size == 1 and shape is not None and all(size == 1 for size in shape):
+            arrays[name] = arrays[name].reshape([1] * len(shape))
+    return arrays
+
+
+def declare_inputs(
+    c: Context, model: Model, dims: Dims, values: Mapping[str, Array]
+) -> tuple[list[Tensor | None], dict[str, Size]]:
+    """A tensor for each input of the graph (None where its initializer applies), and the aliases of sizes."""
+    types = model.inputs
+    shapes = {name: named_shape(name, type_proto) for name, type_proto in types.items()}
+    names = list(dict.fromkeys(size for shape in shapes.values() for size in shape or () if isinstance(size, str)))
+    sizes, aliases = declare_sizes(c, names, dims)
+    tensors: dict[str, Tensor] = {}
+    for name, type_proto in types.items():
+        shape = shapes[name]
+        x = _tensor_of(type_proto, None if shape is None else tuple(sizes[s] if isinstance(s, str) else s for s in shape))
+        if x.dtype == "bool" and x.ranked and small_count(x.shape) == 1 and name not in values:
+            x = x._replace(value=(c.unknown(name, "flag", "the value of this input", 0, 1),))
+        tensors[name] = x
+    for name, array in values.items():
+        if name in tensors and tensors[name].ranked:
+            kernels.same_shape(c, tensors[name].shape, array.shape, f"the value given for {name} must have its shape")
+        tensors[name] = of_constant(array.dtype.name, array)
+    return [tensors.get(name) for name in model.body.inputs], aliases
+
+
+def _tensor_of(type_proto: onnx.TypeProto, shape: tuple[Size, ...] | None) -> Tensor:
+    if type_proto.HasField("optional_type"):
+        content = _tensor_of(type_proto.optional_type.elem_type, shape)
+        return Tensor(content.dtype, (), ranked=False, container="maybe", items=(content,))
+    if type_proto.HasField("sequence_type"):
+        dtype = DTYPES.get(type_proto.sequence_type.elem_type.tensor_type.elem_type)
+        return Tensor(dtype, (), ranked=False, container="sequence")
+    dtype = DTYPES.get(type_proto.tensor_type.elem_type)
+    return unranked(dtype) if shape is None else Tensor(dtype, shape)

@@ -1,0 +1,165 @@
+"""Finds a model: in memory, on disk, among the bundled examples, or on the Hugging Face Hub."""
+
+from __future__ import annotations
+
+import io
+import os
+import re
+from pathlib import Path
+from typing import TypeAlias
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from webnn_lab.errors import FormatError, LabError, unknown_name
+from webnn_lab.inference import examples
+from webnn_lab.inference.model import Model, stored_tensors
+from webnn_lab.inference.wire import read_without_weights
+from webnn_lab.weights import Region
+
+Source: TypeAlias = Model | onnx.ModelProto | bytes | str | os.PathLike[str]
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".ort", ".pb", ".webnn", ".json", ".tflite", ".safetensors")
+
+
+def load(source: Source, file: str | None = None, *, revision: str | None = None, fallback: str | None = None) -> Model:
+    """Load an ONNX model from a path, a ModelProto, bytes, a Hub id, or the name of a bundled example.
+
+    `file` and `revision` choose within a Hub repository. If the Hub cannot supply the model and `fallback` names
+    another source, this says so and loads that one instead.
+    """
+    if isinstance(source, Model):
+        return source
+    if isinstance(source, onnx.ModelProto):
+        return Model(source)
+    if isinstance(source, bytes | bytearray | memoryview):
+        return Model(_parse(bytes(source), "The data"))
+    if not isinstance(source, str | os.PathLike):
+        raise LabError(f"Cannot load a {type(source).__name__}: give a path, a Hub id, a ModelProto or bytes.")
+    path = Path(source).expanduser()
+    if os.path.isdir(path):
+        found = sorted(p.relative_to(path).as_posix() for p in path.rglob("*.onnx"))
+        return _from_file(path / (file or _choose(found, str(path))))
+    if isinstance(source, str) and not os.path.exists(path):
+        if source in examples.EXAMPLES:
+            return Model(examples.EXAMPLES[source](), source)
+        if _HUB_ID.fullmatch(source) and not source.lower().endswith(_MODEL_SUFFIXES):
+            try:
+                return _from_hub(source, file, revision)
+            except LabError as error:
+                if fallback is None:
+                    raise
+                print(f"{error}\nGoing on with {fallback} instead.")
+                return load(fallback)
+        if re.fullmatch(r"\w+", source):
+            raise FormatError(f"There is no file {source}. " + unknown_name("example", source, examples.EXAMPLES))
+    return _from_file(path)
+
+
+def _choose(files: list[str], where: str) -> str:
+    if len(files) == 1:
+        return files[0]
+    for usual in ("onnx/model.onnx", "model.onnx"):
+        if usual in files:
+            return usual
+    if not files:
+        raise FormatError(f"{where} has no ONNX file. Export the model to ONNX, or find a repository that has.")
+    raise FormatError(f"{where} has several ONNX files. Choose one with file=:\n  " + "\n  ".join(files[:60]))
+
+
+def _from_hub(repository: str, file: str | None, revision: str | None) -> Model:
+    import huggingface_hub as hub
+    from huggingface_hub import errors
+
+    def listing() -> list[str]:
+        try:
+            return hub.list_repo_files(repository, revision=revision)
+        except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
+            raise
+        except Exception:  # offline: what an earlier download left will do
+            folder = Path(hub.constants.HF_HUB_CACHE, "models--" + repository.replace("/", "--"), "snapshots")
+            if cached := {Path(*p.relative_to(folder).parts[1:]).as_posix() for p in folder.rglob("*.onnx")}:
+                return sorted(cached)
+            raise
+
+    try:
+        file = file or _choose([name for name in listing() if name.endswith(".onnx")], repository)
+        path = Path(hub.hf_hub_download(repository, file, revision=revision))
+        model = _from_file(path, repository if Path(file).name == "model.onnx" else f"{repository}/{file}")
+        tensors = stored_tensors(model.skeleton)
+        for location in sorted({e.value for t in tensors for e in t.external_data if e.key == "location"}):
+            if ".." not in location:
+                hub.hf_hub_download(repository, (Path(file).parent / location).as_posix(), revision=revision)
+    except LabError:
+        raise
+    except errors.GatedRepoError:
+        raise LabError(f"{repository} is gated. Accept its terms on huggingface.co, then run `hf auth login`.") from None
+    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
+        what = f"{repository} at {revision}" if revision else repository
+        raise LabError(f"{what} is neither a file nor a repository that you can see on the Hub.") from None
+    except Exception as error:  # the HTTP client's own errors differ between versions of huggingface_hub
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if status == 404 and file:
+            raise FormatError(f"{repository} has no file {file}. Leave file= out to see the choices.") from None
+        why = f"it answered with status {status}" if status else f"no connection: {type(error).__name__}"
+        raise LabError(f"Cannot download {repository} from the Hub ({why}). Try again, or give a local path.") from error
+    return model
+
+
+def _from_file(path: Path, name: str = "") -> Model:
+    path = path.absolute()
+    try:
+        with path.open("rb") as file:
+            stamp = Region.stamp_of(path) or (0, 0)
+            if path.suffix == ".onnxtxt":
+                return Model(_parse_text(file.read(), path), name or path.stem, path)
+            _reject_other_formats(file.read(256), str(path))
+            try:
+                data, places = read_without_weights(file, stamp[0])
+            except ValueError as error:
+                raise FormatError(f"{path} is not a whole ONNX file: {error}. Download or export it again.") from None
+    except OSError as error:
+        raise FormatError(f"Cannot open {path}: {error.strerror}.") from None
+    regions = {key: Region(path, offset, length, stamp) for key, (offset, length) in places.items()}
+    return Model(_parse(data, str(path)), name or path.stem, path, regions)
+
+
+def decode_text(data: bytes, where: object) -> str:
+    """Text as editors and shells save it: UTF-8 or UTF-16, with or without a byte order mark, any line ends."""
+    wide = "utf-16-le" if data[1:2] == b"\0" else "utf-16-be" if data[:1] == b"\0" else "utf-8-sig"
+    try:
+        encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else wide
+        return io.TextIOWrapper(io.BytesIO(data), encoding).read()
+    except UnicodeError as error:
+        raise FormatError(f"{where} is not text in UTF-8 or UTF-16 ({error}). Save it as UTF-8.") from None
+
+
+def _parse_text(data: bytes, path: Path) -> onnx.ModelProto:
+    try:
+        return onnx.parser.parse_model(decode_text(data, path))
+    except onnx.parser.ParseError as error:
+        raise FormatError(f"{path} is not in ONNX's text syntax: {error}") from None
+
+
+def _parse(data: bytes, where: str) -> onnx.ModelProto:
+    _reject_other_formats(data[:256], where)
+    try:
+        return onnx.ModelProto.FromString(data)
+    except DecodeError:
+        raise FormatError(f"{where} is not a whole ONNX model. Download or export it again.") from None
+
+
+def _reject_other_formats(head: bytes, where: str) -> None:
+    start = head.lstrip(b"\xef\xbb\xbf \t\r\n").lower()
+    for found, what in (
+        (not head, "empty. Download or export it again"),
+        (start.startswith(b"version https://git-lfs"), "a Git LFS pointer, not the model. Run `git lfs pull`"),
+        (start.startswith((b"<!doctype", b"<html")), "an HTML page, not the model. Download the raw file"),
+        (head[4:8] == b"ORTM", "in onnxruntime's .ort format. Use the .onnx file that it was made from"),
+        (head[4:8] == b"TFL3", "a TFLite model. Convert it to ONNX first"),
+        (head[5:9] == b"\0\0\0{", "a safetensors file, which has weights but no graph. Export the model to ONNX"),
+        (head[:4] == b"PK\3\4", "a zip archive or a PyTorch checkpoint. Export the model to ONNX"),
+        (start.startswith((b"webnn_graph", b"# webnn-lab")), "a WebNN graph. Open it with read_graph"),
+    ):
+        if found:
+            raise FormatError(f"{where} is {what}.")

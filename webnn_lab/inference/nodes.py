@@ -1,0 +1,125 @@
+"""ONNX graphs read once into compact nodes."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterable
+from typing import Any
+
+import onnx
+from onnx import AttributeProto, TensorProto
+
+from webnn_lab.errors import FormatError
+
+DTYPES: dict[int, str] = {
+    code: "string" if code == TensorProto.STRING else onnx.helper.tensor_dtype_to_np_dtype(code).name
+    for code in onnx.helper.get_all_tensor_dtypes()
+}
+DTYPE_CODES = {name: code for code, name in DTYPES.items()}
+_WITH_GRAPHS = frozenset({"If", "Loop", "Scan", "SequenceMap"})
+
+
+class Node:
+    __slots__ = ("_attributes", "domain", "graphs", "inputs", "key", "op", "outputs", "proto")
+
+    def __init__(self, proto: onnx.NodeProto) -> None:
+        self.proto = proto
+        self.op = op = proto.op_type
+        self.domain = domain = proto.domain
+        self.inputs: list[str] = proto.input[:]
+        self.outputs: list[str] = proto.output[:]
+        self._attributes: dict[str, Any] | None = None
+        self.graphs: dict[str, Body] | None = None
+        self.key: tuple[Any, ...]
+        """Equal for nodes that do the same to equal inputs."""
+        if domain == "ai.onnx":
+            self.domain = ""
+        attributes = proto.attribute
+        if not attributes:
+            self.key = (op, domain, len(self.outputs))
+        elif (domain or op in _WITH_GRAPHS) and any(a.HasField("g") for a in attributes):
+            self.graphs = {a.name: Body(a.g) for a in attributes if a.HasField("g")}
+            self.key = (self,)
+        else:
+            self.key = (op, domain, len(self.outputs), *[a.SerializeToString() for a in attributes[:]])
+
+    @property
+    def name(self) -> str:
+        """The node's name, or for a nameless one its operator and first output."""
+        return self.proto.name or f"{self.op}({next(filter(None, self.outputs), '')})"
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        if self._attributes is None:
+            self._attributes = {a.name: _attribute_value(a) for a in self.proto.attribute[:]} | (self.graphs or {})
+        return self._attributes
+
+    def reads(self) -> list[str]:
+        """The inputs, and the outer tensors that its subgraphs use."""
+        return self.inputs + [name for body in (self.graphs or {}).values() for name in body.captures()]
+
+
+def _attribute_value(attribute: AttributeProto) -> Any:
+    match attribute.type:
+        case AttributeProto.INT:
+            return attribute.i
+        case AttributeProto.INTS:
+            return attribute.ints[:]
+        case AttributeProto.TENSOR:
+            return attribute.t
+        case AttributeProto.STRING:
+            return attribute.s.decode(errors="replace")
+        case AttributeProto.STRINGS:
+            return [s.decode(errors="replace") for s in attribute.strings]
+    return onnx.helper.get_attribute_value(attribute)
+
+
+class Body:
+    """A graph: the model's own, a branch, or a function with its attributes bound."""
+
+    def __init__(self, proto: onnx.GraphProto) -> None:
+        self.proto = proto
+        self.nodes = [Node(node) for node in proto.node[:]]
+        self.initializers: dict[str, Any] = {t.name: t for t in proto.initializer[:]}
+        self.initializers.update({t.values.name: t for t in proto.sparse_initializer})
+        self.inputs = [value.name for value in proto.input]
+        self.outputs = [value.name for value in proto.output]
+
+    def captures(self) -> list[str]:
+        own = {"", *self.inputs, *self.initializers, *[name for node in self.nodes for name in node.outputs]}
+        used = [name for node in self.nodes for name in node.reads()] + self.outputs
+        return [name for name in dict.fromkeys(used) if name not in own]
+
+    def sort(self, outer: Iterable[str]) -> None:
+        """Put the nodes in an order that can run. ONNX asks for that order, but runtimes do not insist."""
+        ready = {"", *outer, *self.inputs, *self.initializers}
+        made = {name for node in self.nodes for name in node.outputs}
+        waiting: dict[str, list[int]] = {}
+        missing = []
+        for index, node in enumerate(self.nodes):
+            needs = set(node.reads()) - ready
+            for name in needs:
+                if name not in made:
+                    raise FormatError(f"The node {node.name} reads the tensor {name!r}, which nothing defines.")
+                waiting.setdefault(name, []).append(index)
+            missing.append(len(needs))
+        queue = [index for index, count in enumerate(missing) if not count]
+        order = []
+        while queue:
+            order.append(self.nodes[heapq.heappop(queue)])
+            for name in order[-1].outputs:
+                for index in waiting.pop(name, ()):
+                    missing[index] -= 1
+                    if not missing[index]:
+                        heapq.heappush(queue, index)
+        if len(order) < len(self.nodes):
+            stuck = next(node for node, count in zip(self.nodes, missing) if count)
+            raise FormatError(f"The graph has a cycle: {stuck.name} waits for a tensor that depends on itself.")
+        self.nodes = order
+
+    def walk(self) -> Iterable[Node]:
+        """Every node, those of subgraphs included."""
+        for node in self.nodes:
+            yield node
+            for body in (node.graphs or {}).values():
+                yield from body.walk()

@@ -1,0 +1,58 @@
+"""Tables of functions keyed by ONNX operator and first opset, for inference rules and for lowerings."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+F = TypeVar("F", bound=Callable[..., Any])
+MICROSOFT = "com.microsoft"
+
+
+class Entry(NamedTuple):
+    function: Callable[..., Any]
+    since: int
+    partial: bool
+    keywords: frozenset[str] | None
+    """The attributes that the function takes; None if it takes all."""
+
+    def call(self, context: Any, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
+        count = len(inputs)
+        while count and inputs[count - 1] is None:
+            count -= 1
+        if attributes and self.keywords is not None:
+            attributes = {name: value for name, value in attributes.items() if name in self.keywords}
+        return self.function(context, *inputs[:count], **attributes)
+
+
+class Registry:
+    def __init__(self) -> None:
+        self.entries: dict[tuple[str, str], list[Entry]] = {}
+
+    def __call__(self, *ops: str, domain: str = "", since: int = 1, partial: bool = False) -> Callable[[F], F]:
+        """Register a function for these operators, from opset `since` on.
+
+        It takes a context, then the node's inputs (None for one left out), then the attributes that it names.
+        Unless it is `partial`, it is not called with an input of unknown rank.
+        """
+
+        def register(function: F) -> F:
+            parameters = list(inspect.signature(function).parameters.values())[1:]
+            takes_all = any(p.kind == p.VAR_KEYWORD for p in parameters)
+            entry = Entry(function, since, partial, None if takes_all else frozenset(p.name for p in parameters))
+            for op in ops:
+                others = [e for e in self.entries.get((domain, op), []) if e.since != since]
+                self.entries[domain, op] = sorted([entry, *others], key=lambda e: -e.since)
+            return function
+
+        return register
+
+    def find(self, domain: str, op: str, opset: int) -> Entry | None:
+        for entry in self.entries.get((domain, op), ()):
+            if entry.since <= opset:
+                return entry
+        return None
+
+
+rule = Registry()

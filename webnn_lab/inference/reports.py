@@ -1,0 +1,157 @@
+"""Inferred shapes as tables and as prose."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from webnn_lab.errors import LabError
+from webnn_lab.symbolic.expr import Expr, Size
+from webnn_lab.symbolic.text import definitions, shape_text
+from webnn_lab.weights import byte_length
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from webnn_lab.inference.shapes import Shapes
+
+
+class Text(str):
+    """A string that a notebook shows as it would print."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def headline(shapes: Shapes) -> str:
+    kinds = Counter(info.kind for info in shapes.values())
+    return f"{len(shapes)} tensors ({', '.join(f'{count} {kind}' for kind, count in kinds.most_common())})"
+
+
+def notes(shapes: Shapes) -> list[str]:
+    """What a reader must know before quoting the formulas."""
+    constraints = shapes.constraints
+    assumed = [f"{name} >= {low}" for name, low in constraints.minimums.items() if low]
+    assumed += [str(entry.condition) for entry in constraints.assumptions]
+    lines = [f"Assumed: {', '.join(assumed[:8])}{', ...' * (len(assumed) > 8)}"] if assumed else []
+    for unknown in shapes.unknowns.values():
+        most = "" if unknown.max is None or unknown.kind == "flag" else f", at most {unknown.max}"
+        lines.append(f"{unknown.name}: {unknown.reason}{f' ({unknown.node})' if unknown.node else ''}{most}")
+    lines += [f"{name} = {size}" for name, size in shapes.definitions.items()]
+    missing = Counter(d.message.split(",")[0] for d in shapes.diagnostics if d.kind == "unknown-operator")
+    lines += [f"{message} ({count} nodes)" for message, count in missing.items()]
+    return lines + [d.message for d in shapes.diagnostics if d.kind != "unknown-operator"]
+
+
+def shorten(lines: list[str], limit: int = 10) -> list[str]:
+    return lines if len(lines) <= limit else [*lines[: limit - 1], f"and {len(lines) - limit + 1} more"]
+
+
+def summary(shapes: Shapes) -> str:
+    outputs = [f"  {name}: {shapes[name]}" for name in shapes.model.outputs]
+    head = f"Shapes of {shapes.model.name}: {headline(shapes)}"
+    return "\n".join([head, *shorten(outputs, 6), *shorten(repr(shapes.constraints).splitlines(), 24), *shorten(notes(shapes))])
+
+
+def measure(shape: Any, dtype: str | None) -> tuple[int | None, int | None]:
+    """The elements and bytes of an evaluated shape."""
+    if not isinstance(shape, tuple) or None in shape:
+        return None, None
+    return math.prod(shape), None if dtype in (None, "string") else byte_length(dtype or "", shape)
+
+
+def tensor_frame(shapes: Shapes, dims: Mapping[str, int] | None) -> pd.DataFrame:
+    import pandas as pd
+
+    concrete = None if dims is None else shapes.evaluate(dims)
+    texts: dict[int, str] = {}
+    rows = []
+    for name, info in shapes.items():
+        node, dtype = shapes.producers.get(name), shapes.tensors[name].dtype
+        op = node.op if node else "input" if name in shapes.model.inputs else "initializer"
+        formula = texts.get(id(info)) or texts.setdefault(id(info), shape_text(info.shape) if info.items is None else repr(info))
+        row = [name, node.name if node else "", op, dtype, formula, info.kind]
+        if concrete is None:
+            rows.append(row)
+        elif name in concrete:
+            rows.append([*row, concrete[name], *measure(concrete[name], dtype)])
+    columns = ["tensor", "node", "op", "dtype", "formula", "kind"] + ([] if dims is None else ["shape", "elements", "bytes"])
+    frame = pd.DataFrame(rows, columns=columns)
+    return frame if dims is None else frame.astype({"elements": "Int64", "bytes": "Int64"})
+
+
+def size_grid(sizes: Mapping[str, Any] | Sequence[Mapping[str, int]] | None) -> list[dict[str, Any]]:
+    """A list of dicts of sizes, from such a list or from one dict whose values may be lists."""
+    if sizes is None or isinstance(sizes, Mapping):
+        axes = {name: list(v) if isinstance(v, Iterable) and not isinstance(v, str) else [v] for name, v in (sizes or {}).items()}
+        return [dict(zip(axes, point)) for point in itertools.product(*axes.values())]
+    if not isinstance(sizes, Iterable) or not all(isinstance(point, Mapping) for point in sizes):
+        raise LabError(f"Give sizes as a dict such as {{'batch': 1, 'length': [8, 64]}}, or a list of dicts; not {sizes!r}.")
+    return [dict(point) for point in sizes]
+
+
+def trace_frame(
+    shapes: Shapes, sizes: Mapping[str, Any] | Sequence[Mapping[str, int]] | None, tensors: Iterable[str] | None
+) -> pd.DataFrame:
+    import pandas as pd
+
+    steps = {name: step for step, name in enumerate(n for n, node in shapes.producers.items() if node.op != "Constant")}
+    chosen = list(steps) if tensors is None else [tensors] if isinstance(tensors, str) else list(tensors)
+    for name in chosen if tensors is not None else ():
+        shapes[name]
+    rows = []
+    for point in size_grid(sizes):
+        dims = shapes.constraints.example(point)
+        concrete = shapes.evaluate(dims)
+        label = ", ".join(f"{name}={value}" for name, value in (point or dims).items())
+        for name in filter(concrete.__contains__, chosen):
+            elements, size = measure(concrete[name], shapes.tensors[name].dtype)
+            op = shapes.producers[name].op if name in shapes.producers else "input"
+            row = {"sizes": label, "step": steps.get(name, -1), "tensor": name, "op": op, "shape": concrete[name]}
+            rows.append(dims | row | {"elements": elements, "bytes": size})
+    return pd.DataFrame(rows).astype({"elements": "Int64", "bytes": "Int64"}) if rows else pd.DataFrame()
+
+
+def _holds(shapes: Shapes, name: str, size: Size, as_value: bool) -> bool:
+    x = shapes.tensors.get(name)
+    return x is not None and size in map(shapes.facts.simplify, (*x.shape, *((x.value or ()) if as_value else ())))
+
+
+def _source(shapes: Shapes, name: str, size: Size, explained: set[Size]) -> list[str]:
+    """Follow a size back to the tensor where it first appears, then its parts."""
+    while (node := shapes.producers.get(name)) is not None:
+        earlier = [n for n in node.inputs if _holds(shapes, n, size, isinstance(size, Expr) or node.op in ("Reshape", "Concat", "Expand"))]
+        if not earlier:
+            break
+        name = earlier[0]
+    shape = shapes[name].shape or ()
+    if node is None or node.op == "Constant":
+        place = f"axis {shape.index(size)} of" if size in shape else "a value in"
+        return [f"{size} is {place} the {'input' if name in shapes.model.inputs else 'constant'} {name}"]
+    inputs = [n for n in node.inputs if n in shapes]
+    lines = [f"{size} is computed by {node.name} ({node.op}) from {'; '.join(str(shapes[n]) for n in inputs)}"]
+    if isinstance(size, Expr):
+        lines += [f"  {u.name}: {u.reason}" for u in shapes.unknowns.values() if u.name == size.name]
+        for source in inputs:
+            for part in map(shapes.facts.simplify, (*shapes.tensors[source].shape, *(shapes.tensors[source].value or ()))):
+                if isinstance(part, Expr) and part.symbols & size.symbols and part not in explained and len(explained) < 16:
+                    explained.add(part)
+                    lines += [f"  {line}" for line in _source(shapes, source, part, explained)]
+    return lines
+
+
+def explain(shapes: Shapes, name: str) -> Text:
+    info, node = shapes[name], shapes.producers.get(name)
+    lines = [f"{name}: {info}" + (f", from {node.name} ({node.op})" if node else "")]
+    if shapes.when.get(name, True) is not True:
+        lines.append(f"  It exists when {shapes.when[name]}.")
+    for axis, size in enumerate(info.shape or ()):
+        first, *rest = _source(shapes, name, size, {size})
+        lines += [f"  axis {axis}: {first}", *[f"  {line}" for line in rest]]
+    while info.kind == "unknown rank" and node is not None:
+        lines += [f"  {d.message}" for d in shapes.diagnostics if d.node == node.name]
+        node = next((shapes.producers.get(n) for n in node.inputs if n in shapes and shapes[n].shape is None), None)
+    return Text("\n".join(lines + [f"  where {key} = {size}" for key, size in definitions(info.shape or ()).items()]))

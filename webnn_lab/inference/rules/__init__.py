@@ -1,0 +1,29 @@
+"""Inference rules, one file per family of operators. Importing a file registers its rules."""
+
+from webnn_lab.inference.rules import (
+    attention,
+    containers,
+    control,
+    elementwise,
+    generators,
+    indexing,
+    layout,
+    linalg,
+    reductions,
+    signal,
+    windows,
+)
+
+__all__ = [
+    "attention",
+    "containers",
+    "control",
+    "elementwise",
+    "generators",
+    "indexing",
+    "layout",
+    "linalg",
+    "reductions",
+    "signal",
+    "windows",
+]

@@ -1,0 +1,127 @@
+"""Sequences and optionals."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from webnn_lab.inference.context import Context, Unresolved
+from webnn_lab.inference.nodes import DTYPES
+from webnn_lab.inference.registry import rule
+from webnn_lab.inference.rules.layout import concat, cut, unsqueeze
+from webnn_lab.symbolic import kernels
+from webnn_lab.symbolic.expr import ceildiv, total
+from webnn_lab.symbolic.logic import eq
+from webnn_lab.symbolic.tensor import Tensor, unranked
+
+
+def sequence(dtype: str | None, items: Sequence[Tensor] | None) -> Tensor:
+    return Tensor(dtype, (), ranked=False, container="sequence", items=None if items is None else tuple(items))
+
+
+def position_in(c: Context, items: Sequence[Any], position: Tensor | None, spare: int = 0) -> int | None:
+    """The index that a position input names, the last by default. `spare` is 1 where one past the end is allowed."""
+    index = len(items) - 1 + spare if position is None else c.simplify(c.values(position)[0])
+    if not isinstance(index, int):
+        return None
+    c.require(-len(items) <= index < len(items) + spare, "the position must fall inside the sequence")
+    return index + len(items) if index < 0 else index
+
+
+def common(c: Context, tensors: Sequence[Tensor], cause: Tensor | None) -> Tensor:
+    """What holds for any one of several tensors, when the value of `cause` chooses."""
+    first = tensors[0]
+    if all(x == first for x in tensors):
+        return first
+    if not all(x.ranked and x.rank == first.rank for x in tensors):
+        return first._replace(items=None) if first.container else unranked(first.dtype)
+    columns = zip(*[x.shape for x in tensors])
+    return first.with_shape(s[0] if all(c.same(s[0], size) for size in s) else c.fresh(cause) for s in columns)
+
+
+@rule("SequenceEmpty")
+def empty(c: Context, *, dtype: int = 1) -> Tensor:
+    return sequence(DTYPES[dtype], ())
+
+
+@rule("SequenceConstruct", partial=True)
+def construct(c: Context, *inputs: Tensor) -> Tensor:
+    return sequence(inputs[0].dtype, inputs)
+
+
+@rule("SequenceInsert", partial=True)
+def insert(c: Context, s: Tensor, x: Tensor, position: Tensor | None = None) -> Tensor:
+    if s.items is None:
+        return sequence(x.dtype, None)
+    if (index := position_in(c, s.items, position, 1)) is None:
+        return sequence(x.dtype, [common(c, [*s.items, x], position) for _ in range(len(s.items) + 1)])
+    return sequence(x.dtype, (*s.items[:index], x, *s.items[index:]))
+
+
+@rule("SequenceErase", partial=True)
+def erase(c: Context, s: Tensor, position: Tensor | None = None) -> Tensor:
+    if s.items is None:
+        return s
+    if (index := position_in(c, s.items, position)) is None:
+        return sequence(s.dtype, [common(c, s.items, position) for _ in s.items[1:]])
+    return sequence(s.dtype, s.items[:index] + s.items[index + 1 :])
+
+
+@rule("SequenceAt", partial=True)
+def at(c: Context, s: Tensor, position: Tensor) -> Tensor:
+    if s.items is None:
+        return unranked(s.dtype)
+    index = position_in(c, s.items, position)
+    return common(c, s.items, position) if index is None else s.items[index]
+
+
+@rule("SequenceLength", partial=True)
+def length(c: Context, s: Tensor) -> Tensor:
+    return Tensor("int64", ()) if s.items is None else Tensor("int64", (), (len(s.items),), None, False)
+
+
+@rule("SplitToSequence")
+def split_to_sequence(c: Context, x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1) -> Tensor:
+    axis = c.axis(axis, x.rank)
+    size = x.shape[axis]
+    if split is not None and split.rank:
+        sizes = c.sizes(split)
+        c.require(eq(total(sizes), size), "the parts must add up to the axis")
+    else:
+        part = 1 if split is None else c.values(split)[0]
+        count = None if part is None else c.simplify(ceildiv(size, part))
+        if not isinstance(count, int) or count > 4096:
+            raise Unresolved("the length of the sequence is not a number")
+        sizes = [c.min(part, size - i * part) for i in range(count)]
+    parts = cut(x, axis, sizes)
+    if split is None and not keepdims:
+        parts = [kernels.regroup(part, x.shape[:axis] + x.shape[axis + 1 :]) for part in parts]
+    return sequence(x.dtype, parts)
+
+
+@rule("ConcatFromSequence", partial=True)
+def concat_from_sequence(c: Context, s: Tensor, *, axis: int, new_axis: int = 0) -> Tensor:
+    if s.items is None or not all(x.ranked for x in s.items):
+        return unranked(s.dtype)
+    c.require(bool(s.items), "the sequence cannot be empty")
+    return concat(c, *[unsqueeze(c, x, [axis]) if new_axis else x for x in s.items], axis=axis)
+
+
+@rule("Optional", partial=True)
+def optional(c: Context, x: Tensor | None = None) -> Tensor:
+    return Tensor(x.dtype if x else None, (), ranked=False, container="optional", items=(x,) if x else ())
+
+
+@rule("OptionalHasElement", partial=True)
+def has_element(c: Context, x: Tensor | None = None) -> Tensor:
+    if x is not None and (x.container == "maybe" or (not x.ranked and x.items is None and x.container != "sequence")):
+        return Tensor("bool", ())
+    return Tensor("bool", (), (int(x is not None and (x.container != "optional" or bool(x.items))),), None, False)
+
+
+@rule("OptionalGetElement", partial=True)
+def get_element(c: Context, x: Tensor) -> Tensor:
+    if x.container not in ("optional", "maybe"):
+        return x
+    c.require(x.items != (), "the optional is empty")
+    return x.items[0] if x.items else unranked(x.dtype)

@@ -1,0 +1,222 @@
+"""If, Loop, Scan and SequenceMap."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from webnn_lab.errors import ShapeError
+from webnn_lab.inference.context import Context
+from webnn_lab.inference.engine import Inner
+from webnn_lab.inference.nodes import Body
+from webnn_lab.inference.registry import rule
+from webnn_lab.inference.rules.containers import common, sequence
+from webnn_lab.symbolic import kernels
+from webnn_lab.symbolic.expr import Size, symbols_of
+from webnn_lab.symbolic.logic import Truth, any_of, eq, ge, ne, negate
+from webnn_lab.symbolic.tensor import Tensor, is_float, static, unranked
+
+MAX_UNROLLED = 512
+
+
+def _run(c: Context, body: Body, inputs: Sequence[Tensor], outer: dict[str, Any]) -> tuple[list[Tensor], dict[str, Tensor]]:
+    """A subgraph's outputs, and the tensors that it defines."""
+    saved = c.node, c.inputs, c.scope
+    scope = c.walk.enter(body, inputs, outer)
+    try:
+        outputs = c.walk.run(c, body, scope)
+    finally:
+        c.node, c.inputs, c.scope = saved
+    own = [*body.inputs, *body.initializers, *[name for node in body.nodes for name in node.outputs if name]]
+    return outputs, {name: scope[name] for name in own}
+
+
+def simplified(c: Context, x: Tensor) -> Tensor:
+    return x._replace(shape=tuple(map(c.simplify, x.shape)))
+
+
+def _list(c: Context, label: str, body: Body, tensors: dict[str, Tensor]) -> None:
+    assert c.node is not None
+    shown = {name: simplified(c, x) for name, x in tensors.items()}
+    c.walk.inner.append(Inner(f"{c.node.name}/{label}", body, shown, c.when))
+
+
+def either(c: Context, cond: Truth, a: Tensor, b: Tensor) -> Tensor:
+    """`a if cond else b`."""
+    if a == b:
+        return a
+    if a.items is not None and b.items is not None and len(a.items) == len(b.items):
+        return a._replace(items=tuple(either(c, cond, x, y) for x, y in zip(a.items, b.items)))
+    if not (a.ranked and b.ranked and a.rank == b.rank):
+        return Tensor(a.dtype or b.dtype, (), ranked=False, container=a.container)
+    value = None
+    if a.shape == b.shape and a.value is not None and b.value is not None and not is_float(a.dtype):
+        value = tuple(None if None in pair else c.select(cond, *pair) for pair in zip(a.value, b.value))
+    return Tensor(a.dtype, tuple(c.select(cond, x, y) for x, y in zip(a.shape, b.shape)), value)
+
+
+@rule("If", partial=True)
+def if_(c: Context, cond: Tensor, *, then_branch: Body, else_branch: Body) -> list[Tensor]:
+    flag = cond.value[0] if cond.value else None
+    truth = c.simplify(ne(c.fresh(cond, high=1) if flag is None else flag, 0))
+    results, errors = [], []
+    for label, body, test in (("then", then_branch, truth), ("else", else_branch, negate(truth))):
+        inner = c if test is True else None if test is False else c.branch(test)
+        if inner is None:
+            continue
+        recorded = len(c.constraints)
+        try:
+            outputs, tensors = _run(inner, body, (), c.scope)
+        except ShapeError as error:
+            if inner is c or errors:
+                raise
+            del c.constraints[recorded:]
+            errors.append((test, f"its {label} branch cannot run ({str(error).rstrip('.')})"))
+        else:
+            _list(inner, label, body, tensors)
+            results.append([simplified(inner, x) for x in outputs])
+        c.leave(inner)
+    for test, reason in errors:
+        c.require(negate(test), reason)
+    if len(results) == 1:
+        return results[0]
+    if any(a.ranked and b.ranked and a.rank != b.rank for a, b in zip(*results)):
+        c.walk.note(c, "unresolved", f"The branches of {c.origin().node} give different ranks.")
+    return [either(c, truth, a, b) for a, b in zip(*results)]
+
+
+def _is_true(x: Tensor | None) -> bool:
+    return x is None or x.value == (1,)
+
+
+def _unroll(c: Context, body: Body, count: int, cond: Tensor | None, carried: list[Tensor]) -> list[Tensor] | None:
+    """Run the loop turn by turn. None if its end depends on something unknown."""
+    turns: list[dict[str, Tensor]] = []
+    rows: list[list[Tensor]] = []
+    going = cond or Tensor("bool", (), (1,), None, False)
+    listed = len(c.walk.inner)
+    while len(turns) < count and (cond is None or going.value != (0,)):
+        if (cond is not None and not _is_true(going)) or len(turns) == MAX_UNROLLED:
+            return None
+        (going, *outputs), tensors = _run(c, body, [Tensor("int64", (), (len(turns),), None, False), going, *carried], c.scope)
+        carried = outputs[: len(carried)]
+        rows.append(outputs[len(carried) :])
+        turns.append(tensors)
+    del c.walk.inner[listed:]  # what is nested differs from turn to turn
+    if turns:
+        _list(c, "body", body, {name: common(c, [turn[name] for turn in turns], None) for name in turns[0]})
+    return carried + [_stacked(c, column) for column in zip(*rows)]
+
+
+def _stacked(c: Context, rows: Sequence[Tensor]) -> Tensor:
+    if not all(x.ranked for x in rows):
+        return unranked(rows[0].dtype)
+    return kernels.concat(c, [kernels.regroup(x, (1, *x.shape)) for x in rows], 0)
+
+
+def _forgetful(x: Tensor) -> Tensor:
+    return Tensor(x.dtype, (), ranked=False, container=x.container) if x.container else x.like()
+
+
+def _probe(c: Context, body: Body, head: list[Tensor], carried: list[Tensor]) -> list[Tensor]:
+    """The body's outputs in some turn, leaving no trace."""
+    scratch = c.detached()
+    marks = len(c.walk.inner), len(c.walk.diagnostics)
+    try:
+        return _run(scratch, body, head + carried, c.scope)[0]
+    finally:
+        del c.walk.inner[marks[0] :], c.walk.diagnostics[marks[1] :]
+
+
+def _carried_shapes(c: Context, body: Body, head: list[Tensor], initial: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+    """Carried tensors whose shapes hold in every turn, with a symbol for each size that changes; and the outputs."""
+    carried = list(map(_forgetful, initial))
+    loose: set[tuple[int, int]] = set()
+    while True:
+        outputs = _probe(c, body, head, carried)
+        before = list(carried)
+        for i, (old, new) in enumerate(zip(before, outputs[1:])):
+            if old.ranked and (not new.ranked or old.rank != new.rank):
+                carried[i] = unranked(old.dtype)
+            elif old.ranked:
+                moving = [a for a in range(old.rank) if (i, a) not in loose and not c.same(old.shape[a], new.shape[a])]
+                loose.update((i, axis) for axis in moving)
+                reason = "this size changes from turn to turn"
+                carried[i] = old.with_shape(c.unknown("carried", "unknown", reason) if a in moving else s for a, s in enumerate(old.shape))
+        if carried == before:
+            return carried, outputs
+
+
+def _after(c: Context, turns: Size, first: Size, entering: Size, leaving: Size, steady: frozenset[str]) -> Size:
+    """A carried size after some turns, from how one turn changes it."""
+    if symbols_of(leaving - entering) <= steady:
+        return first + turns * (leaving - entering)
+    return c.select(eq(turns, 0), first, leaving) if symbols_of(leaving) <= steady else c.fresh(Tensor(None, (), (leaving,), data=False))
+
+
+@rule("Loop", partial=True)
+def loop(c: Context, limit: Tensor | None = None, cond: Tensor | None = None, *initial: Tensor, body: Body) -> list[Tensor]:
+    count = c.simplify(limit.value[0]) if limit is not None and limit.value else None
+    if isinstance(count, int) or limit is None:
+        unrolled = _unroll(c, body, MAX_UNROLLED + 1 if count is None else count, cond, list(initial))
+        if unrolled is not None and len(unrolled) == c.output_count:
+            return unrolled
+    steady = frozenset(c.declared)
+    turn = c.unknown("turn", "unknown", "the number of the loop's turn")
+    head = [Tensor("int64", (), (turn,), None, False), Tensor("bool", (), (1,), None, False)]
+    carried, (going, *_) = _carried_shapes(c, body, head, list(initial))
+    most = None if count is None else c.max(count, 0)
+    endless = cond is None or (_is_true(cond) and _is_true(going))
+    turns = most if most is not None and endless else c.fresh(limit, cond, going, high=most)
+    inner = c.branch(ge(turns, 1))
+    if inner is None:
+        return [*initial, *[unranked(None)] * (c.output_count - len(initial))]
+    (_, *outputs), tensors = _run(inner, body, head + carried, c.scope)
+    _list(inner, "body", body, tensors)
+    c.leave(inner)
+    results = [
+        old.with_shape(_after(c, turns, *sizes, steady) for sizes in zip(first.shape, old.shape, new.shape)) if old.ranked else old
+        for first, old, new in zip(initial, carried, outputs)
+    ]
+    for row in outputs[len(initial) :]:
+        # Without a turn, onnxruntime takes these sizes from the declared type instead.
+        c.assume(any_of(ge(turns, 1), static(row.shape) is not None), "the loop must run at least once")
+        results.append(row.with_shape((turns, *row.shape)) if row.ranked else row)
+    return results
+
+
+@rule("Scan", since=9)
+def scan(
+    c: Context, *inputs: Tensor, body: Body, num_scan_inputs: int, scan_input_axes: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (),
+) -> list[Tensor]:  # fmt: skip
+    states, scanned = [x.like() for x in inputs[:-num_scan_inputs]], inputs[-num_scan_inputs:]
+    axes = [c.axis(axis, x.rank) for axis, x in zip(scan_input_axes or [0] * len(scanned), scanned)]
+    length = scanned[0].shape[axes[0]]
+    for x, axis in zip(scanned, axes):
+        length = c.require_equal(length, x.shape[axis], "the scanned axes must be equally long")
+    rows = [x.with_shape(x.shape[:axis] + x.shape[axis + 1 :]) for x, axis in zip(scanned, axes)]
+    outputs, tensors = _run(c, body, states + rows, c.scope)
+    _list(c, "body", body, tensors)
+    for state, output in zip(states, outputs):
+        if output.ranked:
+            kernels.same_shape(c, state.shape, output.shape, "a state must keep its shape")
+    results = list(states)
+    for row, axis in zip(outputs[len(states) :], scan_output_axes or [0] * len(outputs)):
+        at = c.axis(axis, row.rank + 1) if row.ranked else 0
+        results.append(row.with_shape((*row.shape[:at], length, *row.shape[at:])) if row.ranked else row)
+    return results
+
+
+@rule("Scan", since=8)
+def batched_scan(c: Context, lengths: Tensor | None, *inputs: Tensor, body: Body, num_scan_inputs: int) -> list[Tensor]:
+    results = scan(c, *[x.with_shape(x.shape[1:]) for x in inputs], body=body, num_scan_inputs=num_scan_inputs)
+    return [x.with_shape((inputs[0].shape[0], *x.shape)) if x.ranked else x for x in results]
+
+
+@rule("SequenceMap", partial=True)
+def sequence_map(c: Context, *inputs: Tensor, body: Body) -> list[Tensor]:
+    if not inputs[0].items or any(x.container and x.items is None for x in inputs):
+        return [sequence(None, None if inputs[0].items is None else ())] * c.output_count
+    turns = [[x.items[i] if x.items else x for x in inputs] for i in range(len(inputs[0].items))]
+    return [sequence(column[0].dtype, column) for column in zip(*[_run(c, body, row, c.scope)[0] for row in turns])]

@@ -1,0 +1,120 @@
+"""Operators that make a tensor from attributes or sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from webnn_lab.inference.context import Context, Ints, Unresolved
+from webnn_lab.inference.nodes import DTYPES
+from webnn_lab.inference.registry import rule
+from webnn_lab.symbolic import kernels, ramps, reals, scalars
+from webnn_lab.symbolic.expr import Shape, product
+from webnn_lab.symbolic.logic import ge
+from webnn_lab.symbolic.tensor import Ramp, Tensor, is_float, unranked
+
+
+@rule("Constant")
+def constant(c: Context, **attributes: Any) -> Tensor:
+    ((name, value),) = attributes.items()
+    if name in ("value", "sparse_value"):
+        return c.walk.constant(value)
+    dtype = "int64" if "int" in name else "float32" if "float" in name else "string"
+    values = tuple(value) if name.endswith("s") else (value,)
+    return Tensor(dtype, (len(values),) if name.endswith("s") else (), None if dtype == "string" else values)
+
+
+@rule("Shape")
+def shape(c: Context, x: Tensor, *, start: int = 0, end: int | None = None) -> Tensor:
+    sizes = x.shape[start:end]
+    return Tensor("int64", (len(sizes),), sizes, None, c.has_data_size(sizes))
+
+
+@rule("Size", partial=True)
+def size(c: Context, x: Tensor) -> Tensor:
+    return Tensor("int64", (), (product(x.shape),), None, c.has_data_size(x.shape)) if x.ranked else Tensor("int64", ())
+
+
+def checked_sizes(c: Context, shape: Ints) -> Shape:
+    sizes = tuple(c.sizes(shape))
+    for size in sizes:
+        if not c.at_least(size, 0):
+            c.require(ge(size, 0), "a size cannot be negative")
+    return sizes
+
+
+@rule("ConstantOfShape", partial=True)
+def constant_of_shape(c: Context, shape: Tensor, *, value: Any = None) -> Tensor:
+    fill = Tensor("float32", (), (0.0,)) if value is None else c.walk.constant(value)
+    try:
+        sizes = checked_sizes(c, shape)
+    except Unresolved:
+        return unranked(fill.dtype)
+    if fill.value is None:
+        return Tensor(fill.dtype, sizes)
+    if is_float(fill.dtype):
+        return kernels.expand(c, kernels.regroup(fill, ()), sizes)
+    return ramps.filled(fill.dtype, sizes, Ramp(fill.value[0], (0,) * len(sizes)))
+
+
+@rule("Range")
+def range_(c: Context, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+    first, last, step = (c.values(x)[0] for x in (start, limit, delta))
+    if None in (first, last, step):
+        return start.with_shape([c.fresh(start, limit, delta)])
+    if not is_float(start.dtype):
+        return kernels.arange(c, start.dtype, first, last, step)
+    c.require(step != 0, "the step cannot be zero")
+    # onnxruntime takes the difference and the quotient in double precision.
+    steps = reals.compute("div", 64, reals.compute("sub", 64, last, first), step)
+    count = scalars.to_integer(c, reals.compute("ceil", 64, steps))
+    return start.with_shape([c.fresh(start, limit, delta) if count is None else c.max(count, 0)])
+
+
+@rule("EyeLike", "RandomNormalLike", "RandomUniformLike", "Bernoulli", partial=True)
+def generated_like(c: Context, x: Tensor, *, dtype: int = 0) -> Tensor:
+    return x.like(DTYPES.get(dtype))
+
+
+@rule("RandomNormal", "RandomUniform")
+def random(c: Context, *, shape: Sequence[int], dtype: int = 1) -> Tensor:
+    return Tensor(DTYPES[dtype], tuple(shape))
+
+
+@rule("Multinomial")
+def multinomial(c: Context, x: Tensor, *, dtype: int = 6, sample_size: int = 1) -> Tensor:
+    return Tensor(DTYPES[dtype], (x.shape[0], sample_size))
+
+
+@rule("OneHot")
+def one_hot(c: Context, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
+    axis = c.axis(axis, indices.rank + 1)
+    (count,) = c.sizes(kernels.elementwise(c, "cast", "int64", depth))
+    c.require(ge(count, 1), "the depth must be positive")
+    return values.with_shape((*indices.shape[:axis], count, *indices.shape[axis:]))
+
+
+@rule("AffineGrid")
+def affine_grid(c: Context, theta: Tensor, size: Tensor) -> Tensor:
+    batch, _, *spatial = checked_sizes(c, size)
+    return theta.with_shape((batch, *spatial, len(spatial)))
+
+
+@rule("ImageDecoder")
+def image_decoder(c: Context, stream: Tensor, *, pixel_format: str = "RGB") -> Tensor:
+    return Tensor("uint8", (c.fresh(stream), c.fresh(stream), 1 if pixel_format == "Grayscale" else 3))
+
+
+@rule("StringNormalizer")
+def string_normalizer(c: Context, x: Tensor, *, stopwords: Sequence[str] = ()) -> Tensor:
+    return x.with_shape((*x.shape[:-1], c.fresh(x, low=1, high=c.max(x.shape[-1], 1)))) if stopwords else x.like()
+
+
+@rule("StringSplit")
+def string_split(c: Context, x: Tensor) -> list[Tensor]:
+    return [x.with_shape((*x.shape, c.fresh(x))), x.like("int64")]
+
+
+@rule("TfIdfVectorizer")
+def tf_idf(c: Context, x: Tensor, *, ngram_indexes: Sequence[int]) -> Tensor:
+    return Tensor("float32", (*x.shape[:-1], max(ngram_indexes) + 1))

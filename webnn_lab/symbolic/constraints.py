@@ -1,0 +1,278 @@
+"""The sizes that a model accepts: stated, checked, and searched for examples."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, overload
+
+from webnn_lab.errors import ShapeError, unknown_name
+from webnn_lab.symbolic.expr import Size, of, symbol, symbols_of, terms_of
+from webnn_lab.symbolic.facts import Constraint, Facts
+from webnn_lab.symbolic.intervals import INF, Domain
+from webnn_lab.symbolic.logic import Cond, Truth, all_of, eq
+from webnn_lab.symbolic.periodic import solve
+from webnn_lab.symbolic.prover import Contradiction, Prover
+from webnn_lab.symbolic.walk import Evaluator, whole_number
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SEARCH_STEPS = 3000
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """Limits for one size. `min` and `max` are inclusive; each field is a number or a formula in other sizes."""
+
+    min: int | str | None = None
+    max: int | str | None = None
+    multiple_of: int | str | None = None
+
+
+class Constraints(Sequence[Constraint]):
+    """What the input sizes must satisfy. Each entry has a `condition`, a `node` and a `reason`."""
+
+    def __init__(self, facts: Facts, aliases: Mapping[str, Size] | None = None) -> None:
+        self.minimums = {name: int(d.low) for name, d in facts.declared.items() if name not in facts.unknowns}
+        """The open sizes, each with the least value that the formulas assume."""
+        self.flags = [name for name, unknown in facts.unknowns.items() if unknown.kind == "flag"]
+        """Boolean inputs that choose a branch. They may be given beside the sizes, as 0 or 1."""
+        self.aliases = dict(aliases or {})
+        """Names that are pinned, or that stand for a formula in other names."""
+        checkable = {*self.minimums, *self.flags}
+        self.recorded = [c for c in facts.constraints if symbols_of(c.condition) <= checkable]
+        """Every constraint in the order of the nodes, also those that later ones imply."""
+        self.on_data = [c for c in facts.constraints if not symbols_of(c.condition) <= checkable]
+        """Requirements on sizes that depend on data, which only a run can check."""
+        self.assumptions = [c for c in facts.assumptions if symbols_of(c.condition) <= checkable]
+        self.usual = dict(facts.usual)
+
+    def _prover(self, conds: Iterable[Truth] = ()) -> Prover:
+        prover = Prover()
+        prover.domains.update({name: Domain(low) for name, low in self.minimums.items()})
+        prover.domains.update(dict.fromkeys(self.flags, Domain(0, 1)))
+        for cond in conds:
+            prover.learn(cond)
+        return prover
+
+    @functools.cached_property
+    def _essential(self) -> list[Constraint]:
+        kept = list(self.recorded)
+        for candidate in self.recorded if len(kept) <= 64 else ():
+            others = [c for c in kept if c is not candidate]
+            if self._prover(c.condition for c in others).proves(candidate.condition):
+                kept = others
+        return kept
+
+    @functools.cached_property
+    def _solved(self) -> Prover:
+        return self._prover(c.condition for c in self._essential)
+
+    def __len__(self) -> int:
+        return len(self._essential)
+
+    @overload
+    def __getitem__(self, index: int) -> Constraint: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[Constraint]: ...
+    def __getitem__(self, index: int | slice) -> Constraint | Sequence[Constraint]:
+        return self._essential[index]
+
+    def range(self, name: str) -> tuple[int, int | None, int]:
+        """The least value of a size, the greatest or None, and a step that reaches all its valid values."""
+        if name not in self.minimums:
+            raise ShapeError(unknown_name("size", name, self.minimums))
+        low, high, step, _ = self._solved.domains[name]
+        if name in self._solved.solved:
+            least, most = self._solved.intervals.tight(self._solved.solved[name])
+            low, high, step = max(low, least), min(high, most), 1
+        return int(low), None if high == INF else int(high), step
+
+    @property
+    def summary(self) -> list[str]:
+        """The valid sizes in short: a line for each size, then the relations between them."""
+        lines = [self._describe(name) for name in self.minimums]
+        lines += [f"{name} = {value}" for name, value in self.aliases.items() if name not in self.minimums and name != str(value)]
+        solved = self._solved
+        relations = [c.condition for c in self if c.condition in solved.known or len(symbols_of(c.condition)) > 1]
+        implied = self._prover(eq(symbol(name), value) for name, value in solved.solved.items())
+        return lines + [str(cond) for cond in relations if not implied.proves(cond)]
+
+    def _describe(self, name: str) -> str:
+        if name in self._solved.solved:
+            return f"{name} = {self._solved.solved[name]}"
+        low, high, step, extra = self._solved.domains[name]
+        text = f"{name} >= {low}" if high == INF else f"{low} <= {name} <= {high}"
+        if step > 1:
+            text += f", a multiple of {step}" + (f" plus {low % step}" if low % step else "")
+        if isinstance(cond := all_of(*extra), Cond):
+            solutions = solve(cond, Domain(low, high, step))
+            if solutions and not solutions.period and solutions.holds.sum() <= 8:
+                return f"{name} is one of {', '.join(map(str, solutions.points[solutions.holds]))}"
+            short = solutions.as_condition() if solutions else None
+            text += f", with {cond if short is None else short}"
+        return text
+
+    def __repr__(self) -> str:
+        lines = ["Valid sizes:", *(self.summary or ["(all sizes are fixed)"])]
+        because = ["Because:\n  " + "\n  ".join(map(str, self))] if len(self) else []
+        return "\n".join(["\n  ".join(lines), *because])
+
+    def _repr_html_(self) -> str:
+        from webnn_lab.display.html import constraints_html
+
+        return constraints_html(self)
+
+    def to_frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        rows = [(str(c.condition), c.node, c.reason) for c in self]
+        return pd.DataFrame(rows, columns=["condition", "node", "reason"])
+
+    def read(self, dims: Mapping[str, Any]) -> dict[str, int]:
+        """The given sizes as ints, with those that follow from them through aliases."""
+        parts = [part for value in self.aliases.values() for part in sorted(symbols_of(value))]
+        names = dict.fromkeys([*self.minimums, *self.flags, *self.aliases, *parts])
+        if not isinstance(dims, Mapping):
+            raise ShapeError(f"Sizes are given as a dict from name to number, not as {dims!r}.")
+        values = {}
+        for name, value in dims.items():
+            if name not in names:
+                raise ShapeError(unknown_name("size", name, names))
+            values[name] = whole_number(name, value)
+            if values[name] < 0:
+                raise ShapeError(f"The size {name} cannot be negative, but it is {value}.")
+        for name, formula in self.aliases.items():
+            value = Evaluator(values)(formula)
+            if value is not None and values.setdefault(name, value) != value:
+                shown = formula if isinstance(formula, int) else f"{formula}, which is {value} here"
+                raise ShapeError(f"{name} = {values[name]} is not valid: it was set to {shown}.")
+        return values
+
+    def complete(self, dims: Mapping[str, Any]) -> dict[str, int]:
+        """A value for every open size: those given, and those that an equation fixes."""
+        values = self.read(dims)
+        if not self.minimums.keys() <= values.keys():
+            try:
+                given = [eq(symbol(name), value) for name, value in values.items() if name in self.minimums]
+                solved = self._prover([*given, *self._alias_equations(values), *[c.condition for c in self]]).solved
+            except Contradiction:
+                raise self._rejection(values) from None
+            values = {name: size for name, size in solved.items() if isinstance(size, int)} | values
+        if missing := [name for name in self.minimums if name not in values]:
+            raise ShapeError(f"No value is given for {', '.join(missing)}. The sizes are: {', '.join(self.minimums)}.")
+        return values
+
+    def _alias_equations(self, values: Mapping[str, int]) -> list[Truth]:
+        related = {name: size for name, size in self.aliases.items() if name in values and name not in self.minimums}
+        return [eq(size, values[name]) for name, size in related.items() if symbols_of(size) <= self.minimums.keys()]
+
+    def outside(self, values: Mapping[str, int]) -> str | None:
+        """The assumption of the formulas that these sizes break, if any."""
+        for name, low in self.minimums.items():
+            if values[name] < low:
+                return f"{name} >= {low}"
+        at = Evaluator(values)
+        return next((str(c) for c in self.assumptions if at(c.condition) is False), None)
+
+    def broken(self, values: Mapping[str, int]) -> Constraint | None:
+        """The first constraint that these sizes break, if any."""
+        at = Evaluator(values)
+        return next((c for c in self.recorded if at(c.condition) is False), None)
+
+    def _rejection(self, values: Mapping[str, int]) -> ShapeError:
+        broken = self.broken(values)
+        names = symbols_of(broken.condition) if broken else values.keys()
+        sizes = ", ".join(f"{name} = {value}" for name, value in values.items() if name in names)
+        detail = broken.explain() if broken else "No values of the other sizes go with that:\n" + repr(self)
+        return ShapeError(f"{sizes} is not valid for this model.\n  {detail}")
+
+    def check(self, dims: Mapping[str, Any]) -> dict[str, int]:
+        """The complete sizes, or a ShapeError that names the constraint and the node that they break."""
+        values = self.complete(dims)
+        if self.broken(values):
+            raise self._rejection(values)
+        if assumption := self.outside(values):
+            raise ShapeError(
+                f"The sizes {values} are outside the assumption {assumption}. "
+                "Pin them, or widen the size with dims={name: Bounds(min=0)}."
+            )
+        return values
+
+    def example(self, fixed: Mapping[str, Any] | None = None) -> dict[str, int]:
+        """Small valid sizes that keep the `fixed` ones. They differ from each other where they can."""
+        spread = itertools.cycle((5, 7, 3, 11, 13))
+        wishes = {name: 2 if "batch" in name.lower() else next(spread) for name in self.minimums}
+        return self._search(self.read(fixed or {}), wishes, follow=set(wishes))
+
+    def nearest(self, dims: Mapping[str, Any], keep: Iterable[str] = ()) -> dict[str, int]:
+        """Valid sizes close to the given ones. Sizes are settled in turn, those in `keep` first."""
+        wishes = {name: value for name, value in self.read(dims).items() if name not in self.aliases or name in self.minimums}
+        ordered = {name: wishes[name] for name in keep if name in wishes} | wishes
+        rest = {name: value for name, value in self.example().items() if name not in ordered}
+        return self._search({}, ordered | rest, follow=set(rest))
+
+    @functools.cached_property
+    def followers(self) -> dict[str, Size]:
+        """Sizes that are normally a formula in the others, such as a mask that covers past and new tokens."""
+        found = dict(self.usual)
+        for cond in self._solved.known:
+            terms = terms_of(cond.args[0]) if cond.op == "ge" else ()
+            leaders = [(m, c) for m, c in terms if c > 0]
+            if len(terms) > 2 and len(leaders) == 1 and leaders[0][1] == 1 and len(leaders[0][0]) == 1:
+                (atom,) = leaders[0][0]
+                if atom.op == "symbol":
+                    found.setdefault(atom.args[0], of(atom) - cond.args[0])
+        return found | self._solved.solved
+
+    def _search(self, fixed: dict[str, int], wishes: dict[str, int], follow: set[str]) -> dict[str, int]:
+        equations = self._alias_equations(fixed)
+        fixed = {name: value for name, value in fixed.items() if name in self.minimums or name in self.flags}
+        names = sorted((n for n in wishes if n not in fixed), key=lambda n: n in follow and n in self.followers)
+        budget = iter(range(_SEARCH_STEPS))
+
+        def settle(chosen: dict[str, int], rest: list[str]) -> dict[str, int] | None:
+            try:
+                pins = [eq(symbol(name), value) for name, value in chosen.items()]
+                prover = self._prover([*pins, *equations, *[c.condition for c in self]])
+            except Contradiction:
+                return None
+            if not rest:
+                return None if self.broken(chosen) else chosen
+            name = rest[0]
+            wish = Evaluator(chosen)(self.followers.get(name)) if name in follow else None
+            forced = prover.solved.get(name)
+            domain = Domain(forced, forced) if isinstance(forced, int) else prover.domains[name]
+            for value in itertools.islice(_by_distance(name, domain, wishes[name] if wish is None else wish), 64):
+                if next(budget, None) is None:
+                    break
+                if (found := settle(chosen | {name: value}, rest[1:])) is not None:
+                    return found
+            return None
+
+        found = settle(fixed, names)
+        if found is None:
+            if self.broken(fixed):
+                raise self._rejection(fixed)
+            raise ShapeError(f"No valid sizes were found{f' with {fixed}' if fixed else ''}.\n{self!r}")
+        return {name: found[name] for name in [*self.minimums, *self.flags] if name in found}
+
+
+def _by_distance(name: str, domain: Domain, wish: int) -> Iterator[int]:
+    """The members of a domain, nearest first. A tie goes to the larger."""
+    low, high, step, extra = domain
+    wish = int(min(max(wish, low), high))
+    below = wish - (wish - int(low)) % step
+    above = below + step
+    for _ in range(1 << 17):
+        if above <= high and (below < low or above - wish <= wish - below):
+            value, above = above, above + step
+        elif below >= low:
+            value, below = below, below - step
+        else:
+            return
+        if all(map(Evaluator({name: value}), extra)):
+            yield value

@@ -1,0 +1,138 @@
+"""Sound lower and upper bounds of a size, from the bounds of its symbols."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import NamedTuple, TypeAlias
+
+from webnn_lab.symbolic import reals
+from webnn_lab.symbolic.expr import Atom, Expr, Size, atoms_of, exact_quotient, split
+from webnn_lab.symbolic.logic import Cond
+from webnn_lab.symbolic.walk import atoms_in_order
+
+INF = math.inf
+Interval: TypeAlias = tuple[float, float]
+"""Each end is an int, or infinite."""
+_DEPTH = 4
+
+
+class Domain(NamedTuple):
+    """The values of one symbol: `low`, `low + step` and so on up to `high`, where each of `extra` holds."""
+
+    low: float = -INF
+    high: float = INF
+    step: int = 1
+    extra: tuple[Cond, ...] = ()
+
+
+ANY = Domain()
+
+
+def _times(a: Interval, b: Interval) -> Interval:
+    corners = [x * y if x and y else 0 for x in a for y in b]
+    return min(corners), max(corners)
+
+
+def _floor_div(a: float, d: float) -> float:
+    """`a // d` for d >= 1, where either may be infinite."""
+    return a if math.isinf(a) else (0 if a >= 0 else -1) if math.isinf(d) else a // d
+
+
+class Intervals:
+    def __init__(self, domains: Mapping[str, Domain]) -> None:
+        self._domains = domains
+        self._atoms: dict[Atom, Interval] = {}
+
+    def quick(self, size: Size) -> Interval:
+        """Term by term, as if the atoms were independent."""
+        if isinstance(size, int):
+            return size, size
+        low: float = 0
+        high: float = 0
+        for monomial, c in size.terms:
+            term: Interval = (c, c)
+            for atom in monomial:
+                if atom not in self._atoms:
+                    for part in atoms_in_order(atom, self._atoms):
+                        self._atoms[part] = self._of_atom(part)
+                term = _times(term, self._atoms[atom])
+            low, high = low + term[0], high + term[1]
+        return low, high
+
+    def tight(self, size: Size) -> Interval:
+        return self.lower(size), -self.lower(-size)
+
+    def _of_atom(self, atom: Atom) -> Interval:
+        match atom.op:
+            case "symbol":
+                return self._domains.get(atom.args[0], ANY)[:2]
+            case "named":
+                return self.quick(atom.args[0])
+            case "trunc":
+                low, high = self._atoms[atom.args[0]]
+                return (low if math.isinf(low) else int(low)), (high if math.isinf(high) else int(high))
+            case "min" | "max":
+                pick = min if atom.op == "min" else max
+                lows, highs = zip(*map(self.tight, atom.args))
+                return pick(lows), pick(highs)
+            case "select":
+                lows, highs = zip(*map(self.tight, atom.args[1:]))
+                return min(lows), max(highs)
+            case "floordiv":
+                (low, high), (least, most) = map(self.tight, atom.args)
+                if least >= 1:
+                    return _floor_div(low, most if low >= 0 else least), _floor_div(high, least if high >= 0 else most)
+                reach = max(abs(low), abs(high))
+                return (0 if least >= 0 and low >= 0 else -reach), reach
+        return self._of_real(atom) if isinstance(atom, reals.Real) else (0, 1)
+
+    def _of_real(self, real: reals.Real) -> Interval:
+        """Rounding is monotonic, so the extremes of these operations lie at the corners."""
+        boxes = [
+            self._atoms[a] if isinstance(a, Atom) else (a, a) if isinstance(a, float) else self.tight(a)
+            for a in real.args
+        ]
+        if real.operation in ("div", "pow", "sqrt") and (boxes[0][0] < 0 or boxes[-1][0] < 0):
+            return -INF, INF
+        corners = [(x, y) for x in boxes[0] for y in boxes[1]] if len(boxes) == 2 else [(x,) for x in boxes[0]]
+        values = [reals.compute(real.operation, real.bits, *corner) for corner in corners]
+        numbers = [value for value in values if isinstance(value, float) and not math.isnan(value)]
+        if len(numbers) < len(values) or min(numbers) == INF or max(numbers) == -INF:
+            return -INF, INF
+        return min(numbers), max(numbers)
+
+    def lower(self, size: Size, goal: float = INF, depth: int = _DEPTH) -> float:
+        """A lower bound that sees through related atoms. It stops improving at `goal`."""
+        best = self.quick(size)[0]
+        if isinstance(size, int) or best >= goal or depth == 0 or size.weight == 1:
+            return best
+        if all(len(m) < 2 and (not m or m[0].op == "symbol") for m, _ in size.terms):
+            return best
+        if sum(1 for monomial, _ in size.terms if monomial) == 1:
+            return best
+        atom = max(atoms_of(size), key=lambda atom: atom.weight)
+        k, rest = split(size, atom)
+        sign = 1 if self.lower(k, 0, depth - 1) >= 0 else -1 if self.lower(-k, 0, depth - 1) >= 0 else 0
+        best = max(best, self._unfold(atom, k, rest, sign, goal, depth - 1))
+        end = self._atoms[atom][0 if sign > 0 else 1]
+        if best < goal and sign and not math.isinf(end):
+            best = max(best, self.lower(k * int(end) + rest, goal, depth - 1))
+        return best
+
+    def _unfold(self, atom: Atom, k: Size, rest: Size, sign: int, goal: float, depth: int) -> float:
+        """A lower bound of `k*atom + rest` from what the atom is made of."""
+        if atom.op in ("min", "max", "select"):
+            arms = atom.args[1:] if atom.op == "select" else atom.args
+            each = [self.lower(k * arm + rest, goal, depth) for arm in arms]
+            return max(each) if (atom.op, sign) in (("max", 1), ("min", -1)) else min(each)
+        if atom.op != "floordiv" or not sign:
+            return -INF
+        x, d = atom.args
+        scaled = x - d + 1 if sign > 0 else x  # d*(x//d) lies between these
+        if isinstance(d, Expr):
+            factor = exact_quotient(k, d)
+            if factor is None or self.lower(d, 1, depth) < 1:
+                return -INF
+            return self.lower(factor * scaled + rest, goal, depth)
+        return -_floor_div(-self.lower(k * scaled + rest * d, (goal - 1) * d + 1, depth), d)

@@ -1,0 +1,207 @@
+"""Reads formulas: our own, and those that exporters write as the names of sizes. Nothing is ever executed."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from webnn_lab.errors import FormatError, ShapeError
+from webnn_lab.symbolic import logic, reals
+from webnn_lab.symbolic.expr import Expr, Size, bounded, ceildiv, extreme, floordiv, named, product, symbol
+from webnn_lab.symbolic.logic import Cond, Truth
+from webnn_lab.symbolic.text import KEYWORDS
+
+MAX_NESTING = 60
+MAX_LENGTH = 1_000_000
+_TOKEN = re.compile(r"\s*(`(?:[^`]|``)*`|\d{1,40}(?:\.\d+)?(?:e[-+]?\d+)?|[^\W\d]\w*|//|\*\*|[<>=!]=|[-+*/%(),<>=;])")
+_COMPARISONS = {">=": "ge", "<=": "le", ">": "gt", "<": "lt", "==": "eq", "!=": "ne"}
+_REAL = re.compile(f"({'|'.join(reals.OPERATIONS)})(16|32|64)")
+_UNARY = ("cast", "sqrt", "floor", "ceil", "round")
+
+
+class _Fraction:
+    """The result of `/`, kept exact until `ceiling` or the end of the formula rounds it."""
+
+    def __init__(self, top: Size, bottom: Size) -> None:
+        self.top, self.bottom = top, bottom
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self.text, self.at, self.depth = text, 0, 0
+        self.names: dict[str, Size] = {}
+        if len(text) > MAX_LENGTH:
+            raise self.error(f"it is longer than {MAX_LENGTH} characters")
+        self.tokens: list[str] = []
+        position, end = 0, len(text.rstrip())
+        while position < end:
+            match = _TOKEN.match(text, position)
+            if not match:
+                raise self.error(f"{text[position:].lstrip()[0]!r} is not allowed")
+            self.tokens.append(match[1])
+            position = match.end()
+
+    def error(self, why: str) -> FormatError:
+        return FormatError(f"Cannot read the formula {self.text[:200]!r}: {why}.")
+
+    def take(self, *choices: str) -> str | None:
+        if self.at < len(self.tokens) and (not choices or self.tokens[self.at] in choices):
+            self.at += 1
+            return self.tokens[self.at - 1]
+        return None
+
+    def expect(self, token: str) -> None:
+        if not self.take(token):
+            raise self.error(f"{token!r} is missing")
+
+    def whole(self) -> Any:
+        if "where" in self.tokens:
+            start = self.tokens.index("where")
+            self.at = start
+            while self.take("where", ";"):
+                name = self.take() or ""
+                self.expect("=")
+                value = self.size(self.choice())
+                self.names[name] = named(value) if isinstance(value, Expr) else value
+            self.tokens, self.at = self.tokens[:start] + self.tokens[self.at :], 0
+        result = self.choice()
+        if extra := self.take():
+            raise self.error(f"{extra!r} is not expected")
+        return result
+
+    def size(self, value: Any) -> Size:
+        if isinstance(value, _Fraction):
+            return floordiv(value.top, value.bottom)
+        if isinstance(value, bool) or not isinstance(value, int | Expr):
+            raise self.error("a whole number is expected")
+        if any(abs(c) >= 2**256 for _, c in (value.terms if isinstance(value, Expr) else [((), value)])):
+            raise self.error("a number in it is too large")
+        return value
+
+    def truth(self, value: Any) -> Truth:
+        if not isinstance(value, bool | Cond):
+            raise self.error("a comparison is expected")
+        return value
+
+    def fraction(self, value: Any) -> _Fraction:
+        if isinstance(value, _Fraction):
+            return _Fraction(self.size(value.top), self.size(value.bottom))
+        return _Fraction(self.size(value), 1)
+
+    def choice(self) -> Any:
+        self.depth += 1
+        if self.depth > MAX_NESTING:
+            raise self.error(f"it nests more than {MAX_NESTING} deep")
+        value = self.joined("or")
+        if self.take("if"):
+            cond = self.truth(self.joined("or"))
+            self.expect("else")
+            value = logic.select(cond, self.size(value), self.size(self.choice()))
+        self.depth -= 1
+        return value
+
+    def joined(self, op: str) -> Any:
+        parts = []
+        while not parts or self.take(op):
+            parts.append(self.joined("and") if op == "or" else self.comparison())
+        return parts[0] if len(parts) == 1 else logic.join(op, map(self.truth, parts))
+
+    def comparison(self) -> Any:
+        value = self.sum()
+        if op := self.take(*_COMPARISONS):
+            return logic.COMPARISONS[_COMPARISONS[op]](self.size(value), self.size(self.sum()))
+        return value
+
+    def sum(self) -> Any:
+        value = self.term()
+        while op := self.take("+", "-"):
+            a, b = self.fraction(value), self.fraction(self.term())
+            value = _Fraction(a.top * b.bottom + b.top * a.bottom * (1 if op == "+" else -1), a.bottom * b.bottom)
+        return value
+
+    def term(self) -> Any:
+        value = self.factor()
+        while op := self.take("*", "/", "//", "%"):
+            if op in ("//", "%"):
+                x, y = self.size(value), self.size(self.factor())
+                value = floordiv(x, y) if op == "//" else x - y * floordiv(x, y)
+            else:
+                a, b = self.fraction(value), self.fraction(self.factor())
+                top, bottom = (b.top, b.bottom) if op == "*" else (b.bottom, b.top)
+                value = _Fraction(a.top * top, a.bottom * bottom)
+        return value
+
+    def factor(self) -> Any:
+        negative = False
+        while self.take("-"):
+            negative = not negative
+        value = self.primary()
+        if self.take("**"):
+            power = self.primary()
+            if not isinstance(power, int) or not 0 <= power <= 8:
+                raise self.error("a power must be a number from 0 to 8")
+            value = bounded(product([self.size(value)] * power))
+        if negative and isinstance(value, _Fraction):
+            return _Fraction(-value.top, value.bottom)
+        return value if not negative else -value if isinstance(value, float) else -self.size(value)
+
+    def primary(self) -> Any:
+        token = self.take()
+        if token is None:
+            raise self.error("it ends too early")
+        if token == "(":
+            value = self.choice()
+            self.expect(")")
+            return value
+        if token in ("True", "False"):
+            return token == "True"
+        if token[0].isdecimal():
+            return int(token) if token.isdecimal() else float(token)
+        if token[0] == "`":
+            return symbol(token[1:-1].replace("``", "`"))
+        if token in KEYWORDS or not (token[0].isalnum() or token[0] == "_"):
+            raise self.error(f"{token!r} is not expected")
+        if not self.take("("):
+            return self.names[token] if token in self.names else symbol(token)
+        args = [self.choice()]
+        while self.take(","):
+            args.append(self.choice())
+        self.expect(")")
+        return self.call(token.lower(), args)
+
+    def call(self, name: str, args: list[Any]) -> Any:
+        if (real := _REAL.fullmatch(name)) and len(args) == (1 if real[1] in _UNARY else 2):
+            numbers = [arg if isinstance(arg, float | reals.Real) else self.size(arg) for arg in args]
+            return reals.compute(real[1], int(real[2]), *numbers)
+        match name, args:
+            case "min" | "max", _:
+                return extreme(name, map(self.size, args))
+            case "trunc", [reals.Real() | float() as number]:
+                return reals.truncate(number)
+            case "floor", [value]:
+                return self.size(value)
+            case "ceil" | "ceiling", [value]:
+                return ceildiv(self.fraction(value).top, self.fraction(value).bottom)
+            case "mod" | "pythonmod" | "floordiv" | "ceildiv", [first, second]:
+                a, b = self.size(first), self.size(second)
+                return ceildiv(a, b) if name == "ceildiv" else floordiv(a, b) if name == "floordiv" else a % b
+        raise self.error(f"there is no function {name} of {len(args)} arguments")
+
+
+def _parse(text: str, finish: Any) -> Any:
+    parser = _Parser(text)
+    try:
+        return finish(parser, parser.whole())
+    except (ShapeError, ZeroDivisionError):
+        raise parser.error("it divides by zero") from None
+
+
+def parse_size(text: str) -> Size:
+    """A formula such as `past + seq`. A result that `/` leaves fractional is rounded down."""
+    size: Size = _parse(text, _Parser.size)
+    return size
+
+
+def parse_condition(text: str) -> Truth:
+    cond: Truth = _parse(text, _Parser.truth)
+    return cond

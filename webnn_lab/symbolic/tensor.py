@@ -1,0 +1,130 @@
+"""What is known about one tensor before it is computed."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from webnn_lab.symbolic.expr import Shape, Size
+
+MAX_VALUES = 4096
+"""Values are followed only in tensors of up to this many elements."""
+
+
+class Ramp(NamedTuple):
+    """Integer elements that are `base + sum(step * index)`: a range, a fill, or a sum of such. Any length will do."""
+
+    base: Size
+    steps: tuple[Size, ...]
+
+
+class Tensor(NamedTuple):
+    dtype: str | None
+    shape: Shape
+    value: tuple[Any, ...] | None = None
+    """The elements in row-major order: sizes, floats, `Real`s, or None where unknown. Booleans are 0 and 1."""
+    ramp: Ramp | None = None
+    data: bool = True
+    """Whether the elements depend on the elements of an input, rather than on shapes and constants alone."""
+    ranked: bool = True
+    """If false the rank is unknown, and `shape` means nothing."""
+    columns: tuple[Ramp | None, ...] | None = None
+    """For a table of coordinates: a ramp for each position on the last axis."""
+    container: str | None = None
+    """A "sequence" or an "optional", with its tensors in `items` if their number is known; or "maybe", an optional
+    input, with what it holds when it is present."""
+    items: tuple[Tensor, ...] | None = None
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def known(self) -> bool:
+        """Whether every element is known."""
+        return self.value is not None and None not in self.value
+
+    def with_shape(self, shape: Iterable[Size]) -> Tensor:
+        """Another tensor of this type, with unknown elements."""
+        return Tensor(self.dtype, tuple(shape))
+
+    def like(self, dtype: str | None = None) -> Tensor:
+        """Another tensor of this shape, with unknown elements."""
+        return Tensor(dtype or self.dtype, self.shape, ranked=self.ranked)
+
+    def array(self) -> NDArray[Any]:
+        """The values as a NumPy array of Python objects."""
+        assert self.value is not None
+        array = np.empty(len(self.value), dtype=object)
+        array[:] = self.value
+        return array.reshape(static(self.shape) or ())
+
+
+def unranked(dtype: str | None) -> Tensor:
+    return Tensor(dtype, (), ranked=False)
+
+
+def from_array(dtype: str | None, array: Any) -> Tensor:
+    if not isinstance(array, np.ndarray):
+        return Tensor(dtype, (), (array,))
+    return Tensor(dtype, array.shape, tuple(array.ravel().tolist()))
+
+
+def static(shape: Iterable[Any]) -> tuple[int, ...] | None:
+    """The same sizes, if all are numbers."""
+    sizes = tuple(shape)
+    for size in sizes:
+        if not isinstance(size, int):
+            return None
+    return sizes
+
+
+def small_count(shape: Shape) -> int | None:
+    """The number of elements, if it is known and small enough to follow them."""
+    sizes = static(shape)
+    return None if sizes is None or (count := math.prod(sizes)) > MAX_VALUES else count
+
+
+def is_float(dtype: str | None) -> bool:
+    return dtype is not None and "float" in dtype
+
+
+def is_integer(dtype: str | None) -> bool:
+    return dtype is not None and "int" in dtype
+
+
+def bits_of(dtype: str) -> int:
+    """The width of one element."""
+    digits = "".join(c for c in dtype.split("_")[0] if c.isdigit())
+    return int(digits) if digits else 8
+
+
+def integer_range(dtype: str) -> tuple[int, int]:
+    bits = bits_of(dtype)
+    return (0, 2**bits - 1) if dtype[0] == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+
+
+def of_constant(dtype: str, array: NDArray[Any]) -> Tensor:
+    """A constant, with its values if they are few, or as a ramp if it is a long table of positions."""
+    if array.size <= MAX_VALUES:
+        values = (array.astype(np.uint8) if dtype == "bool" else array).ravel().tolist()
+        return Tensor(dtype, array.shape, tuple(values), None, False)
+    flat, ramp = array.ravel(), None
+    if is_integer(dtype) and max(array.shape) == array.size and (np.diff(flat) == flat[1] - flat[0]).all():
+        ramp = Ramp(int(flat[0]), tuple(0 if n == 1 else int(flat[1]) - int(flat[0]) for n in array.shape))
+    return Tensor(dtype, array.shape, None, ramp, False)
+
+
+def worth_reading(dtype: str, shape: tuple[int, ...], few: int = 16) -> bool:
+    """Whether a constant is likely to take part in computing a size: integers, or a few of another type."""
+    count = math.prod(shape)
+    if dtype in ("int64", "int32", "uint32"):
+        return count <= MAX_VALUES or (count <= 1 << 17 and max(shape) == count)
+    return count <= few and dtype in _SMALL_TYPES
+
+
+_SMALL_TYPES = {"float32", "float64", "float16", "bool", "int8", "uint8", "int16", "uint16", "uint64"}

@@ -1,0 +1,197 @@
+"""Sizes and conditions as text that reads like Python, and that `parse` reads back."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from webnn_lab.symbolic.expr import (
+    Atom,
+    Expr,
+    Size,
+    atoms_of,
+    constant_of,
+    exact_quotient,
+    from_terms,
+    is_constant_division,
+    split,
+    terms_of,
+    weight_of,
+)
+from webnn_lab.symbolic.walk import Walker, atoms_in_order
+
+CHOICE, OR, AND, COMPARISON, SUM, DIVISION, PRODUCT, TIGHT = range(8)
+KEYWORDS = frozenset({"if", "else", "and", "or", "where", "True", "False"})
+_PLAIN_NAME = re.compile(r"[^\W\d]\w*")
+
+
+class Piece(NamedTuple):
+    text: str
+    binding: int = TIGHT
+
+    def at(self, binding: int) -> str:
+        return self.text if self.binding >= binding else f"({self.text})"
+
+
+class Remainder(NamedTuple):
+    """A size written as `factor * (top % divisor) + rest`."""
+
+    factor: Size
+    top: Size
+    divisor: Size
+    rest: Size
+
+
+def find_remainder(size: Expr) -> Remainder | None:
+    """Recover a `%`, if the size is shorter with one."""
+    for atom in atoms_of(size):
+        if atom.op == "floordiv":
+            top, divisor = atom.args
+            k, others = split(size, atom)
+            factor = exact_quotient(-k, divisor)
+            if factor is None or weight_of(rest := others - factor * top) >= weight_of(others):
+                continue
+            if isinstance(divisor, int) and isinstance(factor, int) and factor < 0:
+                flipped = rest + factor * (divisor - 1)  # -(x % d) is (d - 1 - x) % d - (d - 1)
+                if constant_of(flipped) == 0:
+                    return Remainder(-factor, divisor - 1 - top, divisor, flipped)
+            return Remainder(factor, top, divisor, rest)
+    return None
+
+
+def _factors(size: Expr) -> tuple[Size, Size] | None:
+    """`(h + 1)*(w + 1)` from its expansion: two sums in different symbols."""
+    if len(size.terms) < 4 or len(size.symbols) < 2:
+        return None
+    for name in sorted(size.symbols):
+        parts = [(tuple(a for a in m if name in a.symbols), tuple(a for a in m if name not in a.symbols), c) for m, c in size.terms]
+        first = [(own, c) for own, others, c in parts if others == parts[-1][1]]
+        scale = math.gcd(*[c for _, c in first]) * (1 if first[-1][1] > 0 else -1)
+        factor = from_terms([(own, c // scale) for own, c in first])
+        if 1 < len(first) < len(parts) and (rest := exact_quotient(size, factor)) is not None:
+            return factor, rest
+    return None
+
+
+def short_name(atom: Atom) -> str:
+    return str.__str__(atom)[:10]
+
+
+class Printer(Walker):
+    """Python's notation. Other languages override the pieces that differ."""
+
+    times = "*"
+    operators = {"and": "and", "or": "or", "eq": "==", "ne": "!="}  # noqa: RUF012
+
+    def constant(self, number: Any) -> Piece:
+        return Piece(repr(number), TIGHT if number >= 0 else SUM)
+
+    def symbol(self, name: str) -> Piece:
+        plain = _PLAIN_NAME.fullmatch(name) and name not in KEYWORDS
+        return Piece(name if plain else "`" + name.replace("`", "``") + "`")
+
+    def call(self, name: str, args: list[Piece]) -> Piece:
+        return Piece(f"{name}({', '.join(arg.text for arg in args)})")
+
+    def quotient(self, a: Piece, b: Piece) -> Piece:
+        return Piece(f"{a.at(PRODUCT)}//{b.at(TIGHT)}", DIVISION)
+
+    def remainder(self, a: Piece, b: Piece) -> Piece:
+        return Piece(f"{a.at(PRODUCT)} % {b.at(TIGHT)}", DIVISION)
+
+    def choice(self, cond: Piece, a: Piece, b: Piece) -> Piece:
+        return Piece(f"{a.at(OR)} if {cond.at(OR)} else {b.at(OR)}", CHOICE)
+
+    def named(self, atom: Atom, value: Piece) -> Piece:
+        return Piece(short_name(atom))
+
+    def polynomial(self, size: Expr) -> Piece:
+        return self._sum(self._summands(size))
+
+    def _summands(self, size: Size) -> list[tuple[int, list[Piece]]]:
+        if isinstance(size, Expr):
+            if found := find_remainder(size):
+                piece = self.remainder(self(found.top), self(found.divisor))
+                first = (found.factor, [piece]) if isinstance(found.factor, int) else (1, [self(found.factor), piece])
+                return [first, *self._summands(found.rest)]
+            if factors := _factors(size):
+                return [(1, [self(factor) for factor in factors])]
+            shift = constant_of(size)
+            core = size - shift
+            if shift and isinstance(core, Expr) and core.atom is not None and is_constant_division(core.atom):
+                top, divisor = core.atom.args
+                if constant_of(top):  # (n + 1)//2 - 1 reads better as (n - 1)//2
+                    return [(1, [self.quotient(self(top + shift * divisor), self.constant(divisor))])]
+        ordered = sorted(terms_of(size), key=lambda term: -len(term[0]))
+        return [(c, [self.done[atom] for atom in monomial]) for monomial, c in ordered]
+
+    def _sum(self, summands: list[tuple[int, list[Piece]]]) -> Piece:
+        if not summands:
+            return self.constant(0)
+        if summands[0][0] < 0:
+            summands = sorted(summands, key=lambda summand: summand[0] < 0)
+        text = ""
+        for c, factors in summands:
+            factors = factors if abs(c) == 1 and factors else [self.constant(abs(c)), *factors]
+            term = factors[0]
+            if len(factors) > 1:
+                term = Piece(self.times.join(factor.at(PRODUCT) for factor in factors), PRODUCT)
+            if len(summands) == 1 and c > 0:
+                return term
+            if text:
+                text += (" - " if c < 0 else " + ") + term.at(DIVISION)
+            else:
+                text = "-" + term.at(PRODUCT) if c < 0 else term.at(DIVISION)
+        return Piece(text, SUM)
+
+    def visit(self, atom: Atom) -> Piece:
+        if atom.op in ("ge", "eq", "ne"):
+            return self._comparison(atom.op, atom.args[0])
+        args = [self.value(arg) for arg in atom.args]
+        if atom.op in ("and", "or"):
+            text = f" {self.operators[atom.op]} ".join(arg.at(COMPARISON) for arg in args)
+            return Piece(text, AND if atom.op == "and" else OR)
+        if atom.op == "named":
+            return self.named(atom, args[0])
+        if atom.op == "select":
+            return self.choice(*args)
+        return self.quotient(*args) if atom.op == "floordiv" else self.call(atom.op, args)
+
+    def _comparison(self, op: str, size: Expr) -> Piece:
+        found = find_remainder(size)
+        if found and isinstance(found.factor, int) and isinstance(found.rest, int):
+            flip = found.factor < 0
+            left = self._sum([(abs(found.factor), [self.remainder(self(found.top), self(found.divisor))])])
+            right = self.constant(found.rest if flip else -found.rest)
+        else:
+            flip = not any(monomial and c > 0 for monomial, c in size.terms)
+            terms = terms_of(-size if flip else size)
+            left = self(from_terms([(m, c) for m, c in terms if m and c > 0]))
+            right = self(from_terms([(m, -c) for m, c in terms if not m or c < 0]))
+        sign = self.operators.get(op) or ("<=" if flip else ">=")
+        return Piece(f"{left.at(SUM)} {sign} {right.at(SUM)}", COMPARISON)
+
+
+def to_text(item: Any) -> str:
+    text: str = Printer()(item).text
+    return text
+
+
+def definitions(items: Iterable[Any]) -> dict[str, Expr]:
+    """The large sub-expressions that the items refer to by name, each after those that it uses."""
+    atoms = (atom for item in items for atom in atoms_in_order(item) if atom.op == "named")
+    return {short_name(atom): atom.args[0] for atom in atoms}
+
+
+def to_full_text(item: Any) -> str:
+    """The text with the definitions of its names, so that it stands alone."""
+    printer = Printer()
+    clauses = "; ".join(f"{name} = {printer(size).text}" for name, size in definitions([item]).items())
+    text: str = printer(item).text
+    return f"{text} where {clauses}" if clauses else text
+
+
+def shape_text(shape: Iterable[Any] | None) -> str:
+    return "unknown rank" if shape is None else "[" + ", ".join("?" if s is None else str(s) for s in shape) + "]"

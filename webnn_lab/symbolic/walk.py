@@ -1,0 +1,181 @@
+"""One walk over expressions, with a back end for each purpose: numbers, substitution, text, operators."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from webnn_lab.errors import FormatError, ShapeError
+from webnn_lab.symbolic import logic, reals
+from webnn_lab.symbolic.expr import Atom, Expr, bounded, extreme, floordiv, product, total
+
+
+def children(item: Any) -> list[Atom]:
+    if isinstance(item, Expr):
+        return [atom for monomial, _ in item.terms for atom in monomial]
+    return [item] if isinstance(item, Atom) else []
+
+
+def atoms_in_order(item: Any, done: Mapping[Atom, Any] | None = None) -> Iterator[Atom]:
+    """Every atom under an item once, parts before wholes, skipping those in `done`. It does not recurse."""
+    seen: set[Atom] = set()
+    stack = [(atom, False) for atom in reversed(children(item))]
+    while stack:
+        atom, expanded = stack.pop()
+        if expanded:
+            yield atom
+        elif atom not in seen and (done is None or atom not in done):
+            seen.add(atom)
+            stack.append((atom, True))
+            stack += [(child, False) for arg in atom.args for child in children(arg)]
+
+
+class Walker:
+    """Maps sizes and conditions to something else, computing each atom once."""
+
+    def __init__(self) -> None:
+        self.done: dict[Atom, Any] = {}
+
+    def __call__(self, item: Any) -> Any:
+        for atom in atoms_in_order(item, self.done):
+            self.done[atom] = self.symbol(atom.args[0]) if atom.op == "symbol" else self.visit(atom)
+        return self.value(item)
+
+    def value(self, item: Any) -> Any:
+        """The result for an item whose atoms are all done."""
+        if isinstance(item, Expr):
+            return self.polynomial(item)
+        return self.done[item] if isinstance(item, Atom) else self.constant(item)
+
+    def visit(self, atom: Atom) -> Any:
+        return self.apply(atom, [self.value(arg) for arg in atom.args])
+
+    def constant(self, number: Any) -> Any:
+        return number
+
+    def polynomial(self, size: Expr) -> Any:
+        result = 0
+        for monomial, c in size.terms:
+            for atom in monomial:
+                c = c * self.done[atom]
+            result = result + c
+        return result
+
+    def symbol(self, name: str) -> Any:
+        raise NotImplementedError
+
+    def apply(self, atom: Atom, args: list[Any]) -> Any:
+        raise NotImplementedError
+
+
+_ON_NUMBERS: dict[str, Callable[..., Any]] = {
+    "floordiv": lambda a, b: a // b if b else None,
+    "min": min,
+    "max": max,
+    "named": lambda a: a,
+    "trunc": reals.truncate,
+    "ge": lambda a: a >= 0,
+    "eq": lambda a: a == 0,
+    "ne": lambda a: a != 0,
+}
+
+
+class Evaluator(Walker):
+    """Numbers. The result is None where a symbol has no value or a divisor is zero."""
+
+    def __init__(self, dims: Mapping[str, int]) -> None:
+        super().__init__()
+        self.dims = dims
+
+    def symbol(self, name: str) -> int | None:
+        return self.dims.get(name)
+
+    def polynomial(self, size: Expr) -> Any:
+        try:
+            return super().polynomial(size)
+        except TypeError:  # a factor is None
+            return None
+
+    def apply(self, atom: Atom, args: list[Any]) -> Any:
+        if atom.op == "select":
+            return args[2] if args[0] is False or args[1] == args[2] else args[1] if args[0] else None
+        if atom.op in ("and", "or"):
+            decisive = atom.op == "or"
+            return decisive if decisive in args else None if None in args else not decisive
+        if None in args:
+            return None
+        if isinstance(atom, reals.Real):
+            return reals.compute(atom.operation, atom.bits, *args)
+        return _ON_NUMBERS[atom.op](*args)
+
+
+def whole_number(name: str, value: Any) -> int:
+    """A user's size as an int."""
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise ShapeError(f"The size {name} must be a whole number, not {value!r}.") from None
+
+
+def evaluate_strictly(size: Expr, dims: Mapping[str, int]) -> int:
+    from webnn_lab.symbolic.parse import parse_size
+
+    values = {name: whole_number(name, value) for name, value in dims.items()}
+    for name in size.symbols - values.keys():
+        try:  # a name such as "length / 2" follows from its parts
+            value = Evaluator(values)(parse_size(name))
+        except FormatError:
+            continue
+        if value is not None:
+            values[name] = value
+    result: int | None = Evaluator(values)(size)
+    if result is None:
+        missing = ", ".join(sorted(size.symbols - values.keys()))
+        raise ShapeError(f"{size} needs a value for {missing}." if missing else f"{size} is undefined at {values}.")
+    return result
+
+
+class Substitution(Walker):
+    """Sizes again, with some symbols replaced, back in normal form."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        super().__init__()
+        self.values = values
+
+    def symbol(self, name: str) -> Any:
+        return self.values[name] if name in self.values else Expr((((Atom("symbol", name),), 1),))
+
+    def polynomial(self, size: Expr) -> Any:
+        parts = [[self.done[atom] for atom in monomial] for monomial, _ in size.terms]
+        if all(
+            isinstance(part, Expr) and part.atom == atom
+            for factors, (monomial, _) in zip(parts, size.terms)
+            for part, atom in zip(factors, monomial)
+        ):
+            return size
+        return total([product([c, *factors]) for factors, (_, c) in zip(parts, size.terms)])
+
+    def apply(self, atom: Atom, args: list[Any]) -> Any:
+        return rebuild(atom, args)
+
+
+def rebuild(atom: Atom, args: list[Any]) -> Any:
+    """The same operation on other arguments."""
+    if isinstance(atom, reals.Real):
+        return reals.compute(atom.operation, atom.bits, *args)
+    match atom.op:
+        case "floordiv":
+            # A zero divisor can only sit in a branch that is not taken, or at sizes that a constraint rejects.
+            return 0 if args[1] == 0 else floordiv(*args)
+        case "min" | "max":
+            return extreme(atom.op, args)
+        case "select":
+            return logic.select(*args)
+        case "named":
+            return Expr((((atom,), 1),)) if args[0] == atom.args[0] else bounded(args[0])
+        case "trunc":
+            return reals.truncate(args[0]) or 0
+        case "and" | "or":
+            return logic.join(atom.op, args)
+    return logic.COMPARISONS[atom.op](args[0], 0)

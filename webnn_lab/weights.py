@@ -1,0 +1,124 @@
+"""Constant data that stays where it is until it is written or run."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from webnn_lab.errors import FormatError
+from webnn_lab.symbolic.tensor import bits_of
+
+Array: TypeAlias = NDArray[Any]
+_CHUNK = 1 << 22
+
+
+def numpy_type(dtype: str) -> np.dtype[Any]:
+    return np.dtype(object if dtype == "string" else getattr(ml_dtypes, dtype, dtype))
+
+
+def byte_length(dtype: str, shape: tuple[int, ...]) -> int:
+    return -(-math.prod(shape) * bits_of(dtype) // 8)
+
+
+def pack(array: Array) -> memoryview:
+    """Little-endian bytes. Elements narrower than a byte are packed, the first in the low bits."""
+    flat = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    bits = bits_of(array.dtype.name)
+    if bits < 8:
+        per_byte = 8 // bits
+        groups = np.pad(flat & (2**bits - 1), (0, -len(flat) % per_byte)).reshape(-1, per_byte)
+        flat = np.bitwise_or.reduce(groups << np.arange(0, 8, bits, dtype=np.uint8), axis=1)
+    return memoryview(flat)  # type: ignore[arg-type]
+
+
+def unpack(data: bytes | memoryview, dtype: str, shape: tuple[int, ...]) -> Array:
+    if len(data) != byte_length(dtype, shape):
+        raise FormatError(f"{dtype}{list(shape)} takes {byte_length(dtype, shape)} bytes, but {len(data)} are given.")
+    flat = np.frombuffer(data, np.uint8)
+    bits = bits_of(dtype)
+    if bits < 8:
+        flat = ((flat[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)) & (2**bits - 1)).ravel()[: math.prod(shape)]
+    return flat.view(numpy_type(dtype)).reshape(shape)
+
+
+@dataclass(frozen=True)
+class Region:
+    """Bytes in a file. `stamp` is the file's size and time when it was first seen."""
+
+    path: Path
+    offset: int
+    length: int
+    stamp: tuple[int, int] | None
+
+    @staticmethod
+    def stamp_of(path: Path) -> tuple[int, int] | None:
+        try:
+            status = path.stat()
+        except OSError:
+            return None
+        return status.st_size, status.st_mtime_ns
+
+    def chunks(self, size: int = _CHUNK) -> Iterator[bytes]:
+        now = self.stamp_of(self.path)
+        if now is None:
+            raise FormatError(f"The weights file {self.path} is missing. Shapes work without it; running does not.")
+        if self.stamp is not None and now != self.stamp:
+            raise FormatError(f"{self.path} has changed since it was opened. Load it again.")
+        if now[0] < self.offset + self.length:
+            needed = self.offset + self.length
+            raise FormatError(f"The weights file {self.path} is too short: {now[0]} bytes, where {needed} are needed.")
+        with self.path.open("rb") as file:
+            file.seek(self.offset)
+            for start in range(0, self.length, size):
+                yield file.read(min(size, self.length - start))
+
+
+@dataclass(eq=False)
+class Weight:
+    """One constant. Its source is a region of a file, or a function that computes it."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    source: Region | Callable[[], Array]
+
+    @staticmethod
+    def of(array: Array) -> Weight:
+        return Weight(array.dtype.name, array.shape, _Held(array))
+
+    @property
+    def nbytes(self) -> int:
+        return byte_length(self.dtype, self.shape)
+
+    def read(self) -> Array:
+        if isinstance(self.source, Region):
+            return unpack(b"".join(self.source.chunks(max(1, self.source.length))), self.dtype, self.shape)
+        return np.asarray(self.source()).reshape(self.shape)
+
+    def chunks(self) -> Iterator[bytes | memoryview]:
+        """The packed bytes, a piece at a time."""
+        if isinstance(self.source, Region):
+            yield from self.source.chunks()
+        else:
+            yield pack(self.read())
+
+    def reshaped(self, shape: tuple[int, ...]) -> Weight:
+        return Weight(self.dtype, shape, self.source)
+
+    def map(self, function: Callable[[Array], Array], dtype: str, shape: tuple[int, ...]) -> Weight:
+        """A weight that is computed from this one when it is read."""
+        return Weight(dtype, shape, lambda: function(self.read()).astype(numpy_type(dtype), copy=False))
+
+
+@dataclass(eq=False)
+class _Held:
+    array: Array
+
+    def __call__(self) -> Array:
+        return self.array
