@@ -87,6 +87,8 @@ class Weight:
     dtype: str
     shape: tuple[int, ...]
     source: Region | Callable[[], Array]
+    depth: int = 0
+    """How many computations lie between this and stored data."""
 
     @staticmethod
     def of(array: Array) -> Weight:
@@ -95,6 +97,11 @@ class Weight:
     @property
     def nbytes(self) -> int:
         return byte_length(self.dtype, self.shape)
+
+    @property
+    def available(self) -> bool:
+        """False if the data is in a file that is absent."""
+        return not isinstance(self.source, Absent) and (not isinstance(self.source, Region) or self.source.path.is_file())
 
     def read(self) -> Array:
         if isinstance(self.source, Region):
@@ -109,7 +116,7 @@ class Weight:
             yield pack(self.read())
 
     def reshaped(self, shape: tuple[int, ...]) -> Weight:
-        return Weight(self.dtype, shape, self.source)
+        return Weight(self.dtype, shape, self.source, self.depth)
 
     def map(self, function: Callable[[Array], Array], dtype: str, shape: tuple[int, ...]) -> Weight:
         """A weight that is computed from this one when it is read."""
@@ -122,3 +129,13 @@ class _Held:
 
     def __call__(self) -> Array:
         return self.array
+
+
+@dataclass(frozen=True)
+class Absent:
+    """The source of a weight whose data was not found. Reading it raises the message."""
+
+    message: str
+
+    def __call__(self) -> Array:
+        raise FormatError(self.message)

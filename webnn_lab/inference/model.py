@@ -17,7 +17,7 @@ from onnx import TensorProto
 from webnn_lab.errors import FormatError
 from webnn_lab.inference.nodes import DTYPES, Body
 from webnn_lab.symbolic.text import shape_text
-from webnn_lab.weights import Array, Region, Weight, byte_length, numpy_type
+from webnn_lab.weights import Absent, Array, Region, Weight, byte_length, numpy_type
 
 
 class Model:
@@ -79,7 +79,7 @@ class Model:
         dtype = DTYPES[tensor.data_type]
         if tensor.data_location == TensorProto.EXTERNAL:
             if self.path is None:
-                return Weight(dtype, shape, functools.partial(_no_folder, tensor))
+                return Weight(dtype, shape, Absent(f"The data of {tensor.name!r} is in another file. Load the model by its path."))
             return Weight(dtype, shape, self._external(tensor))
         if self.regions and (region := self.regions.get(tensor.name)) and self.body.initializers[tensor.name] is tensor:
             if region.length != byte_length(dtype, shape):
@@ -181,10 +181,6 @@ def _read_inline(tensor: TensorProto) -> Array:
         return onnx.numpy_helper.to_array(tensor)
     except (ValueError, TypeError) as error:
         raise FormatError(f"The data of the tensor {tensor.name!r} does not fit its type and shape: {error}") from None
-
-
-def _no_folder(tensor: TensorProto) -> Array:
-    raise FormatError(f"The data of {tensor.name!r} is in an external file. Load the model by its path to find it.")
 
 
 def _densify(values: Array, indices: Array, shape: tuple[int, ...]) -> Array:

@@ -79,6 +79,7 @@ class Shapes(Mapping[str, TensorInfo]):
             self._walk.run(self.facts, model.body, self.tensors)
             if not self._has_gaps():
                 break
+        self.thorough = thorough
         del self.tensors[""]
         self.facts.node = None
         self.when: dict[str, Truth] = {}
@@ -223,6 +224,12 @@ class Shapes(Mapping[str, TensorInfo]):
     @functools.cached_property
     def _distinct(self) -> dict[int, TensorInfo]:
         return {id(x): self._info(x) for x in self.tensors.values()}
+
+    def branches_taken(self, dims: Mapping[str, int]) -> dict[str, str]:
+        """For each If node that these sizes decide, "then" or "else"."""
+        at = Evaluator(self.constraints.complete(dims))
+        labels = [inner.label.rpartition("/") for inner in self._walk.inner if at(inner.when) is True]
+        return {node: branch for node, _, branch in labels if branch in ("then", "else")}
 
     def to_frame(self, dims: Mapping[str, int] | None = None) -> pd.DataFrame:
         """A row for each tensor. With `dims`, also its shape, elements and bytes at those sizes."""

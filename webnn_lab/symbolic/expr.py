@@ -68,14 +68,16 @@ Terms: TypeAlias = tuple[tuple[Monomial, int], ...]
 
 
 class Expr:
-    """A size that is not a constant. Immutable; `==` compares the form and proves nothing about values."""
+    """A size that is not a constant. Immutable.
+
+    `==` compares the form and proves nothing about values. A bare symbol also equals its name.
+    """
 
     __slots__ = ("_hash", "symbols", "terms", "weight")
     __array_priority__ = 100  # so that a NumPy integer on the left defers to us
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
-        self._hash = hash(terms)
         symbols: frozenset[str] = frozenset()
         weight = 0
         for monomial, _ in terms:
@@ -83,6 +85,7 @@ class Expr:
                 symbols = symbols | atom.symbols if symbols else atom.symbols
                 weight += atom.weight
         self.symbols, self.weight = symbols, weight
+        self._hash = hash((weight == 1 and self.name) or terms)
 
     @property
     def atom(self) -> Atom | None:
@@ -106,7 +109,9 @@ class Expr:
         return self._hash
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Expr) and self.terms == other.terms)
+        if isinstance(other, Expr):
+            return self.terms == other.terms
+        return type(other) is str and self.name == other
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Expr, (self.terms,)

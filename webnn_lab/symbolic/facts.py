@@ -169,3 +169,9 @@ class Facts(Prover):
         twin.constraints, twin.assumptions = list(self.constraints), list(self.assumptions)
         twin.unknowns, twin.declared, twin.usual = dict(self.unknowns), dict(self.declared), dict(self.usual)
         return twin
+
+    def adopt(self, other: Facts) -> None:
+        """Start from all that another pass found."""
+        twin = other.detached()
+        vars(self).update({name: getattr(twin, name) for name in vars(Facts())})
+        self._forget()

@@ -7,14 +7,15 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
-from webnn_lab.symbolic import ramps, scalars
+from webnn_lab.symbolic import ramps, reals, scalars
 from webnn_lab.symbolic.expr import Shape, Size, ceildiv, floordiv, product, total, weight_of
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.logic import any_of, eq, ge, gt, ne
-from webnn_lab.symbolic.tensor import Ramp, Tensor, from_array, is_integer, small_count, static
+from webnn_lab.symbolic.tensor import Ramp, Tensor, from_array, is_float, is_integer, small_count, static
 
 
 def broadcast_size(facts: Facts, a: Size, b: Size) -> Size:
@@ -132,6 +133,25 @@ def reshape(facts: Facts, x: Tensor, shape: Shape) -> Tensor:
     return regroup(x, shape)
 
 
+def squeeze(facts: Facts, x: Tensor, axes: Sequence[int] | None) -> Tensor | None:
+    """Without axes every size of 1 goes. None if that makes the rank depend on a size."""
+    if axes is None:
+        verdicts = [facts.decide(eq(size, 1)) for size in x.shape]
+        if None in verdicts:
+            return None
+        axes = [axis for axis, verdict in enumerate(verdicts) if verdict]
+    for axis in axes:
+        facts.require_equal(x.shape[axis], 1, "a squeezed axis must have size 1")
+    return regroup(x, [size for axis, size in enumerate(x.shape) if axis not in axes])
+
+
+def unsqueeze(x: Tensor, axes: Iterable[int]) -> Tensor:
+    sizes = list(x.shape)
+    for axis in sorted(axes):
+        sizes.insert(axis, 1)
+    return regroup(x, sizes)
+
+
 def transpose(facts: Facts, x: Tensor, order: Sequence[int]) -> Tensor:
     facts.require(sorted(order) == list(range(x.rank)), "the permutation must name each axis once")
     if x.value is not None:
@@ -180,6 +200,15 @@ def take_slice(x: Tensor, starts: Sequence[Size], counts: Sequence[Size], steps:
     return ramps.filled(x.dtype, shape, ramp)
 
 
+def split(x: Tensor, axis: int, sizes: Sequence[Size]) -> list[Tensor]:
+    parts = []
+    starts: list[Size] = [0] * x.rank
+    for size in sizes:
+        parts.append(take_slice(x, starts, (*x.shape[:axis], size, *x.shape[axis + 1 :]), [1] * x.rank))
+        starts[axis] += size
+    return parts
+
+
 def gather(facts: Facts, x: Tensor, indices: Tensor, axis: int) -> Tensor:
     size = x.shape[axis]
     shape = x.shape[:axis] + indices.shape + x.shape[axis + 1 :]
@@ -226,7 +255,13 @@ def reduce(facts: Facts, op: str | None, x: Tensor, axes: Iterable[int], keep: b
     return Tensor(x.dtype, shape)
 
 
-def arange(facts: Facts, dtype: str | None, start: Size, limit: Size, step: Size) -> Tensor:
+def arange(facts: Facts, dtype: str | None, start: Any, limit: Any, step: Any) -> Tensor:
+    if is_float(dtype):
+        facts.require(step != 0, "the step cannot be zero")
+        steps = reals.compute("div", 64, reals.compute("sub", 64, limit, start), step)  # double, as in onnxruntime
+        length = scalars.to_integer(facts, reals.compute("ceil", 64, steps))
+        facts.require(length is not None, "the length must be finite")
+        return Tensor(dtype, (facts.max(length or 0, 0),))
     facts.require(ne(step, 0), "the step cannot be zero")
     if facts.at_least(step, 1):
         count = ceildiv(limit - start, step)

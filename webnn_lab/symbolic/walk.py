@@ -8,7 +8,7 @@ from typing import Any
 
 from webnn_lab.errors import FormatError, ShapeError
 from webnn_lab.symbolic import logic, reals
-from webnn_lab.symbolic.expr import Atom, Expr, bounded, extreme, floordiv, product, total
+from webnn_lab.symbolic.expr import Atom, Expr, bounded, extreme, floordiv, of, product, symbol, total
 
 
 def children(item: Any) -> list[Atom]:
@@ -144,7 +144,7 @@ class Substitution(Walker):
         self.values = values
 
     def symbol(self, name: str) -> Any:
-        return self.values[name] if name in self.values else Expr((((Atom("symbol", name),), 1),))
+        return self.values[name] if name in self.values else symbol(name)
 
     def polynomial(self, size: Expr) -> Any:
         parts = [[self.done[atom] for atom in monomial] for monomial, _ in size.terms]
@@ -173,7 +173,7 @@ def rebuild(atom: Atom, args: list[Any]) -> Any:
         case "select":
             return logic.select(*args)
         case "named":
-            return Expr((((atom,), 1),)) if args[0] == atom.args[0] else bounded(args[0])
+            return of(atom) if args[0] == atom.args[0] else bounded(args[0])
         case "trunc":
             return reals.truncate(args[0]) or 0
         case "and" | "or":

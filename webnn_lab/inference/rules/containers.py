@@ -8,7 +8,7 @@ from typing import Any
 from webnn_lab.inference.context import Context, Unresolved
 from webnn_lab.inference.nodes import DTYPES
 from webnn_lab.inference.registry import rule
-from webnn_lab.inference.rules.layout import concat, cut, unsqueeze
+from webnn_lab.inference.rules.layout import concat, unsqueeze
 from webnn_lab.symbolic import kernels
 from webnn_lab.symbolic.expr import ceildiv, total
 from webnn_lab.symbolic.logic import eq
@@ -93,7 +93,7 @@ def split_to_sequence(c: Context, x: Tensor, split: Tensor | None = None, *, axi
         if not isinstance(count, int) or count > 4096:
             raise Unresolved("the length of the sequence is not a number")
         sizes = [c.min(part, size - i * part) for i in range(count)]
-    parts = cut(x, axis, sizes)
+    parts = kernels.split(x, axis, sizes)
     if split is None and not keepdims:
         parts = [kernels.regroup(part, x.shape[:axis] + x.shape[axis + 1 :]) for part in parts]
     return sequence(x.dtype, parts)

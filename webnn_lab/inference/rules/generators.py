@@ -8,7 +8,7 @@ from typing import Any
 from webnn_lab.inference.context import Context, Ints, Unresolved
 from webnn_lab.inference.nodes import DTYPES
 from webnn_lab.inference.registry import rule
-from webnn_lab.symbolic import kernels, ramps, reals, scalars
+from webnn_lab.symbolic import kernels, ramps
 from webnn_lab.symbolic.expr import Shape, product
 from webnn_lab.symbolic.logic import ge
 from webnn_lab.symbolic.tensor import Ramp, Tensor, is_float, unranked
@@ -62,13 +62,7 @@ def range_(c: Context, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     first, last, step = (c.values(x)[0] for x in (start, limit, delta))
     if None in (first, last, step):
         return start.with_shape([c.fresh(start, limit, delta)])
-    if not is_float(start.dtype):
-        return kernels.arange(c, start.dtype, first, last, step)
-    c.require(step != 0, "the step cannot be zero")
-    # onnxruntime takes the difference and the quotient in double precision.
-    steps = reals.compute("div", 64, reals.compute("sub", 64, last, first), step)
-    count = scalars.to_integer(c, reals.compute("ceil", 64, steps))
-    return start.with_shape([c.fresh(start, limit, delta) if count is None else c.max(count, 0)])
+    return kernels.arange(c, start.dtype, first, last, step)
 
 
 @rule("EyeLike", "RandomNormalLike", "RandomUniformLike", "Bernoulli", partial=True)

@@ -68,24 +68,16 @@ def flatten(c: Context, x: Tensor, *, axis: int = 1) -> Tensor:
 
 @rule("Squeeze")
 def squeeze(c: Context, data: Tensor, axes: Ints = ()) -> Tensor:
-    gone = c.axes(axes, data.rank)
-    if not gone:
-        verdicts = [c.decide(eq(size, 1)) for size in data.shape]
-        if None in verdicts:
-            raise Unresolved(f"it depends on whether {data.shape[verdicts.index(None)]} is 1")
-        gone = [axis for axis, verdict in enumerate(verdicts) if verdict]
-    for axis in gone:
-        c.require_equal(data.shape[axis], 1, "a squeezed axis must have size 1")
-    return kernels.regroup(data, [size for axis, size in enumerate(data.shape) if axis not in gone])
+    result = kernels.squeeze(c, data, c.axes(axes, data.rank) or None)
+    if result is None:
+        raise Unresolved("it depends on which sizes turn out to be 1")
+    return result
 
 
 @rule("Unsqueeze")
 def unsqueeze(c: Context, data: Tensor, axes: Ints) -> Tensor:
     added = c.numbers(axes)
-    sizes = list(data.shape)
-    for axis in sorted([c.axis(axis, data.rank + len(added)) for axis in added]):
-        sizes.insert(axis, 1)
-    return kernels.regroup(data, sizes)
+    return kernels.unsqueeze(data, [c.axis(axis, data.rank + len(added)) for axis in added])
 
 
 @rule("Transpose")
@@ -116,16 +108,7 @@ def split(c: Context, x: Tensor, split: Ints = (), *, axis: int = 0, num_outputs
         c.require(all_of(ge(sizes[-1], 0), not num_outputs or ge(length, count)), "the axis is too short to split")
     c.require(len(sizes) == count, "each output needs one size")
     c.require(eq(total(sizes), length), "the parts must add up to the axis")
-    return cut(x, axis, [c.simplify(size) for size in sizes])
-
-
-def cut(x: Tensor, axis: int, sizes: Sequence[Size]) -> list[Tensor]:
-    parts = []
-    starts: list[Size] = [0] * x.rank
-    for size in sizes:
-        parts.append(kernels.take_slice(x, starts, (*x.shape[:axis], size, *x.shape[axis + 1 :]), [1] * x.rank))
-        starts[axis] += size
-    return parts
+    return kernels.split(x, axis, [c.simplify(size) for size in sizes])
 
 
 @rule("Expand")

@@ -1,0 +1,13 @@
+"""Record the browser's opSupportLimits() as the default conversion target."""
+
+import json
+from pathlib import Path
+
+from webnn_lab.lowering import targets
+from webnn_lab.runtime.browser_process import shared_browser
+
+browser = shared_browser()
+limits = browser.call("limits", device="cpu")
+rows = ",\n".join(f"{json.dumps(op)}: {json.dumps(entry, separators=(',', ':'))}" for op, entry in limits.items())
+path = Path(targets.__file__).with_name("chromium_158.json")
+path.write_text(f'{{"browser": "Chromium {browser.version}", "context": "cpu", "opSupportLimits": {{\n{rows}\n}}}}\n', "utf-8")

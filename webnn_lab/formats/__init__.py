@@ -1,0 +1,1 @@
+"""Graphs as files and as code: .webnn text, JSON, weights, JavaScript and ONNX."""

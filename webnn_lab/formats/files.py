@@ -1,0 +1,138 @@
+"""Saving and opening graphs."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import secrets
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+from webnn_lab.errors import FormatError
+from webnn_lab.formats import sidecars
+from webnn_lab.formats.names import Names
+from webnn_lab.formats.reading import from_document
+from webnn_lab.formats.text import EXTRA, read_text, write_text
+from webnn_lab.formats.writing import to_document
+from webnn_lab.inference.model import inside
+from webnn_lab.webnn.graph import Graph
+from webnn_lab.weights import Region, Weight
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Content: TypeAlias = str | Callable[[BinaryIO], object]
+
+
+def as_path(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike) or not Path(path).name:
+        raise FormatError(f"{path!r} is not the path of a file.")
+    return Path(path).expanduser().absolute()
+
+
+def write_together(files: Mapping[Path, Content]) -> None:
+    """Replace several files. If anything fails, the earlier files stay as they were."""
+    tag = secrets.token_hex(4)
+    drafts, backups = ({path: path.with_name(f".{tag}-{i}.{kind}") for i, path in enumerate(files)} for kind in ("new", "old"))
+    touched: list[Path] = []
+    path = None
+    try:
+        for path, content in files.items():
+            if path.is_dir():
+                raise FormatError(f"Cannot write {path}: it is a folder.")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with drafts[path].open("wb") as file:
+                file.write(content.encode()) if isinstance(content, str) else content(file)
+        for path in files:
+            touched.append(path)
+            if path.exists():
+                os.replace(path, backups[path])
+            os.replace(drafts[path], path)
+    except BaseException as error:
+        for done in touched:
+            if backups[done].exists():
+                os.replace(backups[done], done)
+            elif not drafts[done].exists():
+                done.unlink(missing_ok=True)
+        if isinstance(error, OSError):
+            raise FormatError(f"Cannot write {path}: {error.strerror or error}. No file was changed.") from None
+        raise
+    finally:
+        for draft in drafts.values():
+            with contextlib.suppress(OSError):
+                draft.unlink()
+    for backup in backups.values():
+        backup.unlink(missing_ok=True)
+
+
+def save(
+    graph: Graph, path: PathLike, *, weights: PathLike | None = None, manifest: PathLike | None = None, inline_weights: bool = False
+) -> Path:
+    """Write a graph, as JSON if the path ends in `.json` and else as text, and its weights beside it.
+
+    `weights` and `manifest` override those two paths. Weights that end in `.safetensors` need no manifest.
+    """
+    target, names = as_path(path), Names(graph)
+    blob = as_path(weights or target.with_suffix(".weights"))
+    index = as_path(manifest or target.with_suffix(".manifest.json"))
+    if len({target, blob, index}) < 3:
+        raise FormatError(f"The graph, its weights and its manifest need three different paths, not {target}, {blob} and {index}.")
+    stored = {key: operand.weight for operand, key in names.keys.items() if operand.weight}
+    document = to_document(graph, names, inline_weights)
+    for key, sidecar in (("weights", blob), ("manifest", index)):
+        if sidecar.is_relative_to(target.parent):  # so that a stale file of another name or kind is never read instead
+            name = sidecar.relative_to(target.parent).as_posix()
+            document[EXTRA][key] = "*" + name[len(target.stem) :] if name.startswith(target.stem + ".") else name
+    files: dict[Path, Content] = {}
+    safetensors = blob.suffix == ".safetensors"
+    if not inline_weights:
+        files[blob] = lambda file: sidecars.write_weights(file, stored, safetensors)
+        if not safetensors:
+            files[index] = json.dumps(sidecars.manifest_of(stored), indent=1) + "\n"
+    files[target] = json.dumps(document) + "\n" if target.suffix == ".json" else write_text(document)
+    for weight in stored.values():
+        _hold(weight, blob)
+    write_together(files)
+    return target
+
+
+def _hold(weight: Weight, doomed: Path) -> None:
+    """Read a weight into memory if its file is about to be replaced."""
+    if isinstance(weight.source, Region) and doomed.exists() and weight.available and weight.source.path.samefile(doomed):
+        weight.source = Weight.of(weight.read()).source
+
+
+def read_graph(path: PathLike, *, weights: PathLike | None = None, manifest: PathLike | None = None) -> Graph:
+    """Open a `.webnn` file or its JSON form, and validate its operators, types and shapes.
+
+    The weights are looked for beside it, unless their paths are given. Without them the graph can be inspected.
+    """
+    source = as_path(path)
+    if source.suffix == ".onnx":
+        raise FormatError(f"{source} is an ONNX model, not a WebNN graph. Convert it first.")
+    text = sidecars.read_file(source)
+    start = next((line.strip() for line in text.split("\n") if line.strip()[:1] not in ("", "#", "/")), "")
+    if not start:
+        raise FormatError(f"{source} is empty.")
+    document = sidecars.parse_json(text, source) if start.startswith("{") else None
+    try:
+        document = read_text(text) if document is None else document
+        extra = document.get(EXTRA)
+        paths = [
+            as_path(given) if given else _beside(source, extra.get(key) if isinstance(extra, dict) else None)
+            for given, key in ((weights, "weights"), (manifest, "manifest"))
+        ]
+        for given in filter(None, (weights, manifest)):
+            if not as_path(given).is_file():
+                raise FormatError(f"{given} does not exist")
+        return from_document(document, sidecars.Sidecar(source, *paths))
+    except FormatError as error:
+        raise type(error)(f"{source}: {str(error).rstrip('.')}.") from None
+
+
+def _beside(graph: Path, name: object) -> Path | None:
+    """The sidecar that the graph was saved with. A `*` in its name stands for the graph's own stem."""
+    if not isinstance(name, str):
+        return None
+    path = inside(graph.parent, name.replace("*", graph.stem))
+    return path if path.is_file() else None

@@ -1,0 +1,261 @@
+"""A graph as a JavaScript module without dependencies: one builder call a line."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from webnn_lab.errors import ShapeError
+from webnn_lab.formats.names import Names
+from webnn_lab.symbolic import reals
+from webnn_lab.symbolic.expr import Atom, Expr, symbols_of
+from webnn_lab.symbolic.logic import Truth, all_of, any_of, ge
+from webnn_lab.symbolic.text import CHOICE, OR, Piece, Printer, short_name
+from webnn_lab.webnn.dynamic import make_dynamic
+from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.nodes import Node, Operand
+from webnn_lab.webnn.rules import relaid
+
+
+def quote(text: str) -> str:
+    """A string literal that is also safe inside a script element."""
+    return json.dumps(text).replace("<", "\\u003c")
+
+
+class _Formulas(Printer):
+    times = " * "
+    operators = {"and": "&&", "or": "||", "eq": "===", "ne": "!=="}  # noqa: RUF012
+
+    def __init__(self, variables: dict[str, str]) -> None:
+        super().__init__()
+        self.variables = variables
+        self.definitions: dict[str, str] = {}
+
+    def constant(self, number: Any) -> Piece:
+        return Piece(_number(number)) if isinstance(number, bool) or not math.isfinite(number) else super().constant(number)
+
+    def symbol(self, name: str) -> Piece:
+        return Piece(self.variables.get(name) or f"named(dims, {quote(name)})")
+
+    def call(self, name: str, args: list[Piece]) -> Piece:
+        if name[:-2] in reals.OPERATIONS:
+            return super().call("real", [Piece(name[-2:]), Piece(quote(name[:-2])), *args])
+        return super().call(name if name.startswith("floor") else f"Math.{name}", args)
+
+    def quotient(self, a: Piece, b: Piece) -> Piece:
+        return self.call("floorDiv", [a, b])
+
+    def remainder(self, a: Piece, b: Piece) -> Piece:
+        return self.call("floorMod", [a, b])
+
+    def choice(self, cond: Piece, a: Piece, b: Piece) -> Piece:
+        return Piece(f"{cond.at(OR)} ? {a.at(OR)} : {b.at(OR)}", CHOICE)
+
+    def named(self, atom: Atom, value: Piece) -> Piece:
+        self.definitions[f"${short_name(atom)}"] = value.text
+        return Piece(f"${short_name(atom)}")
+
+
+def _number(value: float) -> str:
+    if isinstance(value, int) and abs(value) > 2**53:
+        return f"{value}n"
+    return json.dumps(value)  # NaN and Infinity are spelled alike
+
+
+def liveness(graph: Graph) -> dict[Operand, Truth]:
+    """When each operand is built. WebNN has no empty tensors, and drops what only they would use."""
+    simplify = graph.facts.simplify
+    filled = functools.cache(lambda dims: simplify(all_of(*[ge(size, 1) for size in dims])))
+    live: dict[Operand, Truth] = {operand: filled(operand.dims) for operand in graph.outputs.values()}
+    for node in reversed(graph.nodes):
+        needed = any_of(*[live.get(operand, False) for operand in node.outputs])
+        for operand in node.operands:
+            live[operand] = simplify(any_of(live.get(operand, False), all_of(needed, filled(operand.dims))))
+    return live
+
+
+class _Module:
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.names = graph, Names(graph)
+        self.dynamic = graph.target == "proposal"
+        self.variables = {name: self.names.identifiers.make(name) for name in graph.constraints.minimums}
+        self.formulas = _Formulas(self.variables)
+        self.live = {} if self.dynamic else liveness(graph)
+        try:
+            self.exact = graph.with_formulas
+        except ShapeError:  # built under "names", and valid at no size
+            self.exact = graph
+
+    def value(self, item: Any) -> str:
+        if isinstance(item, tuple):
+            return f"[{', '.join(map(self.value, item))}]"
+        if isinstance(item, Operand):
+            return self.names.operands[item]
+        if isinstance(item, Expr | Atom):
+            return str(self.formulas(item).text)
+        return quote(item) if isinstance(item, str) else _number(item)
+
+    def descriptor(self, x: Operand, by_name: bool = False) -> str:
+        sizes = tuple((size.name or str(size)) if by_name and isinstance(size, Expr) else size for size in x.dims)
+        return f"{{ dataType: {quote(x.dtype)}, shape: {self.value(sizes)} }}"
+
+    def when(self, *operands: Operand) -> Truth:
+        return self.dynamic or any_of(*[self.live.get(operand, False) for operand in operands])
+
+    def guarded(self, cond: Truth, code: str, otherwise: str = "null") -> str:
+        return code if cond is True else otherwise if cond is False else f"{self.value(cond)} ? {code} : {otherwise}"
+
+    def call(self, node: Node) -> str:
+        if node.op == "constant":
+            dtype = quote(node["dataType"])
+            if node["values"] is not None:
+                data = f"values({dtype}, {self.value(node['values'])})"
+            else:
+                data = f"sequence({dtype}, {self.value((*node['shape'], node['start'], node['step']))[1:-1]})"
+            return f"builder.constant({self.descriptor(node.outputs[0])}, {data})"
+        required = [self.value(node[p.name]) for p in node.operator.required]
+        if node.op == "concat" and any(self.when(x) not in (True, self.when(*node.outputs)) for x in node.operands):
+            required[0] += ".filter(Boolean)"
+        parameters, args = node.operator.parameters, node.args | self.capped_steps(node)
+        options = [f"{name}: {self.value(value)}" for name, value in args.items() if not parameters[name].required]
+        options += [f"label: {quote(node.label)}"] if node.label else []
+        required += ["{ " + ", ".join(options) + " }"] if options else []
+        return f"builder.{node.op}({', '.join(required)})"
+
+    def capped_steps(self, node: Node) -> dict[str, Any]:
+        """Chromium refuses a stride or a dilation beyond the input's size. It means the same as that size."""
+        if self.dynamic or not (node.op in ("slice", "conv2d") or node.op.endswith("Pool2d")):
+            return {}
+        if node.op == "slice":
+            sizes = node["sizes"]
+        elif node.args.get("outputShapeRounding") == "ceil" or "outputSizes" in node.args:
+            return {}
+        else:
+            pads = node["padding"] or (0, 0, 0, 0)
+            sides = relaid(node["input"].dims, node["inputLayout" if node.op == "conv2d" else "layout"], "hw")
+            sizes = sides[0] + pads[0] + pads[1], sides[1] + pads[2] + pads[3]
+        facts = self.graph.facts
+        steps = [name for name in ("strides", "dilations") if name in node.args]
+        return {name: tuple(facts.min(k, facts.max(n, 1)) for k, n in zip(node[name], sizes)) for name in steps}
+
+    def statements(self) -> Iterator[str]:
+        graph, name_of = self.graph, self.names.operands
+        yield "const builder = new MLGraphBuilder(context);"
+        for name, x in graph.inputs.items():
+            if x in self.used:
+                code = f"builder.input({quote(name)}, {self.descriptor(x, self.dynamic)})"
+                yield f"const {name_of[x]} = {self.guarded(self.when(x), code)};"
+        for x in graph.constants:
+            assert x.weight is not None
+            if x in self.names.keys:
+                data = f"stored(weights, {quote(self.names.keys[x])})"
+            else:
+                data = f"decode({quote(base64.b64encode(b''.join(x.weight.chunks())).decode())})"
+            yield f"const {name_of[x]} = {self.guarded(self.when(x), f'builder.constant({self.descriptor(x)}, {data})')};"
+        for node in graph.nodes:
+            many = node.operator.returns_list
+            results = self.value(tuple(node.outputs) if many else node.outputs[0])
+            yield f"const {results} = {self.guarded(self.when(*node.outputs), self.call(node), '[]' if many else 'null')};"
+        yield f"return builder.build({self.table((name, self.when(x), name_of[x]) for name, x in graph.outputs.items())});"
+
+    @functools.cached_property
+    def used(self) -> set[Operand]:
+        return {operand for node in self.graph.nodes for operand in node.operands}
+
+    def table(self, rows: Iterable[tuple[str, Truth, str]]) -> str:
+        entries = [f"    [{quote(name)}, {self.guarded(cond, code)}],\n" for name, cond, code in rows if cond is not False]
+        return f"present([\n{''.join(entries)}  ])"
+
+    def size_checks(self) -> Iterator[str]:
+        constraints = self.exact.constraints
+        solved = {name: size for name, size in self.exact.facts.solved.items() if name in self.variables}
+        for name in sorted(self.variables, key=solved.__contains__):
+            fallback = solved.get(name, constraints.aliases.get(name))
+            default = "" if fallback is None else f" ?? ({self.value(fallback)})"
+            variable, low = self.variables[name], constraints.minimums[name]
+            yield f"const {variable} = named(dims, {quote(name)}){default};"
+            message = quote(f"dims needs {name}, a whole number of at least {low}")
+            yield f"need(Number.isSafeInteger({variable}) && {variable} >= {low}, {message}, dims);"
+        for name, size in constraints.aliases.items():
+            if name not in self.variables and symbols_of(size) <= self.variables.keys():
+                yield f"need([undefined, {self.value(size)}].includes(named(dims, {quote(name)})), {quote(f'{name} must be {size}')}, dims);"
+        for entry in [*constraints, *constraints.assumptions]:
+            yield f"need({self.value(entry.condition)}, {quote(f'The graph needs {entry}')}, dims);"
+        yield f"return [{', '.join(self.variables.values())}];"
+
+    def function(self, comment: str, head: str, body: Iterable[str], sized: bool = True) -> str:
+        self.formulas = _Formulas(self.variables)
+        lines = list(body)
+        definitions = [f"const {name} = {text};" for name, text in self.formulas.definitions.items()]
+        if not sized:  # each definition follows the sizes that it uses
+            at = max((i + 1 for i, line in enumerate(lines) if line.startswith("const ")), default=0)
+            lines[at:at] = definitions
+        elif self.variables or self.graph.constraints.aliases:
+            lines[:0] = [f"const [{', '.join(self.variables.values())}] = readSizes(dims);", *definitions]
+        return f"/** {comment} */\n{head} {{\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
+
+    def _lacks_formulas(self) -> bool:
+        return any(x.shape is None or symbols_of(*x.dims) - self.variables.keys() for x in self.exact.outputs.values())
+
+    def describe(self) -> Iterator[str]:
+        if self._lacks_formulas():
+            yield 'throw new Error("The output shapes have no formula: ask the built graph with graph.computeShapes()");'
+            return
+        inputs = ((name, x in self.used and self.when(x), self.descriptor(x)) for name, x in self.graph.inputs.items())
+        yield f"const $inputs = {self.table(inputs)};"
+        outputs = ((name, self.when(self.graph.outputs[name]), self.descriptor(x)) for name, x in self.exact.outputs.items())
+        yield f"const $outputs = {self.table(outputs)};"
+        yield "return { inputs: $inputs, outputs: $outputs };"
+
+    def shapes(self) -> Iterator[str]:
+        if self._lacks_formulas():
+            yield from self.describe()
+            return
+        for name, x in self.graph.inputs.items():
+            message = quote(f"The input {name} must be {x}")
+            yield f"need(same(named(inputShapes, {quote(name)}) ?? {self.value(x.dims)}, {self.value(x.dims)}), {message}, inputShapes);"
+        yield f"return {self.table((name, True, self.value(x.dims)) for name, x in self.exact.outputs.items())};"
+
+    def compute_shapes(self) -> Iterator[str]:
+        places: dict[str, list[str]] = {name: [] for name in self.variables}
+        for name, x in self.graph.inputs.items():
+            for axis, size in enumerate(x.dims):
+                if isinstance(size, Expr) and size.name in places:
+                    places[size.name].append(f"axisOf(inputShapes, {quote(name)}, {axis})")
+        entries = "".join(f"    [{quote(name)}, {' ?? '.join(found)}],\n" for name, found in places.items() if found)
+        yield f"return $outputShapes(inputShapes, Object.fromEntries([\n{entries}  ]));"
+
+    def text(self) -> str:
+        use = "one graph for all sizes; needs the dynamic shape proposal" if self.dynamic else "one graph for the sizes in `dims`"
+        parts = [
+            self.function(f"Builds {use}.", "export async function buildGraph(context, weights, dims = {})", self.statements(), not self.dynamic),
+            self.function("The tensors that dispatch() needs at these sizes.", "export function describe(dims = {})", self.describe()),
+            self.function("The shape of each output, from the shapes of the inputs.", "export function computeShapes(inputShapes)", self.compute_shapes(), False),
+            self.function("Checks the inputs against the sizes.", "function $outputShapes(inputShapes, dims)", self.shapes()),
+            self.function("The sizes, checked against what the graph accepts.", "function readSizes(dims)", self.size_checks(), False),
+        ]
+        code = "\n".join(parts)
+        return f"// The WebNN graph {quote(self.graph.name)}, written by webnn-lab.\n\n{code}\n{_helpers(code)}"
+
+
+def _helpers(code: str) -> str:
+    """The class for weights, and the helper functions that the code calls."""
+    first, *helpers = re.split(r"(?<=^}\n)\n", Path(__file__).with_name("helpers.js").read_text("utf-8"), flags=re.MULTILINE)
+    kept = [first]
+    for helper in reversed(helpers):  # a helper calls only earlier ones
+        name = re.findall(r"^function (\w+)", helper, re.MULTILINE)[0]
+        if any(f"{name}(" in text for text in (code, *kept)):
+            kept.insert(1, helper)
+    return "\n".join(kept)
+
+
+def to_js(graph: Graph) -> str:
+    if graph.target == "proposal" and any(node.has_formulas for node in graph.nodes):
+        graph = make_dynamic(graph.with_formulas)
+    return _Module(graph).text()

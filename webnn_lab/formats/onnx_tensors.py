@@ -1,0 +1,284 @@
+"""ONNX forms of WebNN's element-wise, reducing, rearranging and indexing operators."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from webnn_lab.formats.onnx_writer import Writer, exports
+from webnn_lab.symbolic.tensor import bits_of, integer_range, is_float, static
+from webnn_lab.webnn.nodes import Node, Operand
+
+_WIDER = {"int8": "int32", "uint8": "int32", "int4": "int32", "uint4": "int32", "uint32": "int64", "uint64": "int64"}
+"""onnxruntime has few kernels for these types, so arithmetic on them is done in a wider one."""
+_COMPARISONS = ("equal", "notEqual", "greater", "greaterOrEqual", "lesser", "lesserOrEqual")
+
+
+def _working(x: Operand, half: bool = False) -> str:
+    return "float32" if half and x.dtype == "float16" else _WIDER.get(x.dtype, x.dtype)
+
+
+def _scalar(w: Writer, value: float, dtype: str) -> str:
+    """A number cast as WebNN casts it: saturating."""
+    if is_float(dtype):
+        with np.errstate(over="ignore"):
+            return w.literal(float(value), dtype)
+    low, high = integer_range(dtype)
+    return w.literal(np.array(0 if value != value else int(min(max(value, low), high)), dtype), dtype)
+
+
+def _ordered(w: Writer, x: Operand | str, dtype: str) -> str:
+    """uint64 as int64 in the same order, and back."""
+    return w("BitwiseXor", x, w.literal(-(2**63))) if dtype == "uint64" else w.name(x)
+
+
+def direct(w: Writer, node: Node) -> str:
+    """An operator that ONNX has under another name, with options that are attributes of the same name."""
+    first = node.operands[0]
+    exact = node.op in ("identity", "reshapeTo2d") or (first.dtype == "uint64" and node.op in ("div", "max", "min"))
+    dtype = first.dtype if exact else _working(first)
+    attributes = {name: node[name] for name, p in node.operator.parameters.items() if p.kind != "operand"}
+    attributes = {name: value if name == "axis" else float(value) for name, value in attributes.items()}
+    result = w(node.operator.onnx or "", *[w.cast(x, dtype) for x in node.operands], **attributes)
+    return w.cast(result, first.dtype, dtype)
+
+
+@exports(*_COMPARISONS)
+def compare(w: Writer, node: Node) -> str:
+    operands = [_ordered(w, w.cast(x, _working(x, half=True)), x.dtype) for x in node.operands]
+    result = w(node.operator.onnx or "Equal", *operands)
+    return w.cast(w("Not", result) if node.op == "notEqual" else result, "uint8")
+
+
+@exports("logicalAnd", "logicalOr", "logicalXor", "logicalNot", "isNaN", "isInfinite")
+def logic(w: Writer, node: Node) -> str:
+    dtype = "bool" if node.op.startswith("logical") else "float32"
+    return w.cast(w(node.operator.onnx or "", *[w.cast(x, dtype) for x in node.operands]), "uint8")
+
+
+def _choose(w: Writer, condition: str, a: str, b: str, dtype: str) -> str:
+    wide = _WIDER.get(dtype, dtype)
+    return w.cast(w("Where", condition, w.cast(a, wide, dtype), w.cast(b, wide, dtype)), dtype, wide)
+
+
+@exports("where")
+def where(w: Writer, node: Node) -> str:
+    condition, a, b = node.operands
+    return _choose(w, w.cast(condition, "bool"), w.name(a), w.name(b), a.dtype)
+
+
+@exports("cast")
+def cast(w: Writer, node: Node) -> str:
+    return w.cast(node["input"], node["dataType"])
+
+
+@exports("relu", "clamp")
+def clamp(w: Writer, node: Node) -> str:
+    x = node["input"]
+    if node.op == "relu" and is_float(x.dtype):
+        return w("Relu", x)
+    bounds = (0, None) if node.op == "relu" else (node["minValue"], node["maxValue"])
+    if is_float(x.dtype):  # left out, ONNX's bounds are the largest finite numbers
+        bounds = tuple(end if bound is None or bound != bound else bound for bound, end in zip(bounds, (-math.inf, math.inf)))
+    return w("Clip", x, *[None if bound is None or bound != bound else _scalar(w, bound, x.dtype) for bound in bounds])
+
+
+@exports("linear")
+def linear(w: Writer, node: Node) -> str:
+    x, dtype = node["input"], "float32"
+    scaled = w("Mul", w.cast(x, dtype), w.literal(node["alpha"], dtype))
+    return w.cast(w("Add", scaled, w.literal(node["beta"], dtype)), x.dtype, dtype)
+
+
+@exports("sigmoid")
+def sigmoid(w: Writer, node: Node) -> str:
+    """onnxruntime's own Sigmoid is too coarse near 0 for WebNN's tolerance."""
+    x = node["input"]
+    return w.cast(w("Reciprocal", w("Add", w("Exp", w("Neg", w.cast(x, "float32"))), w.literal(1, "float32"))), x.dtype, "float32")
+
+
+@exports("prelu")
+def prelu(w: Writer, node: Node) -> str:
+    dtype = _working(node["input"])
+    x, slope = (w.cast(operand, dtype) for operand in node.operands)
+    return w.cast(w("Where", w("Less", x, w.literal(0, dtype)), w("Mul", x, slope), x), node["input"].dtype, dtype)
+
+
+@exports("modulusFloor", "modulusTruncate")
+def modulus(w: Writer, node: Node) -> str:
+    dtype = node["a"].dtype
+    a, b = map(w.name, node.operands)
+    if not is_float(dtype):  # onnxruntime's integer fmod passes through a double
+        return w("Mod", a, b) if node.op == "modulusFloor" or dtype[0] == "u" else w("Mul", w("Sign", a), w("Mod", w("Abs", a), w("Abs", b)))
+    rest = w("Mod", a, b, fmod=1)
+    if node.op == "modulusTruncate":
+        return rest
+    return w("Where", w("Less", w("Mul", w("Sign", rest), w("Sign", b)), w.literal(0, dtype)), w("Add", rest, b), rest)
+
+
+@exports(*[f"reduce{kind}" for kind in "L1 L2 LogSum LogSumExp Max Mean Min Product Sum SumSquare".split()])
+def reduce(w: Writer, node: Node) -> str:
+    x, axes = node["input"], node["axes"]
+    dtype, keep = _working(x, half=True), int(node["keepDimensions"])
+    data = w.cast(x, dtype)
+    if axes == () or x.shape == ():  # each element is reduced alone
+        data, axes, keep = w("Unsqueeze", data, w.literal([0])), (0,), 0
+    source = x.dtype if node.op in ("reduceMax", "reduceMin") else ""
+    result = w(node.operator.onnx or "", _ordered(w, data, source), axes and w.literal(axes), keepdims=keep)
+    return w.cast(_ordered(w, result, source), x.dtype, dtype)
+
+
+@exports("argMax", "argMin")
+def arg_extreme(w: Writer, node: Node) -> str:
+    x = node["input"]
+    data = _ordered(w, w.cast(x, _working(x)), x.dtype)
+    result = w(node.operator.onnx or "", data, axis=node["axis"], keepdims=int(node["keepDimensions"]))
+    return w.cast(result, node["outputDataType"], "int64")
+
+
+@exports("cumulativeSum")
+def cumulative_sum(w: Writer, node: Node) -> str:
+    x = node["input"]
+    dtype = _working(x, half=True)
+    result = w("CumSum", w.cast(x, dtype), w.literal(node["axis"]), exclusive=int(node["exclusive"]), reverse=int(node["reversed"]))
+    return w.cast(result, x.dtype, dtype)
+
+
+def _moved(w: Writer, op: str, x: Operand, *others: Any, **attributes: Any) -> str:
+    """An operator that only moves elements. Those of four bits travel as bytes."""
+    dtype = "int8" if bits_of(x.dtype) == 4 else x.dtype
+    return w.cast(w(op, w.cast(x, dtype), *others, **attributes), x.dtype, dtype)
+
+
+@exports("reshape", "reshapeDynamic")
+def reshape(w: Writer, node: Node) -> str:
+    sizes = node["newShape"]
+    return _moved(w, "Reshape", node["input"], w.sizes(sizes), allowzero=int(isinstance(sizes, Operand) or 0 in sizes))
+
+
+@exports("expand", "expandDynamic", "tile", "tileDynamic")
+def repeat(w: Writer, node: Node) -> str:
+    x, sizes = node.args.values()
+    return w.name(x) if sizes == () else _moved(w, "Tile" if "tile" in node.op else "Expand", x, w.sizes(sizes))
+
+
+@exports("squeeze", "unsqueeze")
+def squeeze(w: Writer, node: Node) -> str:
+    axes = node["axes"]
+    return w.name(node["input"]) if axes == () else _moved(w, node.op.capitalize(), node["input"], axes and w.literal(axes))
+
+
+@exports("transpose")
+def transpose(w: Writer, node: Node) -> str:
+    return _moved(w, "Transpose", node["input"], perm=node["permutation"] or None)
+
+
+@exports("concat")
+def concat(w: Writer, node: Node) -> str:
+    return w("Concat", *node["inputs"], axis=node["axis"])
+
+
+@exports("split", "splitDynamic")
+def split(w: Writer, node: Node) -> list[str]:
+    splits, count = node["splits"], len(node.outputs)
+    if isinstance(splits, int):
+        return w.many("Split", [node["input"]], count, axis=node["axis"], num_outputs=count)
+    return w.many("Split", [node["input"], w.sizes(splits)], count, axis=node["axis"])
+
+
+@exports("slice", "sliceDynamic")
+def slice_(w: Writer, node: Node) -> str:
+    x, starts, sizes, strides = (node[name] for name in ("input", "starts", "sizes", "strides"))
+    if x.shape == ():
+        return w.name(x)
+    first = w.sizes(starts)
+    last = w("Add", first, w.sizes(sizes)) if node.operator.proposal else w.sizes([a + b for a, b in zip(starts, sizes)])
+    return _moved(w, "Slice", x, first, last, *([w.literal(range(len(strides))), w.literal(strides)] if strides else []))
+
+
+@exports("reverse")
+def reverse(w: Writer, node: Node) -> str:
+    x = node["input"]
+    axes = range(w.rank(x)) if node["axes"] is None else node["axes"]
+    back, end = w.literal([-1] * len(axes)), w.literal([-(2**63)] * len(axes))
+    return _moved(w, "Slice", x, back, end, w.literal(axes), back) if axes else w.name(x)
+
+
+@exports("pad", "padDynamic")
+def pad(w: Writer, node: Node) -> str:
+    x, before, after = node["input"], node["beginningPadding"], node["endingPadding"]
+    if x.shape == ():
+        return w.name(x)
+    if node.operator.proposal:
+        return w("Pad", x, w("Concat", w.sizes(before), w.sizes(after), axis=0))
+    return w("Pad", x, w.sizes(before + after), _scalar(w, node["value"], x.dtype), mode=node["mode"].removesuffix("ion"))
+
+
+@exports("triangular")
+def triangular(w: Writer, node: Node) -> str:
+    x = node["input"]
+    dtype = _working(x, half=True)
+    result = w("Trilu", w.cast(x, dtype), w.literal(w.numbers([node["diagonal"]])[0]), upper=int(node["upper"]))
+    return w.cast(result, x.dtype, dtype)
+
+
+@exports("gather", "gatherElements", "scatterElements", "gatherND", "scatterND")
+def indexed(w: Writer, node: Node) -> str:
+    x, indices, *updates = node.operands
+    if node.op.endswith("ND"):
+        start, end, attributes = 0, w.numbers(indices.dims[w.rank(indices) - 1 :])[0], {}
+    else:
+        start, end, attributes = node["axis"], node["axis"] + 1, {"axis": node["axis"]}
+    places, sizes, known = w.cast(indices, "int64"), static(x.dims[start:end]), static(indices.tensor.value or [None])
+    if not (sizes and known and all(-min(sizes) <= i < min(sizes) for i in known)):  # WebNN clamps what ONNX rejects
+        limit = w.shape(x, start, end)
+        limit = limit if node.op.endswith("ND") else w("Squeeze", limit)
+        places = w("Max", w("Min", places, w("Sub", limit, w.literal(1))), w("Neg", limit))
+    return _moved(w, node.operator.onnx or "", x, places, *updates, **attributes)
+
+
+@exports("shape")
+def shape(w: Writer, node: Node) -> str:
+    return w.cast(w("Shape", node["input"]), "uint32")
+
+
+@exports("range")
+def range_(w: Writer, node: Node) -> str:
+    dtype = _working(node["start"], half=True)
+    scalars = [w.cast(x, dtype) if x.shape == () else w("Squeeze", w.cast(x, dtype)) for x in node.operands]
+    return w.cast(w("Range", *scalars), node["start"].dtype, dtype)
+
+
+@exports("constant")
+def constant(w: Writer, node: Node) -> str:
+    shape = w.numbers(node["shape"])
+    values = node["values"] or node["start"] + node["step"] * np.arange(shape[0])
+    return w.literal(np.reshape(values, shape), node["dataType"])
+
+
+@exports("quantizeLinear", "dequantizeLinear")
+def quantization(w: Writer, node: Node) -> str:
+    x, scale, zero = node.operands
+    result, rank = node.outputs[0].dtype, w.rank(x)
+    varying = [axis for axis in range(rank) if scale.dims[axis] != 1]
+    blocked = [axis for axis in varying if scale.dims[axis] != x.dims[axis]]
+    op = node.op[0].upper() + node.op[1:]
+    if bits_of(zero.dtype) <= 8 and scale.dtype == "float32":
+        if not blocked and len(varying) <= 1 and bits_of(zero.dtype) == 8:
+            flat = w.literal([-1] if varying else [])
+            return w(op, x, w("Reshape", scale, flat), w("Reshape", zero, flat), axis=varying[0] if varying else None)
+        if len(blocked) == 1 and all(scale.dims[a] == x.dims[a] for a in range(rank) if a not in blocked):
+            size, blocks = w.numbers([x.dims[blocked[0]], scale.dims[blocked[0]]])
+            return w(op, x, scale, zero, axis=blocked[0], block_size=size // blocks)
+    wide = "float64" if bits_of(zero.dtype) == 32 else "float32"
+    scales, zeros = w.cast(scale, "float32"), w.cast(zero, wide)
+    for axis in blocked:
+        size, blocks = w.numbers([x.dims[axis], scale.dims[axis]])
+        spread = w.literal(np.arange(size) // (size // blocks))
+        scales, zeros = (w("Gather", name, spread, axis=axis) for name in (scales, zeros))
+    if node.op == "dequantizeLinear":
+        return w.cast(w("Mul", w.cast(w("Sub", w.cast(x, wide), zeros), "float32", wide), scales), result, "float32")
+    steps = w("Add", w.cast(w("Round", w("Div", w.cast(x, "float32"), scales)), wide, "float32"), zeros)
+    return w.cast(w("Clip", steps, *[w.literal(end, wide) for end in integer_range(result)]), result)

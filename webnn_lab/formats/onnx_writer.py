@@ -1,0 +1,97 @@
+"""Collects the nodes of an exported ONNX graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+
+from webnn_lab.errors import FormatError
+from webnn_lab.formats.names import Identifiers
+from webnn_lab.inference.nodes import DTYPE_CODES
+from webnn_lab.symbolic.expr import Size
+from webnn_lab.symbolic.tensor import static
+from webnn_lab.webnn.nodes import Node, Operand
+from webnn_lab.weights import Weight, numpy_type
+
+
+class NeedsSizes(FormatError):
+    """The export of a node depends on a rank or a size that is not fixed."""
+
+
+class Writer:
+    def __init__(self, taken: Sequence[str]) -> None:
+        self.nodes: list[onnx.NodeProto] = []
+        self.weights: dict[str, Weight] = {}
+        self.names: dict[Operand, str] = {}
+        self.identifiers = Identifiers(taken)
+        self.label = ""
+        self._literals: dict[tuple[str, tuple[int, ...], bytes], str] = {}
+
+    def name(self, item: Operand | str | None) -> str:
+        if not isinstance(item, Operand):
+            return item or ""
+        if item not in self.names:
+            assert item.weight is not None
+            self.names[item] = self.identifiers.make(item.name)
+            self.weights[self.names[item]] = item.weight
+        return self.names[item]
+
+    def many(self, op: str, inputs: Sequence[Operand | str | None], count: int, **attributes: Any) -> list[str]:
+        outputs = [self.identifiers.make(self.label or op) for _ in range(count)]
+        names = list(map(self.name, inputs))
+        while names and not names[-1]:
+            names.pop()
+        self.nodes.append(onnx.helper.make_node(op, names, outputs, outputs[0], **attributes))
+        return outputs
+
+    def __call__(self, op: str, *inputs: Operand | str | None, **attributes: Any) -> str:
+        return self.many(op, inputs, 1, **attributes)[0]
+
+    def literal(self, values: Any, dtype: str = "int64") -> str:
+        array = np.asarray(values).astype(numpy_type(dtype))
+        key = (dtype, array.shape, array.tobytes())
+        if key not in self._literals:
+            self._literals[key] = self.identifiers.make("literal")
+            self.weights[self._literals[key]] = Weight.of(array)
+        return self._literals[key]
+
+    def cast(self, x: Operand | str, dtype: str, source: str | None = None) -> str:
+        same = (x.dtype if isinstance(x, Operand) else source) == dtype
+        return self.name(x) if same else self("Cast", x, to=DTYPE_CODES[dtype])
+
+    def sizes(self, sizes: Operand | Sequence[Size]) -> str:
+        """An option or a shape operand as an int64 vector."""
+        return self.cast(sizes, "int64") if isinstance(sizes, Operand) else self.literal(self.numbers(sizes))
+
+    def numbers(self, sizes: Sequence[Size]) -> list[int]:
+        if (numbers := static(sizes)) is None:
+            raise NeedsSizes(f"{self.label} can only be exported with {list(sizes)} fixed. Specialize the graph first.")
+        return list(numbers)
+
+    def rank(self, x: Operand) -> int:
+        if x.shape is None:
+            raise NeedsSizes(f"{self.label} can only be exported with a known rank. Specialize the graph first.")
+        return x.rank
+
+    def shape(self, x: Operand, start: int = 0, end: int | None = None) -> str:
+        numbers = static(x.dims[start:end]) if x.shape is not None else None
+        return self("Shape", x, start=start, end=end) if numbers is None else self.literal(numbers)
+
+    def transposed(self, x: Operand | str, source: str, target: str) -> str:
+        """From one layout, such as "nhwc", to another."""
+        return self.name(x) if source == target else self("Transpose", x, perm=[source.index(c) for c in target])
+
+
+Export: TypeAlias = Callable[[Writer, Node], str | list[str]]
+EXPORTS: dict[str, Export] = {}
+
+
+def exports(*ops: str) -> Callable[[Export], Export]:
+    def register(function: Export) -> Export:
+        EXPORTS.update(dict.fromkeys(ops, function))
+        return function
+
+    return register

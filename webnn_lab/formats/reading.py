@@ -1,0 +1,172 @@
+"""A document as a validated graph. It takes ours, and the spellings of webnn-graph, rustnn and their converters."""
+
+from __future__ import annotations
+
+import base64
+import functools
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from webnn_lab.errors import FormatError, LabError, ShapeError, unknown_name
+from webnn_lab.formats import dialects
+from webnn_lab.formats.text import EXTRA, Document
+from webnn_lab.formats.writing import VERSION
+from webnn_lab.symbolic.expr import Size, symbol
+from webnn_lab.symbolic.facts import Constraint
+from webnn_lab.symbolic.logic import le
+from webnn_lab.symbolic.parse import parse_condition, parse_size
+from webnn_lab.symbolic.prover import Contradiction
+from webnn_lab.webnn.builder import Builder
+from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.nodes import Mismatch, Operand, Provenance
+from webnn_lab.webnn.operators import OPERATORS, Parameter
+from webnn_lab.weights import Weight, numpy_type, unpack
+
+Lookup: TypeAlias = Callable[[str, str, tuple[int, ...]], Weight]
+"""Finds a weight by key, type and shape."""
+_NON_FINITE = {"NaN", "Infinity", "-Infinity"}
+
+
+class _Reader:
+    def __init__(self, document: Document, lookup: Lookup) -> None:
+        self.document, self.lookup = document, lookup
+        self.extra: Document = document.get(EXTRA) or {}
+        if self.extra and self.extra.get("version") != VERSION:
+            raise FormatError(f"it has webnn-lab format {self.extra.get('version')}, and this release reads {VERSION}. Upgrade webnn-lab")
+        self.b = Builder(**self.extra.get("settings", {}))
+        self.operands: dict[str, Operand] = {}
+        self.formula = functools.cache(parse_size)
+        self.where = "the header"
+
+    def restore_sizes(self) -> None:
+        facts, extra = self.b.facts, self.extra
+        self.b.aliases = {name: parse_size(text) for name, text in extra.get("aliases", {}).items()}
+        facts.usual = {name: parse_size(text) for name, text in extra.get("usual", {}).items()}
+        constraints, assumptions = (
+            [Constraint(parse_condition(text), *map(str, rest)) for text, *rest in extra.get(key, [])]
+            for key in ("constraints", "assumptions")
+        )
+        facts.restore({name: int(low) for name, low in extra.get("minimums", {}).items()}, constraints, assumptions)
+
+    def size(self, value: Any) -> Size:
+        """In our files a dynamic size is a formula; in others it is an opaque name."""
+        if not isinstance(value, dict):
+            return value  # type: ignore[no-any-return]
+        return self.formula(value["name"]) if self.extra else symbol(str(value["name"]))
+
+    def read_inputs(self) -> None:
+        originals = {identifier: name for name, identifier in self.extra.get("inputs", {}).items()}
+        declared = self.document.get("inputs", {})
+        for identifier in dict.fromkeys([*filter(declared.__contains__, originals), *declared]):
+            self.where, entry = f"the input {identifier}", declared[identifier]
+            x = self.b.input(originals.get(identifier, identifier), entry["dataType"], map(self.size, entry["shape"]))
+            self.operands[identifier] = x
+            for size, written in zip(x.dims, entry["shape"]):
+                if isinstance(written, dict) and not self.extra:
+                    self.b.facts.require(le(size, int(written["maxSize"])), "the maximum that the file declares")
+
+    def read_constant(self, name: str, entry: Document) -> Operand:
+        dtype, shape, init = self.b._type(entry["dataType"]), tuple(entry["shape"]), entry["init"]
+        if not all(type(size) is int and size >= 0 for size in shape):
+            raise FormatError("a constant's sizes must be numbers")
+        if init["kind"] == "weights":
+            x = self.b.constant(self.lookup(init["ref"], dtype, shape), name=name)
+            x.key = init["ref"]
+            return x
+        if init["kind"] == "scalar":
+            fill = self.b.constant(np.array(init["value"]).astype(numpy_type(dtype)), name=name)
+            return self.b.expand(fill, shape, label=name) if shape else fill
+        if init["kind"] != "inlineBytes":
+            raise FormatError(unknown_name("kind of init", init["kind"], ["weights", "scalar", "inlineBytes"]))
+        data = init["bytes"] if isinstance(init["bytes"], bytes) else bytes(value & 255 for value in init["bytes"])
+        x = self.b.constant(Weight.of(unpack(data, dtype, shape)), name=name)
+        x.key = None
+        return x
+
+    def operand(self, name: Any) -> Operand:
+        if not isinstance(name, str):
+            raise FormatError(f"an operand must be given by its name, not as {name!r}")
+        if name not in self.operands:
+            raise FormatError(f"the operand {name!r} is not defined before its use")
+        return self.operands[name]
+
+    def argument(self, parameter: Parameter | None, value: Any) -> Any:
+        if parameter is None or value is None or isinstance(value, Operand):
+            return value
+        if isinstance(value, list) and parameter.many:
+            return [None if isinstance(item, list) else self.argument(parameter, item) for item in value]
+        if parameter.kind == "operand":
+            return self.operand(value)
+        if parameter.kind == "number" and isinstance(value, str) and value in _NON_FINITE:
+            return float(value)
+        return self.size(value) if parameter.kind in ("size", "offset") else value
+
+    def read_node(self, entry: Document) -> None:
+        op, options = entry["op"], dict(entry.get("options") or {})
+        results = entry.get("outputs") or [entry["id"]]
+        label = str(options.pop("label", ""))
+        if op == "constant" and "data" in options:
+            init = {"kind": "inlineBytes", "bytes": base64.b64decode(options["data"], validate=True)}
+            outputs = [self.read_constant(results[0], options | {"dataType": options["dataType"].lower(), "init": init})]
+        else:
+            op = dialects.RENAMED.get(op, op)
+            if op not in OPERATORS:
+                raise FormatError(unknown_name("operator", op, OPERATORS).split(" The choices")[0])
+            parameters = OPERATORS[op].parameters
+            args = dialects.by_name(OPERATORS[op], entry["inputs"], options)
+            args = {name: self.argument(parameters.get(name), value) for name, value in args.items()}
+            if not self.extra:
+                op, args = dialects.translate(self.b, op, args)
+            outputs = self.b.emit(op, args, label)
+            if op == "shape" and not self.extra:  # rustnn's gives int64
+                outputs = [self.b.cast(outputs[0], "int64")]
+        if len(results) != len(outputs):
+            raise FormatError(f"{op} gives {len(outputs)} results, but {len(results)} are named")
+        for name, operand in zip(results, outputs):
+            if name in self.operands:
+                raise FormatError(f"the name {name} is used twice")
+            operand.name, self.operands[name] = str(name), operand
+
+    def read(self) -> Graph:
+        document, extra = self.document, self.extra
+        if document.get("format") != "webnn-graph-json" or document.get("version") not in (1, 2):
+            raise FormatError("it is not a webnn-graph of version 1 or 2")
+        self.restore_sizes()
+        self.read_inputs()
+        for name, entry in (document.get("consts") or {}).items():
+            self.where = f"the constant {name}"
+            if name in self.operands:
+                raise FormatError("an input has the same name")
+            self.operands[name] = self.read_constant(name, entry)
+        for entry in document["nodes"]:
+            self.where = f"line {entry['line']}" if "line" in entry else f"the node {entry.get('id')}"
+            self.read_node(entry)
+        self.where = "the outputs"
+        listed = document["outputs"]
+        public = {name: x for name, x in extra.get("outputs", {}).items() if x in listed}
+        public |= {name: x for name, x in listed.items() if name not in public.values()}
+        outputs = {name: self.operand(x) for name, x in public.items()}
+        outputs = {name: x if x.node or 0 in x.dims else self.b.identity(x) for name, x in outputs.items()}
+        graph = self.b.build(outputs, name=str(document.get("name") or "graph"))
+        mismatches = tuple(Mismatch(*row) for row in extra.get("mismatches", []))
+        graph.provenance = Provenance(bool(extra.get("converted")), mismatches, dict(extra.get("types", {})), dict(extra.get("values", {})))
+        if extra.get("target") == "proposal":
+            graph.target = "proposal"
+        return graph
+
+
+def from_document(document: Document, lookup: Lookup) -> Graph:
+    reader = None
+    try:
+        reader = _Reader(document, lookup)
+        return reader.read()
+    except (LabError, Contradiction, KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
+        why = str(error) if isinstance(error, LabError) else f"a field is missing or has the wrong form ({error!r})"
+        kind = InvalidGraph if isinstance(error, ShapeError) else FormatError
+        raise kind(f"{reader.where}: {why}" if reader else why) from None
+
+
+class InvalidGraph(FormatError, ShapeError):
+    """A well-formed file whose operators, types or shapes WebNN would reject."""

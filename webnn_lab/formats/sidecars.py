@@ -1,0 +1,144 @@
+"""The files that hold a graph's weights: a blob with its manifest, or safetensors."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from webnn_lab.errors import FormatError
+from webnn_lab.formats.text import Document
+from webnn_lab.inference.loading import decode_text
+from webnn_lab.symbolic.tensor import bits_of
+from webnn_lab.weights import Absent, Region, Weight, byte_length
+
+HEADER = b"WGWT" + (1).to_bytes(4, "little")
+_PACKED = "rustnn.webnn.packed4"
+_MAX_HEADER = 100_000_000
+
+
+def _safetensors_form(dtype: str, shape: tuple[int, ...]) -> tuple[str, list[int]]:
+    if bits_of(dtype) == 4:
+        return "U8", [byte_length(dtype, shape)]
+    return f"{dtype[0].upper()}{bits_of(dtype)}", list(shape)
+
+
+def manifest_of(weights: Mapping[str, Weight]) -> Document:
+    tensors, offset = {}, len(HEADER)
+    for key, weight in weights.items():
+        place = {"byteOffset": offset, "byteLength": weight.nbytes, "layout": "row-major"}
+        tensors[key] = {"dataType": weight.dtype, "shape": list(weight.shape), **place}
+        offset += weight.nbytes
+    return {"format": "wg-weights-manifest", "version": 1, "endianness": "little", "tensors": tensors}
+
+
+def write_weights(file: BinaryIO, weights: Mapping[str, Weight], safetensors: bool) -> None:
+    """Stream the weights, one piece at a time. That is why the safetensors library is not used."""
+    header = HEADER
+    if safetensors:
+        packed = any(bits_of(weight.dtype) == 4 for weight in weights.values())
+        entries: dict[str, Any] = {"__metadata__": {_PACKED: "1"}} if packed else {}
+        offset = 0
+        for key, weight in weights.items():
+            dtype, shape = _safetensors_form(weight.dtype, weight.shape)
+            entries[key] = {"dtype": dtype, "shape": shape, "data_offsets": [offset, offset := offset + weight.nbytes]}
+        text = json.dumps(entries).encode()
+        text += b" " * (-len(text) % 8)
+        header = len(text).to_bytes(8, "little") + text
+    file.write(header)
+    for weight in weights.values():
+        for chunk in weight.chunks():
+            file.write(chunk)
+
+
+def read_json(path: Path) -> Any:
+    return parse_json(read_file(path), path)
+
+
+def read_file(path: Path) -> str:
+    try:
+        return decode_text(path.read_bytes(), path)
+    except OSError as error:
+        raise FormatError(f"Cannot open {path}: {error.strerror}.") from None
+
+
+def parse_json(text: str, where: object) -> Any:
+    """JSON, which may open with comment lines."""
+    lines = text.split("\n")
+    for number, line in enumerate(lines):
+        if line.strip() and not line.lstrip().startswith(("#", "//")):
+            break
+        lines[number] = ""
+    try:
+        return json.loads("\n".join(lines))
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"{where} is not valid JSON: {error}.") from None
+
+
+class Sidecar:
+    """Finds each weight of a graph. Where the data is absent, the weight says so when it is read."""
+
+    def __init__(self, graph: Path, weights: Path | None, manifest: Path | None) -> None:
+        def first(*names: str) -> Path | None:
+            return next((graph.with_name(name) for name in names if graph.with_name(name).is_file()), None)
+
+        self.graph = graph
+        self.path = weights or first(*[f"{stem}.{kind}" for stem in (graph.stem, "model") for kind in ("safetensors", "weights")])
+        self.stamp = Region.stamp_of(self.path) if self.path else None
+        self.safetensors = self.path is not None and self.path.suffix == ".safetensors"
+        self.index = self.path if self.safetensors else manifest or first(f"{graph.stem}.manifest.json", "manifest.json")
+        self.start = 0
+        self._entries: dict[str, Any] | None = None
+
+    def _read_index(self, index: Path) -> dict[str, Any]:
+        if self.safetensors:
+            self.start = 8 + int.from_bytes(b"".join(Region(index, 0, 8, None).chunks()), "little")
+            if self.start > _MAX_HEADER:
+                raise FormatError(f"{index} is not a safetensors file")
+            return dict(parse_json(decode_text(b"".join(Region(index, 8, self.start - 8, None).chunks()), index), index))
+        manifest = read_json(index)
+        if not isinstance(manifest, dict) or (manifest.get("format"), manifest.get("version")) != ("wg-weights-manifest", 1):
+            raise FormatError(f"{index} is not a wg-weights-manifest of version 1")
+        if manifest.get("endianness", "little") != "little":
+            raise FormatError(f"{index} describes big-endian weights, and only little-endian ones are read")
+        if self.path and self.stamp and self.stamp[0] >= len(HEADER) and b"".join(Region(self.path, 0, 8, None).chunks()) == HEADER:
+            if any(entry["byteOffset"] < len(HEADER) and entry["byteLength"] for entry in manifest["tensors"].values()):
+                raise FormatError(f"{index} puts a tensor inside the header of {self.path}, so it is for another file")
+        return dict(manifest["tensors"])
+
+    def _entry(self, index: Path, key: str) -> Any:
+        if self._entries is None:
+            self._entries = self._read_index(index)
+        if key in self._entries:
+            return self._entries[key]
+        matches = [stored for stored in self._entries if stored.replace("::", "__").replace(".", "_") == key]
+        if len(matches) != 1:
+            raise FormatError(f"{index} has {'several weights that match' if matches else 'no weight'} {key!r}")
+        return self._entries[matches[0]]
+
+    def __call__(self, key: str, dtype: str, shape: tuple[int, ...]) -> Weight:
+        missing = f"{self.graph.stem}.manifest.json" if self.stamp else self.path or f"{self.graph.stem}.weights"
+        absent = Weight(dtype, shape, Absent(f"The weights of {self.graph} are missing: {missing} was not found beside it."))
+        if self.index is None or (self.safetensors and self.stamp is None):
+            return absent
+        entry, stored = self._entry(self.index, key), dtype
+        if self.safetensors:
+            stored = "bfloat16" if entry["dtype"] == "BF16" and dtype == "float32" else dtype
+            found = ("F32" if stored != dtype else entry["dtype"], entry["shape"])
+            wanted = _safetensors_form(dtype, shape)
+            offset, length = self.start + entry["data_offsets"][0], entry["data_offsets"][1] - entry["data_offsets"][0]
+        else:
+            found, wanted = (entry["dataType"], entry["shape"]), (dtype, list(shape))
+            offset, length = entry["byteOffset"], entry["byteLength"]
+        if not self.safetensors and bits_of(dtype) == 4 and length == math.prod(shape) > 1:
+            stored = dtype[:-1] + "8"  # pack-weights stores one element a byte
+        if found != wanted or length != byte_length(stored, shape) or type(offset) is not int or offset < self.start:
+            raise FormatError(f"{self.index} has {key!r} as {found[0]}{found[1]} in {length} bytes at {offset}, but the graph needs {dtype}{list(shape)}")
+        if self.path is None or self.stamp is None:
+            return absent
+        if offset + length > self.stamp[0]:
+            raise FormatError(f"{self.path} is too short for {key!r}: it has {self.stamp[0]} bytes, and needs {offset + length}")
+        weight = Weight(stored, shape, Region(self.path, offset, length, self.stamp))
+        return weight if stored == dtype else weight.map(lambda array: array, dtype, shape)

@@ -1,0 +1,1 @@
+"""ONNX to WebNN: lowerings, fusions, targets and the catalogue of mismatches."""

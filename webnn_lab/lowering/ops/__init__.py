@@ -1,0 +1,35 @@
+"""Lowerings, one file per family of operators. Importing a file registers its lowerings."""
+
+from webnn_lab.lowering.ops import (
+    attention,
+    control,
+    convolution,
+    elementwise,
+    indexing,
+    layout,
+    linalg,
+    literal,
+    normalisation,
+    pooling,
+    quantisation,
+    recurrent,
+    reductions,
+    resize,
+)
+
+__all__ = [
+    "attention",
+    "control",
+    "convolution",
+    "elementwise",
+    "indexing",
+    "layout",
+    "linalg",
+    "literal",
+    "normalisation",
+    "pooling",
+    "quantisation",
+    "recurrent",
+    "reductions",
+    "resize",
+]

@@ -1,0 +1,180 @@
+"""If, Loop, Scan, sequences and optionals: resolved, inlined or unrolled."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from webnn_lab.errors import ShapeError
+from webnn_lab.inference.nodes import Body
+from webnn_lab.inference.rules.containers import position_in, sequence
+from webnn_lab.inference.rules.control import MAX_UNROLLED
+from webnn_lab.lowering.blockers import Blocked
+from webnn_lab.lowering.ops.layout import cut_up, joined
+from webnn_lab.lowering.walk import Value, Walk, controls
+from webnn_lab.symbolic.expr import product, symbols_of
+from webnn_lab.symbolic.logic import Truth, ne
+from webnn_lab.symbolic.tensor import Tensor
+from webnn_lab.webnn.nodes import Operand
+
+
+def _inlined(w: Walk, body: Body, inputs: Sequence[Value]) -> list[Value]:
+    b = w.b
+    saved = w.scope, b.label, b.op, b.out, b.c.node
+    try:
+        return w.body(body, inputs, w.scope)
+    finally:
+        w.scope, b.label, b.op, b.out, b.c.node = saved
+
+
+def _value(x: Operand, like: Tensor) -> Value:
+    return Value(Tensor(like.dtype, x.dims), operand=x)
+
+
+def _either(w: Walk, test: Truth, a: Value, c: Value, result: Tensor) -> Operand:
+    """Each branch is cut to nothing when it is not taken, and what is empty is never built."""
+    b, parts = w.b, []
+    for value, counts in ((a, lambda n: (n, 0)), (c, lambda n: (0, n))):
+        x = w.operand(value)
+        parts.append(b.cut(b.reshape(x, [product(x.dims)]), 0, 0, b.facts.select(test, *counts(product(x.dims)))))
+    return b.reshape(b.concat(parts, 0), result.shape)
+
+
+@controls("If")
+def if_(w: Walk, cond: Value, *, then_branch: Body, else_branch: Body) -> list[Value]:
+    b, flag = w.b, cond.tensor.value[0] if cond.tensor.value else None
+    test = None if flag is None else b.c.simplify(ne(flag, 0))
+    if isinstance(test, bool):
+        b.note("control-flow", "If", f"its {'then' if test else 'else'} branch, inlined", "exact")
+        return _inlined(w, then_branch if test else else_branch, ())
+    by_size = test is not None and test.symbols <= b.facts.declared.keys()
+    cause = f"the sizes ({test})" if by_size else f"the value of {cond.name}"
+    if not all(x.ranked and symbols_of(*x.shape) <= b.facts.declared.keys() for x in b.out):
+        raise Blocked("control-flow", f"the shapes of its results depend on {cause}")
+    outer, b.c = b.c, b.c.detached()
+    counts = len(b.c.constraints), len(b.facts.constraints)
+    try:
+        branches = [_inlined(w, body, ()) for body in (then_branch, else_branch)]
+        safe = counts == (len(b.c.constraints), len(b.facts.constraints))
+    except ShapeError:
+        safe = False
+    finally:
+        b.c = outer
+    if not safe:
+        raise Blocked("control-flow", f"it depends on {cause}, and a branch is only valid when it is taken")
+    b.note("control-flow", "If", "both branches, and " + ("only the one that the sizes choose is built" if by_size else "where"), "exact")
+    if by_size and test is not None:
+        return [Value(x, operand=_either(w, test, p, q, x)) for x, p, q in zip(b.out, *branches)]
+    choice = b.reshape(w.operand(cond), [])
+    return [Value(x, operand=b.where(choice, w.operand(p), w.operand(q))) for x, p, q in zip(b.out, *branches)]
+
+
+def _stacked(w: Walk, rows: Sequence[Value], axis: int, new_axis: bool = True) -> Value:
+    operands = [w.operand(row) for row in rows]
+    axis %= operands[0].rank + new_axis
+    operands = [w.b.reshape(x, (*x.dims[:axis], 1, *x.dims[axis:])) if new_axis else x for x in operands]
+    return _value(joined(w.b, operands, axis), rows[0].tensor)
+
+
+def _turns(w: Walk, count: Any) -> range:
+    count = w.b.c.simplify(count)
+    if not isinstance(count, int) or not 0 < count <= MAX_UNROLLED:
+        raise Blocked("control-flow", f"only a fixed count of 1 to {MAX_UNROLLED} turns can be unrolled, not {'data' if count is None else count}")
+    w.b.note("control-flow", w.b.op, "unrolled", "exact")
+    return range(count)
+
+
+@controls("Loop")
+def loop(w: Walk, limit: Value | None = None, cond: Value | None = None, *initial: Value, body: Body) -> list[Value]:
+    going, carried, rows = cond or Value(Tensor("bool", (), (1,), data=False)), list(initial), []
+    for turn in _turns(w, MAX_UNROLLED if limit is None else (limit.tensor.value or [None])[0]):
+        if cond is not None and going.tensor.value != (1,):
+            break
+        going, *outputs = _inlined(w, body, [Value(Tensor("int64", (), (turn,), data=False)), going, *carried])
+        carried = outputs[: len(carried)]
+        rows.append(outputs[len(carried) :])
+    ended = going.tensor.value == (0,) if cond else False
+    if not rows or not (ended or (limit is not None and len(rows) == w.b.c.simplify((limit.tensor.value or [None])[0]))):
+        raise Blocked("control-flow", "when it stops depends on data or on open sizes")
+    return carried + [_stacked(w, column, 0) for column in zip(*rows)]
+
+
+@controls("Scan", since=9)
+def scan(
+    w: Walk, *inputs: Value, body: Body, num_scan_inputs: int, scan_input_axes: Sequence[int] = (),
+    scan_input_directions: Sequence[int] = (), scan_output_axes: Sequence[int] = (), scan_output_directions: Sequence[int] = (),
+) -> list[Value]:  # fmt: skip
+    b, states, rows = w.b, list(inputs[:-num_scan_inputs]), []
+    scanned = [(v, w.operand(v), axis % v.tensor.rank) for v, axis in zip(inputs[-num_scan_inputs:], scan_input_axes or itertools.repeat(0))]
+    turns = _turns(w, scanned[0][1].dims[scanned[0][2]])
+    for turn in turns:
+        places = [turns[~turn] if back else turn for back in scan_input_directions or [0] * len(scanned)]
+        slices = [_value(b.reshape(b.cut(x, a, at, 1), x.dims[:a] + x.dims[a + 1 :]), v.tensor) for (v, x, a), at in zip(scanned, places)]
+        outputs = _inlined(w, body, states + slices)
+        states = outputs[: len(states)]
+        rows.append(outputs[len(states) :])
+    layout = zip(zip(*rows), scan_output_axes or itertools.repeat(0), scan_output_directions or itertools.repeat(0))
+    return states + [_stacked(w, column[:: -1 if back else 1], axis) for column, axis, back in layout]
+
+
+def _items(w: Walk, s: Value) -> list[Value]:
+    if s.items is None:
+        raise Blocked("non-tensor-value", "the length of its sequence, or whether its optional is set, is not known")
+    w.b.note("non-tensor-value", w.b.op, "resolved at build time", "exact")
+    return s.items
+
+
+def _sequence(items: Sequence[Value], dtype: str | None = None) -> list[Value]:
+    return [Value(sequence(items[0].tensor.dtype if items else dtype, [item.tensor for item in items]), items=list(items))]
+
+
+@controls("SequenceEmpty", "SequenceConstruct", "Optional")
+def construct(w: Walk, *inputs: Value) -> list[Value]:
+    return [Value(w.b.out[0], items=list(inputs))]
+
+
+@controls("SequenceAt", "SequenceErase", "SequenceInsert")
+def by_position(w: Walk, s: Value, *others: Value) -> list[Value]:
+    items, new = _items(w, s), list(others[: w.b.op == "SequenceInsert"])
+    index = position_in(w.b.c, items, others[-1].tensor if len(others) > len(new) else None, len(new))
+    if index is None:
+        raise Blocked("non-tensor-value", "the position in the sequence is only known at run time")
+    return [items[index]] if w.b.op == "SequenceAt" else _sequence(items[:index] + new + items[index + 1 - len(new) :], s.tensor.dtype)
+
+
+@controls("SplitToSequence")
+def split_to_sequence(w: Walk, x: Value, split: Value | None = None, *, axis: int = 0, keepdims: int = 1) -> list[Value]:
+    b, parts = w.b, w.b.out[0].items
+    if parts is None:
+        raise Blocked("non-tensor-value", "the length of the sequence is not a number")
+    axis = b.axis(axis, x.tensor.rank)
+    b.check_open(sizes := [part.shape[axis] if split or keepdims else 1 for part in parts])
+    return _sequence([Value(part, operand=b.reshape(piece, part.shape)) for part, piece in zip(parts, cut_up(b, w.operand(x), axis, sizes))])
+
+
+@controls("ConcatFromSequence")
+def concat_from_sequence(w: Walk, s: Value, *, axis: int, new_axis: int = 0) -> list[Value]:
+    return [_stacked(w, _items(w, s), axis, bool(new_axis))]
+
+
+@controls("SequenceMap")
+def sequence_map(w: Walk, *inputs: Value, body: Body) -> list[Value]:
+    turns = [[_items(w, v)[i] if v.tensor.container else v for v in inputs] for i in range(len(_items(w, inputs[0])))]
+    return [_sequence(column)[0] for column in zip(*[_inlined(w, body, row) for row in turns])] or _sequence([]) * len(w.b.out)
+
+
+@controls("OptionalGetElement")
+def get_element(w: Walk, x: Value) -> list[Value]:
+    return _items(w, x) if x.tensor.container in ("optional", "maybe") else [x]
+
+
+@controls("SequenceLength", "OptionalHasElement")
+def unresolved(w: Walk, x: Value) -> list[Value]:
+    """Where these have an answer, they are folded before they get here."""
+    raise Blocked("non-tensor-value", "the length of its sequence, or whether its optional is set, is not known")
+
+
+@controls("Identity")
+def identity(w: Walk, x: Value) -> list[Value]:
+    return [x]

@@ -1,0 +1,86 @@
+"""Convolutions, over any number of spatial axes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from webnn_lab.inference.rules.windows import Window, transposed_windows, windows
+from webnn_lab.lowering.builder import Lowering, lowers
+from webnn_lab.symbolic.expr import product
+from webnn_lab.webnn.nodes import Operand
+
+
+def note_geometry(b: Lowering, axes: Sequence[Window], attributes: dict[str, Any]) -> None:
+    if len(axes) != 2:
+        b.note("spatial-rank", f"{len(axes)} spatial axes", "reshaped to two" if len(axes) == 1 else "a slice at a time", "exact")
+    pads = [amount for w in axes for amount in (w.before, w.after)]
+    if attributes.get("auto_pad", "").startswith("SAME"):
+        b.note("auto-pad", attributes["auto_pad"], f"padding {pads}")
+    elif any(attributes.get("pads", ())):
+        b.note("pads-order", f"pads {attributes['pads']}", f"padding {pads}")
+
+
+def as_image(b: Lowering, x: Operand) -> Operand:
+    """A tensor with one spatial axis gets a height of 1."""
+    return b.reshape(x, (*x.dims[:2], *(1,) * (4 - x.rank), *x.dims[2:]))
+
+
+def window_options(axes: Sequence[Window]) -> dict[str, Any]:
+    full = [Window(1, 1, 1, 0, 0, 1)] * (2 - len(axes)) + list(axes)
+    options = {
+        "padding": ([amount for w in full for amount in (w.before, w.after)], 0),
+        "strides": ([w.stride for w in full], 1),
+        "dilations": ([w.dilation for w in full], 1),
+    }
+    return {name: values for name, (values, default) in options.items() if any(value != default for value in values)}
+
+
+def convolve(b: Lowering, x: Operand, w: Operand, bias: Operand | None, axes: Sequence[Window], groups: int) -> Operand:
+    result = (x.dims[0], w.dims[0], *[axis.output for axis in axes])
+    if len(axes) > 2 or not all(isinstance(n, int) and n >= 0 for axis in axes for n in (axis.before, axis.after)):
+        x = b.padded(x, {2 + i: (axis.before, axis.after) for i, axis in enumerate(axes)})
+        axes = [axis._replace(before=0, after=0) for axis in axes]
+    if len(axes) <= 2:
+        options = window_options(axes) | {"bias": bias, "groups": groups if groups > 1 else None}
+        return b.reshape(b.conv2d(as_image(b, x), as_image(b, w), **options), result)
+    depth, total = axes[0], None
+    for tap in range(b.numbers([depth.kernel])[0]):
+        planes = b.moved(b.cut(x, 2, tap * depth.dilation, depth.output, depth.stride), 2, 1)
+        planes = b.reshape(planes, (x.dims[0] * depth.output, *planes.dims[2:]))
+        layer = b.reshape(b.cut(w, 2, tap, 1), w.dims[:2] + w.dims[3:])
+        part = convolve(b, planes, layer, None if tap else bias, axes[1:], groups)
+        total = part if total is None else b.add(total, part)
+    return b.moved(b.reshape(total, (result[0], depth.output, result[1], *result[3:])), 1, 2)
+
+
+@lowers("Conv")
+def conv(b: Lowering, x: Operand, w: Operand, bias: Operand | None = None, *, group: int = 1, **attributes: Any) -> Operand:
+    axes = windows(b.c, x.dims[2:], w.dims[2:], attributes)
+    note_geometry(b, axes, attributes)
+    return convolve(b, x, w, bias, axes, group)
+
+
+@lowers("ConvTranspose")
+def conv_transpose(b: Lowering, x: Operand, w: Operand, bias: Operand | None = None, *, group: int = 1, **attributes: Any) -> Operand:
+    axes = transposed_windows(b.c, x.dims[2:], w.dims[2:], attributes)
+    if "output_shape" in attributes:
+        b.note("transpose-output-shape", f"output_shape {attributes['output_shape']}", "the padding that gives it")
+    note_geometry(b, axes, attributes)
+    if len(axes) <= 2 and group == 1 and all(axis.dilation == 1 for axis in axes):
+        options = window_options([axis._replace(before=0, after=0) for axis in axes])
+        full = b.convTranspose2d(as_image(b, x), as_image(b, w), **options)
+        full = b.reshape(full, full.dims[:2] + full.dims[4 - len(axes) :])
+        result = b.padded(full, {2 + i: (-axis.before, -axis.after) for i, axis in enumerate(axes)})
+        return result if bias is None else b.add(result, b.on_axis(bias, 1, x.rank))
+    if len(axes) <= 2:
+        b.note("browser-fault", "groups or dilations", "zeros inserted, then conv2d, because Chromium refuses them")
+    for i, axis in enumerate(axes, 2):
+        dims = x.dims
+        spaced = b.padded(b.reshape(x, (product(dims[: i + 1]), 1, product(dims[i + 1 :]))), {1: (0, axis.stride - 1)})
+        x = b.reshape(spaced, (*dims[:i], dims[i] * axis.stride, *dims[i + 1 :]))
+    inputs, outputs, kernel = w.dims[0] // group, w.dims[1], w.dims[2:]
+    flipped = b.reverse(b.reshape(w, (group, inputs, outputs, product(kernel))), axes=[3])
+    flipped = b.reshape(b.moved(flipped, 2, 1), (group * outputs, inputs, *kernel))
+    plain = [a._replace(stride=1, before=a.reach - 1 - a.before, after=a.reach - a.stride - a.after) for a in axes]
+    return convolve(b, x, flipped, bias, plain, group)

@@ -1,0 +1,283 @@
+"""Element-wise operators and activations."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from webnn_lab.inference.registry import MICROSOFT
+from webnn_lab.lowering.blockers import Blocked
+from webnn_lab.lowering.builder import WIDENED, Lowering, lowers
+from webnn_lab.symbolic.tensor import Tensor, bits_of, integer_range, is_float
+from webnn_lab.webnn.nodes import Operand
+from webnn_lab.webnn.operators import OPERATORS
+from webnn_lab.webnn.replay import remainder
+
+_DIRECT = {operator.onnx: name for name, operator in OPERATORS.items() if operator.elementwise}
+_BINARY = "Add Sub Mul Div Equal Greater GreaterOrEqual Less LessOrEqual And Or Xor"
+_UNARY = "Abs Ceil Cos Erf Exp Floor HardSwish IsNaN Log Neg Not Reciprocal Relu Round Sigmoid Sign Sin Softsign Sqrt Tan Tanh"
+
+
+@lowers(*_UNARY.split(), "Where", partial=True)
+def direct(b: Lowering, *inputs: Operand) -> Operand:
+    if "bool" in [x.dtype for x in (*b.out, *b.given) if x]:
+        b.note("bool-as-uint8")
+    if inputs[0].dtype[0] == "u" and b.op in ("Abs", "Relu"):
+        return inputs[0]
+    result: Operand = getattr(b, _DIRECT[b.op])(*inputs)
+    return result
+
+
+@lowers(*_BINARY.split(), partial=True)
+def binary(b: Lowering, x: Operand, y: Operand, *, broadcast: int = 0, axis: int | None = None) -> Operand:
+    if broadcast and axis is not None:
+        b.note("legacy-broadcast", f"aligned at axis {axis}", "the second operand reshaped")
+        y = b.reshape(y, y.dims + (1,) * (x.rank - b.axis(axis, x) - y.rank))
+    return direct(b, x, y)
+
+
+@lowers("Dropout")
+def dropout(b: Lowering, x: Operand, ratio: Operand | float | None = None, training: Operand | None = None) -> list[Operand]:
+    if training is not None and b.number(training) != 0 and b.number(ratio) != 0:
+        raise Blocked("random-or-training", "it drops random elements in training mode")
+    b.note("random-or-training", "Dropout at inference", "nothing", "exact")
+    return [x, b.full(x.dims, 1, "uint8")] if any(b.wanted[1:]) else [x]
+
+
+@lowers("Sum", "Mean", "Min", "Max")
+def variadic(b: Lowering, *inputs: Operand) -> Operand:
+    if len(inputs) != 2:
+        b.note("variadic", f"{len(inputs)} inputs", "a chain of binary operators")
+    result = functools.reduce({"Min": b.min, "Max": b.max}.get(b.op, b.add), inputs)
+    return b.div(result, len(inputs)) if b.op == "Mean" else result
+
+
+@lowers("Pow")
+def power(b: Lowering, x: Operand, y: Operand) -> Operand:
+    if x.dtype != y.dtype:
+        dtype = "float32" if is_float(x.dtype) or is_float(y.dtype) else x.dtype
+        if not is_float(x.dtype) and is_float(dtype):
+            # A power is rarely exact in floats, so a whole result is rounded rather than cut.
+            b.note("mixed-type", f"{x.dtype} to the power of {y.dtype}", "float32, so results must stay within 2^24")
+            result = b.pow(b.cast(x, dtype), b.cast(y, dtype))
+            return b.where(b.equal(b.floor(y), y), b.where(b.lesser(y, 0), result, b.roundEven(result)), result)
+        b.note("mixed-type", f"{x.dtype} to the power of {y.dtype}", f"both as {dtype}")
+        x, y = b.cast(x, dtype), b.cast(y, dtype)
+    return b.pow(x, y)
+
+
+@lowers("Mod")
+def mod(b: Lowering, x: Operand, y: Operand, *, fmod: int = 0) -> Operand:
+    if is_float(x.dtype):
+        b.note("modulus", "an exact float remainder", "x - y * trunc(x / y), which loses digits for large quotients", "approximate")
+        x, y = b.cast(x, "float32"), b.cast(y, "float32")
+        finite = b.where(b.isInfinite(y), b.where(b.isInfinite(x), math.nan, x), remainder(b, x, y, floor=False))
+        opposite = b.lesser(b.mul(b.sign(finite), b.sign(y)), 0)
+        return finite if fmod else b.where(opposite, b.add(finite, y), finite)
+    b.note("modulus", f"the sign of the {'dividend' if fmod else 'divisor'}", "x - y * div(x, y)" + ("" if fmod else ", corrected"))
+    if bits_of(x.dtype) == 8:
+        x, y = b.cast(x, "int32"), b.cast(y, "int32")
+    return remainder(b, x, y, floor=not fmod)
+
+
+@lowers("Cast", "CastLike", partial=True)
+def cast(b: Lowering, x: Operand, like: Tensor | None = None) -> Operand:
+    source, target = b.given[0] and b.given[0].dtype, b.out[0].dtype
+    if target == "bool" and source != "bool":
+        b.note("cast-to-bool", f"{source} to bool", "notEqual with zero")
+        return b.notEqual(x, 0)
+    if target in WIDENED and target != source:
+        if is_float(x.dtype) and bits_of(target or "") < 8:
+            raise Blocked("missing-type", f"WebNN has no {target}, and runtimes round differently when they cast to it")
+        low, high = integer_range(target or "")
+        return b.add(remainder(b, b.sub(b.cast(x, "int32"), low), b.scalar(high - low + 1, "int32"), floor=True), low)
+    if is_float(x.dtype) and bits_of(target or "") == 8:  # ONNX runtimes wrap here, where WebNN may saturate
+        x = b.cast(x, "int32")
+    return x
+
+
+@lowers("Clip")
+def clip(b: Lowering, x: Operand, min: Operand | float | None = None, max: Operand | float | None = None) -> Operand:
+    low, high = b.number(min), b.number(max)
+    fixed = (min is None or low is not None) and (max is None or high is not None)
+    if fixed and is_float(x.dtype) and not (low is not None and high is not None and low > high):
+        if isinstance(min, Operand) or isinstance(max, Operand):
+            b.note("operand-to-option", "bounds as tensors", f"minValue {low}, maxValue {high}", "exact")
+        return b.clamp(x, minValue=low, maxValue=high) if (low, high) != (None, None) else x
+    b.note("clip-bounds")
+    for op, bound in ((b.max, min), (b.min, max)):
+        x = x if bound is None else op(x, b.reshape(bound, []) if isinstance(bound, Operand) else bound)
+    return x
+
+
+@lowers("IsInf")
+def is_infinite(b: Lowering, x: Operand, *, detect_negative: int = 1, detect_positive: int = 1) -> Operand:
+    if detect_negative and detect_positive:
+        return b.isInfinite(x)
+    b.note("operator-variant", "infinities of one sign", "a comparison")
+    return b.equal(x, math.inf if detect_positive else -math.inf) if detect_positive or detect_negative else b.full(x.dims, 0, "uint8")
+
+
+@lowers("Elu", "LeakyRelu", "HardSigmoid", partial=True)
+def activation(b: Lowering, x: Operand, *, alpha: float | None = None, beta: float | None = None) -> Operand:
+    options = {name: value for name, value in (("alpha", alpha), ("beta", beta)) if value is not None}
+    if b.op == "Elu" and alpha not in (None, 1):  # some back ends have only the plain form
+        return b.where(b.greater(x, 0), x, b.mul(b.elu(x), alpha))
+    result: Operand = getattr(b, _DIRECT[b.op])(x, **options)
+    return result
+
+
+@lowers("PRelu")
+def prelu(b: Lowering, x: Operand, slope: Operand) -> Operand:
+    return b.prelu(x, slope) if is_float(x.dtype) else b.where(b.lesser(x, 0), b.mul(x, slope), x)
+
+
+@lowers("Gelu")
+@lowers("Gelu", "BiasGelu", "FastGelu", domain=MICROSOFT)
+def gelu(b: Lowering, x: Operand, bias: Operand | None = None, *, approximate: str = "none") -> Operand:
+    x = x if bias is None else b.add(x, bias)
+    if approximate != "tanh" and b.op != "FastGelu":
+        return b.gelu(x)
+    b.note("operator-variant", "the tanh form of GELU", "spelled out, because gelu uses erf")
+    inner = b.mul(x, b.linear(b.mul(x, x), alpha=0.044715 * math.sqrt(2 / math.pi), beta=math.sqrt(2 / math.pi)))
+    return b.mul(x, b.linear(b.tanh(inner), alpha=0.5, beta=0.5))
+
+
+@lowers("Swish")
+@lowers("QuickGelu", domain=MICROSOFT)
+def swish(b: Lowering, x: Operand, *, alpha: float | None = None) -> Operand:
+    b.note("composite")
+    alpha = (1.702 if b.op == "QuickGelu" else 1) if alpha is None else alpha
+    return b.mul(x, b.sigmoid(x if alpha == 1 else b.mul(x, alpha)))
+
+
+@lowers("Softplus")
+def softplus(b: Lowering, x: Operand) -> Operand:
+    b.note("browser-fault", "any input", "relu(x) + softplus(-|x|), because Chromium's softplus stops at 88.38")
+    return b.add(b.relu(x), b.softplus(b.neg(b.abs(x))))
+
+
+def _log1p(b: Lowering, x: Operand) -> Operand:
+    """The quotient cancels the rounding error of 1 + x."""
+    u = b.add(x, 1)
+    corrected = b.where(b.greater(u, 2), b.log(u), b.mul(b.log(u), b.div(x, b.sub(u, 1))))
+    return b.where(b.logicalOr(b.equal(u, 1), b.equal(u, math.inf)), x, corrected)
+
+
+def _expm1(b: Lowering, x: Operand) -> Operand:
+    half = b.tanh(b.mul(x, 0.5))
+    return b.where(b.lesser(b.abs(x), 1), b.div(b.mul(half, 2), b.sub(1, half)), b.sub(b.exp(x), 1))
+
+
+def _asinh(b: Lowering, x: Operand) -> Operand:
+    a = b.abs(x)
+    near = _log1p(b, b.add(a, b.div(b.mul(a, a), b.add(b.sqrt(b.add(b.mul(a, a), 1)), 1))))
+    return b.mul(b.sign(x), b.where(b.greater(a, 1e8), b.add(b.log(a), math.log(2)), near))
+
+
+def _acosh(b: Lowering, x: Operand) -> Operand:
+    near = _log1p(b, b.add(b.sub(x, 1), b.mul(b.sqrt(b.sub(x, 1)), b.sqrt(b.add(x, 1)))))
+    return b.where(b.greater(x, 1e8), b.add(b.log(x), math.log(2)), near)
+
+
+def _atan(b: Lowering, x: Operand) -> Operand:
+    """Two halvings of the angle leave |t| below 0.2, where five terms of the series reach float32's precision."""
+    large = b.greater(b.abs(x), 1)
+    t = b.where(large, b.reciprocal(x), x)
+    for _ in range(2):
+        t = b.div(t, b.add(b.sqrt(b.add(b.mul(t, t), 1)), 1))
+    square, series = b.mul(t, t), b.scalar(1 / 9, x.dtype)
+    for coefficient in (-1 / 7, 1 / 5, -1 / 3, 1):
+        series = b.add(b.mul(series, square), coefficient)
+    angle = b.mul(b.mul(t, series), 4)
+    return b.where(large, b.sub(b.mul(b.sign(x), math.pi / 2), angle), angle)
+
+
+_COMPOSITES: dict[str, Callable[[Lowering, Operand], Operand]] = {
+    "Log1p": _log1p,
+    "Expm1": _expm1,
+    "Sinh": lambda b, x: b.mul(b.sub(_expm1(b, x), _expm1(b, b.neg(x))), 0.5),
+    "Cosh": lambda b, x: b.add(b.exp(b.sub(x, math.log(2))), b.exp(b.sub(-math.log(2), x))),
+    "Asinh": _asinh,
+    "Acosh": _acosh,
+    "Atanh": lambda b, x: b.mul(b.sub(_log1p(b, x), _log1p(b, b.neg(x))), 0.5),
+    "Mish": lambda b, x: b.mul(x, b.tanh(softplus(b, x))),
+}
+_EMULATED: dict[str, Callable[[Lowering, Operand], Operand]] = {
+    "Atan": _atan,
+    "Asin": lambda b, x: _atan(b, b.div(x, b.sqrt(b.mul(b.sub(1, x), b.add(x, 1))))),
+    "Acos": lambda b, x: b.mul(_atan(b, b.sqrt(b.div(b.sub(1, x), b.add(x, 1)))), 2),
+}
+
+
+@lowers(*_COMPOSITES, *_EMULATED)
+def composite(b: Lowering, x: Operand) -> Operand:
+    if b.op in _EMULATED:
+        b.note("no-primitive", b.op, "a series, good to a few units in float32's last place", "approximate")
+    else:
+        b.note("composite")
+    return (_COMPOSITES | _EMULATED)[b.op](b, b.cast(x, "float32"))
+
+
+@lowers("Selu")
+def selu(b: Lowering, x: Operand, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Operand:
+    b.note("composite")
+    return b.mul(b.where(b.greater(x, 0), x, b.mul(b.elu(x), alpha)), gamma)
+
+
+@lowers("Celu")
+def celu(b: Lowering, x: Operand, *, alpha: float = 1) -> Operand:
+    b.note("composite")
+    return b.add(b.relu(x), b.min(b.mul(_expm1(b, b.div(x, alpha)), alpha), 0))
+
+
+@lowers("ThresholdedRelu")
+def thresholded_relu(b: Lowering, x: Operand, *, alpha: float = 1) -> Operand:
+    b.note("composite")
+    return b.where(b.greater(x, alpha), x, 0)
+
+
+@lowers("Shrink")
+def shrink(b: Lowering, x: Operand, *, bias: float = 0, lambd: float = 0.5) -> Operand:
+    b.note("composite")
+    x = x if is_float(x.dtype) else b.cast(x, "float32")
+    return b.where(b.lesser(x, -lambd), b.add(x, bias), b.where(b.greater(x, lambd), b.sub(x, bias), 0))
+
+
+@lowers("BitwiseNot")
+def bitwise_not(b: Lowering, x: Operand) -> Operand:
+    b.note("no-primitive", b.op, "a subtraction", "exact")
+    return b.sub(integer_range(x.dtype)[1] if x.dtype[0] == "u" else -1, x)
+
+
+@lowers("BitwiseAnd", "BitwiseOr", "BitwiseXor")
+def bitwise(b: Lowering, x: Operand, y: Operand) -> Operand:
+    if x.dtype not in ("int8", "uint8", "int32"):
+        raise Blocked("no-primitive", f"WebNN has no bit operations, and they are not emulated for {x.dtype}")
+    b.note("no-primitive", b.op, "each bit taken by division", "exact")
+    width, signed = bits_of(x.dtype), x.dtype[0] == "i"
+    places = b.array(2 ** np.arange(width - signed), "int32")
+
+    def bits(v: Operand) -> Operand:
+        v = b.reshape(b.cast(v, "int32"), (*v.dims, 1))
+        negative = b.cast(b.lesser(v, 0), "int32")
+        shifted = b.div(b.sub(v, b.mul(negative, -(2 ** (width - 1)))), places)
+        low = b.sub(shifted, b.mul(b.div(shifted, 2), 2))
+        return b.concat([low, negative], v.rank - 1) if signed else low
+
+    ones = b.add(bits(x), bits(y))
+    chosen = b.greater(ones, 0) if b.op == "BitwiseOr" else b.equal(ones, 2 if b.op == "BitwiseAnd" else 1)
+    worth = b.array([2**i for i in range(width - 1)] + [2 ** (width - 1) * (-1 if signed else 1)], "int32")
+    return b.reduceSum(b.mul(b.cast(chosen, "int32"), worth), axes=[ones.rank - 1])
+
+
+@lowers("BitShift")
+def bit_shift(b: Lowering, x: Operand, y: Operand, *, direction: str) -> Operand:
+    if x.dtype != "uint8":
+        raise Blocked("no-primitive", f"WebNN has no bit operations, and they are not emulated for {x.dtype}")
+    b.note("no-primitive", b.op, "a product or quotient with a power of two", "exact")
+    factor = b.gather(b.array(2 ** np.arange(9), "int32"), b.min(b.cast(y, "int32"), 8))
+    return (b.mul if direction == "LEFT" else b.div)(b.cast(x, "int32"), factor)

@@ -1,0 +1,123 @@
+"""Pooling, over any number of spatial axes."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from webnn_lab.inference.rules.windows import Window, windows
+from webnn_lab.lowering.blockers import Blocked
+from webnn_lab.lowering.builder import Lowering, lowers
+from webnn_lab.lowering.ops.convolution import as_image, note_geometry, window_options
+from webnn_lab.symbolic.expr import Size, product, symbols_of
+from webnn_lab.symbolic.tensor import Tensor, is_float
+from webnn_lab.webnn.nodes import Operand
+
+
+def _fitted(b: Lowering, x: Operand, attributes: dict[str, Any]) -> tuple[list[Window], dict[int, tuple[Size, Size]]]:
+    """The windows, and the padding with which rounding down gives their number."""
+    axes = windows(b.c, x.dims[2:], attributes["kernel_shape"], attributes)
+    note_geometry(b, axes, attributes)
+    pads = {i: (w.before, w.after) for i, w in enumerate(axes, 2)}
+    if attributes.get("ceil_mode"):
+        pads = {i: (w.before, b.facts.max((w.output - 1) * w.stride + w.reach - x.dims[i] - w.before, 0)) for i, w in enumerate(axes, 2)}
+        b.note("pool-ceil", "ceil_mode", f"floor rounding with end padding {[after for _, after in pads.values()]}")
+    if len(axes) <= 2 and any(w.dilation > 1 for w in axes):
+        b.note("browser-fault", "dilations", "strided slices, because Chromium refuses dilated pooling")
+    return axes, pads
+
+
+def _is_native(axes: Sequence[Window]) -> bool:
+    return len(axes) <= 2 and all(w.dilation == 1 for w in axes)
+
+
+def _native(b: Lowering, op: str, x: Operand, axes: Sequence[Window]) -> Operand:
+    kernel = [1] * (2 - len(axes)) + [w.kernel for w in axes]
+    result = getattr(b, op)(as_image(b, x), windowDimensions=kernel, **window_options(axes))
+    return b.reshape(result, (*x.dims[:2], *[w.output for w in axes]))
+
+
+def _taps(b: Lowering, x: Operand, axis: int, w: Window) -> list[Operand]:
+    """What each position of the window sees along one axis."""
+    assert isinstance(w.kernel, int)
+    return [b.cut(x, axis, tap * w.dilation, w.output, w.stride) for tap in range(w.kernel)]
+
+
+def _pooled(b: Lowering, op: str, x: Operand, axes: Sequence[Window]) -> Operand:
+    """The maximum or the mean of each window of an input that is already padded."""
+    if _is_native(axes):
+        return _native(b, op, x, [w._replace(before=0, after=0) for w in axes])
+    for axis, w in enumerate(axes, 2):
+        x = functools.reduce(b.max if op == "maxPool2d" else b.add, _taps(b, x, axis, w))
+    return x if op == "maxPool2d" else b.div(x, product(w.kernel for w in axes))
+
+
+@lowers("MaxPool")
+def max_pool(b: Lowering, x: Operand, *, storage_order: int = 0, **attributes: Any) -> list[Operand]:
+    axes, pads = _fitted(b, x, attributes)
+    if any(b.wanted[1:]):
+        return _with_indices(b, x, axes, pads, storage_order)
+    if _is_native(axes) and not symbols_of(*itertools.chain(*pads.values())) and is_float(x.dtype):
+        return [_native(b, "maxPool2d", x, [w._replace(after=pads[i][1]) for i, w in enumerate(axes, 2)])]
+    x = x if is_float(x.dtype) else b.cast(x, "float32")
+    return [_pooled(b, "maxPool2d", b.padded(x, pads, -math.inf), axes)]
+
+
+def _with_indices(b: Lowering, x: Operand, axes: Sequence[Window], pads: dict[int, tuple[Size, Size]], by_column: int) -> list[Operand]:
+    b.note("extra-output", "the indices of the maxima", "carried along through comparisons", "exact")
+    order = [0, 1, *(range(x.rank - 1, 1, -1) if by_column else range(2, x.rank))]
+    places = b.transpose(b.reshape(b.iota(product(x.dims)), [x.dims[axis] for axis in order]), permutation=order)
+    x, places = b.padded(b.cast(x, "float32"), pads, -math.inf), b.padded(places, pads)
+    for axis, w in reversed(list(enumerate(axes, 2))):  # so that the first in row-major order wins a tie
+        (x, places), *others = zip(_taps(b, x, axis, w), _taps(b, places, axis, w))
+        for value, place in others:
+            x, places = b.max(x, value), b.where(b.greater(value, x), place, places)
+    return [x, places]
+
+
+@lowers("AveragePool")
+def average_pool(b: Lowering, x: Operand, *, count_include_pad: int = 0, **attributes: Any) -> Operand:
+    axes, pads = _fitted(b, x, attributes)
+    counted = {i: (w.before, w.after) if count_include_pad else (0, 0) for i, w in enumerate(axes, 2)}
+    if any(pair != (0, 0) for pair in pads.values()):
+        b.note("pool-divisor", f"count_include_pad={count_include_pad}", "zeros padded first, and the divisor corrected")
+    result = _pooled(b, "averagePool2d", b.padded(x, pads), axes)
+    if counted == pads:
+        return result
+    ones = b.full((1, 1, *[x.dims[i] + sum(pair) for i, pair in counted.items()]), 1, x.dtype)
+    rest = {i: (pads[i][0] - before, pads[i][1] - after) for i, (before, after) in counted.items()}
+    return b.div(result, _pooled(b, "averagePool2d", b.padded(ones, rest), axes))
+
+
+@lowers("LpPool")
+def lp_pool(b: Lowering, x: Operand, *, p: float = 2, **attributes: Any) -> Operand:
+    axes, pads = _fitted(b, x, attributes)
+    if p == 2 and _is_native(axes):
+        return _pooled(b, "l2Pool2d", b.padded(x, pads), axes)
+    b.note("pool-norm", f"p = {p}", "a power, a window sum and a root")
+    mean = _pooled(b, "averagePool2d", b.padded(b.pow(b.abs(x), p), pads), axes)
+    return b.pow(b.mul(mean, product(w.kernel for w in axes)), 1 / p)
+
+
+@lowers("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
+def global_pool(b: Lowering, x: Operand, *, p: float = 2) -> Operand:
+    options = {"axes": range(2, x.rank), "keepDimensions": True}
+    if b.op != "GlobalLpPool":
+        return (b.reduceMax if b.op == "GlobalMaxPool" else b.reduceMean)(x, **options)
+    if p == 2:
+        return b.reduceL2(x, **options)
+    b.note("pool-norm", f"p = {p}", "a power, a sum and a root")
+    return b.pow(b.reduceSum(b.pow(b.abs(x), p), **options), 1 / p)
+
+
+@lowers("MaxUnpool")
+def max_unpool(b: Lowering, x: Operand, indices: Operand, shape: Tensor | None = None) -> Operand:
+    if shape is not None:
+        raise Blocked("no-primitive", "runtimes disagree on what the indices mean beside an output_shape")
+    b.note("composite")
+    count, result = product(x.dims), b.out[0].shape
+    zeros = b.full([product(result)], 0, x.dtype)
+    return b.reshape(b.scatterND(zeros, b.reshape(indices, [count, 1]), b.reshape(x, [count])), result)

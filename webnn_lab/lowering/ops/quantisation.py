@@ -1,0 +1,221 @@
+"""Quantised tensors and integer kernels. Weights stay quantised, and are dequantised in the graph."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from webnn_lab.inference.registry import MICROSOFT
+from webnn_lab.lowering.blockers import Blocked
+from webnn_lab.lowering.builder import WIDENED, Lowering, lowers
+from webnn_lab.lowering.ops.convolution import conv
+from webnn_lab.lowering.ops.linalg import matmul
+from webnn_lab.symbolic.expr import Shape, ceildiv, product
+from webnn_lab.symbolic.logic import eq
+from webnn_lab.symbolic.tensor import Tensor, bits_of, integer_range, is_float, static
+from webnn_lab.webnn.nodes import Operand
+from webnn_lab.weights import Array
+
+
+def _aligned(b: Lowering, x: Operand, parameter: Operand, axis: int, block: int) -> Operand:
+    """A scale or a zero point at the input's rank, with sizes that divide the input's."""
+    if not block:
+        if x.rank and product(parameter.dims) != 1:
+            b.note("quant-rank", f"a vector along axis {axis}", f"rank {x.rank}")
+            return b.on_axis(parameter, b.axis(axis, x), x.rank)
+        return b.reshape(parameter, (1,) * x.rank)
+    axis = b.axis(axis, x)
+    if b.facts.proves(eq(x.dims[axis], parameter.dims[axis] * block)):
+        return parameter
+    b.note("quant-block", f"blocks of {block} on an axis of {x.dims[axis]}", "one scale for each element")
+    return b.gather(parameter, b.div(b.iota(x.dims[axis]), block), axis=axis)
+
+
+def _spread(b: Lowering, parameter: Operand, x: Operand) -> Operand:
+    """A blocked parameter, repeated so that it broadcasts."""
+    for axis, (blocks, size) in enumerate(zip(parameter.dims, x.dims)):
+        if blocks not in (1, size):
+            parameter = b.gather(parameter, b.div(b.iota(size), size // blocks), axis=axis)
+    return parameter
+
+
+def _zeros(b: Lowering, scale: Operand, dtype: str) -> Operand:
+    b.note("quant-zero-point", "no zero point", "zeros")
+    return b.full(scale.dims, 0, dtype)
+
+
+def _is_positive(scale: Operand) -> bool:
+    return scale.weight is not None and scale.weight.available and bool((scale.weight.read() > 0).all())
+
+
+def _nibbles(b: Lowering, x: Operand, offset: int) -> Operand:
+    """A constant whose values, less `offset`, fit four signed bits: the only narrow type that browsers have."""
+    assert x.weight is not None
+    return b.array(x.weight.map(lambda array: array.astype(np.int8) - offset, "int4", x.weight.shape), name=x.name)
+
+
+def dequantized(b: Lowering, x: Operand, scale: Operand, zero: Operand, narrow: str = "") -> Operand:
+    """`(x - zero) * scale`, with parameters at the input's rank. `narrow` is the model's type if it has four bits."""
+    if x.dtype == "int32" or scale.weight is None or zero.weight is None or x.rank > b.limits.of("dequantizeLinear", "input").ranks[1]:
+        centred = b.sub(b.cast(x, "float32"), _spread(b, b.cast(zero, "float32"), x))
+        return b.mul(centred, _spread(b, b.cast(scale, "float32"), x))
+    if narrow and x.weight is not None and "int4" in b.limits.of("dequantizeLinear", "input").types:
+        x, zero = (_nibbles(b, v, 8 * (narrow[0] == "u")) for v in (x, zero))
+    if _is_positive(scale):
+        return b.dequantizeLinear(x, scale, zero)
+    b.note("quant-scale-sign", "scales that are not all positive", "dequantised with 1, then multiplied")
+    unit = b.dequantizeLinear(x, b.full(scale.dims, 1, scale.dtype), zero)
+    blocked = [axis for axis in range(x.rank) if scale.dims[axis] not in (1, x.dims[axis])]
+    if len(blocked) != 1:
+        return b.mul(unit, _spread(b, scale, x))
+    (axis,) = blocked
+    split = (*x.dims[:axis], scale.dims[axis], x.dims[axis] // scale.dims[axis], *x.dims[axis + 1 :])
+    return b.reshape(b.mul(b.reshape(unit, split), b.reshape(scale, (*scale.dims[: axis + 1], 1, *scale.dims[axis + 1 :]))), x.dims)
+
+
+@lowers("DequantizeLinear")
+@lowers("DequantizeLinear", domain=MICROSOFT)
+def dequantize(b: Lowering, x: Operand, scale: Operand, zero: Operand | None = None, *, axis: int = 1, block_size: int = 0) -> Operand:
+    scale, zero = (_aligned(b, x, v, axis, block_size) for v in (scale, zero or _zeros(b, scale, x.dtype)))
+    dtype = (b.given[0] and b.given[0].dtype) or ""
+    return dequantized(b, x, b.cast(scale, "float32") if b.out[0].dtype != scale.dtype else scale, zero, dtype * (bits_of(dtype) <= 4))
+
+
+def _quantized(b: Lowering, x: Operand, scale: Operand, zero: Operand, dtype: str) -> Operand:
+    if dtype == zero.dtype and x.dtype == scale.dtype == "float32" and _is_positive(scale) and zero.weight is not None and x.rank <= 5:
+        return b.quantizeLinear(x, scale, zero)
+    x, scale, zero = (_spread(b, b.cast(v, "float32"), x) for v in (x, scale, zero))
+    low, high = integer_range(dtype)
+    steps = b.clamp(b.add(b.roundEven(b.div(x, scale)), zero), minValue=low, maxValue=high)
+    b.whole.add(steps)
+    return b.cast(steps, WIDENED.get(dtype, dtype))
+
+
+@lowers("QuantizeLinear")
+@lowers("QuantizeLinear", domain=MICROSOFT)
+def quantize(b: Lowering, x: Operand, scale: Operand, zero: Operand | None = None, *, axis: int = 1, block_size: int = 0) -> Operand:
+    scale, zero = (_aligned(b, x, v, axis, block_size) for v in (scale, zero or _zeros(b, scale, b.type_of(b.out[0]))))
+    return _quantized(b, x, scale, zero, b.out[0].dtype or "")
+
+
+@lowers("DynamicQuantizeLinear")
+def dynamic_quantize(b: Lowering, x: Operand) -> list[Operand]:
+    b.note("composite", b.op, "the range, the scale and the rounding spelled out")
+    low, high = b.min(b.reduceMin(x), 0), b.max(b.reduceMax(x), 0)
+    scale = b.where(b.equal(low, high), 1, b.div(b.sub(high, low), 255))
+    zero = b.roundEven(b.clamp(b.neg(b.div(low, scale)), minValue=0, maxValue=255))
+    b.whole.add(zero)
+    return [_quantized(b, x, scale, zero, "uint8"), scale, b.cast(zero, "uint8")]
+
+
+def _centred(b: Lowering, x: Operand, zero: Operand | None, axis: int) -> Operand:
+    """Integers less their zero point, as floats. A vector of zero points lies along `axis`."""
+    b.note("integer-kernel", "integer products and sums", "float32, exact while a sum stays within 2^24")
+    if zero is not None and zero.rank < x.rank:
+        zero = b.on_axis(zero, axis % x.rank, x.rank)
+    if x.weight is None or (zero is not None and zero.weight is None):
+        return b.cast(x, "float32") if zero is None else b.sub(b.cast(x, "float32"), b.cast(zero, "float32"))
+    zero = zero or b.full((1,) * x.rank, 0, x.dtype)
+    return b.dequantizeLinear(x, b.full(zero.dims, 1, "float32"), zero)
+
+
+def _whole(b: Lowering, x: Operand) -> Operand:
+    b.whole.add(x)
+    return x
+
+
+@lowers("MatMulInteger")
+def integer_matmul(b: Lowering, x: Operand, y: Operand, x_zero: Operand | None = None, y_zero: Operand | None = None) -> Operand:
+    return _whole(b, matmul(b, _centred(b, x, x_zero, -2), _centred(b, y, y_zero, -1)))
+
+
+@lowers("ConvInteger")
+def integer_conv(b: Lowering, x: Operand, w: Operand, x_zero: Operand | None = None, w_zero: Operand | None = None, **attributes: Any) -> Operand:
+    # Rounded, because a back end may compute a convolution by a transform that is not exact.
+    return _whole(b, b.roundEven(conv(b, _centred(b, x, x_zero, 1), _centred(b, w, w_zero, 0), **attributes)))
+
+
+def _requantized(b: Lowering, total: Operand, scales: Sequence[Operand], zero: Operand) -> Operand:
+    first, second, output = (b.cast(scale, "float32") for scale in scales)
+    low, high = integer_range(zero.dtype)
+    steps = b.roundEven(b.mul(total, b.div(b.mul(first, second), output)))
+    return b.reshape(b.clamp(b.add(steps, b.cast(zero, "float32")), minValue=low, maxValue=high), b.out[0].shape)
+
+
+@lowers("QLinearMatMul")
+def quantized_matmul(b: Lowering, x: Operand, x_scale: Operand, x_zero: Operand, y: Operand, y_scale: Operand, y_zero: Operand, scale: Operand, zero: Operand) -> Operand:
+    rows = b.on_axis(x_scale, 0, 2) if x_scale.rank == 1 else x_scale
+    return _requantized(b, integer_matmul(b, x, y, x_zero, y_zero), (rows, y_scale, scale), zero)
+
+
+@lowers("QLinearConv")
+def quantized_conv(
+    b: Lowering, x: Operand, x_scale: Operand, x_zero: Operand, w: Operand, w_scale: Operand, w_zero: Operand,
+    scale: Operand, zero: Operand, bias: Operand | None = None, **attributes: Any,
+) -> Operand:  # fmt: skip
+    total = integer_conv(b, x, w, x_zero, w_zero, **attributes)
+    total = total if bias is None else b.add(total, b.on_axis(b.cast(bias, "float32"), 1, x.rank))
+    return _requantized(b, total, (x_scale, b.on_axis(w_scale, 1, x.rank), scale), zero)
+
+
+@lowers("MatMulIntegerToFloat", domain=MICROSOFT)
+def integer_matmul_to_float(
+    b: Lowering, x: Operand, y: Operand, x_scale: Operand, y_scale: Operand, x_zero: Operand | None = None,
+    y_zero: Operand | None = None, bias: Operand | None = None,
+) -> Operand:  # fmt: skip
+    result = b.mul(b.cast(integer_matmul(b, x, y, x_zero, y_zero), x_scale.dtype), b.mul(x_scale, y_scale))
+    return result if bias is None else b.add(result, bias)
+
+
+@lowers("DynamicQuantizeMatMul", domain=MICROSOFT)
+def dynamic_matmul(b: Lowering, x: Operand, y: Operand, y_scale: Operand, y_zero: Operand | None = None, bias: Operand | None = None) -> Operand:
+    steps, scale, zero = dynamic_quantize(b, x)
+    return integer_matmul_to_float(b, steps, y, scale, y_scale, zero, y_zero, bias)
+
+
+def _unpacked(b: Lowering, packed: Operand, bits: int, shape: Shape) -> Operand:
+    """A constant of bytes that each hold several values, low bits first, as one byte a value. Rows may have slack."""
+    sizes = static(shape)
+    if packed.weight is None or sizes is None or packed.dtype != "uint8":
+        raise Blocked("function-or-domain", "its packed weights and zero points must be uint8 constants")
+
+    def unpack(array: Array) -> Array:
+        values = (array[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)) & (2**bits - 1)
+        return values.reshape(*sizes[:-1], -1)[..., : sizes[-1]]
+
+    return b.constant(packed.weight.map(unpack, "uint8", sizes), name=packed.name)
+
+
+@lowers("MatMulNBits", domain=MICROSOFT)
+def packed_matmul(
+    b: Lowering, x: Operand, packed: Operand, scales: Operand, zeros: Operand | None = None, groups: Tensor | None = None,
+    bias: Operand | None = None, *, K: int, N: int, block_size: int, bits: int = 4, accuracy_level: int = 0,
+) -> Operand:  # fmt: skip
+    if groups is not None or bits not in (2, 4, 8):
+        raise Blocked("function-or-domain", "g_idx, and widths other than 2, 4 and 8 bits, have no lowering")
+    blocks = ceildiv(K, block_size)
+    q, scales = _unpacked(b, packed, bits, (N, blocks * block_size)), b.reshape(scales, (N, blocks))
+    if zeros is not None and is_float(zeros.dtype):
+        unit = dequantized(b, q, b.full(scales.dims, 1, x.dtype), b.full(scales.dims, 0, "uint8"), "uint4" * (bits < 8))
+        weights = b.mul(b.sub(b.reshape(unit, (N, blocks, block_size)), b.reshape(zeros, (N, blocks, 1))), b.reshape(scales, (N, blocks, 1)))
+    else:
+        zero = b.full(scales.dims, 2 ** (bits - 1), "uint8") if zeros is None else _unpacked(b, zeros, bits, scales.dims)
+        weights = b.cast(dequantized(b, q, scales, zero, "uint4" * (bits < 8)), x.dtype)
+    weights = b.cut(b.reshape(weights, q.dims), 1, 0, K)
+    return b.reshape(b.gemm(b.reshape(x, (product(x.dims[:-1]), K)), weights, c=bias, bTranspose=True), b.out[0].shape)
+
+
+@lowers("GatherBlockQuantized", domain=MICROSOFT)
+def gather_quantized(
+    b: Lowering, data: Operand, indices: Operand, scales: Operand, zeros: Operand | None = None, *, gather_axis: int = 0,
+    quantize_axis: int = 1, block_size: int = 128, bits: int = 4,
+) -> Operand:  # fmt: skip
+    dtype = (b.given[0] and b.given[0].dtype) or ""
+    if dtype == "uint8":
+        data = data if bits == 8 else _unpacked(b, data, bits, (*data.dims[:-1], data.dims[-1] * (8 // bits)))
+        zeros = b.full(scales.dims, 2 ** (bits - 1), dtype) if zeros is None else _unpacked(b, zeros, bits, scales.dims)
+        dtype = "uint4" if bits < 8 else dtype
+    scales, zeros = (_aligned(b, data, v, quantize_axis, block_size) for v in (scales, zeros or _zeros(b, scales, data.dtype)))
+    return b.gather(dequantized(b, data, scales, zeros, dtype * (bits_of(dtype) == 4)), indices, axis=b.axis(gather_axis, data))

@@ -1,0 +1,103 @@
+"""Reductions, arg-extremes, running sums and softmax."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+from webnn_lab.inference.context import Ints
+from webnn_lab.lowering.builder import Lowering, lowers
+from webnn_lab.symbolic.expr import Size, product
+from webnn_lab.symbolic.tensor import Tensor, is_float
+from webnn_lab.webnn.nodes import Operand
+from webnn_lab.webnn.operators import OPERATORS
+
+_REDUCTIONS = {operator.onnx or "": name for name, operator in OPERATORS.items() if name.startswith("reduce")}
+
+
+def _shifted(b: Lowering, x: Operand, axes: Sequence[int]) -> tuple[Operand, Operand]:
+    """x less its largest finite value, so that exp cannot overflow; and that value."""
+    peak = b.reduceMax(x, axes=axes, keepDimensions=True)
+    peak = b.where(b.isInfinite(peak), 0, peak)
+    return b.sub(x, peak), peak
+
+
+@lowers(*_REDUCTIONS)
+def reduce(b: Lowering, x: Operand, axes: Ints = (), *, keepdims: int | None = None, noop_with_empty_axes: int = 0) -> Operand:
+    gone = sorted({b.axis(axis, x) for axis in b.numbers(axes)})
+    if keepdims is None:
+        b.note("default-differs", "keepdims is 1 by default", "keepDimensions: true")
+    if not gone:
+        gone = [] if noop_with_empty_axes else list(range(x.rank))
+        b.note("empty-axes", "no axes", f"axes {gone}")
+    if not gone:  # each element is reduced alone
+        x, gone = b.reshape(x, (product(x.dims), 1)), [1]
+    keep = keepdims != 0
+    if b.op == "ReduceLogSumExp":
+        b.note("browser-fault", "any input", "shifted by its maximum, because Chromium's reduceLogSumExp stops at 88.38")
+        shifted, peak = _shifted(b, b.cast(x, "float32"), gone)
+        result = b.add(b.reduceLogSumExp(shifted, axes=gone, keepDimensions=True), peak)
+        result = b.where(b.equal(b.reduceMax(shifted, axes=gone, keepDimensions=True), math.inf), math.inf, result)
+    elif b.op == "ReduceMean" and not is_float(x.dtype):
+        b.note("operator-type", f"the mean of {x.dtype}", "a sum and a division", "exact")
+        result = b.div(b.reduceSum(x, axes=gone, keepDimensions=keep), b.facts.max(product(x.dims[axis] for axis in gone), 1))
+    elif b.op == "ReduceMin" and b.out[0].dtype == "bool":  # an empty set gives 255 otherwise
+        result = b.min(b.reduceMin(x, axes=gone, keepDimensions=keep), 1)
+    else:
+        result = getattr(b, _REDUCTIONS[b.op])(x, axes=gone, keepDimensions=keep)
+    return b.reshape(result, b.out[0].shape)
+
+
+def first_extreme(b: Lowering, x: Operand, axis: int, largest: bool = True, last: bool = False) -> Operand:
+    """The index of the extreme, with the axis kept. WebNN's argMax may pick any of several equal ones."""
+    b.note("arg-tie", f"the {'last' if last else 'first'} of equal extremes", "positions that match the extreme, reduced")
+    extreme = (b.reduceMax if largest else b.reduceMin)(x, axes=[axis], keepDimensions=True)
+    size = x.dims[axis]
+    places = b.where(b.equal(x, extreme), b.iota(size, after=x.rank - axis - 1), 0 if last else size - 1)
+    return (b.reduceMax if last else b.reduceMin)(places, axes=[axis], keepDimensions=True)
+
+
+@lowers("ArgMax", "ArgMin")
+def arg_extreme(b: Lowering, x: Operand, *, axis: int = 0, select_last_index: int = 0) -> Operand:
+    return b.reshape(first_extreme(b, x, b.axis(axis, x), b.op == "ArgMax", bool(select_last_index)), b.out[0].shape)
+
+
+@lowers("Softmax", "LogSoftmax", "Hardmax", since=13)
+def softmax(b: Lowering, x: Operand, *, axis: int = -1) -> Operand:
+    axis = b.axis(axis, x)
+    if b.op == "Softmax":
+        return b.softmax(x, axis)
+    if b.op == "Hardmax":
+        return b.equal(first_extreme(b, x, axis), b.iota(x.dims[axis], after=x.rank - axis - 1))
+    b.note("composite")
+    shifted, _ = _shifted(b, x, [axis])
+    return b.sub(shifted, b.reduceLogSumExp(shifted, axes=[axis], keepDimensions=True))
+
+
+@lowers("Softmax", "LogSoftmax", "Hardmax")
+def flattened_softmax(b: Lowering, x: Operand, *, axis: int = 1) -> Operand:
+    axis = b.axis(axis, x)
+    if axis == x.rank - 1:
+        return softmax(b, x, axis=axis)
+    b.note("softmax-flatten", f"axes {axis} to {x.rank - 1} together", "reshaped to one axis and back")
+    return b.reshape(softmax(b, b.reshape(x, (*x.dims[:axis], product(x.dims[axis:]))), axis=axis), x.dims)
+
+
+@lowers("CumSum")
+def cumulative_sum(b: Lowering, x: Operand, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Operand:
+    return b.cumulativeSum(x, b.axis(b.numbers(axis)[0], x), exclusive=bool(exclusive), reversed=bool(reverse))
+
+
+@lowers("CumProd")
+def cumulative_product(b: Lowering, x: Operand, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Operand:
+    b.note("composite", b.op, "products of shifted copies, doubling the distance each time")
+    along = b.axis(b.numbers(axis)[0], x)
+    longest = min(b.facts.intervals.tight(x.dims[along])[1], 2**31)
+
+    def shifted(v: Operand, distance: Size) -> Operand:
+        return b.padded(v, {along: (-distance, distance) if reverse else (distance, -distance)}, 1)
+
+    x = shifted(x, 1) if exclusive else x
+    for doubling in range(max(int(longest) - 1, 0).bit_length()):
+        x = b.mul(x, shifted(x, b.facts.min(2**doubling, x.dims[along])))
+    return x

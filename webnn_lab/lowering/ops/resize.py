@@ -1,0 +1,146 @@
+"""Resize and Upsample. The coordinates follow onnxruntime's float32 arithmetic step by step."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from webnn_lab.inference.rules.windows import resize_scales
+from webnn_lab.lowering.blockers import Blocked
+from webnn_lab.lowering.builder import Lowering, lowers
+from webnn_lab.symbolic import reals
+from webnn_lab.symbolic.expr import Size
+from webnn_lab.symbolic.logic import eq
+from webnn_lab.symbolic.tensor import Tensor, is_float
+from webnn_lab.symbolic.text import shape_text
+from webnn_lab.webnn.nodes import Operand
+
+
+def _real(b: Lowering, number: Any) -> Operand:
+    """A float that may be computed from sizes."""
+    if isinstance(number, reals.Real):
+        args = [_real(b, arg) for arg in number.args]
+        result: Operand = args[0] if number.operation == "cast" else getattr(b, number.operation)(*args)
+        return result
+    return b.scalar(number, "float32")
+
+
+def _coordinates(b: Lowering, mode: str, size: Size, count: Size, scale: Any, region: tuple[float, float]) -> Operand:
+    """Where each output element lies on the input's axis."""
+    at, factor = b.iota(count, dtype="float32"), _real(b, scale)
+    single, steps = b.sizes([b.facts.select(eq(count, 1), 1, 0)], (), "uint8"), b.facts.max(count - 1, 1)
+    if mode == "asymmetric":
+        return b.div(at, factor)
+    if mode == "align_corners":
+        return b.div(b.mul(at, size - 1), steps)
+    if mode == "tf_crop_and_resize":
+        start, end = (b.scalar(value, "float32") for value in region)
+        spread = b.add(b.mul(start, size - 1), b.div(b.mul(b.mul(at, b.sub(end, start)), size - 1), steps))
+        return b.where(single, b.mul(b.mul(b.add(start, end), 0.5), size - 1), spread)
+    centres = b.div(b.add(at, 0.5), factor)
+    if mode == "half_pixel_symmetric":
+        shortfall = b.sub(1, b.div(count, b.mul(factor, size)))
+        centres = b.add(b.mul(b.div(_real(b, size), 2), shortfall), centres)
+    if mode == "pytorch_half_pixel":
+        return b.where(single, 0, b.sub(centres, 0.5))
+    return centres if mode == "tf_half_pixel_for_nn" else b.sub(centres, 0.5)
+
+
+def _picked(b: Lowering, x: Operand, axis: int, at: Operand) -> Operand:
+    return b.gather(x, b.cast(b.min(b.max(at, 0), x.dims[axis] - 1), "int32"), axis=axis)
+
+
+def _nearest(b: Lowering, at: Operand, rounding: str) -> Operand:
+    if rounding in ("floor", "ceil"):
+        return (b.floor if rounding == "floor" else b.ceil)(at)
+    return b.ceil(b.sub(at, 0.5)) if rounding == "round_prefer_floor" else b.floor(b.add(at, 0.5))
+
+
+def _weight(b: Lowering, distance: Operand, cubic: float | None) -> Operand:
+    if cubic is None:
+        return b.max(b.sub(1, distance), 0)
+    near = b.add(b.mul(b.mul(b.sub(b.mul(distance, cubic + 2), cubic + 3), distance), distance), 1)
+    far = b.mul(b.sub(b.mul(b.add(b.mul(b.sub(distance, 5), distance), 8), distance), 4), cubic)
+    return b.where(b.lesserOrEqual(distance, 1), near, b.where(b.lesser(distance, 2), far, 0))
+
+
+def _interpolated(b: Lowering, x: Operand, axis: int, at: Operand, cubic: float | None, shrink: float, exclude: bool) -> Operand:
+    """A weighted sum of neighbours. `shrink` below 1 widens the filter, for antialiasing."""
+    reach, base = math.ceil((1 if cubic is None else 2) / shrink), b.floor(at)
+    places = [b.add(base, tap) for tap in range(1 - reach, reach + 1)]
+    weights = [_weight(b, b.mul(b.abs(b.sub(place, at)), shrink), cubic) for place in places]
+    if exclude:
+        inside = [b.logicalAnd(b.greaterOrEqual(place, 0), b.lesser(place, x.dims[axis])) for place in places]
+        weights = [b.where(ok, weight, 0) for ok, weight in zip(inside, weights)]
+    if exclude or shrink < 1:
+        total = functools.reduce(b.add, weights)
+        weights = [b.div(weight, total) for weight in weights]
+    return functools.reduce(b.add, [b.mul(_picked(b, x, axis, p), b.on_axis(w, axis, x.rank)) for p, w in zip(places, weights)])
+
+
+def _native(b: Lowering, x: Operand, changed: dict[int, tuple[Any, Size]], mode: str, mapping: str, rounding: str) -> Operand | None:
+    """resample2d, where it is certain to sample the same positions."""
+    if x.rank != 4 or not set(changed) <= {2, 3} or not is_float(x.dtype):
+        return None
+    factors = [scale for scale, _ in changed.values()]
+    whole = all(isinstance(s, float) and s.is_integer() and count == x.dims[a] * int(s) for a, (s, count) in changed.items())
+    true_scale = whole or all(isinstance(s, reals.Real) and s.operation == "div" for s in factors) or all(
+        isinstance(count, int) and s == reals.compute("div", 32, count, x.dims[a]) for a, (s, count) in changed.items()
+    )
+    centred = mapping == "half_pixel" or (mapping == "pytorch_half_pixel" and all(b.facts.at_least(n, 2) for _, n in changed.values()))
+    if mode == "linear" and centred and not true_scale:
+        b.note("resize-scale", f"scales {factors}", "gather, because resample2d would use output size over input size", "exact")
+    repeats = whole and ((centred and rounding.startswith("round")) or (mapping, rounding) == ("asymmetric", "floor"))
+    if not (repeats if mode == "nearest" else mode == "linear" and centred and true_scale):
+        return None
+    if not centred:
+        b.note("resize-coordinates", f"{mapping} with {rounding}", "half-pixel centres, which coincide at a whole scale", "exact")
+    sizes = [changed.get(axis, (1, x.dims[axis]))[1] for axis in (2, 3)]
+    return b.resample2d(x, mode="linear" if mode == "linear" else "nearest-neighbor", sizes=sizes)
+
+
+@lowers("Resize", since=11)
+def resize(
+    b: Lowering, x: Operand, roi: Tensor | None = None, scales: Tensor | Sequence[float] | None = None,
+    sizes: Tensor | None = None, *, mode: str = "nearest", coordinate_transformation_mode: str = "half_pixel",
+    nearest_mode: str = "round_prefer_floor", axes: Sequence[int] | None = None, keep_aspect_ratio_policy: str = "stretch",
+    antialias: int = 0, cubic_coeff_a: float = -0.75, exclude_outside: int = 0, extrapolation_value: float = 0,
+) -> Operand:  # fmt: skip
+    mapping, plan = coordinate_transformation_mode, resize_scales(b.c, x.dims, scales, sizes, axes, keep_aspect_ratio_policy)
+    b.note("operand-to-option", "scales or sizes", f"sizes {shape_text(b.out[0].shape)}", "exact")
+    regions = dict.fromkeys(range(x.rank), (0.0, 1.0))
+    if mapping == "tf_crop_and_resize" and roi is not None and (ends := b.numbers(roi)):
+        regions.update(zip(b.c.axes(axes or range(x.rank), x.rank), zip(ends, ends[len(ends) // 2 :])))
+    changed = {a: (scale, b.out[0].shape[a]) for a, (scale, _) in enumerate(plan) if scale != 1.0 or regions[a] != (0, 1)}
+    if b.out[0].shape == x.dims:  # onnxruntime copies, whatever the scales
+        return x
+    if not antialias and (native := _native(b, x, changed, mode, mapping, nearest_mode)):
+        return native
+    plain = mode != "cubic" and not antialias and mapping != "tf_crop_and_resize" and len(changed) <= 2
+    b.note("resize-coordinates" if plain else "resize-feature", f"{mode}, {mapping}", "gather with computed indices and weights", "exact")
+    if mode != "nearest" and not is_float(x.dtype):
+        raise Blocked("resize-feature", f"runtimes round an interpolated {x.dtype} differently")
+    x, outside = x if mode == "nearest" else b.cast(x, "float32"), []
+    for axis, (scale, count) in changed.items():
+        at = _coordinates(b, mapping, x.dims[axis], count, scale, regions[axis])
+        if mapping == "tf_crop_and_resize":
+            outside.append(b.on_axis(b.logicalOr(b.lesser(at, 0), b.greater(at, x.dims[axis] - 1)), axis, x.rank))
+        if mode == "nearest":
+            x = _picked(b, x, axis, _nearest(b, at, nearest_mode))
+            continue
+        if antialias and not isinstance(scale, float):
+            raise Blocked("resize-feature", "the width of its antialiasing filter depends on an open size")
+        cubic = cubic_coeff_a if mode == "cubic" else None
+        x = _interpolated(b, x, axis, at, cubic, min(scale, 1) if antialias else 1, bool(exclude_outside and (cubic or antialias)))
+    return b.where(functools.reduce(b.logicalOr, outside), extrapolation_value, x) if outside else x
+
+
+@lowers("Resize", "Upsample")
+def upsample(b: Lowering, x: Operand, scales: Tensor | Sequence[float], *, mode: str = "nearest") -> Operand:
+    factors = b.numbers(scales)
+    if mode == "nearest" and min(factors) < 1 < max(factors):
+        raise Blocked("resize-coordinates", "before opset 11, growing one axis while shrinking another has no lowering")
+    rounding = "ceil" if min(factors) < 1 else "floor"
+    return resize(b, x, None, scales, mode=mode, coordinate_transformation_mode="asymmetric", nearest_mode=rounding)

@@ -1,0 +1,37 @@
+"""The hardware and the versions that a result was measured with."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import functools
+import importlib.metadata
+import os
+import platform
+import re
+from pathlib import Path
+from typing import Any
+
+import webnn_lab
+
+
+@functools.cache
+def processor() -> str:
+    with contextlib.suppress(OSError):
+        if match := re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text("utf-8"), re.MULTILINE):
+            return match[1]
+    return platform.processor() or platform.machine()
+
+
+def versions() -> dict[str, str]:
+    found = {"webnn-lab": webnn_lab.__version__, "python": platform.python_version()}
+    for name in ("onnx", "onnxruntime", "onnxruntime-gpu", "onnxruntime-ep-webgpu", "numpy"):
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            found[name] = importlib.metadata.version(name)
+    return found
+
+
+def environment() -> dict[str, Any]:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    hardware = {"processor": processor(), "cores": cores, "system": f"{platform.system()} {platform.machine()}"}
+    return {"date": datetime.date.today().isoformat(), "hardware": hardware, "versions": versions()}

@@ -1,0 +1,76 @@
+// What runs in the browser: it builds emitted modules, dispatches them and times them.
+const contexts = new Map();
+const modules = new Map();
+const sessions = new Map();
+const BITS = { float32: 32, float16: 16, int32: 32, uint32: 32, int64: 64, uint64: 64, int8: 8, uint8: 8 };
+
+async function contextFor(deviceType) {
+  if (!navigator.ml) throw new Error("it has no navigator.ml");
+  if (!contexts.has(deviceType)) {
+    const context = await navigator.ml.createContext({ deviceType, accelerated: deviceType !== "cpu" });
+    context.lost.then(() => contexts.delete(deviceType));
+    contexts.set(deviceType, context);
+  }
+  return contexts.get(deviceType);
+}
+
+export async function limits({ device }) {
+  return (await contextFor(device)).opSupportLimits();
+}
+
+export async function build({ id, stem, dims, device }) {
+  const context = await contextFor(device);
+  if (!modules.has(stem)) {
+    const module = await import(`./${stem}.js`);
+    modules.set(stem, { module, weights: await module.WeightsFile.load(`${stem}.weights`, `${stem}.json`) });
+  }
+  const { module, weights } = modules.get(stem);
+  const start = performance.now();
+  const graph = await module.buildGraph(context, weights, dims);
+  const seconds = (performance.now() - start) / 1000;
+  const described = module.describe(dims);
+  const allocate = (descriptors, use) =>
+    Promise.all(Object.entries(descriptors).map(async ([name, d]) => [name, await context.createTensor({ ...d, [use]: true })]));
+  const [inputs, outputs] = [await allocate(described.inputs, "writable"), await allocate(described.outputs, "readable")];
+  sessions.set(id, { context, graph, inputs, outputs });
+  const named = (tensors) => tensors.map(([name, { dataType, shape }]) => [name, dataType, shape]);
+  return { seconds, devices: graph.devices ?? null, inputs: named(inputs), outputs: named(outputs) };
+}
+
+/** Takes the inputs from one file, in which they lie back to back. */
+export async function bind({ id }) {
+  const session = sessions.get(id);
+  const buffer = await (await fetch(`${id}.in`)).arrayBuffer();
+  let offset = 0;
+  session.data = session.inputs.map(([, { dataType, shape }]) => {
+    const length = Math.ceil(shape.reduce((a, b) => a * b, BITS[dataType] ?? 4) / 8);
+    return new Uint8Array(buffer, (offset += length) - length, length);
+  });
+}
+
+/** dispatch() returns at once, so the time runs until the outputs are read. */
+export async function run({ id, keep }) {
+  const { context, graph, inputs, outputs, data } = sessions.get(id);
+  const start = performance.now();
+  inputs.forEach(([, tensor], index) => context.writeTensor(tensor, data[index]));
+  context.dispatch(graph, Object.fromEntries(inputs), Object.fromEntries(outputs));
+  const results = await Promise.all(outputs.map(([, tensor]) => context.readTensor(tensor)));
+  const seconds = (performance.now() - start) / 1000;
+  if (keep) {
+    const body = new Uint8Array(results.reduce((total, result) => total + result.byteLength, 0));
+    results.reduce((offset, result) => (body.set(new Uint8Array(result), offset), offset + result.byteLength), 0);
+    await fetch(`${id}.out`, { method: "PUT", body });
+  }
+  return seconds;
+}
+
+export function close({ id }) {
+  const session = sessions.get(id);
+  sessions.delete(id);
+  session?.graph.destroy();
+  for (const [, tensor] of session ? [...session.inputs, ...session.outputs] : []) tensor.destroy();
+}
+
+export function forget({ stem }) {
+  modules.delete(stem);
+}

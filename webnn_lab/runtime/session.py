@@ -1,0 +1,56 @@
+"""What every back end offers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Self, TypeAlias
+
+from webnn_lab.weights import Array
+
+Feeds: TypeAlias = Mapping[str, Array]
+
+
+class Placement(NamedTuple):
+    """Where a session really ran. None means that the back end does not tell."""
+
+    provider: str
+    device: str
+    nodes_elsewhere: int | None
+    software_adapter: bool | None
+
+
+class Timing(NamedTuple):
+    """Seconds for one run. `transfer` is None where there is no device to copy to."""
+
+    run: float
+    transfer: float | None
+
+
+class Session:
+    """A model or graph that is ready to run."""
+
+    build_seconds: float
+    dims: Mapping[str, int] | None = None
+    """The only sizes that it runs at, if it was built for some."""
+    placement: Placement
+    """Known after the first run."""
+
+    def run(self, feeds: Feeds) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def first(self, feeds: Feeds) -> float:
+        """Run on new inputs, and return the seconds that took. The inputs then stay on the device for `time`."""
+        raise NotImplementedError
+
+    def time(self) -> Timing:
+        """Run once on the bound inputs, and wait until the device has finished."""
+        raise NotImplementedError
+
+    def close(self) -> None:
+        pass
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()

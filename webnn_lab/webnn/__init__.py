@@ -1,0 +1,1 @@
+"""WebNN graphs: the operator table, building, validation, and the dynamic shape proposal."""
