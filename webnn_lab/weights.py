@@ -123,7 +123,7 @@ class Weight:
         return Weight(dtype, shape, lambda: function(self.read()).astype(numpy_type(dtype), copy=False))
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class _Held:
     array: Array
 

@@ -80,6 +80,14 @@ def liveness(graph: Graph) -> dict[Operand, Truth]:
     return live
 
 
+def _is_transposed_constant(x: Operand) -> bool:
+    if x.node is None or x.node.op != "transpose" or not x.rank:
+        return False
+    while x.node is not None and x.node.op in ("transpose", "reshape"):
+        x = x.node["input"]
+    return x.weight is not None or (x.node is not None and x.node.op == "constant")
+
+
 class _Module:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.names = graph, Names(graph)
@@ -122,6 +130,8 @@ class _Module:
         required = [self.value(node[p.name]) for p in node.operator.required]
         if node.op == "concat" and any(self.when(x) not in (True, self.when(*node.outputs)) for x in node.operands):
             required[0] += ".filter(Boolean)"
+        if node.op == "reshape" and _is_transposed_constant(node["input"]):
+            required[0] = f"builder.concat([{required[0]}], 0)"  # without this copy Chromium 158 forgets the transpose
         parameters, args = node.operator.parameters, node.args | self.capped_steps(node)
         options = [f"{name}: {self.value(value)}" for name, value in args.items() if not parameters[name].required]
         options += [f"label: {quote(node.label)}"] if node.label else []

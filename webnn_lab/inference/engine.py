@@ -46,6 +46,8 @@ class Pass:
         self.diagnostics: list[Diagnostic] = []
         self.inner: list[Inner] = []
         self.depth = 0
+        self.met_empty = False
+        """Whether a node failed beside a size of 0, which the assumption that names are at least 1 may have caused."""
         self._interned: dict[Tensor, Tensor] = {}
 
     def intern(self, x: Tensor) -> Tensor:
@@ -80,7 +82,7 @@ class Pass:
         for name in body.outputs:
             if name not in scope:
                 raise FormatError(f"The graph's output {name!r} is not defined by any node.")
-        return [scope[name] for name in body.outputs]
+        return [scope[name] or unranked(None) for name in body.outputs]
 
     def _run(self, c: Context, body: Body, nodes: list[Node], scope: dict[str, Any]) -> None:
         memo = c.memo
@@ -108,6 +110,7 @@ class Pass:
         try:
             results = self._apply(c, node, inputs)
         except ShapeError as error:
+            self.met_empty = self.met_empty or _has_empty(node, inputs)
             if self.strict or c.when is not True:
                 raise
             results = self._give_up(c, node, inputs, "error", str(error))
@@ -179,3 +182,8 @@ class Pass:
         c.node = node
         self.note(c, kind, message)
         return list(map(unranked, functions.output_types(node, inputs, c.opsets)))
+
+
+def _has_empty(node: Node, inputs: Sequence[Tensor | None]) -> bool:
+    literal = node.op == "Split" or (node.op == "Reshape" and node.attributes.get("allowzero"))
+    return any(0 in x.shape or (literal and i > 0 and 0 in (x.value or ())) for i, x in enumerate(inputs) if x)

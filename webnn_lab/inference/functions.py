@@ -92,7 +92,7 @@ def expand(model: Model, node: Node, inputs: Sequence[Tensor | None], opsets: Ma
         return None
     graph = onnx.GraphProto(node=function.node)
     graph.input.extend(onnx.ValueInfoProto(name=name) for name in function.input)
-    graph.output.extend(onnx.ValueInfoProto(name=name) for name in function.output)
+    graph.output.extend(onnx.ValueInfoProto(name=name if used else "") for name, used in zip(function.output, node.outputs))
     given = {name for name, x in zip(function.input, inputs) if x is not None}
     attributes = {a.name: a for a in [*function.attribute_proto, *node.proto.attribute]}
     _bind(graph.node, attributes, set(function.input) - given)

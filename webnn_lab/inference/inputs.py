@@ -47,10 +47,6 @@ def formula_in(name: str) -> Expr | None:
     return size if isinstance(size, Expr) and size.name is None else None
 
 
-def least_size(name: str) -> int:
-    return 0 if "past" in name.lower() or "cache" in name.lower() else 1
-
-
 def _read_size(name: str, value: Any, names: list[str]) -> Size:
     if isinstance(value, str):
         value = symbol(value) if value in names else parse_size(value)
@@ -63,7 +59,7 @@ def _read_size(name: str, value: Any, names: list[str]) -> Size:
     return number
 
 
-def declare_sizes(c: Context, names: list[str], dims: Dims) -> tuple[dict[str, Size], dict[str, Size]]:
+def declare_sizes(c: Context, names: list[str], dims: Dims, least: int) -> tuple[dict[str, Size], dict[str, Size]]:
     """The size that each name stands for, and the aliases among them.
 
     A name that is a formula is replaced by it if its parts are sizes of the model. If they are not, nothing could
@@ -89,7 +85,7 @@ def declare_sizes(c: Context, names: list[str], dims: Dims) -> tuple[dict[str, S
         if name not in aliases:
             bounds = dims.get(name)
             has_minimum = isinstance(bounds, Bounds) and not isinstance(bounds.min, str | Expr | None)
-            c.declare(name, 0 if has_minimum else least_size(name))
+            c.declare(name, 0 if has_minimum or "past" in name.lower() or "cache" in name.lower() else least)
     resolve = Substitution(aliases)
     sizes = {name: resolve(symbol(name)) for name in names}
     for name, size in sizes.items():
@@ -123,13 +119,13 @@ def read_values(model: Model, values: Mapping[str, Any]) -> dict[str, Array]:
 
 
 def declare_inputs(
-    c: Context, model: Model, dims: Dims, values: Mapping[str, Array]
+    c: Context, model: Model, dims: Dims, values: Mapping[str, Array], least: int
 ) -> tuple[list[Tensor | None], dict[str, Size]]:
     """A tensor for each input of the graph (None where its initializer applies), and the aliases of sizes."""
     types = model.inputs
     shapes = {name: named_shape(name, type_proto) for name, type_proto in types.items()}
     names = list(dict.fromkeys(size for shape in shapes.values() for size in shape or () if isinstance(size, str)))
-    sizes, aliases = declare_sizes(c, names, dims)
+    sizes, aliases = declare_sizes(c, names, dims, least)
     tensors: dict[str, Tensor] = {}
     for name, type_proto in types.items():
         shape = shapes[name]

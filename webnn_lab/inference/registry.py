@@ -56,3 +56,4 @@ class Registry:
 
 
 rule = Registry()
+"""The inference rules. Users add their own with `@rule("MyOp", domain="my.domain")`."""

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 
 from webnn_lab.errors import LabError, ShapeError, unknown_name
-from webnn_lab.inference import annotations, reports, rules
+from webnn_lab.inference import declared, reports, rules
 from webnn_lab.inference.context import Context
 from webnn_lab.inference.engine import Diagnostic, Pass
 from webnn_lab.inference.inputs import Dims, declare_inputs, read_values
@@ -19,7 +19,7 @@ from webnn_lab.inference.loading import Source, load
 from webnn_lab.inference.model import Model
 from webnn_lab.inference.nodes import Node
 from webnn_lab.symbolic.constraints import Constraints
-from webnn_lab.symbolic.expr import Expr, Shape, symbols_of
+from webnn_lab.symbolic.expr import Expr, Shape, Size, symbols_of
 from webnn_lab.symbolic.facts import Unknown
 from webnn_lab.symbolic.logic import Truth, any_of
 from webnn_lab.symbolic.tensor import Tensor
@@ -71,15 +71,16 @@ class Shapes(Mapping[str, TensorInfo]):
 
     def __init__(self, model: Model, dims: Dims, values: Mapping[str, Any], strict: bool) -> None:
         self.model, self.dims, self.pinned_values = model, dims, read_values(model, values)
-        for thorough in (False, True):  # small float tables are read only if a size turns out to need them
-            self._walk = Pass(model, strict, thorough)
-            self.facts = Context(self._walk)
-            self.input_tensors, aliases = declare_inputs(self.facts, model, dims, self.pinned_values)
-            self.tensors: dict[str, Tensor] = self._walk.enter(model.body, self.input_tensors, None)
-            self._walk.run(self.facts, model.body, self.tensors)
-            if not self._has_gaps():
-                break
-        self.thorough = thorough
+        least = 1
+        try:
+            aliases = self._pass(strict, thorough=False, least=least)
+        except ShapeError:
+            if not self._walk.met_empty:
+                raise
+            aliases = self._pass(strict, thorough=False, least=(least := 0))
+        if self._has_gaps():  # small float tables are read only if a size turns out to need them
+            aliases = self._pass(strict, thorough=True, least=least)
+        self.thorough = self._walk.thorough
         del self.tensors[""]
         self.facts.node = None
         self.when: dict[str, Truth] = {}
@@ -88,6 +89,14 @@ class Shapes(Mapping[str, TensorInfo]):
         self._list_inner()
         self.constraints = Constraints(self.facts, aliases)
         self._infos: dict[int, TensorInfo] = {}
+
+    def _pass(self, strict: bool, thorough: bool, least: int) -> dict[str, Size]:
+        self._walk = Pass(self.model, strict, thorough)
+        self.facts = Context(self._walk)
+        self.input_tensors, aliases = declare_inputs(self.facts, self.model, self.dims, self.pinned_values, least)
+        self.tensors: dict[str, Tensor] = self._walk.enter(self.model.body, self.input_tensors, None)
+        self._walk.run(self.facts, self.model.body, self.tensors)
+        return aliases
 
     def _list_inner(self) -> None:
         """Tensors of subgraphs keep their names. One that two branches share is also listed under each's label."""
@@ -161,7 +170,7 @@ class Shapes(Mapping[str, TensorInfo]):
     @functools.cached_property
     def diagnostics(self) -> list[Diagnostic]:
         """Errors passed over, unknown operators, unknown ranks, and declared shapes that contradict ours."""
-        return self._walk.diagnostics + annotations.contradictions(self)
+        return self._walk.diagnostics + declared.contradictions(self)
 
     @functools.cached_property
     def producers(self) -> dict[str, Node]:
@@ -254,7 +263,7 @@ class Shapes(Mapping[str, TensorInfo]):
 
     def annotate(self) -> onnx.ModelProto:
         """A copy of the model with the formulas as value_info, for viewers such as Netron."""
-        return annotations.annotate(self)
+        return declared.annotate(self)
 
     def __repr__(self) -> str:
         return reports.summary(self)

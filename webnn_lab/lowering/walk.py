@@ -17,7 +17,7 @@ from webnn_lab.lowering.blockers import Blocked, Blocker
 from webnn_lab.lowering.builder import WIDENED, Lowering, lowers
 from webnn_lab.symbolic.expr import Expr, symbols_of
 from webnn_lab.symbolic.logic import eq
-from webnn_lab.symbolic.tensor import Tensor
+from webnn_lab.symbolic.tensor import Tensor, unranked
 from webnn_lab.webnn import nodes as webnn
 from webnn_lab.webnn.nodes import Operand
 from webnn_lab.weights import Weight
@@ -93,7 +93,7 @@ class Walk:
         for node in reversed(live):
             results = self.node(node, scope, [name in needed and name != "" for name in node.outputs])
             scope.update({name: value for name, value in zip(node.outputs, results) if name})
-        return [scope[name] for name in body.outputs]
+        return [scope[name] if name else Value(unranked(None)) for name in body.outputs]
 
     def enter(self, node: Node) -> None:
         self.b.label, self.b.op, self.b.c.node = self.b.c.prefix + node.name, node.op, node

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, overload
 
 from webnn_lab.errors import ShapeError, unknown_name
-from webnn_lab.symbolic.expr import Size, of, symbol, symbols_of, terms_of
+from webnn_lab.symbolic.expr import Size, of, symbol, symbols_of, terms_of, weight_of
 from webnn_lab.symbolic.facts import Constraint, Facts
-from webnn_lab.symbolic.intervals import INF, Domain
+from webnn_lab.symbolic.intervals import INF, Domain, Effort
 from webnn_lab.symbolic.logic import Cond, Truth, all_of, eq
 from webnn_lab.symbolic.periodic import solve
 from webnn_lab.symbolic.prover import Contradiction, Prover
@@ -20,7 +20,7 @@ from webnn_lab.symbolic.walk import Evaluator, whole_number
 if TYPE_CHECKING:
     import pandas as pd
 
-_SEARCH_STEPS = 3000
+_SEARCH_STEPS = 200
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,10 @@ class Constraints(Sequence[Constraint]):
         """Requirements on sizes that depend on data, which only a run can check."""
         self.assumptions = [c for c in facts.assumptions if symbols_of(c.condition) <= checkable]
         self.usual = dict(facts.usual)
+        self._effort = Effort()
 
     def _prover(self, conds: Iterable[Truth] = ()) -> Prover:
-        prover = Prover()
+        prover = Prover(self._effort)
         prover.domains.update({name: Domain(low) for name, low in self.minimums.items()})
         prover.domains.update(dict.fromkeys(self.flags, Domain(0, 1)))
         for cond in conds:
@@ -61,7 +62,7 @@ class Constraints(Sequence[Constraint]):
     @functools.cached_property
     def _essential(self) -> list[Constraint]:
         kept = list(self.recorded)
-        for candidate in self.recorded if len(kept) <= 64 else ():
+        for candidate in self.recorded if len(kept) * sum(weight_of(c.condition) for c in kept) <= 2000 else ():
             others = [c for c in kept if c is not candidate]
             if self._prover(c.condition for c in others).proves(candidate.condition):
                 kept = others
@@ -232,28 +233,34 @@ class Constraints(Sequence[Constraint]):
         equations = self._alias_equations(fixed)
         fixed = {name: value for name, value in fixed.items() if name in self.minimums or name in self.flags}
         names = sorted((n for n in wishes if n not in fixed), key=lambda n: n in follow and n in self.followers)
-        budget = iter(range(_SEARCH_STEPS))
+        budget = iter(range(_SEARCH_STEPS + len(names)))
 
-        def settle(chosen: dict[str, int], rest: list[str]) -> dict[str, int] | None:
+        def settle(prover: Prover, conds: list[Truth], chosen: dict[str, int], rest: list[str]) -> dict[str, int] | None:
+            if self.broken(chosen):
+                return None
             try:
-                pins = [eq(symbol(name), value) for name, value in chosen.items()]
-                prover = self._prover([*pins, *equations, *[c.condition for c in self]])
+                (prover := prover.fork()).learn(all_of(*conds))
             except Contradiction:
                 return None
             if not rest:
-                return None if self.broken(chosen) else chosen
+                return chosen
             name = rest[0]
             wish = Evaluator(chosen)(self.followers.get(name)) if name in follow else None
             forced = prover.solved.get(name)
             domain = Domain(forced, forced) if isinstance(forced, int) else prover.domains[name]
-            for value in itertools.islice(_by_distance(name, domain, wishes[name] if wish is None else wish), 64):
+            nearby = itertools.islice(_by_distance(name, domain, wishes[name] if wish is None else wish), 32)
+            for value in dict.fromkeys(itertools.chain(nearby, chosen.values())):
                 if next(budget, None) is None:
                     break
-                if (found := settle(chosen | {name: value}, rest[1:])) is not None:
+                if (found := settle(prover, [eq(symbol(name), value)], chosen | {name: value}, rest[1:])) is not None:
                     return found
             return None
 
-        found = settle(fixed, names)
+        pins = [eq(symbol(name), value) for name, value in fixed.items()]
+        found = settle(self._solved, pins + equations, fixed, names)
+        if found is None and not equations:  # sizes that are all alike get through most broadcasts and reshapes
+            alike = (dict.fromkeys(names, size) | fixed for size in (2, 1))
+            found = next((point for point in alike if not self.broken(point) and not self.outside(point)), None)
         if found is None:
             if self.broken(fixed):
                 raise self._rejection(fixed)

@@ -39,9 +39,33 @@ def _floor_div(a: float, d: float) -> float:
     return a if math.isinf(a) else (0 if a >= 0 else -1) if math.isinf(d) else a // d
 
 
+class Effort:
+    """Counts the steps of one question, with all that it leads to. Beyond them the answer is "undecided".
+
+    Each question that runs out leaves fewer for the next, so a graph that defeats the prover still gets through.
+    """
+
+    def __init__(self) -> None:
+        self.allowance = self.left = 2000
+        self.depth = 0
+
+    def __enter__(self) -> None:
+        if not self.depth:
+            self.allowance = self.allowance if self.left > 0 else max(self.allowance * 2 // 3, 40)
+            self.left = self.allowance
+        self.depth += 1
+
+    def __exit__(self, *error: object) -> None:
+        self.depth -= 1
+
+    def spend(self, steps: int) -> bool:
+        self.left -= steps * bool(self.depth)
+        return self.left > 0 or not self.depth
+
+
 class Intervals:
-    def __init__(self, domains: Mapping[str, Domain]) -> None:
-        self._domains = domains
+    def __init__(self, domains: Mapping[str, Domain], effort: Effort) -> None:
+        self._domains, self._effort = domains, effort
         self._atoms: dict[Atom, Interval] = {}
 
     def quick(self, size: Size) -> Interval:
@@ -109,7 +133,7 @@ class Intervals:
             return best
         if all(len(m) < 2 and (not m or m[0].op == "symbol") for m, _ in size.terms):
             return best
-        if sum(1 for monomial, _ in size.terms if monomial) == 1:
+        if sum(1 for monomial, _ in size.terms if monomial) == 1 or not self._effort.spend(1 + size.weight // 8):
             return best
         atom = max(atoms_of(size), key=lambda atom: atom.weight)
         k, rest = split(size, atom)

@@ -29,7 +29,7 @@ from webnn_lab.symbolic.expr import (
     total,
     weight_of,
 )
-from webnn_lab.symbolic.intervals import ANY, INF, Domain, Intervals
+from webnn_lab.symbolic.intervals import ANY, INF, Domain, Effort, Intervals
 from webnn_lab.symbolic.logic import Cond, Truth, all_of, any_of, eq, ge, le, ne, negate
 from webnn_lab.symbolic.walk import Substitution, atoms_in_order, rebuild
 
@@ -50,17 +50,18 @@ def linear(size: Expr) -> tuple[str, int, int] | None:
 
 
 class Prover:
-    def __init__(self) -> None:
+    def __init__(self, effort: Effort | None = None) -> None:
         self.domains: dict[str, Domain] = {}
         """In order of declaration: an equation is solved for its latest symbol."""
         self.solved: dict[str, Size] = {}
         self.known: dict[Cond, None] = {}
         """True conditions that the domains do not capture."""
         self._cases = 0
+        self._effort = effort or Effort()
         self._forget()
 
     def _forget(self) -> None:
-        self.intervals = Intervals(self.domains)
+        self.intervals = Intervals(self.domains, self._effort)
         self._simplifier = _Simplifier(self)
         self._verdicts: dict[Cond, bool | None] = {}
         self._simple: dict[Any, Any] = {}
@@ -77,7 +78,8 @@ class Prover:
             return item
         if item not in self._simple:
             plain = isinstance(item, Expr) and all(atom.op == "symbol" for m, _ in item.terms for atom in m)
-            self._simple[item] = item if plain and item.symbols.isdisjoint(self.solved) else self._simplifier(item)
+            with self._effort:
+                self._simple[item] = item if plain and item.symbols.isdisjoint(self.solved) else self._simplifier(item)
         return self._simple[item]
 
     def decide(self, cond: Truth) -> bool | None:
@@ -132,13 +134,16 @@ class Prover:
             return self._verdict(any_of(negate(premise), conclusion)) is True
         if sum(map(self.is_internal, symbols_of(premise, conclusion))) > 1:
             return False  # relations between sizes from data are costly to explore, and decide no formula
-        case = self.fork()
-        case._cases += 1
-        try:
-            case.learn(premise)
-        except Contradiction:
-            return True
-        return case.proves(conclusion)
+        with self._effort:
+            if not self._effort.spend(10 + sum(fact.weight for fact in self.known) // 4):
+                return False
+            case = self.fork()
+            case._cases += 1
+            try:
+                case.learn(premise)
+            except Contradiction:
+                return True
+            return case.proves(conclusion)
 
     def _verdict(self, cond: Truth) -> bool | None:
         """The answer for a condition as it stands, without simplifying it."""
@@ -146,7 +151,8 @@ class Prover:
             return cond
         if cond not in self._verdicts:
             self._verdicts[cond] = None  # a proof may not rest on itself
-            self._verdicts[cond] = self._search(cond)
+            with self._effort:
+                self._verdicts[cond] = self._search(cond)
         return self._verdicts[cond]
 
     def _search(self, cond: Cond) -> bool | None:
@@ -179,7 +185,7 @@ class Prover:
     def _never_negative(self, size: Size) -> bool:
         if self.intervals.lower(size, 0) >= 0:
             return True
-        if not self.known or isinstance(size, int):
+        if not self.known or isinstance(size, int) or not self._effort.spend(min(len(self.known), _MAX_FACTS)):
             return False
         facts = [f for f in self.known if f.op in ("ge", "eq") and not f.symbols.isdisjoint(size.symbols)]
         slack = [f.args[0] for f in facts[-_MAX_FACTS:]] + [-f.args[0] for f in facts[-_MAX_FACTS:] if f.op == "eq"]
@@ -242,7 +248,7 @@ class Prover:
         if solutions is not None:
             short = solutions.as_condition()
             return cond if short is None else short
-        if any(map(self.is_internal, cond.symbols)):
+        if any(map(self.is_internal, cond.symbols)) or len(cond.symbols) > 3 or cond.weight > 64:
             return cond
         cases = self._without_choices(cond, 5)
         if cases != cond and isinstance(cases, Cond) and cases.op == "or":

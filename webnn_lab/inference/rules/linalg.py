@@ -48,9 +48,9 @@ def fused_matmul(c: Context, a: Tensor, b: Tensor, *, transA: int = 0, transB: i
 @rule("Gemm")
 @rule("FusedGemm", domain=MICROSOFT)
 def gemm(c: Context, a: Tensor, b: Tensor, bias: Tensor | None = None, *, transA: int = 0, transB: int = 0) -> Tensor:
-    c.need_rank(a, 2, 2)
+    c.need_rank(a, *((2, 2) if c.opset < 29 else (1,)))
     c.need_rank(b, 2, 2)
-    shape = kernels.matmul(c, a.shape[:: -1 if transA else 1], b.shape[:: -1 if transB else 1])
+    shape = kernels.matmul(c, a.shape[:-2] + a.shape[-2:][:: -1 if transA else 1], b.shape[:: -1 if transB else 1])
     kernels.broadcast_to(c, bias.shape if bias else (), shape)
     return a.with_shape(shape)
 

@@ -113,8 +113,9 @@ def group_query_attention(
     scores = _scores(b, q, k, scale)
     scores = b.mul(b.tanh(b.div(scores, softcap)), softcap) if softcap else scores
     scores = scores if bias is None else b.add(scores, b.padded(bias, {3: (0, keys - bias.dims[3])}))
-    places, columns = b.reshape(places, (batch, 1, length, 1)), b.iota(keys)
-    seen = b.logicalAnd(b.lesserOrEqual(columns, places), b.lesser(columns, b.reshape(valid, (batch, 1, 1, 1))))
+    # One comparison, not a causal and a padding mask: Chromium 158 miscomputed a second reshape of the lengths.
+    places, columns = b.reshape(b.min(places, b.sub(valid, 1)), (batch, 1, length, 1)), b.iota(keys)
+    seen = b.lesserOrEqual(columns, places)
     if local_window_size > 0:
         seen = b.logicalAnd(seen, b.greater(columns, b.sub(places, local_window_size)))
     scores = b.where(seen, scores, float(np.finfo(q.dtype).min))

@@ -99,7 +99,7 @@ def batch_norm(
     x, scale, bias, mean, variance = _working(b, epsilon, x, scale, bias, mean, variance)
     if mean.rank > 1:  # before opset 9 the statistics may be per position
         return [_affine(b, b.div(b.sub(x, mean), b.sqrt(b.add(variance, epsilon))), scale, bias)]
-    if len(b.out) > 1 and not training_mode:
+    if any(b.wanted[1:]) and not training_mode:
         raise Blocked("random-or-training", "the training form from before opset 14 has no lowering")
     flat = b.reshape(x, (x.dims[0], mean.dims[0], product(x.dims[2:]))) if not 3 <= x.rank <= 5 else x
     running = []
@@ -153,6 +153,7 @@ def lp_norm(b: Lowering, x: Operand, *, axis: int = -1, p: int = 2) -> Operand:
 @lowers("LRN")
 def local_response_norm(b: Lowering, x: Operand, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Operand:
     b.note("composite")
+    x = b.cast(x, "float32")
     squares = b.reshape(b.mul(x, x), (x.dims[0], 1, x.dims[1], product(x.dims[2:])))
     mean = b.averagePool2d(b.padded(squares, {2: ((size - 1) // 2, size // 2)}), windowDimensions=[size, 1])
     return b.div(x, b.pow(b.linear(b.reshape(mean, x.dims), alpha=alpha, beta=bias), beta))

@@ -1,0 +1,160 @@
+"""The command line: a thin layer over the package's functions."""
+
+from __future__ import annotations
+
+import argparse
+import io
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import webnn_lab as wl
+from webnn_lab.errors import FormatError, LabError
+
+
+def _pairs(texts: Sequence[str], flag: str) -> dict[str, str]:
+    for text in texts:
+        if "=" not in text:
+            raise LabError(f"{flag} takes NAME=VALUE, not {text!r}.")
+    return {name.strip(): value.strip() for name, _, value in (text.rpartition("=") for text in texts)}
+
+
+def _dims(args: argparse.Namespace) -> dict[str, Any]:
+    """Sizes from the flags, which beat the file. With neither, from `X.dims.json` beside the model."""
+    from webnn_lab.formats.sidecars import read_json
+
+    path = args.override_dims_file
+    if path is None and not args.override_dim and (beside := Path(args.model + "x").expanduser().with_suffix(".dims.json")).is_file():
+        path = beside
+    listed = read_json(Path(path).expanduser()) if path else {}
+    listed = listed.get("freeDimensionOverrides", listed) if isinstance(listed, dict) else None
+    if not isinstance(listed, dict):
+        raise FormatError(f'{path} must hold an object of sizes, such as {{"batch_size": 1}}.')
+    return listed | _pairs(args.override_dim, "--override-dim")
+
+
+def _values(args: argparse.Namespace) -> dict[str, Any]:
+    from webnn_lab.formats.sidecars import parse_json
+
+    return {name: parse_json(text.lower(), f"The value of {name}") for name, text in _pairs(args.value, "--value").items()}
+
+
+def _model(args: argparse.Namespace) -> wl.Model:
+    args.model = args.input or args.model
+    if not args.model:
+        raise LabError("Name a model: a path, a Hub id or a bundled example.")
+    return wl.load(args.model, args.file)
+
+
+def shapes(args: argparse.Namespace) -> int:
+    result = wl.infer(_model(args), _dims(args), values=_values(args))
+    for name, info in result.items() if not args.summary else ():
+        print(f"{name}: {info}")
+    print(result)
+    return 0
+
+
+def convert_onnx(args: argparse.Namespace) -> int:
+    from webnn_lab.formats.sidecars import read_json
+
+    model = _model(args)
+    limits = args.limits if args.limits in (None, "chromium", "spec") else read_json(Path(args.limits).expanduser())
+    target = "proposal" if args.style == "literal" else args.target
+    graph = wl.convert(model, _dims(args), target, values=_values(args), limits=limits, optimize=args.optimize, style=args.style)
+    output = args.output or Path(args.model).name.removesuffix(".onnx").removesuffix(".onnxtxt") + ".webnn"
+    graph.save(output, weights=args.weights, manifest=args.manifest, inline_weights=args.inline_weights)
+    print(f"Wrote {output}: {graph.headline()}", file=sys.stderr)
+    return 0
+
+
+def emit_js(args: argparse.Namespace) -> int:
+    from webnn_lab.formats.files import as_path, write_together
+
+    code = wl.read_graph(args.graph).to_js()
+    if args.output:
+        write_together({as_path(args.output): code})
+    else:
+        sys.stdout.write(code)
+    return 0
+
+
+def validate(args: argparse.Namespace) -> int:
+    from webnn_lab.webnn.replay import check_chains
+
+    graph = wl.read_graph(args.graph, weights=args.weights, manifest=args.weights_manifest)
+    check_chains(graph, None)
+    absent = sum(not x.weight.available for x in graph.constants if x.weight)
+    print(f"OK: {graph.headline()}" + (f"; the data of {absent} weights was not found" if absent else ""))
+    return 0
+
+
+def compare(args: argparse.Namespace) -> int:
+    model = _model(args)
+    dims = {name: int(size) if str(size).isdecimal() else size for name, size in _dims(args).items()}
+    result = wl.compare(model, args.graph, dims=dims, backends=args.backend or "cpu", values=_values(args), tolerance=args.tolerance)
+    print(result)
+    return 0 if result.ok else 1
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="webnn-lab", description="Symbolic shapes for ONNX models, and conversion to WebNN.")
+    parser.add_argument("--version", action="version", version=wl.__version__)
+    parser.add_argument("--debug", action="store_true", help="show the traceback of an error")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    of_model = argparse.ArgumentParser(add_help=False)
+    of_model.add_argument("model", nargs="?", help="a path, a Hub id or a bundled example")
+    of_model.add_argument("--input", help="the same, as a flag")
+    of_model.add_argument("--file", help="the file within a Hub repository")
+    of_model.add_argument("--override-dim", "--dim", action="append", default=[], metavar="NAME=VALUE", help="a number or a formula")
+    of_model.add_argument("--override-dims-file", metavar="JSON", help="an object of sizes")
+    of_model.add_argument("--value", action="append", default=[], metavar="INPUT=JSON", help="pin an input's contents")
+
+    def command(function: Any, summary: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
+        sub = commands.add_parser(function.__name__.replace("_", "-"), help=summary, description=summary, parents=parents)
+        sub.set_defaults(function=function)
+        return sub
+
+    sub = command(shapes, "print each tensor's formula, and the valid sizes", of_model)
+    sub.add_argument("--summary", action="store_true", help="leave out the list of tensors")
+    sub = command(convert_onnx, "convert a model to .webnn with its weights and manifest", of_model)
+    sub.add_argument("--output", help="the graph; JSON if it ends in .json (default: the model's stem, here)")
+    sub.add_argument("--weights", help="default: beside the graph; may end in .safetensors")
+    sub.add_argument("--manifest", help="default: beside the graph")
+    sub.add_argument("--inline-weights", action="store_true", help="write the weights into the graph")
+    sub.add_argument("--optimize", action=argparse.BooleanOptionalAction, default=True, help="fuse and share nodes (the default)")
+    sub.add_argument("--experimental-dynamic-inputs", action="store_true", help="accepted; sizes that are not pinned stay open anyway")
+    sub.add_argument("--target", choices=["spec", "proposal"], default="spec")
+    sub.add_argument("--style", choices=["minimal", "literal"], default="minimal")
+    sub.add_argument("--limits", help="chromium (the default), spec, or a JSON file of opSupportLimits()")
+    sub = command(emit_js, "print a graph's JavaScript module")
+    sub.add_argument("graph")
+    sub.add_argument("--output", help="write it to a file instead")
+    sub = command(validate, "check a graph's operators, types, shapes and weights")
+    sub.add_argument("graph")
+    sub.add_argument("--weights")
+    sub.add_argument("--weights-manifest", "--manifest")
+    sub = command(compare, "check a conversion against onnxruntime", of_model)
+    sub.add_argument("graph", nargs="?", help="a saved graph (default: convert the model)")
+    sub.add_argument("--backend", action="append", help="cpu (the default), cuda, webgpu or browser; may be repeated")
+    sub.add_argument("--tolerance", type=float, help="relative to an output's largest value")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # names may be in any script
+    try:
+        return int(args.function(args))
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        sys.stdout = io.StringIO()
+        return 1
+    except Exception as error:
+        if args.debug:
+            raise
+        known = isinstance(error, LabError | OSError)
+        print(f"error: {error}" if known else f"internal error: {error!r}. --debug shows where.", file=sys.stderr)
+        return 1

@@ -1,0 +1,1 @@
+"""HTML summaries, plots and widgets."""

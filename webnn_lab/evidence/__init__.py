@@ -1,0 +1,1 @@
+"""Analyses that turn models into evidence: shape chains, folding and partitions."""
