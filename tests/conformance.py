@@ -7,7 +7,9 @@ from webnn_lab.weights import numpy_type
 
 
 def number(value):
-    return (int(value[:-1]) if value[-1] == "n" and value != "NaN" else float(value)) if isinstance(value, str) else value
+    return (
+        (int(value[:-1]) if value[-1] == "n" and value != "NaN" else float(value)) if isinstance(value, str) else value
+    )
 
 
 def array(entry):
@@ -29,14 +31,22 @@ def build(vector):
 
     def resolve(key, value):
         if isinstance(value, list | dict):
-            return [resolve(key, v) for v in value] if isinstance(value, list) else {k: resolve(k, v) for k, v in value.items()}
+            return (
+                [resolve(key, v) for v in value]
+                if isinstance(value, list)
+                else {k: resolve(k, v) for k, v in value.items()}
+            )
         if key in ("minValue", "maxValue", "value"):
             return number(value)
         return operands.get(value, value) if isinstance(value, str) else value
 
     for call in vector["graph"]["operators"]:
-        result = getattr(b, call["name"])(*[resolve(*item) for argument in call["arguments"] if argument for item in argument.items()])
-        operands.update(zip(call["outputs"], result) if isinstance(call["outputs"], list) else [(call["outputs"], result)])
+        result = getattr(b, call["name"])(
+            *[resolve(*item) for argument in call["arguments"] if argument for item in argument.items()]
+        )
+        operands.update(
+            zip(call["outputs"], result) if isinstance(call["outputs"], list) else [(call["outputs"], result)]
+        )
     return b.build({name: operands[name] for name in vector["graph"]["expectedOutputs"]}), feeds
 
 
@@ -59,7 +69,10 @@ def failure(vector, backend):
         if (ours.shape, ours.dtype) != (want.shape, want.dtype):
             return f"wrong: {ours.dtype}{ours.shape}"
         differs = ~((ours == want) | ((ours != ours) & (want != want)))
-        a, b = (ulps(x[differs]) if metric == "ULP" and x.dtype.kind == "f" else x[differs].astype(float) for x in (ours, want))
+        a, b = (
+            ulps(x[differs]) if metric == "ULP" and x.dtype.kind == "f" else x[differs].astype(float)
+            for x in (ours, want)
+        )
         if not (np.abs(a - b) <= tolerance).all():
             return f"wrong: off by {np.abs(a - b).max():g} {metric}, where {tolerance:g} is allowed"
     return None

@@ -22,7 +22,14 @@ def cases():
 
 
 def arrays(values):
-    return [onnx.numpy_helper.to_array(v) if isinstance(v, onnx.TensorProto) else np.asarray(v) if isinstance(v, np.generic) else v for v in values]
+    return [
+        onnx.numpy_helper.to_array(v)
+        if isinstance(v, onnx.TensorProto)
+        else np.asarray(v)
+        if isinstance(v, np.generic)
+        else v
+        for v in values
+    ]
 
 
 def prepared(case, constant, symbolic=False):
@@ -55,7 +62,7 @@ def conversion_outcome(case, backend, symbolic=False):
     inputs, expected = map(arrays, case.data_sets[0])
     if not all(isinstance(x, np.ndarray) and x.dtype.name in WEBNN_TYPES for x in inputs + expected):
         return None
-    model, feeds, _ = prepared(case, lambda index, array: index > 0, symbolic)
+    model, feeds, dims = prepared(case, lambda index, array: index > 0, symbolic)
     try:
         real = list(session(model)(feeds).values())
     except Exception:  # onnxruntime does not have this operator, opset or type
@@ -63,7 +70,7 @@ def conversion_outcome(case, backend, symbolic=False):
     if not all(close(a, b, case) for a, b in zip(real, expected)):
         return None
     try:
-        graph = wl.convert(model)
+        graph = wl.convert(model, {name: wl.Bounds(min=0) for name, size in dims.items() if not size})
     except wl.ConversionError as error:
         return f"refused: {error}"
     ours = list(wl.run(graph, feeds, backend).values())
@@ -72,7 +79,9 @@ def conversion_outcome(case, backend, symbolic=False):
 
 def shape_outcome(case, pin_integers):
     """Whether every output has a formula, and the outputs whose shape is wrong."""
-    model, _, dims = prepared(case, lambda index, x: pin_integers and index > 0 and (x.dtype.kind in "iu" or x.size <= 8), symbolic=True)
+    model, _, dims = prepared(
+        case, lambda index, x: pin_integers and index > 0 and (x.dtype.kind in "iu" or x.size <= 8), symbolic=True
+    )
     shapes = wl.infer(model)
     evaluated, wrong = shapes.evaluate(dims), []
 
@@ -86,8 +95,15 @@ def shape_outcome(case, pin_integers):
 
     for output, real in zip(model.graph.output, arrays(case.data_sets[0][1])):
         info = shapes[output.name]
-        typed = info.dtype is None or not isinstance(real, np.ndarray) or real.dtype.kind in "OU" or info.dtype == real.dtype
+        typed = (
+            info.dtype is None
+            or not isinstance(real, np.ndarray)
+            or real.dtype.kind in "OU"
+            or info.dtype == real.dtype
+        )
         if not agrees(evaluated[output.name], real) or not typed:
-            wrong.append(f"{output.name}: {info}, {evaluated[output.name]}, not {getattr(real, 'dtype', '')}{getattr(real, 'shape', '')}")
+            wrong.append(
+                f"{output.name}: {info}, {evaluated[output.name]}, not {getattr(real, 'dtype', '')}{getattr(real, 'shape', '')}"
+            )
     wrong += [d.message for d in shapes._walk.diagnostics if "does not have the inputs" in d.message]
     return all(shapes[output.name].kind in ("static", "symbolic") for output in model.graph.output), wrong

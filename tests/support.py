@@ -57,7 +57,11 @@ def parse(signature, body, constants="", opset=21):
 
 def session(model, everything=False):
     """onnxruntime on a ModelProto or a path, unoptimised. With `everything`, each tensor is an output."""
-    proto = onnx.ModelProto.FromString(model.SerializeToString()) if isinstance(model, onnx.ModelProto) else onnx.load(model)
+    proto = (
+        onnx.ModelProto.FromString(model.SerializeToString())
+        if isinstance(model, onnx.ModelProto)
+        else onnx.load(model)
+    )
     if everything:
         outputs = {output.name for output in proto.graph.output}
         names = [name for node in proto.graph.node for name in node.output if name and name not in outputs]

@@ -35,7 +35,11 @@ def tree(rng, depth, names, linear=False):
 
 
 def comparison(rng, depth, names, linear):
-    return rng.choice(list(logic.COMPARISONS)), tree(rng, depth, names, linear), tree(rng, max(depth - 1, 0), names, linear)
+    return (
+        rng.choice(list(logic.COMPARISONS)),
+        tree(rng, depth, names, linear),
+        tree(rng, max(depth - 1, 0), names, linear),
+    )
 
 
 def fold(node, leaf, table):
@@ -46,7 +50,9 @@ def fold(node, leaf, table):
 
 COMPARE = {name: getattr(operator, name) for name in logic.COMPARISONS}
 INTEGERS = PLAIN | COMPARE | {"min": min, "max": max, "if": lambda c, a, b: a if c else b}
-OURS = PLAIN | logic.COMPARISONS | {"if": logic.select} | {op: lambda *s, op=op: extreme(op, s) for op in ("min", "max")}
+OURS = (
+    PLAIN | logic.COMPARISONS | {"if": logic.select} | {op: lambda *s, op=op: extreme(op, s) for op in ("min", "max")}
+)
 
 
 def z3_floor(a, b):
@@ -122,7 +128,10 @@ def test_constraints_and_simplification_keep_their_meaning(seed):
         try:
             for cond in conds:
                 facts.require(cond, "a premise")
-            stated, simple = [parse_condition(to_full_text(c.condition)) for c in wl.Constraints(facts)], facts.simplify(size)
+            stated, simple = (
+                [parse_condition(to_full_text(c.condition)) for c in wl.Constraints(facts)],
+                facts.simplify(size),
+            )
         except wl.ShapeError:
             stated, simple = [False], None
         for point in itertools.product([1, 2, 3, 4, 7, 8, 12, 25], repeat=2):
@@ -157,7 +166,10 @@ def test_what_sympy_gets_wrong_stays_right():
 def test_growth_is_bounded_by_naming():
     size, value = symbol("n"), 1000
     for step in range(400):
-        size, value = (size * 3 + 1) // 2 + size % 7 - size // (step + 2), (value * 3 + 1) // 2 + value % 7 - value // (step + 2)
+        size, value = (
+            (size * 3 + 1) // 2 + size % 7 - size // (step + 2),
+            (value * 3 + 1) // 2 + value % 7 - value // (step + 2),
+        )
         size, value = extreme("min", [size, 10**6]), min(value, 10**6)
     assert isinstance(size, Expr) and len(str(size)) < 3000
     assert size.evaluate({"n": 1000}) == value
@@ -169,7 +181,9 @@ def test_float_steps_round_as_float32():
     assert [size.evaluate({"n": n}) for n in range(200)] == [int(np.float32(n) * np.float32(0.7)) for n in range(200)]
 
 
-@pytest.mark.parametrize("text", ["__import__('os')", "a +", "1 // 0", "(" * 500 + "a" + ")" * 500, "f(a)", "a ** 99", "a < b"])
+@pytest.mark.parametrize(
+    "text", ["__import__('os')", "a +", "1 // 0", "(" * 500 + "a" + ")" * 500, "f(a)", "a ** 99", "a < b"]
+)
 def test_parser_refuses(text):
     with pytest.raises(wl.FormatError, match="Cannot read the formula"):
         parse_size(text)

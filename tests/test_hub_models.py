@@ -68,7 +68,10 @@ def test_whisper_encoder_shapes(suffix):
 def test_whisper_decoder_shapes(suffix):
     model = hub(WHISPER, f"onnx/decoder_model_merged{suffix}.onnx")
     for flag in (False, True):
-        assert {info.kind for info in wl.infer(model, values={"use_cache_branch": [flag]}).values()} == {"static", "symbolic"}
+        assert {info.kind for info in wl.infer(model, values={"use_cache_branch": [flag]}).values()} == {
+            "static",
+            "symbolic",
+        }
     rest = {"batch_size": 2, "encoder_sequence_length / 2": 9, "encoder_sequence_length_out": 9}
     points = [(0, 5, 0), (0, 449, 0), (1, 1, 0), (1, 3, 7), (1, 1, 447), (1, 2, 447), (1, 1, 448), (1, 3, 446)]
     names = ("use_cache_branch", "decoder_sequence_length", "past_decoder_sequence_length")
@@ -104,7 +107,9 @@ def test_proposal(part, style, browser):
         expected = real(feeds)
         assert_close(dynamic(feeds), expected)
         for method in ("formula", "interpreter"):
-            assert graph.compute_shapes({n: x.shape for n, x in feeds.items()}, method=method) == {n: x.shape for n, x in expected.items()}
+            assert graph.compute_shapes({n: x.shape for n, x in feeds.items()}, method=method) == {
+                n: x.shape for n, x in expected.items()
+            }
     assert_close(wl.run(graph, feeds, browser), expected)
 
 
@@ -112,7 +117,10 @@ def test_proposal(part, style, browser):
 def test_speech_models_have_other_symbols_only_from_data(source):
     shapes = wl.infer(hub(*source))
     assert {info.kind for info in shapes.values()} == {"static", "symbolic", "data-dependent"}
-    assert {(u.kind, u.node.split("/")[-1].split("_")[0]) for u in shapes.unknowns.values()} <= {("data", "Range"), ("data", "NonZero")}
+    assert {(u.kind, u.node.split("/")[-1].split("_")[0]) for u in shapes.unknowns.values()} <= {
+        ("data", "Range"),
+        ("data", "NonZero"),
+    }
     result = shapes.verify([{}])
     assert result.agrees.all() and result.tensors.min() > 2000, result.note.tolist()
     with pytest.raises(wl.ConversionError, match="data-dependent-shape") as error:
@@ -122,10 +130,20 @@ def test_speech_models_have_other_symbols_only_from_data(source):
 
 def greedy(run, count):
     prompt = [1, 4093, 198, 1780, 314, 260, 3575, 282, 4649, 47, 2, 198, 1, 520, 9531, 198]
-    past = {f"past_key_values.{i}.{kind}": np.zeros((1, 3, 0, 64), np.float32) for i in range(30) for kind in ("key", "value")}
+    past = {
+        f"past_key_values.{i}.{kind}": np.zeros((1, 3, 0, 64), np.float32)
+        for i in range(30)
+        for kind in ("key", "value")
+    }
     chosen = []
     for _ in range(count):
-        outputs = run({"input_ids": np.array([chosen[-1:] or prompt]), "attention_mask": np.ones((1, len(prompt + chosen)), np.int64), **past})
+        outputs = run(
+            {
+                "input_ids": np.array([chosen[-1:] or prompt]),
+                "attention_mask": np.ones((1, len(prompt + chosen)), np.int64),
+                **past,
+            }
+        )
         past = {name: outputs[name.replace("past_key_values", "present")] for name in past}
         chosen.append(int(outputs["logits"][0, -1].argmax()))
     return chosen
@@ -138,7 +156,9 @@ def test_smollm2_greedy_tokens_in_chromium(browser, tmp_path):
     if not path:
         from huggingface_hub import snapshot_download
 
-        source = snapshot_download("HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.safetensors", "*.txt"])
+        source = snapshot_download(
+            "HuggingFaceTB/SmolLM2-135M-Instruct", allow_patterns=["*.json", "*.safetensors", "*.txt"]
+        )
         options = ["-i", source, "-o", tmp_path, "-p", "int4", "-e", "cpu", "--extra_options", "hf_token=false"]
         subprocess.run([sys.executable, "-m", "onnxruntime_genai.models.builder", *options], check=True, cwd=tmp_path)
         path = tmp_path / "model.onnx"

@@ -24,16 +24,29 @@ class Draft:
     def size(self, x, depth):
         rng = self.rng
         if depth == 0:
-            return self.op("Gather", self.op("Shape", x), self.constant(rng.choice([0, 1, -1]))) if rng.random() < 0.75 else self.constant(rng.randint(-3, 6))
-        kind, a = rng.choice(["Add", "Sub", "Mul", "Div", "Mod", "Min", "Max", "Neg", "Abs", "Where", "float"]), self.size(x, depth - 1)
+            return (
+                self.op("Gather", self.op("Shape", x), self.constant(rng.choice([0, 1, -1])))
+                if rng.random() < 0.75
+                else self.constant(rng.randint(-3, 6))
+            )
+        kind, a = (
+            rng.choice(["Add", "Sub", "Mul", "Div", "Mod", "Min", "Max", "Neg", "Abs", "Where", "float"]),
+            self.size(x, depth - 1),
+        )
         if kind == "float":
-            step = self.op(rng.choice(["Mul", "Div"]), self.op("Cast<to=1>", a), self.constant(rng.choice([0.5, 0.7, 1.5, 3]), kind="float"))
+            step = self.op(
+                rng.choice(["Mul", "Div"]),
+                self.op("Cast<to=1>", a),
+                self.constant(rng.choice([0.5, 0.7, 1.5, 3]), kind="float"),
+            )
             return self.op("Cast<to=7>", self.op(rng.choice(["Ceil", "Floor", "Round", "Identity"]), step))
         if kind == "Where":
             test = self.op(rng.choice(["Less", "Equal", "GreaterOrEqual"]), a, self.size(x, 0))
             return self.op("Where", test, self.size(x, depth - 1), self.size(x, 0))
         if kind in ("Div", "Mod", "Mul"):
-            return self.op(kind + rng.choice(["", "<fmod=1>"]) * (kind == "Mod"), a, self.constant(rng.choice([2, 3, 4, -2])))
+            return self.op(
+                kind + rng.choice(["", "<fmod=1>"]) * (kind == "Mod"), a, self.constant(rng.choice([2, 3, 4, -2]))
+            )
         return self.op(kind, a) if kind in ("Neg", "Abs") else self.op(kind, a, self.size(x, depth - 1))
 
     def step(self, x):
@@ -43,23 +56,38 @@ class Draft:
         if kind == "Slice":
             return self.op("Slice", x, a, b, self.constant(axis), self.constant(rng.choice([1, 1, 2, 3, -1, -2])))
         if kind == "Pad":
-            amounts = self.op("Concat<axis=0>", self.op("Abs", a), self.constant(0, 1), self.op("Max", b, self.constant(-1)))
+            amounts = self.op(
+                "Concat<axis=0>", self.op("Abs", a), self.constant(0, 1), self.op("Max", b, self.constant(-1))
+            )
             return self.op("Pad", x, amounts)
         if kind == "Reshape":
-            return self.op("Reshape", x, self.op("Concat<axis=0>", a, rng.choice([b, self.constant(-1), self.constant(-1)])))
+            return self.op(
+                "Reshape", x, self.op("Concat<axis=0>", a, rng.choice([b, self.constant(-1), self.constant(-1)]))
+            )
         if kind in ("Tile", "Expand"):
             return self.op(kind, x, self.op("Concat<axis=0>", one, self.op("Min", self.op("Abs", a), self.constant(5))))
         if kind == "Concat":
             return self.op(f"Concat<axis={axis}>", x, "x")
-        count = self.op("Range", self.op("Squeeze", self.op("Min", a, one)), self.op("Squeeze", b), self.op("Squeeze", self.constant(rng.choice([1, 2]))))
-        return self.op(f"Gather<axis={axis}>", x, count) if kind == "Gather" else self.op("Add", x, self.op("Cast<to=1>", count))
+        count = self.op(
+            "Range",
+            self.op("Squeeze", self.op("Min", a, one)),
+            self.op("Squeeze", b),
+            self.op("Squeeze", self.constant(rng.choice([1, 2]))),
+        )
+        return (
+            self.op(f"Gather<axis={axis}>", x, count)
+            if kind == "Gather"
+            else self.op("Add", x, self.op("Cast<to=1>", count))
+        )
 
 
 def random_model(seed):
     draft, x = Draft(random.Random(seed)), "x"
     for _ in range(draft.rng.randint(1, 3)):
         x = draft.step(x)
-    return parse("(float[A, B] x) => (float[] y)", "\n".join([*draft.lines, f"y = Neg({x})"]), ", ".join(draft.constants))
+    return parse(
+        "(float[A, B] x) => (float[] y)", "\n".join([*draft.lines, f"y = Neg({x})"]), ", ".join(draft.constants)
+    )
 
 
 def real_runs(model):

@@ -14,31 +14,88 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from webnn_lab.display import plot
-    from webnn_lab.symbolic.expr import Expr
-    from webnn_lab.symbolic.constraints import Bounds, Constraints
-    from webnn_lab.symbolic.tensor import Tensor
-    from webnn_lab.inference.loading import load
-    from webnn_lab.inference.model import Model
-    from webnn_lab.inference.shapes import Shapes, infer
-    from webnn_lab.inference.registry import rule
-    from webnn_lab.webnn.builder import Builder
-    from webnn_lab.webnn.graph import Graph
-    from webnn_lab.webnn.replay import ONNX_SHAPE_OPERATORS
-    from webnn_lab.lowering.catalogue import mismatch_kind
-    from webnn_lab.lowering.convert import convert, mismatches
-    from webnn_lab.formats.files import read_graph
-    from webnn_lab.runtime.running import backends, run
-    from webnn_lab.runtime.feeds import make_feeds
-    from webnn_lab.runtime.parity import compare
-    from webnn_lab.runtime.latency import sweep
-    from webnn_lab.runtime.results import load_results, save_results
+    from webnn_lab.display.explorer import explore
     from webnn_lab.evidence.chains import shape_chains
     from webnn_lab.evidence.folding import folding
     from webnn_lab.evidence.partitions import partitions
-    from webnn_lab.display.explorer import explore
+    from webnn_lab.formats.files import read_graph
+    from webnn_lab.inference.loading import load
+    from webnn_lab.inference.model import Model
+    from webnn_lab.inference.registry import rule
+    from webnn_lab.inference.shapes import Shapes, infer
+    from webnn_lab.lowering.catalogue import mismatch_kind
+    from webnn_lab.lowering.convert import convert, mismatches
+    from webnn_lab.runtime.feeds import make_feeds
+    from webnn_lab.runtime.latency import sweep
+    from webnn_lab.runtime.parity import compare
+    from webnn_lab.runtime.results import load_results, save_results
+    from webnn_lab.runtime.running import backends, run
+    from webnn_lab.symbolic.constraints import Bounds, Constraints
+    from webnn_lab.symbolic.expr import Expr
+    from webnn_lab.symbolic.tensor import Tensor
+    from webnn_lab.webnn.builder import Builder
+    from webnn_lab.webnn.graph import Graph
+    from webnn_lab.webnn.replay import ONNX_SHAPE_OPERATORS
 
-__all__ = ['BackendError', 'Bounds', 'Builder', 'Constraints', 'ConversionError', 'Expr', 'FormatError', 'Graph', 'LabError', 'Model', 'ONNX_SHAPE_OPERATORS', 'ShapeError', 'Shapes', 'Tensor', 'backends', 'compare', 'convert', 'explore', 'folding', 'infer', 'load', 'load_results', 'make_feeds', 'mismatch_kind', 'mismatches', 'partitions', 'plot', 'read_graph', 'rule', 'run', 'save_results', 'shape_chains', 'sweep']
-_HOMES = {'symbolic.expr': 'Expr', 'symbolic.constraints': 'Bounds Constraints', 'symbolic.tensor': 'Tensor', 'inference.loading': 'load', 'inference.model': 'Model', 'inference.shapes': 'Shapes infer', 'inference.registry': 'rule', 'webnn.builder': 'Builder', 'webnn.graph': 'Graph', 'webnn.replay': 'ONNX_SHAPE_OPERATORS', 'lowering.catalogue': 'mismatch_kind', 'lowering.convert': 'convert mismatches', 'formats.files': 'read_graph', 'runtime.running': 'backends run', 'runtime.feeds': 'make_feeds', 'runtime.parity': 'compare', 'runtime.latency': 'sweep', 'runtime.results': 'load_results save_results', 'evidence.chains': 'shape_chains', 'evidence.folding': 'folding', 'evidence.partitions': 'partitions', 'display.explorer': 'explore'}
+__all__ = [
+    "ONNX_SHAPE_OPERATORS",
+    "BackendError",
+    "Bounds",
+    "Builder",
+    "Constraints",
+    "ConversionError",
+    "Expr",
+    "FormatError",
+    "Graph",
+    "LabError",
+    "Model",
+    "ShapeError",
+    "Shapes",
+    "Tensor",
+    "backends",
+    "compare",
+    "convert",
+    "explore",
+    "folding",
+    "infer",
+    "load",
+    "load_results",
+    "make_feeds",
+    "mismatch_kind",
+    "mismatches",
+    "partitions",
+    "plot",
+    "read_graph",
+    "rule",
+    "run",
+    "save_results",
+    "shape_chains",
+    "sweep",
+]
+_HOMES = {
+    "symbolic.expr": "Expr",
+    "symbolic.constraints": "Bounds Constraints",
+    "symbolic.tensor": "Tensor",
+    "inference.loading": "load",
+    "inference.model": "Model",
+    "inference.shapes": "Shapes infer",
+    "inference.registry": "rule",
+    "webnn.builder": "Builder",
+    "webnn.graph": "Graph",
+    "webnn.replay": "ONNX_SHAPE_OPERATORS",
+    "lowering.catalogue": "mismatch_kind",
+    "lowering.convert": "convert mismatches",
+    "formats.files": "read_graph",
+    "runtime.running": "backends run",
+    "runtime.feeds": "make_feeds",
+    "runtime.parity": "compare",
+    "runtime.latency": "sweep",
+    "runtime.results": "load_results save_results",
+    "evidence.chains": "shape_chains",
+    "evidence.folding": "folding",
+    "evidence.partitions": "partitions",
+    "display.explorer": "explore",
+}
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
 
 

@@ -25,7 +25,11 @@ def _dims(args: argparse.Namespace) -> dict[str, Any]:
     from webnn_lab.formats.sidecars import read_json
 
     path = args.override_dims_file
-    if path is None and not args.override_dim and (beside := Path(args.model + "x").expanduser().with_suffix(".dims.json")).is_file():
+    if (
+        path is None
+        and not args.override_dim
+        and (beside := Path(args.model + "x").expanduser().with_suffix(".dims.json")).is_file()
+    ):
         path = beside
     listed = read_json(Path(path).expanduser()) if path else {}
     listed = listed.get("freeDimensionOverrides", listed) if isinstance(listed, dict) else None
@@ -37,7 +41,9 @@ def _dims(args: argparse.Namespace) -> dict[str, Any]:
 def _values(args: argparse.Namespace) -> dict[str, Any]:
     from webnn_lab.formats.sidecars import parse_json
 
-    return {name: parse_json(text.lower(), f"The value of {name}") for name, text in _pairs(args.value, "--value").items()}
+    return {
+        name: parse_json(text.lower(), f"The value of {name}") for name, text in _pairs(args.value, "--value").items()
+    }
 
 
 def _model(args: argparse.Namespace) -> wl.Model:
@@ -61,7 +67,9 @@ def convert_onnx(args: argparse.Namespace) -> int:
     model = _model(args)
     limits = args.limits if args.limits in (None, "chromium", "spec") else read_json(Path(args.limits).expanduser())
     target = "proposal" if args.style == "literal" else args.target
-    graph = wl.convert(model, _dims(args), target, values=_values(args), limits=limits, optimize=args.optimize, style=args.style)
+    graph = wl.convert(
+        model, _dims(args), target, values=_values(args), limits=limits, optimize=args.optimize, style=args.style
+    )
     output = args.output or Path(args.model).name.removesuffix(".onnx").removesuffix(".onnxtxt") + ".webnn"
     graph.save(output, weights=args.weights, manifest=args.manifest, inline_weights=args.inline_weights)
     print(f"Wrote {output}: {graph.headline()}", file=sys.stderr)
@@ -92,13 +100,17 @@ def validate(args: argparse.Namespace) -> int:
 def compare(args: argparse.Namespace) -> int:
     model = _model(args)
     dims = {name: int(size) if str(size).isdecimal() else size for name, size in _dims(args).items()}
-    result = wl.compare(model, args.graph, dims=dims, backends=args.backend or "cpu", values=_values(args), tolerance=args.tolerance)
+    result = wl.compare(
+        model, args.graph, dims=dims, backends=args.backend or "cpu", values=_values(args), tolerance=args.tolerance
+    )
     print(result)
     return 0 if result.ok else 1
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="webnn-lab", description="Symbolic shapes for ONNX models, and conversion to WebNN.")
+    parser = argparse.ArgumentParser(
+        prog="webnn-lab", description="Symbolic shapes for ONNX models, and conversion to WebNN."
+    )
     parser.add_argument("--version", action="version", version=wl.__version__)
     parser.add_argument("--debug", action="store_true", help="show the traceback of an error")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
@@ -106,12 +118,16 @@ def _parser() -> argparse.ArgumentParser:
     of_model.add_argument("model", nargs="?", help="a path, a Hub id or a bundled example")
     of_model.add_argument("--input", help="the same, as a flag")
     of_model.add_argument("--file", help="the file within a Hub repository")
-    of_model.add_argument("--override-dim", "--dim", action="append", default=[], metavar="NAME=VALUE", help="a number or a formula")
+    of_model.add_argument(
+        "--override-dim", "--dim", action="append", default=[], metavar="NAME=VALUE", help="a number or a formula"
+    )
     of_model.add_argument("--override-dims-file", metavar="JSON", help="an object of sizes")
     of_model.add_argument("--value", action="append", default=[], metavar="INPUT=JSON", help="pin an input's contents")
 
     def command(function: Any, summary: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
-        sub = commands.add_parser(function.__name__.replace("_", "-"), help=summary, description=summary, parents=parents)
+        sub = commands.add_parser(
+            function.__name__.replace("_", "-"), help=summary, description=summary, parents=parents
+        )
         sub.set_defaults(function=function)
         return sub
 
@@ -122,8 +138,14 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--weights", help="default: beside the graph; may end in .safetensors")
     sub.add_argument("--manifest", help="default: beside the graph")
     sub.add_argument("--inline-weights", action="store_true", help="write the weights into the graph")
-    sub.add_argument("--optimize", action=argparse.BooleanOptionalAction, default=True, help="fuse and share nodes (the default)")
-    sub.add_argument("--experimental-dynamic-inputs", action="store_true", help="accepted; sizes that are not pinned stay open anyway")
+    sub.add_argument(
+        "--optimize", action=argparse.BooleanOptionalAction, default=True, help="fuse and share nodes (the default)"
+    )
+    sub.add_argument(
+        "--experimental-dynamic-inputs",
+        action="store_true",
+        help="accepted; sizes that are not pinned stay open anyway",
+    )
     sub.add_argument("--target", choices=["spec", "proposal"], default="spec")
     sub.add_argument("--style", choices=["minimal", "literal"], default="minimal")
     sub.add_argument("--limits", help="chromium (the default), spec, or a JSON file of opSupportLimits()")

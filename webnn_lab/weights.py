@@ -101,7 +101,9 @@ class Weight:
     @property
     def available(self) -> bool:
         """False if the data is in a file that is absent."""
-        return not isinstance(self.source, Absent) and (not isinstance(self.source, Region) or self.source.path.is_file())
+        return not isinstance(self.source, Absent) and (
+            not isinstance(self.source, Region) or self.source.path.is_file()
+        )
 
     def read(self) -> Array:
         if isinstance(self.source, Region):

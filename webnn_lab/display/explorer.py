@@ -28,7 +28,9 @@ def tensor_table(shapes: Shapes, dims: dict[str, int], search: str = "") -> str:
     found = [name for name in names if search.lower() in name.lower() and (search or shapes[name].kind != "static")]
     rows = ((name, shape_text(shapes[name].shape), shape_text(concrete[name])) for name in found)
     listing = html.table(["tensor", "formula", "shape"], rows, len(found))
-    return html.card(shapes.model.name, f"{len(found)} tensors", f'<div style="max-height:16em;overflow:auto">{listing}</div>')
+    return html.card(
+        shapes.model.name, f"{len(found)} tensors", f'<div style="max-height:16em;overflow:auto">{listing}</div>'
+    )
 
 
 def _slider(shapes: Shapes, name: str, value: int) -> Any:
@@ -36,7 +38,9 @@ def _slider(shapes: Shapes, name: str, value: int) -> Any:
     # It reaches past the model's limit, so that the limit can be seen.
     end = max(64 if "batch" in name.lower() else _OPEN_END, 4 * value) if high is None else high + high // 8
     layout, style = {"width": "40em"}, {"description_width": "14em"}
-    return widgets.IntSlider(value, low, end, step, description=name, layout=layout, style=style, continuous_update=False)
+    return widgets.IntSlider(
+        value, low, end, step, description=name, layout=layout, style=style, continuous_update=False
+    )
 
 
 def explore(model: Source | Shapes) -> Any:

@@ -81,19 +81,27 @@ def shapes_html(shapes: Shapes) -> str:
         reports.headline(shapes),
         section("Inputs and outputs", ["tensor", "formula"], ends, len(ends) <= 12),
         _constraint_sections(shapes.constraints),
-        section("Different formulas", ["formula", "tensors"], [(shape_text(shape), n) for shape, n in formulas.most_common()]),
+        section(
+            "Different formulas",
+            ["formula", "tensors"],
+            [(shape_text(shape), n) for shape, n in formulas.most_common()],
+        ),
         section("Assumptions and notes", [], [[line] for line in reports.notes(shapes)], bool(shapes.diagnostics)),
     )
 
 
 def graph_html(graph: Graph) -> str:
-    ends = [(role, *pair) for role, named in (("input", graph.inputs), ("output", graph.outputs)) for pair in named.items()]
+    ends = [
+        (role, *pair) for role, named in (("input", graph.inputs), ("output", graph.outputs)) for pair in named.items()
+    ]
     bridges = Counter((mismatch.kind, mismatch.result) for mismatch in graph.provenance.mismatches)
     return card(
         f"WebNN graph {graph.name}",
         graph.headline(),
         section("Inputs and outputs", ["", "name", "shape"], ends, len(ends) <= 12),
-        section("Valid sizes", [], [[line] for line in graph.constraints.summary] if graph.constraints.minimums else []),
+        section(
+            "Valid sizes", [], [[line] for line in graph.constraints.summary] if graph.constraints.minimums else []
+        ),
         section("Operators", ["operator", "nodes"], list(graph.operators.items())),
         section("Mismatches", ["kind", "result", "uses"], [(*key, n) for key, n in bridges.most_common()]),
     )
@@ -101,13 +109,27 @@ def graph_html(graph: Graph) -> str:
 
 def comparison_html(result: Comparison) -> str:
     rows = [
-        (r.sizes, r.backend, r.subject, r.output, f"{r.absolute_error:.1e}", f"{r.relative_error:.1e}", f"{r.cosine:.6f}", r.verdict)
+        (
+            r.sizes,
+            r.backend,
+            r.subject,
+            r.output,
+            f"{r.absolute_error:.1e}",
+            f"{r.relative_error:.1e}",
+            f"{r.cosine:.6f}",
+            r.verdict,
+        )
         for r in result.sort_values("agrees", kind="stable").itertuples()
     ]
     places = ["backend", "provider", "device", "nodes_elsewhere", "software_adapter"]
     return card(
         "Comparison",
         result.headline(),
-        section("Results", ["sizes", "back end", "subject", "output", "absolute", "relative", "cosine", "verdict"], rows, len(rows) <= 12 or not result.ok),
+        section(
+            "Results",
+            ["sizes", "back end", "subject", "output", "absolute", "relative", "cosine", "verdict"],
+            rows,
+            len(rows) <= 12 or not result.ok,
+        ),
         section("Where they ran", places, list(dict.fromkeys(zip(*[result[name] for name in places])))),
     )

@@ -34,13 +34,24 @@ def _plain(label: object) -> str:
     return " " * str(label).startswith("_") + str(label).replace("$", r"\$")
 
 
-def trace(shapes: Shapes | Source, sizes: Mapping[str, Any] | Sequence[Mapping[str, int]] | None = None, ax: Axes | None = None) -> Axes:
+def trace(
+    shapes: Shapes | Source,
+    sizes: Mapping[str, Any] | Sequence[Mapping[str, int]] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
     """The size of each computed tensor along the graph, a line for each set of sizes. Shape arithmetic is left out."""
     shapes = shapes if isinstance(shapes, Shapes) else infer(shapes)
     frame, ax = shapes.trace(sizes), _axes(ax)
     frame = frame[[shapes[name].value is None for name in frame["tensor"]]].dropna(subset="bytes")
     for (label, rows), colour in zip(frame.groupby("sizes", sort=False), itertools.cycle(COLOURS)):
-        ax.plot(range(len(rows)), rows["bytes"].astype(float), drawstyle="steps-mid", linewidth=1, color=colour, label=_plain(label))
+        ax.plot(
+            range(len(rows)),
+            rows["bytes"].astype(float),
+            drawstyle="steps-mid",
+            linewidth=1,
+            color=colour,
+            label=_plain(label),
+        )
     ax.set(xlabel="tensor, in the order of computation", ylabel="size (bytes)", yscale="log")
     ax.yaxis.set_major_formatter(ticker.EngFormatter(unit="B"))
     ax.legend(frameon=False, fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2)

@@ -26,7 +26,20 @@ SIZE_INPUTS: dict[str, dict[int, str]] = {
     "CenterCropPad": {1: "shape"}, "AffineGrid": {1: "size"}, "GroupQueryAttention": {6: "total_sequence_length"},
 }  # fmt: skip
 """The inputs of ONNX operators whose values are sizes."""
-_ROUTING = {"shape", "gather", "slice", "concat", "cast", "squeeze", "unsqueeze", "reshape", "identity", "split", "transpose", "flatten"}
+_ROUTING = {
+    "shape",
+    "gather",
+    "slice",
+    "concat",
+    "cast",
+    "squeeze",
+    "unsqueeze",
+    "reshape",
+    "identity",
+    "split",
+    "transpose",
+    "flatten",
+}
 
 
 class _Chain(NamedTuple):
@@ -73,7 +86,9 @@ def _of_graph(graph: Graph) -> Iterator[_Chain]:
                 data = [x.name for x in read if x.node is None and x.weight is None]
                 sources = [node["input"].name for node in steps if node.op == "shape"] + data
                 values = [node.outputs[0].tensor for node in steps[:-1]] + [end.tensor]
-                yield _Chain(consumer.label, consumer.op, operand, [node.op for node in steps], sources, values, bool(data))
+                yield _Chain(
+                    consumer.label, consumer.op, operand, [node.op for node in steps], sources, values, bool(data)
+                )
 
 
 def _row(chain: _Chain, facts: Facts) -> dict[str, object]:
@@ -91,7 +106,11 @@ def _row(chain: _Chain, facts: Facts) -> dict[str, object]:
         "formula": "unknown" if end is None else shape_text(map(facts.simplify, end)),
         "min": float(min(low for low, _ in ranges)) if complete else None,
         "max": float(max(high for _, high in ranges)) if complete else None,
-        "role": "data" if chain.from_data else "routes" if {op.lower() for op in chain.operators} <= _ROUTING else "computes",
+        "role": "data"
+        if chain.from_data
+        else "routes"
+        if {op.lower() for op in chain.operators} <= _ROUTING
+        else "computes",
     }
 
 
@@ -109,5 +128,17 @@ def shape_chains(subject: Subject | Shapes) -> pd.DataFrame:
         shapes = opened if isinstance(opened, Shapes) else infer(opened)
         rows = [_row(chain, shapes.facts) for chain in _of_model(shapes)]
     counts = Counter((row["operators"], row["formula"]) for row in rows)
-    columns = ["consumer", "consumer_op", "operand", "operators", "length", "source", "formula", "min", "max", "role", "repeats"]
+    columns = [
+        "consumer",
+        "consumer_op",
+        "operand",
+        "operators",
+        "length",
+        "source",
+        "formula",
+        "min",
+        "max",
+        "role",
+        "repeats",
+    ]
     return pd.DataFrame([row | {"repeats": counts[row["operators"], row["formula"]]} for row in rows], columns=columns)

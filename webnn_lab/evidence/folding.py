@@ -66,12 +66,26 @@ def folding(model: Source, dims: Mapping[str, int] | Sequence[Mapping[str, int]]
     for stage in {tuple(sorted(stage.items())): stage for stage in stages}.values():
         shapes = infer(open_shapes.model, stage)
         named = {name: size for name, size in shapes.constraints.aliases.items() if isinstance(size, int)}
-        ours = Counter((node.op, _fate(shapes, shapes.tensors[node.outputs[0]])) for node in nodes if node.outputs[0] in shapes)
+        ours = Counter(
+            (node.op, _fate(shapes, shapes.tensors[node.outputs[0]])) for node in nodes if node.outputs[0] in shapes
+        )
         theirs = _left_by_onnxruntime(open_shapes, named)
         kind = "open" if not stage else "partly pinned" if shapes.symbols else "pinned"
         for op in dict.fromkeys([*[node.op for node in nodes], *theirs]):
             fates = {fate: ours[op, fate] for fate in ("to_numbers", "to_formulas", "at_build", "left")}
-            rows.append([kind, ", ".join(f"{k}={v}" for k, v in stage.items()), op, sum(fates.values()), *fates.values(), theirs[op]])
-    frame = pd.DataFrame(rows, columns=["stage", "sizes", "op", "nodes", "to_numbers", "to_formulas", "at_build", "left", "onnxruntime_left"])
+            rows.append(
+                [
+                    kind,
+                    ", ".join(f"{k}={v}" for k, v in stage.items()),
+                    op,
+                    sum(fates.values()),
+                    *fates.values(),
+                    theirs[op],
+                ]
+            )
+    frame = pd.DataFrame(
+        rows,
+        columns=["stage", "sizes", "op", "nodes", "to_numbers", "to_formulas", "at_build", "left", "onnxruntime_left"],
+    )
     stamp(frame, open_shapes.model)
     return frame

@@ -15,7 +15,7 @@ from webnn_lab.inference.shapes import Shapes, infer
 from webnn_lab.lowering.convert import Conversion
 from webnn_lab.lowering.targets import LimitsLike
 from webnn_lab.symbolic.expr import Size, ceildiv, product, symbols_of, total
-from webnn_lab.symbolic.tensor import bits_of, static
+from webnn_lab.symbolic.tensor import bits_of
 
 SUPPORTS = ("today", "overrides", "proposal")
 
@@ -98,13 +98,31 @@ def partitions(
     made_on: dict[str, bool] = {}
     rows = []
     for index, (on_webnn, nodes) in enumerate(split(reasons)):
-        crossing = list(dict.fromkeys(n for node in nodes for n in node.reads() if made_on.get(n, on_webnn) != on_webnn))
+        crossing = list(
+            dict.fromkeys(n for node in nodes for n in node.reads() if made_on.get(n, on_webnn) != on_webnn)
+        )
         made_on.update(dict.fromkeys([*crossing, *[name for node in nodes for name in node.outputs if name]], on_webnn))
         fallbacks = {node.name: reasons[node] for node in nodes if reasons[node]}
         kinds = ", ".join(dict.fromkeys(reason.partition(":")[0] for reason in fallbacks.values()))
-        rows.append([index, "webnn" if on_webnn else "fallback", len(nodes), kinds, len(crossing), _bytes(shapes, crossing), fallbacks])
-    frame = pd.DataFrame(rows, columns=["partition", "side", "nodes", "reasons", "tensors_in", "bytes_in", "fallbacks"], dtype=object)
+        rows.append(
+            [
+                index,
+                "webnn" if on_webnn else "fallback",
+                len(nodes),
+                kinds,
+                len(crossing),
+                _bytes(shapes, crossing),
+                fallbacks,
+            ]
+        )
+    frame = pd.DataFrame(
+        rows, columns=["partition", "side", "nodes", "reasons", "tensors_in", "bytes_in", "fallbacks"], dtype=object
+    )
     frame = frame.astype({"partition": int, "side": str, "nodes": int, "reasons": str, "tensors_in": int})
     crossing_bytes = None if any(row[5] is None for row in rows) else total(row[5] for row in rows)  # type: ignore[misc]
-    frame.attrs = {"support": support, "webnn_partitions": int((frame["side"] == "webnn").sum()), "crossing_bytes": crossing_bytes}
+    frame.attrs = {
+        "support": support,
+        "webnn_partitions": int((frame["side"] == "webnn").sum()),
+        "crossing_bytes": crossing_bytes,
+    }
     return frame

@@ -16,8 +16,15 @@ _OPTIONS = {"to": "dataType", "roundingType": "outputShapeRounding", "k": "diago
 
 def by_name(operator: Operator, inputs: list[Any], options: dict[str, Any]) -> dict[str, Any]:
     """All arguments by name. Positional operands beyond the required ones fill the operand options in order."""
-    flat = [item for value in inputs for item in (value if isinstance(value, list) and all(isinstance(v, str) for v in value) else [value])]
-    names, values = [item for item in flat if isinstance(item, str)], [item for item in flat if not isinstance(item, str)]
+    flat = [
+        item
+        for value in inputs
+        for item in (value if isinstance(value, list) and all(isinstance(v, str) for v in value) else [value])
+    ]
+    names, values = (
+        [item for item in flat if isinstance(item, str)],
+        [item for item in flat if not isinstance(item, str)],
+    )
     args = {_OPTIONS.get(name, name): value for name, value in options.items()}
     free = [p for p in operator.parameters.values() if p.name not in args]
     slots = [p for p in free if p.kind == "operand"]
@@ -68,8 +75,13 @@ def translate(b: Builder, op: str, args: dict[str, Any]) -> tuple[str, dict[str,
 def _dense_slice(b: Builder, args: dict[str, Any]) -> dict[str, Any]:
     x, facts, count = args["input"], b.facts, len(args["starts"])
     starts, sizes, strides = [0] * x.rank, list(x.dims), [1] * x.rank
-    for axis, start, end, step in zip(args.get("axes") or range(count), args["starts"], args["ends"], args.get("steps") or [1] * count):
-        first, last = (x.dims[axis] if i >= 2**31 - 1 else facts.max(x.dims[axis] + i, 0) if i < 0 else facts.min(i, x.dims[axis]) for i in (start, end))
+    for axis, start, end, step in zip(
+        args.get("axes") or range(count), args["starts"], args["ends"], args.get("steps") or [1] * count
+    ):
+        first, last = (
+            x.dims[axis] if i >= 2**31 - 1 else facts.max(x.dims[axis] + i, 0) if i < 0 else facts.min(i, x.dims[axis])
+            for i in (start, end)
+        )
         starts[axis], sizes[axis], strides[axis] = first, last - first, step
     return {"input": x, "starts": starts, "sizes": sizes, "strides": strides}
 
@@ -87,7 +99,11 @@ def _same_padding(b: Builder, op: str, args: dict[str, Any], auto: str) -> list[
     if auto not in ("same-upper", "same-lower"):
         raise FormatError(f"autoPad must be same-upper or same-lower, not {auto!r}")
     sides = relaid(args["input"].dims, args.get("inputLayout", args.get("layout", "nchw")), "hw")
-    kernel = relaid(args["filter"].dims, args.get("filterLayout", "oihw"), "hw") if "filter" in args else args["windowDimensions"]
+    kernel = (
+        relaid(args["filter"].dims, args.get("filterLayout", "oihw"), "hw")
+        if "filter" in args
+        else args["windowDimensions"]
+    )
     padding = []
     for size, k, stride, dilation in zip(sides, kernel, args.get("strides", [1, 1]), args.get("dilations", [1, 1])):
         reach = (k - 1) * dilation + 1

@@ -33,7 +33,9 @@ def as_path(path: PathLike) -> Path:
 def write_together(files: Mapping[Path, Content]) -> None:
     """Replace several files. If anything fails, the earlier files stay as they were."""
     tag = secrets.token_hex(4)
-    drafts, backups = ({path: path.with_name(f".{tag}-{i}.{kind}") for i, path in enumerate(files)} for kind in ("new", "old"))
+    drafts, backups = (
+        {path: path.with_name(f".{tag}-{i}.{kind}") for i, path in enumerate(files)} for kind in ("new", "old")
+    )
     touched: list[Path] = []
     path = None
     try:
@@ -66,7 +68,12 @@ def write_together(files: Mapping[Path, Content]) -> None:
 
 
 def save(
-    graph: Graph, path: PathLike, *, weights: PathLike | None = None, manifest: PathLike | None = None, inline_weights: bool = False
+    graph: Graph,
+    path: PathLike,
+    *,
+    weights: PathLike | None = None,
+    manifest: PathLike | None = None,
+    inline_weights: bool = False,
 ) -> Path:
     """Write a graph, as JSON if the path ends in `.json` and else as text, and its weights beside it.
 
@@ -76,7 +83,9 @@ def save(
     blob = as_path(weights or target.with_suffix(".weights"))
     index = as_path(manifest or target.with_suffix(".manifest.json"))
     if len({target, blob, index}) < 3:
-        raise FormatError(f"The graph, its weights and its manifest need three different paths, not {target}, {blob} and {index}.")
+        raise FormatError(
+            f"The graph, its weights and its manifest need three different paths, not {target}, {blob} and {index}."
+        )
     stored = {key: operand.weight for operand, key in names.keys.items() if operand.weight}
     document = to_document(graph, names, inline_weights)
     for key, sidecar in (("weights", blob), ("manifest", index)):
@@ -98,7 +107,12 @@ def save(
 
 def _hold(weight: Weight, doomed: Path) -> None:
     """Read a weight into memory if its file is about to be replaced."""
-    if isinstance(weight.source, Region) and doomed.exists() and weight.available and weight.source.path.samefile(doomed):
+    if (
+        isinstance(weight.source, Region)
+        and doomed.exists()
+        and weight.available
+        and weight.source.path.samefile(doomed)
+    ):
         weight.source = Weight.of(weight.read()).source
 
 

@@ -25,7 +25,7 @@ from webnn_lab.webnn.rules import relaid
 
 def quote(text: str) -> str:
     """A string literal that is also safe inside a script element."""
-    return json.dumps(text).replace("<", "\\u003c")
+    return re.sub("<(?=[/!a-zA-Z])", r"\\u003c", json.dumps(text))
 
 
 class _Formulas(Printer):
@@ -38,7 +38,11 @@ class _Formulas(Printer):
         self.definitions: dict[str, str] = {}
 
     def constant(self, number: Any) -> Piece:
-        return Piece(_number(number)) if isinstance(number, bool) or not math.isfinite(number) else super().constant(number)
+        return (
+            Piece(_number(number))
+            if isinstance(number, bool) or not math.isfinite(number)
+            else super().constant(number)
+        )
 
     def symbol(self, name: str) -> Piece:
         return Piece(self.variables.get(name) or f"named(dims, {quote(name)})")
@@ -179,7 +183,9 @@ class _Module:
         return {operand for node in self.graph.nodes for operand in node.operands}
 
     def table(self, rows: Iterable[tuple[str, Truth, str]]) -> str:
-        entries = [f"    [{quote(name)}, {self.guarded(cond, code)}],\n" for name, cond, code in rows if cond is not False]
+        entries = [
+            f"    [{quote(name)}, {self.guarded(cond, code)}],\n" for name, cond, code in rows if cond is not False
+        ]
         return f"present([\n{''.join(entries)}  ])"
 
     def size_checks(self) -> Iterator[str]:
@@ -219,7 +225,9 @@ class _Module:
             return
         inputs = ((name, x in self.used and self.when(x), self.descriptor(x)) for name, x in self.graph.inputs.items())
         yield f"const $inputs = {self.table(inputs)};"
-        outputs = ((name, self.when(self.graph.outputs[name]), self.descriptor(x)) for name, x in self.exact.outputs.items())
+        outputs = (
+            (name, self.when(self.graph.outputs[name]), self.descriptor(x)) for name, x in self.exact.outputs.items()
+        )
         yield f"const $outputs = {self.table(outputs)};"
         yield "return { inputs: $inputs, outputs: $outputs };"
 
@@ -242,13 +250,38 @@ class _Module:
         yield f"return $outputShapes(inputShapes, Object.fromEntries([\n{entries}  ]));"
 
     def text(self) -> str:
-        use = "one graph for all sizes; needs the dynamic shape proposal" if self.dynamic else "one graph for the sizes in `dims`"
+        use = (
+            "one graph for all sizes; needs the dynamic shape proposal"
+            if self.dynamic
+            else "one graph for the sizes in `dims`"
+        )
         parts = [
-            self.function(f"Builds {use}.", "export async function buildGraph(context, weights, dims = {})", self.statements(), not self.dynamic),
-            self.function("The tensors that dispatch() needs at these sizes.", "export function describe(dims = {})", self.describe()),
-            self.function("The shape of each output, from the shapes of the inputs.", "export function computeShapes(inputShapes)", self.compute_shapes(), False),
-            self.function("Checks the inputs against the sizes.", "function $outputShapes(inputShapes, dims)", self.shapes()),
-            self.function("The sizes, checked against what the graph accepts.", "function readSizes(dims)", self.size_checks(), False),
+            self.function(
+                f"Builds {use}.",
+                "export async function buildGraph(context, weights, dims = {})",
+                self.statements(),
+                not self.dynamic,
+            ),
+            self.function(
+                "The tensors that dispatch() needs at these sizes.",
+                "export function describe(dims = {})",
+                self.describe(),
+            ),
+            self.function(
+                "The shape of each output, from the shapes of the inputs.",
+                "export function computeShapes(inputShapes)",
+                self.compute_shapes(),
+                False,
+            ),
+            self.function(
+                "Checks the inputs against the sizes.", "function $outputShapes(inputShapes, dims)", self.shapes()
+            ),
+            self.function(
+                "The sizes, checked against what the graph accepts.",
+                "function readSizes(dims)",
+                self.size_checks(),
+                False,
+            ),
         ]
         code = "\n".join(parts)
         return f"// The WebNN graph {quote(self.graph.name)}, written by webnn-lab.\n\n{code}\n{_helpers(code)}"
@@ -256,7 +289,9 @@ class _Module:
 
 def _helpers(code: str) -> str:
     """The class for weights, and the helper functions that the code calls."""
-    first, *helpers = re.split(r"(?<=^}\n)\n", Path(__file__).with_name("helpers.js").read_text("utf-8"), flags=re.MULTILINE)
+    first, *helpers = re.split(
+        r"(?<=^}\n)\n", Path(__file__).with_name("helpers.js").read_text("utf-8"), flags=re.MULTILINE
+    )
     kept = [first]
     for helper in reversed(helpers):  # a helper calls only earlier ones
         name = re.findall(r"^function (\w+)", helper, re.MULTILINE)[0]

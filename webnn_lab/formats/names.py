@@ -60,4 +60,6 @@ class Names:
         kept = {operand.key for operand in stored if operand.key != operand.name}
         keys = Identifiers(key for key in kept if key)
         for operand in stored:
-            self.keys[operand] = (operand.key or "") if operand.key != operand.name else keys.make(self.operands[operand])
+            self.keys[operand] = (
+                (operand.key or "") if operand.key != operand.name else keys.make(self.operands[operand])
+            )

@@ -49,9 +49,13 @@ def export(graph: Graph) -> tuple[onnx.ModelProto, list[tuple[onnx.TensorProto, 
         w.nodes.append(onnx.helper.make_node("Identity", [w.cast(x, dtype)], [public]))
         outputs.append(_value_info(public, x, dtype))
     inputs = [_value_info(name, x, types[name]) for name, x in graph.inputs.items()]
-    tensors = [onnx.TensorProto(name=name, data_type=DTYPE_CODES[x.dtype], dims=x.shape) for name, x in w.weights.items()]
+    tensors = [
+        onnx.TensorProto(name=name, data_type=DTYPE_CODES[x.dtype], dims=x.shape) for name, x in w.weights.items()
+    ]
     body = onnx.helper.make_graph(w.nodes, graph.name, inputs, outputs, tensors)
-    model = onnx.helper.make_model(body, opset_imports=[onnx.helper.make_opsetid("", OPSET)], ir_version=10, producer_name="webnn-lab")
+    model = onnx.helper.make_model(
+        body, opset_imports=[onnx.helper.make_opsetid("", OPSET)], ir_version=10, producer_name="webnn-lab"
+    )
     return model, list(zip(model.graph.initializer, w.weights.values()))
 
 

@@ -16,7 +16,15 @@ from webnn_lab.webnn.rules import relaid
 @exports("gemm")
 def gemm(w: Writer, node: Node) -> str:
     factors = {name: float(node[name]) for name in ("alpha", "beta")}
-    return w("Gemm", node["a"], node["b"], node["c"], transA=int(node["aTranspose"]), transB=int(node["bTranspose"]), **factors)
+    return w(
+        "Gemm",
+        node["a"],
+        node["b"],
+        node["c"],
+        transA=int(node["aTranspose"]),
+        transB=int(node["bTranspose"]),
+        **factors,
+    )
 
 
 def _parameter(w: Writer, given: Operand | None, fill: float, shape: str) -> str:
@@ -31,7 +39,11 @@ def batch_norm(w: Writer, node: Node) -> str:
         w("Reshape", _parameter(w, node[name], name == "scale", w.literal([1])), shape)
         for name in ("mean", "variance", "scale", "bias")
     )
-    unit = w("Div", w("Sub", w.cast(x, "float32"), mean), w("Sqrt", w("Add", variance, w.literal(node["epsilon"], "float32"))))
+    unit = w(
+        "Div",
+        w("Sub", w.cast(x, "float32"), mean),
+        w("Sqrt", w("Add", variance, w.literal(node["epsilon"], "float32"))),
+    )
     return w.cast(w("Add", w("Mul", unit, scale), bias), x.dtype, "float32")
 
 
@@ -40,7 +52,9 @@ def instance_norm(w: Writer, node: Node) -> str:
     x, layout = node["input"], node["layout"]
     channels = w.shape(x, layout.index("c"), layout.index("c") + 1)
     affine = [_parameter(w, node[name], name == "scale", channels) for name in ("scale", "bias")]
-    result = w("InstanceNormalization", w.transposed(w.cast(x, "float32"), layout, "nchw"), *affine, epsilon=node["epsilon"])
+    result = w(
+        "InstanceNormalization", w.transposed(w.cast(x, "float32"), layout, "nchw"), *affine, epsilon=node["epsilon"]
+    )
     return w.cast(w.transposed(result, "nchw", layout), x.dtype, "float32")
 
 
@@ -57,13 +71,24 @@ def layer_norm(w: Writer, node: Node) -> str:
     sizes = static(x.dims[axis] for axis in axes)
     shape = "" if node["scale"] else w("Shape", data, start=rank - len(axes)) if sizes is None else w.literal(sizes)
     bias = node["bias"] and w.cast(node["bias"], "float32")
-    result = w("LayerNormalization", data, _parameter(w, node["scale"], 1, shape), *filter(None, [bias]), axis=-len(axes), epsilon=node["epsilon"])
+    result = w(
+        "LayerNormalization",
+        data,
+        _parameter(w, node["scale"], 1, shape),
+        *filter(None, [bias]),
+        axis=-len(axes),
+        epsilon=node["epsilon"],
+    )
     return w.cast(w.transposed(result, order, letters), x.dtype, "float32")
 
 
 def _window(w: Writer, node: Node) -> dict[str, Any]:
     top, bottom, left, right = w.numbers(node["padding"] or [0] * 4)
-    return {"pads": [top, left, bottom, right], "strides": node["strides"] or [1, 1], "dilations": node["dilations"] or [1, 1]}
+    return {
+        "pads": [top, left, bottom, right],
+        "strides": node["strides"] or [1, 1],
+        "dilations": node["dilations"] or [1, 1],
+    }
 
 
 @exports("conv2d", "convTranspose2d")
@@ -75,11 +100,15 @@ def conv(w: Writer, node: Node) -> str:
     if transposed and node["outputSizes"] is not None:
         sides, kernel = relaid(x.dims, layout, "hw"), relaid(node["filter"].dims, node["filterLayout"], "hw")
         pads, strides, dilations = (attributes[name] for name in ("pads", "strides", "dilations"))
-        least = [(sides[i] - 1) * strides[i] + (kernel[i] - 1) * dilations[i] + 1 - pads[i] - pads[i + 2] for i in (0, 1)]
+        least = [
+            (sides[i] - 1) * strides[i] + (kernel[i] - 1) * dilations[i] + 1 - pads[i] - pads[i + 2] for i in (0, 1)
+        ]
         attributes["output_padding"] = w.numbers([size - low for size, low in zip(node["outputSizes"], least)])
     filter_ = w.transposed(node["filter"], node["filterLayout"], "iohw" if transposed else "oihw")
     inputs = [w.transposed(x, layout, "nchw"), filter_, *filter(None, [node["bias"]])]
-    return w.transposed(w("ConvTranspose" if transposed else "Conv", *inputs, group=node["groups"], **attributes), "nchw", layout)
+    return w.transposed(
+        w("ConvTranspose" if transposed else "Conv", *inputs, group=node["groups"], **attributes), "nchw", layout
+    )
 
 
 @exports("averagePool2d", "l2Pool2d", "maxPool2d")
@@ -93,7 +122,9 @@ def pool(w: Writer, node: Node) -> str:
     if node["windowDimensions"] is None and not any(pads) and is_float(x.dtype):
         return w.cast(w.transposed(w(f"Global{op}", data), "nchw", layout), x.dtype, dtype)
     kernel = w.numbers(node["windowDimensions"] or sides)
-    if node["outputShapeRounding"] == "ceil" or node["outputSizes"] is not None:  # rounding up is more padding at the end
+    if (
+        node["outputShapeRounding"] == "ceil" or node["outputSizes"] is not None
+    ):  # rounding up is more padding at the end
         ends = [(counts[i] - 1) * strides[i] + (kernel[i] - 1) * dilations[i] + 1 - sides[i] - pads[i] for i in (0, 1)]
         pads[2:] = [max(end, 0) for end in w.numbers(ends)]
     if all(pad < size for pad, size in zip(pads, kernel * 2)):
@@ -102,7 +133,9 @@ def pool(w: Writer, node: Node) -> str:
         amounts = w.literal([0, 0, *pads[:2], 0, 0, *pads[2:]])
         attributes.update(pads=None, kernel_shape=kernel)
         zero = w.literal(0, dtype)
-        inside = w("AveragePool", w("Pad", w("Expand", w.literal(1, "float32"), w("Shape", data)), amounts), **attributes)
+        inside = w(
+            "AveragePool", w("Pad", w("Expand", w.literal(1, "float32"), w("Shape", data)), amounts), **attributes
+        )
         result = w(op, w("Pad", data, amounts, w.literal(-math.inf, dtype) if op == "MaxPool" else zero), **attributes)
         result = w("Div", result, inside) if op == "AveragePool" else result
         result = w("Where", w("Greater", inside, w.literal(0, "float32")), result, zero)
@@ -144,7 +177,9 @@ def recurrent(w: Writer, node: Node) -> list[str]:
         rows = np.concatenate([node["layout"].index(gate) * hidden + np.arange(hidden) for gate in wanted])
         return x if node["layout"] == wanted else w("Gather", x, w.literal(rows), axis=1)
 
-    states = [given(name if is_cell else "initial" + name[0].upper() + name[1:]) for name in ("hiddenState", "cellState")]
+    states = [
+        given(name if is_cell else "initial" + name[0].upper() + name[1:]) for name in ("hiddenState", "cellState")
+    ]
     bias = w("Concat", gates("bias"), gates("recurrentBias"), axis=1)
     inputs = [given("input"), gates("weight"), gates("recurrentWeight"), bias, None, states[0]]
     attributes = {

@@ -81,7 +81,9 @@ def clamp(w: Writer, node: Node) -> str:
         return w("Relu", x)
     bounds = (0, None) if node.op == "relu" else (node["minValue"], node["maxValue"])
     if is_float(x.dtype):  # left out, ONNX's bounds are the largest finite numbers
-        bounds = tuple(end if bound is None or bound != bound else bound for bound, end in zip(bounds, (-math.inf, math.inf)))
+        bounds = tuple(
+            end if bound is None or bound != bound else bound for bound, end in zip(bounds, (-math.inf, math.inf))
+        )
     return w("Clip", x, *[None if bound is None or bound != bound else _scalar(w, bound, x.dtype) for bound in bounds])
 
 
@@ -96,7 +98,9 @@ def linear(w: Writer, node: Node) -> str:
 def sigmoid(w: Writer, node: Node) -> str:
     """onnxruntime's own Sigmoid is too coarse near 0 for WebNN's tolerance."""
     x = node["input"]
-    return w.cast(w("Reciprocal", w("Add", w("Exp", w("Neg", w.cast(x, "float32"))), w.literal(1, "float32"))), x.dtype, "float32")
+    return w.cast(
+        w("Reciprocal", w("Add", w("Exp", w("Neg", w.cast(x, "float32"))), w.literal(1, "float32"))), x.dtype, "float32"
+    )
 
 
 @exports("prelu")
@@ -111,14 +115,18 @@ def modulus(w: Writer, node: Node) -> str:
     dtype = node["a"].dtype
     a, b = map(w.name, node.operands)
     if not is_float(dtype):  # onnxruntime's integer fmod passes through a double
-        return w("Mod", a, b) if node.op == "modulusFloor" or dtype[0] == "u" else w("Mul", w("Sign", a), w("Mod", w("Abs", a), w("Abs", b)))
+        return (
+            w("Mod", a, b)
+            if node.op == "modulusFloor" or dtype[0] == "u"
+            else w("Mul", w("Sign", a), w("Mod", w("Abs", a), w("Abs", b)))
+        )
     rest = w("Mod", a, b, fmod=1)
     if node.op == "modulusTruncate":
         return rest
     return w("Where", w("Less", w("Mul", w("Sign", rest), w("Sign", b)), w.literal(0, dtype)), w("Add", rest, b), rest)
 
 
-@exports(*[f"reduce{kind}" for kind in "L1 L2 LogSum LogSumExp Max Mean Min Product Sum SumSquare".split()])
+@exports(*[f"reduce{kind}" for kind in ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Product", "Sum", "SumSquare"]])
 def reduce(w: Writer, node: Node) -> str:
     x, axes = node["input"], node["axes"]
     dtype, keep = _working(x, half=True), int(node["keepDimensions"])
@@ -142,7 +150,13 @@ def arg_extreme(w: Writer, node: Node) -> str:
 def cumulative_sum(w: Writer, node: Node) -> str:
     x = node["input"]
     dtype = _working(x, half=True)
-    result = w("CumSum", w.cast(x, dtype), w.literal(node["axis"]), exclusive=int(node["exclusive"]), reverse=int(node["reversed"]))
+    result = w(
+        "CumSum",
+        w.cast(x, dtype),
+        w.literal(node["axis"]),
+        exclusive=int(node["exclusive"]),
+        reverse=int(node["reversed"]),
+    )
     return w.cast(result, x.dtype, dtype)
 
 
@@ -167,7 +181,11 @@ def repeat(w: Writer, node: Node) -> str:
 @exports("squeeze", "unsqueeze")
 def squeeze(w: Writer, node: Node) -> str:
     axes = node["axes"]
-    return w.name(node["input"]) if axes == () else _moved(w, node.op.capitalize(), node["input"], axes and w.literal(axes))
+    return (
+        w.name(node["input"])
+        if axes == ()
+        else _moved(w, node.op.capitalize(), node["input"], axes and w.literal(axes))
+    )
 
 
 @exports("transpose")
@@ -194,8 +212,12 @@ def slice_(w: Writer, node: Node) -> str:
     if x.shape == ():
         return w.name(x)
     first = w.sizes(starts)
-    last = w("Add", first, w.sizes(sizes)) if node.operator.proposal else w.sizes([a + b for a, b in zip(starts, sizes)])
-    return _moved(w, "Slice", x, first, last, *([w.literal(range(len(strides))), w.literal(strides)] if strides else []))
+    last = (
+        w("Add", first, w.sizes(sizes)) if node.operator.proposal else w.sizes([a + b for a, b in zip(starts, sizes)])
+    )
+    return _moved(
+        w, "Slice", x, first, last, *([w.literal(range(len(strides))), w.literal(strides)] if strides else [])
+    )
 
 
 @exports("reverse")
@@ -213,7 +235,9 @@ def pad(w: Writer, node: Node) -> str:
         return w.name(x)
     if node.operator.proposal:
         return w("Pad", x, w("Concat", w.sizes(before), w.sizes(after), axis=0))
-    return w("Pad", x, w.sizes(before + after), _scalar(w, node["value"], x.dtype), mode=node["mode"].removesuffix("ion"))
+    return w(
+        "Pad", x, w.sizes(before + after), _scalar(w, node["value"], x.dtype), mode=node["mode"].removesuffix("ion")
+    )
 
 
 @exports("triangular")

@@ -34,7 +34,9 @@ class _Reader:
         self.document, self.lookup = document, lookup
         self.extra: Document = document.get(EXTRA) or {}
         if self.extra and self.extra.get("version") != VERSION:
-            raise FormatError(f"it has webnn-lab format {self.extra.get('version')}, and this release reads {VERSION}. Upgrade webnn-lab")
+            raise FormatError(
+                f"it has webnn-lab format {self.extra.get('version')}, and this release reads {VERSION}. Upgrade webnn-lab"
+            )
         self.b = Builder(**self.extra.get("settings", {}))
         self.operands: dict[str, Operand] = {}
         self.formula = functools.cache(parse_size)
@@ -109,7 +111,9 @@ class _Reader:
         label = str(options.pop("label", ""))
         if op == "constant" and "data" in options:
             init = {"kind": "inlineBytes", "bytes": base64.b64decode(options["data"], validate=True)}
-            outputs = [self.read_constant(results[0], options | {"dataType": options["dataType"].lower(), "init": init})]
+            outputs = [
+                self.read_constant(results[0], options | {"dataType": options["dataType"].lower(), "init": init})
+            ]
         else:
             op = dialects.RENAMED.get(op, op)
             if op not in OPERATORS:
@@ -151,7 +155,9 @@ class _Reader:
         outputs = {name: x if x.node or 0 in x.dims else self.b.identity(x) for name, x in outputs.items()}
         graph = self.b.build(outputs, name=str(document.get("name") or "graph"))
         mismatches = tuple(Mismatch(*row) for row in extra.get("mismatches", []))
-        graph.provenance = Provenance(bool(extra.get("converted")), mismatches, dict(extra.get("types", {})), dict(extra.get("values", {})))
+        graph.provenance = Provenance(
+            bool(extra.get("converted")), mismatches, dict(extra.get("types", {})), dict(extra.get("values", {}))
+        )
         if extra.get("target") == "proposal":
             graph.target = "proposal"
         return graph
@@ -162,7 +168,16 @@ def from_document(document: Document, lookup: Lookup) -> Graph:
     try:
         reader = _Reader(document, lookup)
         return reader.read()
-    except (LabError, Contradiction, KeyError, IndexError, TypeError, ValueError, AttributeError, OverflowError) as error:
+    except (
+        LabError,
+        Contradiction,
+        KeyError,
+        IndexError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        OverflowError,
+    ) as error:
         why = str(error) if isinstance(error, LabError) else f"a field is missing or has the wrong form ({error!r})"
         kind = InvalidGraph if isinstance(error, ShapeError) else FormatError
         raise kind(f"{reader.where}: {why}" if reader else why) from None

@@ -85,10 +85,14 @@ class Sidecar:
             return next((graph.with_name(name) for name in names if graph.with_name(name).is_file()), None)
 
         self.graph = graph
-        self.path = weights or first(*[f"{stem}.{kind}" for stem in (graph.stem, "model") for kind in ("safetensors", "weights")])
+        self.path = weights or first(
+            *[f"{stem}.{kind}" for stem in (graph.stem, "model") for kind in ("safetensors", "weights")]
+        )
         self.stamp = Region.stamp_of(self.path) if self.path else None
         self.safetensors = self.path is not None and self.path.suffix == ".safetensors"
-        self.index = self.path if self.safetensors else manifest or first(f"{graph.stem}.manifest.json", "manifest.json")
+        self.index = (
+            self.path if self.safetensors else manifest or first(f"{graph.stem}.manifest.json", "manifest.json")
+        )
         self.start = 0
         self._entries: dict[str, Any] | None = None
 
@@ -97,13 +101,23 @@ class Sidecar:
             self.start = 8 + int.from_bytes(b"".join(Region(index, 0, 8, None).chunks()), "little")
             if self.start > _MAX_HEADER:
                 raise FormatError(f"{index} is not a safetensors file")
-            return dict(parse_json(decode_text(b"".join(Region(index, 8, self.start - 8, None).chunks()), index), index))
+            return dict(
+                parse_json(decode_text(b"".join(Region(index, 8, self.start - 8, None).chunks()), index), index)
+            )
         manifest = read_json(index)
-        if not isinstance(manifest, dict) or (manifest.get("format"), manifest.get("version")) != ("wg-weights-manifest", 1):
+        if not isinstance(manifest, dict) or (manifest.get("format"), manifest.get("version")) != (
+            "wg-weights-manifest",
+            1,
+        ):
             raise FormatError(f"{index} is not a wg-weights-manifest of version 1")
         if manifest.get("endianness", "little") != "little":
             raise FormatError(f"{index} describes big-endian weights, and only little-endian ones are read")
-        if self.path and self.stamp and self.stamp[0] >= len(HEADER) and b"".join(Region(self.path, 0, 8, None).chunks()) == HEADER:
+        if (
+            self.path
+            and self.stamp
+            and self.stamp[0] >= len(HEADER)
+            and b"".join(Region(self.path, 0, 8, None).chunks()) == HEADER
+        ):
             if any(entry["byteOffset"] < len(HEADER) and entry["byteLength"] for entry in manifest["tensors"].values()):
                 raise FormatError(f"{index} puts a tensor inside the header of {self.path}, so it is for another file")
         return dict(manifest["tensors"])
@@ -120,7 +134,9 @@ class Sidecar:
 
     def __call__(self, key: str, dtype: str, shape: tuple[int, ...]) -> Weight:
         missing = f"{self.graph.stem}.manifest.json" if self.stamp else self.path or f"{self.graph.stem}.weights"
-        absent = Weight(dtype, shape, Absent(f"The weights of {self.graph} are missing: {missing} was not found beside it."))
+        absent = Weight(
+            dtype, shape, Absent(f"The weights of {self.graph} are missing: {missing} was not found beside it.")
+        )
         if self.index is None or (self.safetensors and self.stamp is None):
             return absent
         entry, stored = self._entry(self.index, key), dtype
@@ -135,10 +151,14 @@ class Sidecar:
         if not self.safetensors and bits_of(dtype) == 4 and length == math.prod(shape) > 1:
             stored = dtype[:-1] + "8"  # pack-weights stores one element a byte
         if found != wanted or length != byte_length(stored, shape) or type(offset) is not int or offset < self.start:
-            raise FormatError(f"{self.index} has {key!r} as {found[0]}{found[1]} in {length} bytes at {offset}, but the graph needs {dtype}{list(shape)}")
+            raise FormatError(
+                f"{self.index} has {key!r} as {found[0]}{found[1]} in {length} bytes at {offset}, but the graph needs {dtype}{list(shape)}"
+            )
         if self.path is None or self.stamp is None:
             return absent
         if offset + length > self.stamp[0]:
-            raise FormatError(f"{self.path} is too short for {key!r}: it has {self.stamp[0]} bytes, and needs {offset + length}")
+            raise FormatError(
+                f"{self.path} is too short for {key!r}: it has {self.stamp[0]} bytes, and needs {offset + length}"
+            )
         weight = Weight(stored, shape, Region(self.path, offset, length, self.stamp))
         return weight if stored == dtype else weight.map(lambda array: array, dtype, shape)

@@ -141,7 +141,14 @@ class _Reader(lark.Transformer[Any, Any]):
     def node(self, results: list[str], op: Any, *arguments: Any) -> Document:
         named = dict(argument for argument in arguments if isinstance(argument, tuple))
         inputs = [argument for argument in arguments if not isinstance(argument, tuple)]
-        return {"id": results[0], "op": str(op), "inputs": inputs, "options": named, "outputs": results, "line": op.line}
+        return {
+            "id": results[0],
+            "op": str(op),
+            "inputs": inputs,
+            "options": named,
+            "outputs": results,
+            "line": op.line,
+        }
 
     def results(self, *names: str) -> list[str]:
         return list(map(str, names))

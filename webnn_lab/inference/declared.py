@@ -50,7 +50,9 @@ def contradictions(shapes: Shapes) -> list[Diagnostic]:
             proofs = [differs(a, b) for a, b in zip(declared, ours)] if len(declared) == len(ours) else [""]
             if (proof := next((proof for proof in proofs if proof is not None), None)) is not None:
                 node = shapes.producers.get(value.name)
-                message = f"The file declares {value.name} as {shape_text(declared)}, but it is {shape_text(ours)}.{proof}"
+                message = (
+                    f"The file declares {value.name} as {shape_text(declared)}, but it is {shape_text(ours)}.{proof}"
+                )
                 found.append(Diagnostic("declared-shape", node.name if node else "", message))
     return list(dict.fromkeys(found))
 
@@ -65,7 +67,9 @@ def annotate(shapes: Shapes) -> onnx.ModelProto:
 
     def fill(graph: onnx.GraphProto, label: str) -> None:
         def lookup(name: str) -> onnx.ValueInfoProto | None:
-            return (described(f"{label}/{name}", name) if label and f"{label}/{name}" in shapes else described(name, name))
+            return (
+                described(f"{label}/{name}", name) if label and f"{label}/{name}" in shapes else described(name, name)
+            )
 
         ends = {value.name for value in graph.output}
         for value in [*graph.input, *graph.output]:
@@ -77,7 +81,10 @@ def annotate(shapes: Shapes) -> onnx.ModelProto:
         for node in graph.node:
             for attribute in node.attribute:
                 if attribute.HasField("g"):
-                    fill(attribute.g, f"{node.name or f'{node.op_type}({node.output[0]})'}/{attribute.name.removesuffix('_branch')}")
+                    fill(
+                        attribute.g,
+                        f"{node.name or f'{node.op_type}({node.output[0]})'}/{attribute.name.removesuffix('_branch')}",
+                    )
 
     proto = shapes.model.to_proto()
     fill(proto.graph, "")

@@ -142,7 +142,9 @@ class Pass:
 
     def _apply(self, c: Context, node: Node, inputs: list[Tensor | None]) -> Sequence[Tensor]:
         entry = rule.find(node.domain, node.op, c.opsets.get(node.domain, 1))
-        if entry is None or (self.model.functions and (node.domain, node.op, node.proto.overload) in self.model.functions):
+        if entry is None or (
+            self.model.functions and (node.domain, node.op, node.proto.overload) in self.model.functions
+        ):
             return self._call(c, node, inputs)
         if not entry.partial:
             for x in inputs:

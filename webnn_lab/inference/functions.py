@@ -54,7 +54,9 @@ def _standard_function(
         elif schema.has_context_dependent_function:
             version = closest(schema.context_dependent_function_opset_versions)
             types = [_type_proto(x).SerializeToString() for x in inputs]
-            data = schema.get_context_dependent_function_with_opset_version(version, node.proto.SerializeToString(), types)
+            data = schema.get_context_dependent_function_with_opset_version(
+                version, node.proto.SerializeToString(), types
+            )
         else:
             return None
     except (ValueError, RuntimeError, onnx.shape_inference.InferenceError):
@@ -87,12 +89,16 @@ def _bind(nodes: Any, attributes: Mapping[str, onnx.AttributeProto], absent: set
 
 
 def expand(model: Model, node: Node, inputs: Sequence[Tensor | None], opsets: Mapping[str, int]) -> Expansion | None:
-    function = model.functions.get((node.domain, node.op, node.proto.overload)) or _standard_function(node, inputs, opsets)
+    function = model.functions.get((node.domain, node.op, node.proto.overload)) or _standard_function(
+        node, inputs, opsets
+    )
     if function is None:
         return None
     graph = onnx.GraphProto(node=function.node)
     graph.input.extend(onnx.ValueInfoProto(name=name) for name in function.input)
-    graph.output.extend(onnx.ValueInfoProto(name=name if used else "") for name, used in zip(function.output, node.outputs))
+    graph.output.extend(
+        onnx.ValueInfoProto(name=name if used else "") for name, used in zip(function.output, node.outputs)
+    )
     given = {name for name, x in zip(function.input, inputs) if x is not None}
     attributes = {a.name: a for a in [*function.attribute_proto, *node.proto.attribute]}
     _bind(graph.node, attributes, set(function.input) - given)

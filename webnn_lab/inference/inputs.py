@@ -97,7 +97,11 @@ def declare_sizes(c: Context, names: list[str], dims: Dims, least: int) -> tuple
             low, high, step = (v if v is None else resolve(_read_size(name, v, names)) for v in vars(bounds).values())
             if step == 0:
                 raise ShapeError(f"multiple_of must be at least 1 for {name}.")
-            for cond in (low is None or ge(size, low), high is None or le(size, high), not isinstance(step, int | Expr) or eq(size % step, 0)):
+            for cond in (
+                low is None or ge(size, low),
+                high is None or le(size, high),
+                not isinstance(step, int | Expr) or eq(size % step, 0),
+            ):
                 c.require(cond, f"the bounds that you gave for {name}")
     return sizes, formulas | aliases
 
@@ -129,7 +133,9 @@ def declare_inputs(
     tensors: dict[str, Tensor] = {}
     for name, type_proto in types.items():
         shape = shapes[name]
-        x = _tensor_of(type_proto, None if shape is None else tuple(sizes[s] if isinstance(s, str) else s for s in shape))
+        x = _tensor_of(
+            type_proto, None if shape is None else tuple(sizes[s] if isinstance(s, str) else s for s in shape)
+        )
         if x.dtype == "bool" and x.ranked and small_count(x.shape) == 1 and name not in values:
             x = x._replace(value=(c.unknown(name, "flag", "the value of this input", 0, 1),))
         tensors[name] = x

@@ -93,7 +93,9 @@ def _from_hub(repository: str, file: str | None, revision: str | None) -> Model:
     except LabError:
         raise
     except errors.GatedRepoError:
-        raise LabError(f"{repository} is gated. Accept its terms on huggingface.co, then run `hf auth login`.") from None
+        raise LabError(
+            f"{repository} is gated. Accept its terms on huggingface.co, then run `hf auth login`."
+        ) from None
     except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
         what = f"{repository} at {revision}" if revision else repository
         raise LabError(f"{what} is neither a file nor a repository that you can see on the Hub.") from None
@@ -102,7 +104,9 @@ def _from_hub(repository: str, file: str | None, revision: str | None) -> Model:
         if status == 404 and file:
             raise FormatError(f"{repository} has no file {file}. Leave file= out to see the choices.") from None
         why = f"it answered with status {status}" if status else f"no connection: {type(error).__name__}"
-        raise LabError(f"Cannot download {repository} from the Hub ({why}). Try again, or give a local path.") from error
+        raise LabError(
+            f"Cannot download {repository} from the Hub ({why}). Try again, or give a local path."
+        ) from error
     return model
 
 

@@ -44,7 +44,9 @@ class Model:
     @property
     def inputs(self) -> dict[str, onnx.TypeProto]:
         """The inputs that need a feed: those without an initializer."""
-        return {value.name: value.type for value in self.skeleton.graph.input if value.name not in self.body.initializers}
+        return {
+            value.name: value.type for value in self.skeleton.graph.input if value.name not in self.body.initializers
+        }
 
     @property
     def outputs(self) -> list[str]:
@@ -79,7 +81,9 @@ class Model:
         dtype = DTYPES[tensor.data_type]
         if tensor.data_location == TensorProto.EXTERNAL:
             if self.path is None:
-                return Weight(dtype, shape, Absent(f"The data of {tensor.name!r} is in another file. Load the model by its path."))
+                return Weight(
+                    dtype, shape, Absent(f"The data of {tensor.name!r} is in another file. Load the model by its path.")
+                )
             return Weight(dtype, shape, self._external(tensor))
         if self.regions and (region := self.regions.get(tensor.name)) and self.body.initializers[tensor.name] is tensor:
             if region.length != byte_length(dtype, shape):

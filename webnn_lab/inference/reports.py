@@ -53,7 +53,9 @@ def shorten(lines: list[str], limit: int = 10) -> list[str]:
 def summary(shapes: Shapes) -> str:
     outputs = [f"  {name}: {shapes[name]}" for name in shapes.model.outputs]
     head = f"Shapes of {shapes.model.name}: {headline(shapes)}"
-    return "\n".join([head, *shorten(outputs, 6), *shorten(repr(shapes.constraints).splitlines(), 24), *shorten(notes(shapes))])
+    return "\n".join(
+        [head, *shorten(outputs, 6), *shorten(repr(shapes.constraints).splitlines(), 24), *shorten(notes(shapes))]
+    )
 
 
 def measure(shape: Any, dtype: str | None) -> tuple[int | None, int | None]:
@@ -72,13 +74,17 @@ def tensor_frame(shapes: Shapes, dims: Mapping[str, int] | None) -> pd.DataFrame
     for name, info in shapes.items():
         node, dtype = shapes.producers.get(name), shapes.tensors[name].dtype
         op = node.op if node else "input" if name in shapes.model.inputs else "initializer"
-        formula = texts.get(id(info)) or texts.setdefault(id(info), shape_text(info.shape) if info.items is None else repr(info))
+        formula = texts.get(id(info)) or texts.setdefault(
+            id(info), shape_text(info.shape) if info.items is None else repr(info)
+        )
         row = [name, node.name if node else "", op, dtype, formula, info.kind]
         if concrete is None:
             rows.append(row)
         elif name in concrete:
             rows.append([*row, concrete[name], *measure(concrete[name], dtype)])
-    columns = ["tensor", "node", "op", "dtype", "formula", "kind"] + ([] if dims is None else ["shape", "elements", "bytes"])
+    columns = ["tensor", "node", "op", "dtype", "formula", "kind"] + (
+        [] if dims is None else ["shape", "elements", "bytes"]
+    )
     frame = pd.DataFrame(rows, columns=columns)
     return frame if dims is None else frame.astype({"elements": "Int64", "bytes": "Int64"})
 
@@ -86,10 +92,15 @@ def tensor_frame(shapes: Shapes, dims: Mapping[str, int] | None) -> pd.DataFrame
 def size_grid(sizes: Mapping[str, Any] | Sequence[Mapping[str, int]] | None) -> list[dict[str, Any]]:
     """A list of dicts of sizes, from such a list or from one dict whose values may be lists."""
     if sizes is None or isinstance(sizes, Mapping):
-        axes = {name: list(v) if isinstance(v, Iterable) and not isinstance(v, str) else [v] for name, v in (sizes or {}).items()}
+        axes = {
+            name: list(v) if isinstance(v, Iterable) and not isinstance(v, str) else [v]
+            for name, v in (sizes or {}).items()
+        }
         return [dict(zip(axes, point)) for point in itertools.product(*axes.values())]
     if not isinstance(sizes, Iterable) or not all(isinstance(point, Mapping) for point in sizes):
-        raise LabError(f"Give sizes as a dict such as {{'batch': 1, 'length': [8, 64]}}, or a list of dicts; not {sizes!r}.")
+        raise LabError(
+            f"Give sizes as a dict such as {{'batch': 1, 'length': [8, 64]}}, or a list of dicts; not {sizes!r}."
+        )
     return [dict(point) for point in sizes]
 
 
@@ -123,7 +134,11 @@ def _holds(shapes: Shapes, name: str, size: Size, as_value: bool) -> bool:
 def _source(shapes: Shapes, name: str, size: Size, explained: set[Size]) -> list[str]:
     """Follow a size back to the tensor where it first appears, then its parts."""
     while (node := shapes.producers.get(name)) is not None:
-        earlier = [n for n in node.inputs if _holds(shapes, n, size, isinstance(size, Expr) or node.op in ("Reshape", "Concat", "Expand"))]
+        earlier = [
+            n
+            for n in node.inputs
+            if _holds(shapes, n, size, isinstance(size, Expr) or node.op in ("Reshape", "Concat", "Expand"))
+        ]
         if not earlier:
             break
         name = earlier[0]
@@ -136,8 +151,15 @@ def _source(shapes: Shapes, name: str, size: Size, explained: set[Size]) -> list
     if isinstance(size, Expr):
         lines += [f"  {u.name}: {u.reason}" for u in shapes.unknowns.values() if u.name == size.name]
         for source in inputs:
-            for part in map(shapes.facts.simplify, (*shapes.tensors[source].shape, *(shapes.tensors[source].value or ()))):
-                if isinstance(part, Expr) and part.symbols & size.symbols and part not in explained and len(explained) < 16:
+            for part in map(
+                shapes.facts.simplify, (*shapes.tensors[source].shape, *(shapes.tensors[source].value or ()))
+            ):
+                if (
+                    isinstance(part, Expr)
+                    and part.symbols & size.symbols
+                    and part not in explained
+                    and len(explained) < 16
+                ):
                     explained.add(part)
                     lines += [f"  {line}" for line in _source(shapes, source, part, explained)]
     return lines

@@ -31,7 +31,9 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def infer(model: Source, dims: Dims | None = None, *, values: Mapping[str, Any] | None = None, strict: bool = True) -> Shapes:
+def infer(
+    model: Source, dims: Dims | None = None, *, values: Mapping[str, Any] | None = None, strict: bool = True
+) -> Shapes:
     """Give every tensor of a model a formula in its input sizes, and find the sizes that the model accepts.
 
     `dims` maps the name of a size to a number, a `Bounds` or a formula. `values` pins the contents of inputs.
@@ -135,11 +137,21 @@ class Shapes(Mapping[str, TensorInfo]):
         if id(x) not in self._infos:
             shape = tuple(map(self.facts.simplify, x.shape)) if x.ranked else None
             kinds = {self.facts.unknowns[s].kind if s in self.facts.unknowns else "" for s in symbols_of(*shape or ())}
-            kind = "unknown" if "unknown" in kinds else "data-dependent" if "data" in kinds else "symbolic" if kinds else "static"
+            kind = (
+                "unknown"
+                if "unknown" in kinds
+                else "data-dependent"
+                if "data" in kinds
+                else "symbolic"
+                if kinds
+                else "static"
+            )
             if shape is None:
                 kind = "optional" if x.container == "maybe" else x.container or "unknown rank"
             items = None if x.items is None else tuple(map(self._info, x.items))
-            self._infos[id(x)] = TensorInfo(shape, numpy_type(x.dtype) if x.dtype else None, self._value(x), kind, items)
+            self._infos[id(x)] = TensorInfo(
+                shape, numpy_type(x.dtype) if x.dtype else None, self._value(x), kind, items
+            )
         return self._infos[id(x)]
 
     def _value(self, x: Tensor) -> Any:
@@ -244,7 +256,9 @@ class Shapes(Mapping[str, TensorInfo]):
         """A row for each tensor. With `dims`, also its shape, elements and bytes at those sizes."""
         return reports.tensor_frame(self, dims)
 
-    def trace(self, sizes: Mapping[str, Any] | Sequence[Mapping[str, int]] | None = None, tensors: Iterable[str] | None = None) -> pd.DataFrame:
+    def trace(
+        self, sizes: Mapping[str, Any] | Sequence[Mapping[str, int]] | None = None, tensors: Iterable[str] | None = None
+    ) -> pd.DataFrame:
         """The size of each computed tensor along the graph, at one or more sets of sizes.
 
         `sizes` is a list of dicts, or one dict whose values may be lists. Sizes that are left out get small valid values.
@@ -255,7 +269,9 @@ class Shapes(Mapping[str, TensorInfo]):
         """Where each size of a tensor comes from."""
         return reports.explain(self, name)
 
-    def verify(self, sizes: Sequence[Mapping[str, int]] | None = None, feeds: Mapping[str, Any] | None = None) -> pd.DataFrame:
+    def verify(
+        self, sizes: Sequence[Mapping[str, int]] | None = None, feeds: Mapping[str, Any] | None = None
+    ) -> pd.DataFrame:
         """Run onnxruntime, at boundary sizes by default, and compare every tensor. A row for each set of sizes."""
         from webnn_lab.runtime.verify import verify
 

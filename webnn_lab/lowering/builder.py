@@ -51,7 +51,9 @@ class Lowering(Builder):
     def note(self, kind: str, onnx: object = "", webnn: object = "", result: str = "") -> None:
         """Record a bridge. The nodes that follow count as its cost."""
         entry = KINDS[kind]
-        record = Mismatch(kind, self.label, self.op, str(onnx) or entry.onnx, str(webnn) or entry.webnn, 0, result or entry.result)
+        record = Mismatch(
+            kind, self.label, self.op, str(onnx) or entry.onnx, str(webnn) or entry.webnn, 0, result or entry.result
+        )
         if not any(record[:2] == earlier[:2] for earlier, _ in self.notes[-12:]):
             self.notes.append((record, len(self.nodes)))
 
@@ -79,10 +81,17 @@ class Lowering(Builder):
                 return [shorter]
             if len(node.outputs) == 1 and (weight := folding.fold(node)) is not None:
                 return [self.array(weight)]
-        key = (op, *[(name, value if not isinstance(value, float) else repr(value)) for name, value in node.args.items()])
+        key = (
+            op,
+            *[(name, value if not isinstance(value, float) else repr(value)) for name, value in node.args.items()],
+        )
         if key not in self._shared or not (self.optimize or op == "constant"):
             on_chain = self.literal and all(x.tensor.known for x in node.outputs)  # the interpreter computes these
-            legal = None if on_chain else legalise.retyped(self, op, node.args, fallback=True) or legalise.reranked(self, node)
+            legal = (
+                None
+                if on_chain
+                else legalise.retyped(self, op, node.args, fallback=True) or legalise.reranked(self, node)
+            )
             self._shared[key] = legal or self.add_node(node)
         return list(self._shared[key])
 
@@ -108,7 +117,9 @@ class Lowering(Builder):
         weight = values if isinstance(values, Weight) else Weight.of(np.asarray(values))
         if dtype is not None and dtype != weight.dtype:
             narrow = weight.dtype == "int64" and not is_float(dtype)
-            weight = weight.map((lambda a: np.clip(a, *integer_range(dtype))) if narrow else np.asarray, dtype, weight.shape)
+            weight = weight.map(
+                (lambda a: np.clip(a, *integer_range(dtype))) if narrow else np.asarray, dtype, weight.shape
+            )
         if weight.nbytes > 4096 or not weight.available:
             return self.constant(weight, name=name)
         with np.errstate(over="ignore"):
@@ -186,7 +197,11 @@ class Lowering(Builder):
         before, after = ([self.facts.max(pair[side], 0) for pair in pairs] for side in (0, 1))
         x = self.pad(x, before, after, value=value or None)
         starts = [grown - pair[0] for grown, pair in zip(before, pairs)]
-        return self.slice(x, starts, [size - start - grown + pair[1] for size, start, grown, pair in zip(x.dims, starts, after, pairs)])
+        return self.slice(
+            x,
+            starts,
+            [size - start - grown + pair[1] for size, start, grown, pair in zip(x.dims, starts, after, pairs)],
+        )
 
     def on_axis(self, x: Operand, axis: int, rank: int) -> Operand:
         """A vector or a scalar, shaped to broadcast along one axis of a tensor of this rank."""
@@ -208,7 +223,10 @@ class Lowering(Builder):
         for node in kept:
             labels[node.label] = labels.get(node.label, -1) + 1
         for (record, start), end in zip(self.notes, ends):
-            added = min(sum(node in alive and node.label == record.node for node in self.nodes[start:end]), labels.get(record.node, 0))
+            added = min(
+                sum(node in alive and node.label == record.node for node in self.nodes[start:end]),
+                labels.get(record.node, 0),
+            )
             labels[record.node] = labels.get(record.node, 0) - added
             records.append(record._replace(nodes_added=added))
         return records

@@ -53,7 +53,9 @@ def convert(
         shapes = infer(load(model), dims, values=values)
     except ShapeError as error:
         raise NeverValid(str(error)) from None
-    return Conversion(shapes, limits, optimize=optimize, proposal=target == "proposal", literal=style == "literal").graph()
+    return Conversion(
+        shapes, limits, optimize=optimize, proposal=target == "proposal", literal=style == "literal"
+    ).graph()
 
 
 def mismatches(model: Source, dims: Dims | None = None, target: str = "spec", **options: Any) -> pd.DataFrame:
@@ -70,13 +72,26 @@ def mismatches(model: Source, dims: Dims | None = None, target: str = "spec", **
 class Conversion:
     """One lowering of a model. It always runs to the end, whatever blocks it."""
 
-    def __init__(self, shapes: Shapes, limits: LimitsLike, *, optimize: bool = True, proposal: bool = False, literal: bool = False) -> None:
+    def __init__(
+        self,
+        shapes: Shapes,
+        limits: LimitsLike,
+        *,
+        optimize: bool = True,
+        proposal: bool = False,
+        literal: bool = False,
+    ) -> None:
         self.shapes, self.model = shapes, shapes.model
         c = shapes.facts.detached()
         c.walk = Pass(self.model, thorough=shapes.thorough)
-        self.b = b = Lowering(c, read_limits(limits), optimize=optimize and not literal, proposal=proposal, literal=literal)
+        self.b = b = Lowering(
+            c, read_limits(limits), optimize=optimize and not literal, proposal=proposal, literal=literal
+        )
         known = shapes.constraints
-        on_sizes = [[e for e in entries if symbols_of(e.condition) <= known.minimums.keys()] for entries in (known.recorded, known.assumptions)]
+        on_sizes = [
+            [e for e in entries if symbols_of(e.condition) <= known.minimums.keys()]
+            for entries in (known.recorded, known.assumptions)
+        ]
         b.facts.restore(known.minimums, *on_sizes)
         b.facts.usual, b.aliases = dict(known.usual), dict(known.aliases)
         self.walk = Walk(b)
@@ -106,10 +121,18 @@ class Conversion:
         value = Value(x._replace(shape=tuple(map(b.c.simplify, x.shape))), name)
         try:
             if not x.ranked:
-                raise Blocked(*(("non-tensor-value", "it is not a tensor") if x.container else ("symbolic-dim", "its rank is not declared")))
+                raise Blocked(
+                    *(
+                        ("non-tensor-value", "it is not a tensor")
+                        if x.container
+                        else ("symbolic-dim", "its rank is not declared")
+                    )
+                )
             operand = b.input(name, b.type_of(x._replace(data=True)), value.tensor.shape)
         except (Blocked, ShapeError) as error:
-            value.operand = self._guarded(value, error if isinstance(error, Blocked) else Blocked("size-limit", str(error)))
+            value.operand = self._guarded(
+                value, error if isinstance(error, Blocked) else Blocked("size-limit", str(error))
+            )
             return value
         self._note_type(name, value, operand)
         if name in self.shapes.pinned_values:
@@ -134,7 +157,9 @@ class Conversion:
             b.note("output-allocation", x, "describe() and computeShapes() give the sizes to allocate")
         if 0 not in x.dims and (x.node is None or x.node.op == "constant" or x in self.outputs.values()):
             b.note("passthrough-output")
-            copy = ("identity", {}) if not b.limits.refusal("identity", "input", x) else ("reshape", {"newShape": x.dims})
+            copy = (
+                ("identity", {}) if not b.limits.refusal("identity", "input", x) else ("reshape", {"newShape": x.dims})
+            )
             (x,) = b.add_node(b.check(copy[0], {"input": x, **copy[1]}, name))
         return x
 
@@ -154,7 +179,12 @@ class Conversion:
         dtype = next((x.dtype for x in self.outputs.values()), "float32")
         b.note("type-name", f"types such as {dtype.removesuffix('32' * (dtype == 'float32')).upper()}", f'"{dtype}"')
         for kind, found, onnx, webnn in (
-            ("value-name", odd, f"{len(odd)} names such as {odd[0] if odd else ''}", "identifiers, with the node's name as label"),
+            (
+                "value-name",
+                odd,
+                f"{len(odd)} names such as {odd[0] if odd else ''}",
+                "identifiers, with the node's name as label",
+            ),
             ("weight-storage", stored, "", f"{len(stored)} constants in the weights file"),
             ("inline-constant", inline, "", f"{len(inline)} constants as base64 that the module decodes"),
             ("default-input", defaults, f"{len(defaults)} initializers that are also inputs", ""),
@@ -171,12 +201,21 @@ class Conversion:
             return None
         leaves = [("input" if x.weight is None else "constant", x) for x in node.operands if x.node is None]
         ends = leaves + [("output", x) for x in node.outputs if x in self.outputs.values()]
-        objection = b.limits.objection(node) or next(filter(None, (b.limits.refusal(role, "", x) for role, x in ends)), None)
+        objection = b.limits.objection(node) or next(
+            filter(None, (b.limits.refusal(role, "", x) for role, x in ends)), None
+        )
         if objection and not any(x.name == "blocked" and x.node not in self.walk.blockers for x in node.operands):
             return Blocker(objection[0], node.label, node.op, objection[1])
-        formulas = [name for name, value in node.args.items() if symbols_of(*(value if isinstance(value, tuple) else [value]))]
+        formulas = [
+            name for name, value in node.args.items() if symbols_of(*(value if isinstance(value, tuple) else [value]))
+        ]
         if b.proposal and formulas and node.op in ("gru", "lstm"):
-            return Blocker("still-static", node.label, node.op, f"the proposal keeps {formulas[0]} a number, but here it is {node[formulas[0]]}")
+            return Blocker(
+                "still-static",
+                node.label,
+                node.op,
+                f"the proposal keeps {formulas[0]} a number, but here it is {node[formulas[0]]}",
+            )
         return None
 
     def graph(self) -> Graph:

@@ -45,7 +45,12 @@ def simplify(b: Lowering, node: Node) -> Operand | None:
             return b.transpose(inner["input"], permutation=[inner["permutation"][axis] for axis in order])
         moving = [axis for axis in order if x.dims[axis] != 1]
         return b.reshape(x, node.outputs[0].dims) if moving == sorted(moving) else None
-    if node.op == "cast" and (inner := _made_by(x, "cast")) and inner["input"] in b.whole and is_float(node["dataType"]):
+    if (
+        node.op == "cast"
+        and (inner := _made_by(x, "cast"))
+        and inner["input"] in b.whole
+        and is_float(node["dataType"])
+    ):
         return b.cast(inner["input"], node["dataType"])
     if node.op == "pow" and node["b"].rank <= x.rank and b.number(node["b"]) == 2:
         return b.mul(x, x)
@@ -84,7 +89,11 @@ def _layer_norm(b: Lowering, centred: Operand, deviation: Operand) -> Operand | 
     square = _made_by(variance["input"], "mul") if variance else None
     if not (mean and variance and square and mean["keepDimensions"] and variance["keepDimensions"]):
         return None
-    if mean["input"] is not difference["a"] or square.operands != [centred, centred] or mean["axes"] != variance["axes"]:
+    if (
+        mean["input"] is not difference["a"]
+        or square.operands != [centred, centred]
+        or mean["axes"] != variance["axes"]
+    ):
         return None
     return b.layerNormalization(difference["a"], axes=mean["axes"], epsilon=epsilon)
 
@@ -104,7 +113,13 @@ def _affine(b: Lowering, node: Node, x: Operand, constant: Operand) -> Operand |
 def _gemm(b: Lowering, x: Operand, bias: Operand) -> Operand | None:
     """A product with a constant matrix, plus a constant row."""
     matmul = _made_by(x, "matmul")
-    if not matmul or matmul["b"].rank != 2 or matmul["b"].weight is None or bias.weight is None or bias.dims != x.dims[-1:]:
+    if (
+        not matmul
+        or matmul["b"].rank != 2
+        or matmul["b"].weight is None
+        or bias.weight is None
+        or bias.dims != x.dims[-1:]
+    ):
         return None
     rows = b.reshape(matmul["a"], [product(x.dims[:-1]), matmul["b"].dims[0]])
     # Back ends keep a dense layer's weights by output row, so they are stored that way.

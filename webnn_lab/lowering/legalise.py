@@ -32,7 +32,9 @@ def _narrowed(b: Lowering, op: str, x: Operand, dtype: str) -> Operand:
         data, (low, high) = x.weight.read(), (-(2**24), 2**24) if is_float(dtype) else integer_range(dtype)
         if data.size and not low <= int(data.min()) <= int(data.max()) <= high:
             if op not in ("min", "max"):
-                raise Blocked("optional-type", f"{b.limits.name} has no {op} for {x.dtype}, and a constant does not fit {dtype}")
+                raise Blocked(
+                    "optional-type", f"{b.limits.name} has no {op} for {x.dtype}, and a constant does not fit {dtype}"
+                )
             return b.array(data.clip(max(low, integer_range(x.dtype)[0]), high), dtype)
     return b.cast(x, dtype)
 
@@ -52,11 +54,18 @@ def retyped(b: Lowering, op: str, args: Mapping[str, Any], fallback: bool) -> li
             return None
         exact = dtype in ("float16", "int8", "uint8") or (other == "int64" and dtype != "uint64")
         limit = "" if exact else ", so values must stay within " + ("2^24" if is_float(other) else other)
-        b.note("optional-type" if fallback else "operator-type", f"{dtype} values", f"{op} in {other}{limit}", "exact" if exact else "conditional")
+        b.note(
+            "optional-type" if fallback else "operator-type",
+            f"{dtype} values",
+            f"{op} in {other}{limit}",
+            "exact" if exact else "conditional",
+        )
         changed = dict(args)
         for key, p in parameters.items():
             if name in (key, p.like) and args.get(key) is not None:
-                changed[key] = [_narrowed(b, op, x, other) for x in args[key]] if p.many else _narrowed(b, op, args[key], other)
+                changed[key] = (
+                    [_narrowed(b, op, x, other) for x in args[key]] if p.many else _narrowed(b, op, args[key], other)
+                )
         outputs = b.emit(op, changed)
         if parameter.types == TYPE_SETS["index"] or op.startswith(_FLAG_RESULTS) or op == "dequantizeLinear":
             return outputs
@@ -92,14 +101,19 @@ def _broadcasting(b: Lowering, node: Node, most: int, kept: int) -> Operand:
     lead = len(result) - kept
     shapes = [(1,) * (len(result) - x.rank) + x.dims for x in node.operands]
     keys = [
-        None if result[axis] == 1 else tuple(0 if s[axis] == 1 else 1 if b.facts.same(s[axis], result[axis]) else 2 + axis for s in shapes)
+        None
+        if result[axis] == 1
+        else tuple(0 if s[axis] == 1 else 1 if b.facts.same(s[axis], result[axis]) else 2 + axis for s in shapes)
         for axis in range(lead)
     ]
     groups, operands = _groups(keys), node.operands
     if len(groups) + kept > most:
         shapes = [result[:lead] + shape[lead:] for shape in shapes]
         groups, operands = [list(range(lead))], [b.expand(x, shape) for x, shape in zip(operands, shapes)]
-    flat = {old: b.reshape(x, [*_merged(shape, groups), *shape[lead:]]) for old, x, shape in zip(node.operands, operands, shapes)}
+    flat = {
+        old: b.reshape(x, [*_merged(shape, groups), *shape[lead:]])
+        for old, x, shape in zip(node.operands, operands, shapes)
+    }
     return b.emit(node.op, node.mapped(flat.__getitem__))[0]
 
 

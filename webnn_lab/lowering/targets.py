@@ -43,7 +43,11 @@ class Limits:
         subject = f"{self.name} has no {op}" + (f" whose {parameter}" if parameter else " that")
         if x.dtype not in types:
             return "optional-type", f"{subject} is {x.dtype}"
-        return ("rank-limit", f"{subject} has rank {x.rank}") if x.shape is not None and not low <= x.rank <= high else None
+        return (
+            ("rank-limit", f"{subject} has rank {x.rank}")
+            if x.shape is not None and not low <= x.rank <= high
+            else None
+        )
 
     def objection(self, node: Node) -> tuple[str, str] | None:
         """The kind of mismatch and the reason, if the node is beyond these limits."""
@@ -84,9 +88,15 @@ def _required() -> Limits:
         row = table[op] = {}
         for name, p in operator.parameters.items():
             if p.kind == "operand":
-                special = {TYPE_SETS["flag"]: ("uint8",), TYPE_SETS["index"]: ("int32",), TYPE_SETS["quantized"]: ("uint8", "int8")}
+                special = {
+                    TYPE_SETS["flag"]: ("uint8",),
+                    TYPE_SETS["index"]: ("int32",),
+                    TYPE_SETS["quantized"]: ("uint8", "int8"),
+                }
                 low = 3 if (op, name) == ("batchNormalization", "input") else p.ranks[0]
-                row[name] = Support(row[p.like].types if p.like else special.get(p.types, usual), (low, min(p.ranks[1], 5)))
+                row[name] = Support(
+                    row[p.like].types if p.like else special.get(p.types, usual), (low, min(p.ranks[1], 5))
+                )
     for op in ("cast", "reshape", "expand", "gather", "gatherND"):
         table[op]["output"] = Support(table[op]["input"].types, (int(op == "gather"), 5))
     for op in ("argMax", "argMin"):

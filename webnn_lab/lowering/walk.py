@@ -71,7 +71,9 @@ class Walk:
         b, x = self.b, value.tensor
         if value.operand is None:
             if x.container:
-                raise Blocked("non-tensor-value", f"WebNN has no {'optional' if x.container == 'maybe' else x.container}")
+                raise Blocked(
+                    "non-tensor-value", f"WebNN has no {'optional' if x.container == 'maybe' else x.container}"
+                )
             if value.weight is None:
                 value.operand = b.sizes([b.c.simplify(v) for v in x.value or ()], x.shape, b.type_of(x))
             else:
@@ -106,7 +108,12 @@ class Walk:
         is_local = (node.domain, node.op, node.proto.overload) in c.walk.model.functions
         entry, control = (None if is_local else table.find(node.domain, node.op, opset) for table in (lowers, controls))
         self.enter(node)
-        if not entry and not control and node.op != "Constant" and (expansion := functions.expand(c.walk.model, node, given, c.opsets)):
+        if (
+            not entry
+            and not control
+            and node.op != "Constant"
+            and (expansion := functions.expand(c.walk.model, node, given, c.opsets))
+        ):
             b.note("function-or-domain", f"the function {node.op}", "its body, inlined", "exact")
             with c.walk.calling(c, node, expansion):
                 return self.body(expansion.body, inputs, None)
@@ -116,7 +123,12 @@ class Walk:
             return [Value(out[0], node.outputs[0], weight=c.walk.model.weight(proto))]
         if all(self._folds(x) for x, used in zip(out, wanted) if used) and not (b.literal and entry and node.inputs):
             if node.op in ("Shape", "Size", "Range", "ConstantOfShape"):
-                b.note("shape-as-data", node.op, "folded into " + ("formulas" if symbols_of(*out[0].value or ()) else "numbers"), "exact")
+                b.note(
+                    "shape-as-data",
+                    node.op,
+                    "folded into " + ("formulas" if symbols_of(*out[0].value or ()) else "numbers"),
+                    "exact",
+                )
             return [Value(x) for x in out]
         b.given, b.out, b.wanted, self.scope = given, out, wanted, scope
         try:
@@ -157,7 +169,13 @@ class Walk:
         if not any(map(self._is_open, b.given)):
             self._check_shapes(entry)
         if entry is None:
-            kind = "function-or-domain" if node.domain else "random-or-training" if node.op.startswith(("Random", "Multinomial")) else "no-primitive"
+            kind = (
+                "function-or-domain"
+                if node.domain
+                else "random-or-training"
+                if node.op.startswith(("Random", "Multinomial"))
+                else "no-primitive"
+            )
             raise Blocked(kind, "WebNN has no such operator, and there is no bridge")
         if node.domain and entry.keywords is not None and (strange := sorted(node.attributes.keys() - entry.keywords)):
             raise Blocked("function-or-domain", f"its attribute {strange[0]} has no lowering")
@@ -176,8 +194,13 @@ class Walk:
                 if result is None:
                     raise Blocked("extra-output", f"its output {name} has no lowering")
                 result = b.cast(result, b.type_of(x))
-                if x.ranked and (result.rank != x.rank or any(b.facts.decide(eq(a, c)) is False for a, c in zip(result.dims, x.shape))):
-                    raise Blocked("no-primitive", f"the bridge gives {result} for this form of the operator, not {list(x.shape)}")
+                if x.ranked and (
+                    result.rank != x.rank
+                    or any(b.facts.decide(eq(a, c)) is False for a, c in zip(result.dims, x.shape))
+                ):
+                    raise Blocked(
+                        "no-primitive", f"the bridge gives {result} for this form of the operator, not {list(x.shape)}"
+                    )
                 if result.node in new:
                     result.name = name
             values.append(Value(x, name, result))
@@ -193,10 +216,18 @@ class Walk:
     def _blocked(self, error: Exception, inputs: list[Value], out: Sequence[Tensor]) -> list[Value]:
         b = self.b
         reason = str(error).rstrip(".")
-        kind = "size-limit" if "2^31" in reason or " bytes" in reason else "empty-tensor" if "empty" in reason else "operand-to-option"
+        kind = (
+            "size-limit"
+            if "2^31" in reason or " bytes" in reason
+            else "empty-tensor"
+            if "empty" in reason
+            else "operand-to-option"
+        )
         kind = error.kind if isinstance(error, Blocked) else kind
         operands = [item.operand for value in inputs for item in value.items or [value] if item.operand]
         results = [Value(x, "blocked", b.placeholder(x, operands)) for x in out]
         if kind:
-            self.blockers.update({value.operand.node: Blocker(kind, b.label, b.op, reason) for value in results if value.operand})
+            self.blockers.update(
+                {value.operand.node: Blocker(kind, b.label, b.op, reason) for value in results if value.operand}
+            )
         return results

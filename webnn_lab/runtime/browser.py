@@ -61,17 +61,29 @@ class BrowserSession(Session):
         self.browser, self.id, self.types = shared_browser(), f"run{next(_serial)}", graph.provenance.types
         at = Evaluator(dims)
         shapes = {name: tuple(map(at, x.dims)) for name, x in graph.outputs.items()}
-        self.blank = {name: np.empty(shapes[name] if 0 in shapes[name] else 0, numpy_type(x.dtype)) for name, x in graph.outputs.items()}
+        self.blank = {
+            name: np.empty(shapes[name] if 0 in shapes[name] else 0, numpy_type(x.dtype))
+            for name, x in graph.outputs.items()
+        }
         self.built: dict[str, Any] = {"seconds": 0.0, "devices": None, "inputs": [], "outputs": []}
         if any(0 not in shape for shape in shapes.values()):
-            self.built = self.browser.call("build", id=self.id, stem=serve(self.browser, graph), dims=dict(dims), device=device)
+            self.built = self.browser.call(
+                "build", id=self.id, stem=serve(self.browser, graph), dims=dict(dims), device=device
+            )
         self.build_seconds = self.built["seconds"]
         devices = self.built["devices"]
         elsewhere = 0 if devices == [device] else None
-        self.placement = Placement(f"WebNN in Chromium {self.browser.version}", "+".join(devices or ["unknown"]), elsewhere, None if devices != ["cpu"] else False)
+        self.placement = Placement(
+            f"WebNN in Chromium {self.browser.version}",
+            "+".join(devices or ["unknown"]),
+            elsewhere,
+            None if devices != ["cpu"] else False,
+        )
         if devices and device not in devices:
             self.close()
-            raise BackendError(f"The browser's {device} context runs on the {' and '.join(devices)}: it has no {device} for WebNN.")
+            raise BackendError(
+                f"The browser's {device} context runs on the {' and '.join(devices)}: it has no {device} for WebNN."
+            )
 
     def first(self, feeds: Feeds) -> float:
         self._bind(feeds)
@@ -79,7 +91,9 @@ class BrowserSession(Session):
 
     def _bind(self, feeds: Feeds) -> None:
         with (self.browser.folder / f"{self.id}.in").open("wb") as file:
-            file.writelines(pack(feeds[name].astype(numpy_type(dtype), copy=False)) for name, dtype, _ in self.built["inputs"])
+            file.writelines(
+                pack(feeds[name].astype(numpy_type(dtype), copy=False)) for name, dtype, _ in self.built["inputs"]
+            )
         self.browser.call("bind", id=self.id)
 
     def time(self) -> Timing:
@@ -92,7 +106,9 @@ class BrowserSession(Session):
             self.browser.call("run", id=self.id, keep=True)
             data, offset = memoryview((self.browser.folder / f"{self.id}.out").read_bytes()), 0
             for name, dtype, shape in self.built["outputs"]:
-                results[name] = unpack(data[offset : (offset := offset + byte_length(dtype, shape))], dtype, tuple(shape))
+                results[name] = unpack(
+                    data[offset : (offset := offset + byte_length(dtype, shape))], dtype, tuple(shape)
+                )
         return {name: array.astype(self.types.get(name, array.dtype)) for name, array in results.items()}
 
     def close(self) -> None:

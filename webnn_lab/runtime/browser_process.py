@@ -24,8 +24,21 @@ HOW_TO_GET = (
     "Install a recent Chrome or Edge, or set WEBNN_LAB_BROWSER to the path of a browser with WebNN. "
     "On Linux, `make browser` fetches a headless build for testing."
 )
-_COMMANDS = ("google-chrome", "google-chrome-stable", "google-chrome-unstable", "microsoft-edge", "chrome", "msedge", "chromium", "chromium-browser")
-_WINDOWS = ("Google/Chrome/Application/chrome.exe", "Google/Chrome SxS/Application/chrome.exe", "Microsoft/Edge/Application/msedge.exe")
+_COMMANDS = (
+    "google-chrome",
+    "google-chrome-stable",
+    "google-chrome-unstable",
+    "microsoft-edge",
+    "chrome",
+    "msedge",
+    "chromium",
+    "chromium-browser",
+)
+_WINDOWS = (
+    "Google/Chrome/Application/chrome.exe",
+    "Google/Chrome SxS/Application/chrome.exe",
+    "Microsoft/Edge/Application/msedge.exe",
+)
 _MACOS = ("Google Chrome", "Google Chrome Canary", "Microsoft Edge", "Chromium")
 
 
@@ -49,9 +62,20 @@ class Browser:
         self._pid: int | None = None
         self._lines: queue.Queue[str] = queue.Queue()
         self._lock = threading.RLock()
-        command = [sys.executable, "-P", str(Path(__file__).with_name("browser_worker.py")), str(self.folder), executable]
+        command = [
+            sys.executable,
+            "-P",
+            str(Path(__file__).with_name("browser_worker.py")),
+            str(self.folder),
+            executable,
+        ]
         self._child = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True, start_new_session=True
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            text=True,
+            start_new_session=True,
         )
         threading.Thread(target=self._listen, daemon=True).start()
         started = self._exchange(None)
@@ -82,7 +106,9 @@ class Browser:
             except BaseException as error:  # a timeout, a broken pipe or an interrupt
                 self.close(patience=0)
                 if isinstance(error, queue.Empty):
-                    raise BackendError(f"The browser did not answer in {timeout:g} s, and was closed. WEBNN_LAB_TIMEOUT sets that limit.") from None
+                    raise BackendError(
+                        f"The browser did not answer in {timeout:g} s, and was closed. WEBNN_LAB_TIMEOUT sets that limit."
+                    ) from None
                 if isinstance(error, OSError | ValueError):
                     raise BackendError("The browser has closed. The next call starts another.") from None
                 raise
@@ -120,7 +146,9 @@ def shared_browser() -> Browser:
         return _running[0]
     close_browser()
     if importlib.util.find_spec("playwright") is None:
-        raise BackendError(f'The browser back end needs Playwright: pip install ".[browser]" in the checkout. {HOW_TO_GET}')
+        raise BackendError(
+            f'The browser back end needs Playwright: pip install ".[browser]" in the checkout. {HOW_TO_GET}'
+        )
     tried = []
     for executable in found:
         try:

@@ -20,7 +20,18 @@ from webnn_lab.symbolic.walk import Evaluator
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.weights import Array, numpy_type
 
-_PASS_ON = {"reshape", "unsqueeze", "squeeze", "cast", "flatten", "identity", "expand", "transpose", "slice", "reshapedynamic"}
+_PASS_ON = {
+    "reshape",
+    "unsqueeze",
+    "squeeze",
+    "cast",
+    "flatten",
+    "identity",
+    "expand",
+    "transpose",
+    "slice",
+    "reshapedynamic",
+}
 
 
 def table_sizes(subject: Shapes | Graph) -> dict[str, list[Size]]:
@@ -48,7 +59,9 @@ def table_sizes(subject: Shapes | Graph) -> dict[str, list[Size]]:
     return found
 
 
-def make_feeds(subject: Source | Shapes | Graph, dims: Mapping[str, int] | None = None, *, seed: int = 0) -> dict[str, Array]:
+def make_feeds(
+    subject: Source | Shapes | Graph, dims: Mapping[str, int] | None = None, *, seed: int = 0
+) -> dict[str, Array]:
     """Seeded inputs that a model or graph accepts. Sizes that are left out get small valid values.
 
     Indices stay inside their tables. Inputs named like masks, positions and lengths agree with each other and with
@@ -66,7 +79,9 @@ def make_feeds(subject: Source | Shapes | Graph, dims: Mapping[str, int] | None 
         specs = {name: (subject.tensors[name].dtype, subject[name].shape) for name in subject.model.inputs}
     for name, (dtype, shape) in specs.items():
         if (shape is None or dtype is None) and name not in pinned:
-            raise ShapeError(f"The input {name} has no declared rank, so no feed can be made up for it. Pass your own feeds.")
+            raise ShapeError(
+                f"The input {name} has no declared rank, so no feed can be made up for it. Pass your own feeds."
+            )
     shapes = {name: tuple(map(at, shape or ())) for name, (_, shape) in specs.items()}
     tables = {name: min(filter(None, map(at, rows)), default=2) for name, rows in table_sizes(subject).items()}
     every = {**{name: at(size) for name, size in subject.constraints.aliases.items()}, **sizes}
@@ -83,7 +98,9 @@ def make_feeds(subject: Source | Shapes | Graph, dims: Mapping[str, int] | None 
                 mask[1:, (shape[1] + 1) // 2 :] = 0
             return mask
         if is_float(dtype):  # a lone float is usually a rate or a scale
-            return random.uniform(0.6, 1, shape) if len(shape) < 2 and np.prod(shape) <= 4 else random.normal(size=shape)
+            return (
+                random.uniform(0.6, 1, shape) if len(shape) < 2 and np.prod(shape) <= 4 else random.normal(size=shape)
+            )
         if dtype == "bool":
             return np.full(shape, bool(past)) if "cache" in word else random.integers(0, 2, shape)
         if dtype == "string":
@@ -92,18 +109,26 @@ def make_feeds(subject: Source | Shapes | Graph, dims: Mapping[str, int] | None 
             return np.broadcast_to(np.arange(shape[-1]) + (past or 0), shape) % tables.get(name, 1 << 30)
         if "len" in word and len(shape) <= 1:
             known = (past or 0) + tokens
-            return np.full(shape, known - 1 if "seqlens" in word else past if "past" in word else known if "total" in word else tokens)
+            return np.full(
+                shape,
+                known - 1 if "seqlens" in word else past if "past" in word else known if "total" in word else tokens,
+            )
         low, high = integer_range(dtype) if dtype.endswith(("8", "int4")) else (0, 1)
         return random.integers(0, tables[name], shape) if name in tables else random.integers(low, high + 1, shape)
 
-    return {name: np.array(values(name, dtype or "", shapes[name])).astype(numpy_type(dtype or "")) for name, (dtype, _) in specs.items()}
+    return {
+        name: np.array(values(name, dtype or "", shapes[name])).astype(numpy_type(dtype or ""))
+        for name, (dtype, _) in specs.items()
+    }
 
 
 def _typed(name: str, value: Any, dtype: str, also: str | None = None) -> Array:
     wanted = numpy_type(dtype)
     if isinstance(value, np.ndarray | np.generic):
         if value.dtype != wanted and value.dtype.name != also and not (dtype == "string" and value.dtype.kind == "U"):
-            raise ShapeError(f"The feed {name} is {value.dtype}, but it must be {dtype}. Convert it with .astype({dtype!r}).")
+            raise ShapeError(
+                f"The feed {name} is {value.dtype}, but it must be {dtype}. Convert it with .astype({dtype!r})."
+            )
         return np.asarray(value, wanted, order="C")
     try:
         array = np.array(value, wanted)
@@ -150,7 +175,13 @@ def model_feeds(model: Model, feeds: Mapping[str, Any]) -> tuple[dict[str, Any],
         if types[name].HasField("tensor_type"):
             arrays[name] = array = _typed(name, value, DTYPES[types[name].tensor_type.elem_type])
             declared = named_shape(name, types[name])
-            if declared is not None and (len(declared) != array.ndim or any(isinstance(a, int) and a != b for a, b in zip(declared, array.shape))):
-                raise ShapeError(f"The feed {name} has the shape {list(array.shape)}, but it must be {shape_text(declared)}.")
-            dims.update({a: b for a, b in zip(declared or (), array.shape) if isinstance(a, str) and name in model.inputs})
+            if declared is not None and (
+                len(declared) != array.ndim or any(isinstance(a, int) and a != b for a, b in zip(declared, array.shape))
+            ):
+                raise ShapeError(
+                    f"The feed {name} has the shape {list(array.shape)}, but it must be {shape_text(declared)}."
+                )
+            dims.update(
+                {a: b for a, b in zip(declared or (), array.shape) if isinstance(a, str) and name in model.inputs}
+            )
     return arrays, dims

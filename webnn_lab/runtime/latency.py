@@ -62,34 +62,50 @@ class _Sweep:
     def graph(self) -> Graph:
         return self.subject if isinstance(self.subject, Graph) else convert(self.subject, values=self.values)
 
-    def session(self, backend: str, variant: str, dims: dict[str, int], stack: contextlib.ExitStack) -> tuple[Session, float]:
+    def session(
+        self, backend: str, variant: str, dims: dict[str, int], stack: contextlib.ExitStack
+    ) -> tuple[Session, float]:
         """A session, and the seconds that building it took at this point."""
         if variant == "pinned":
             graph, start = self.graph, time.perf_counter()
             if is_browser(backend):
                 page = stack.enter_context(open_session(graph, dims, backend))
                 return page, page.build_seconds
-            return stack.enter_context(open_session(graph.specialize(dims), dims, backend, self.tf32)), time.perf_counter() - start
+            return stack.enter_context(
+                open_session(graph.specialize(dims), dims, backend, self.tf32)
+            ), time.perf_counter() - start
         if (backend, variant) in self.shared:
             return self.shared[backend, variant], 0
         subject = self.subject if variant == "original" else make_dynamic(self.graph.with_formulas)
         self.shared[backend, variant] = session = open_session(subject, dims, backend, self.tf32)
         return session, session.build_seconds
 
-    def point(self, pairs: list[tuple[str, str]], dims: dict[str, int], feeds: Feeds, repeats: int, warmup: int) -> list[dict[str, Any]]:
+    def point(
+        self, pairs: list[tuple[str, str]], dims: dict[str, int], feeds: Feeds, repeats: int, warmup: int
+    ) -> list[dict[str, Any]]:
         rows: dict[tuple[str, str], dict[str, Any]] = {}
         sessions = {}
         with contextlib.ExitStack() as stack:
             for backend, variant in pairs:
-                row = rows[backend, variant] = {**dims, "backend": backend, "variant": variant, "status": "ok", "note": ""}
+                row = rows[backend, variant] = {
+                    **dims,
+                    "backend": backend,
+                    "variant": variant,
+                    "status": "ok",
+                    "note": "",
+                }
                 try:
                     session, seconds = self.session(backend, variant, dims, stack)
-                    row.update(build_ms=1e3 * seconds, first_ms=1e3 * session.first(feeds), **session.placement._asdict())
+                    row.update(
+                        build_ms=1e3 * seconds, first_ms=1e3 * session.first(feeds), **session.placement._asdict()
+                    )
                     sessions[backend, variant] = session
                 except LabError as error:
                     row.update(status="failed", note=str(error))
             for key, timings in interleaved(sessions, repeats, warmup).items():
-                rows[key].update(summarise(timings) if isinstance(timings, list) else {"status": "failed", "note": str(timings)})
+                rows[key].update(
+                    summarise(timings) if isinstance(timings, list) else {"status": "failed", "note": str(timings)}
+                )
         return list(rows.values())
 
 
@@ -143,7 +159,23 @@ def sweep(
         for session in work.shared.values():
             session.close()
     sizes_given = dict.fromkeys([*known.constraints.minimums, *[name for point in points for name in point]])
-    frame = pd.DataFrame(rows, columns=[*sizes_given, "backend", "variant", *_MEASURES, "repeats", *Placement._fields, "status", "note"])
-    frame = frame.astype({**dict.fromkeys(_MEASURES, float), "repeats": "Int64", "nodes_elsewhere": "Int64", "software_adapter": "boolean"})
-    stamp(frame, subject if isinstance(subject, Model) else None, warmup=warmup, tf32=tf32, skipped=skipped, interrupted=interrupted)
+    frame = pd.DataFrame(
+        rows, columns=[*sizes_given, "backend", "variant", *_MEASURES, "repeats", *Placement._fields, "status", "note"]
+    )
+    frame = frame.astype(
+        {
+            **dict.fromkeys(_MEASURES, float),
+            "repeats": "Int64",
+            "nodes_elsewhere": "Int64",
+            "software_adapter": "boolean",
+        }
+    )
+    stamp(
+        frame,
+        subject if isinstance(subject, Model) else None,
+        warmup=warmup,
+        tf32=tf32,
+        skipped=skipped,
+        interrupted=interrupted,
+    )
     return frame

@@ -68,7 +68,9 @@ class NativeSession(Session):
         self.outputs = [*subject.outputs, *extra]
         ends = (subject.inputs | subject.outputs).items() if isinstance(subject, Graph) else ()
         types = {name: subject.provenance.types.get(name, x.dtype) for name, x in ends if isinstance(subject, Graph)}
-        self._bytes = {name: (numpy_type(t), t.replace("int4", "int8")) for name, t in types.items() if t.endswith("int4")}
+        self._bytes = {
+            name: (numpy_type(t), t.replace("int4", "int8")) for name, t in types.items() if t.endswith("int4")
+        }
         options = ort.SessionOptions()
         options.log_severity_level = 4
         options.add_session_config_entry("session.force_spinning_stop", "1")  # idle threads would slow other sessions
@@ -97,7 +99,9 @@ class NativeSession(Session):
             raise BackendError(f"onnxruntime failed on {self.provider.name}: {str(error).strip()}") from None
         if self._profiling:
             self._read_profile()
-        return {name: x.astype(self._bytes[name][0]) if name in self._bytes else x for name, x in zip(self.outputs, results)}
+        return {
+            name: x.astype(self._bytes[name][0]) if name in self._bytes else x for name, x in zip(self.outputs, results)
+        }
 
     def _read_profile(self) -> None:
         """The profile of the first run names the provider of every node."""
@@ -138,7 +142,9 @@ def _create(source: bytes | str, options: Any, provider: Provider, tf32: bool) -
     except Exception as error:  # onnxruntime's errors share no base class
         raise BackendError(f"onnxruntime cannot load this on {provider.name}: {str(error).strip()}") from None
     if provider.name not in session.get_providers():
-        raise BackendError(f"{provider.name} is installed but did not start, so the CPU would be used. Check the driver.")
+        raise BackendError(
+            f"{provider.name} is installed but did not start, so the CPU would be used. Check the driver."
+        )
     session.disable_fallback()
     return session
 

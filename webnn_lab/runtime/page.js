@@ -56,11 +56,8 @@ export async function run({ id, keep }) {
   context.dispatch(graph, Object.fromEntries(inputs), Object.fromEntries(outputs));
   const results = await Promise.all(outputs.map(([, tensor]) => context.readTensor(tensor)));
   const seconds = (performance.now() - start) / 1000;
-  if (keep) {
-    const body = new Uint8Array(results.reduce((total, result) => total + result.byteLength, 0));
-    results.reduce((offset, result) => (body.set(new Uint8Array(result), offset), offset + result.byteLength), 0);
-    await fetch(`${id}.out`, { method: "PUT", body });
-  }
+  // As a Blob, because the debugging protocol would copy any other body to Playwright, as text.
+  if (keep) await fetch(`${id}.out`, { method: "PUT", body: new Blob(results) });
   return seconds;
 }
 

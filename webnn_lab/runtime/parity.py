@@ -48,7 +48,9 @@ class Comparison(pd.DataFrame):
         if self.ok:
             return f"All {len(self)} results agree with onnxruntime on the CPU ({worst})"
         first = next(iter(self.loc[~self["agrees"], "first_divergence"]))
-        return f"{int((~self['agrees']).sum())} of {len(self)} results differ ({worst})" + (f", first at {first}" if first else "")
+        return f"{int((~self['agrees']).sum())} of {len(self)} results differ ({worst})" + (
+            f", first at {first}" if first else ""
+        )
 
     def __repr__(self) -> str:
         brief = pd.DataFrame(self)[["sizes", "backend", "subject", "output", "relative_error", "verdict"]]
@@ -72,7 +74,9 @@ class Difference(NamedTuple):
 def difference(ours: Array, reference: Array, tolerance: float) -> Difference:
     tolerance = tolerance if reference.dtype.kind == "f" else 0
     if ours.shape != reference.shape:
-        return Difference(np.inf, np.inf, np.nan, tolerance, False, f"shape {list(ours.shape)}, not {list(reference.shape)}")
+        return Difference(
+            np.inf, np.inf, np.nan, tolerance, False, f"shape {list(ours.shape)}, not {list(reference.shape)}"
+        )
     equal = (ours == reference) | ((ours != ours) & (reference != reference))
     a, b = ours.astype(np.float64).ravel(), reference.astype(np.float64).ravel()
     finite = np.isfinite(a) & np.isfinite(b)
@@ -86,7 +90,9 @@ def difference(ours: Array, reference: Array, tolerance: float) -> Difference:
 
 def default_tolerance(model: Model, outputs: Mapping[str, Array]) -> float:
     coarse = any(node.op in _REQUANTISING or node.attributes.get("accuracy_level", 0) > 1 for node in model.body.walk())
-    halves = [t.data_type == t.FLOAT16 for t in model.skeleton.graph.initializer] + [x.dtype == np.float16 for x in outputs.values()]
+    halves = [t.data_type == t.FLOAT16 for t in model.skeleton.graph.initializer] + [
+        x.dtype == np.float16 for x in outputs.values()
+    ]
     return TOLERANCES["requantised" if coarse else "float16" if any(halves) else "float32"]
 
 
@@ -96,19 +102,34 @@ def _counterparts(model: Model, graph: Graph) -> dict[str, Operand]:
     found = {}
     for node in model.body.nodes:
         for name in node.outputs:
-            if x := graph.outputs.get(name) or by_name.get((node.name, name)) or by_name.get((node.name, Identifiers().make(name))):
+            if (
+                x := graph.outputs.get(name)
+                or by_name.get((node.name, name))
+                or by_name.get((node.name, Identifiers().make(name)))
+            ):
                 found[name] = x
     return found
 
 
-def first_divergence(model: Model, subject: Model | Graph, feeds: Mapping[str, Any], backend: str, tolerance: float) -> str:
+def first_divergence(
+    model: Model, subject: Model | Graph, feeds: Mapping[str, Any], backend: str, tolerance: float
+) -> str:
     """The first of the model's nodes whose result differs, found by running both with every tensor as an output."""
     arrays, dims = model_feeds(model, feeds)
     flags = {name: x for name, x in arrays.items() if getattr(x, "dtype", None) == np.bool_ and x.size == 1}
     shapes = infer(model, dims, values=flags, strict=False)
     model = inline_branches(model, shapes.branches_taken({}))
-    nodes = {name: node for node in model.body.nodes for name in node.outputs if name in shapes and shapes[name].value is None}
-    nodes = {name: node for name, node in nodes.items() if str(shapes[name].dtype) in ("float32", "float16", "int64", "int32", "bool")}
+    nodes = {
+        name: node
+        for node in model.body.nodes
+        for name in node.outputs
+        if name in shapes and shapes[name].value is None
+    }
+    nodes = {
+        name: node
+        for name, node in nodes.items()
+        if str(shapes[name].dtype) in ("float32", "float16", "int64", "int32", "bool")
+    }
     if isinstance(subject, Graph):
         operands = {name: x for name, x in _counterparts(model, subject).items() if name in nodes}
         outputs = {name: x for x, name in {x: name for name, x in reversed(operands.items())}.items()}
@@ -164,8 +185,19 @@ def compare(
                     with contextlib.suppress(BackendError):
                         first = first_divergence(model, subject, arrays, backend, limit) or first
                 for name, entry in found.items():
-                    head = {"sizes": label, "backend": backend, "subject": kind, "output": name, "dtype": reference[name].dtype.name}
-                    rows.append(head | entry._asdict() | {"first_divergence": "" if entry.agrees else first} | placement._asdict())
+                    head = {
+                        "sizes": label,
+                        "backend": backend,
+                        "subject": kind,
+                        "output": name,
+                        "dtype": reference[name].dtype.name,
+                    }
+                    rows.append(
+                        head
+                        | entry._asdict()
+                        | {"first_divergence": "" if entry.agrees else first}
+                        | placement._asdict()
+                    )
     result = Comparison(rows)
     stamp(result, model, seed=seed, tf32=False)
     return result

@@ -86,5 +86,7 @@ def find_provider(backend: str) -> Provider:
         return Provider(name, _cuda_device(), False, "cuda")
     if name not in available:
         others = [provider for provider in available if provider not in PROVIDERS.values()]
-        raise BackendError(unknown_name("back end", backend, [*PROVIDERS, "browser", "browser:gpu", "browser:npu", *others]))
+        raise BackendError(
+            unknown_name("back end", backend, [*PROVIDERS, "browser", "browser:gpu", "browser:npu", *others])
+        )
     return Provider(name, "unknown", None)

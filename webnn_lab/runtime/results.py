@@ -30,7 +30,12 @@ def save_results(frame: pd.DataFrame, path: PathLike) -> Path:
             return None
         return value.item() if hasattr(value, "item") else value
 
-    head = {"format": FORMAT, "version": VERSION, "attrs": frame.attrs, "columns": {str(n): str(t) for n, t in frame.dtypes.items()}}
+    head = {
+        "format": FORMAT,
+        "version": VERSION,
+        "attrs": frame.attrs,
+        "columns": {str(n): str(t) for n, t in frame.dtypes.items()},
+    }
     try:
         rows = ",\n".join(json.dumps(list(map(plain, row))) for row in frame.itertuples(index=False, name=None))
         text = f'{json.dumps(head, indent=1)[:-2]},\n "rows": [\n{rows}\n]}}\n'
@@ -46,9 +51,13 @@ def load_results(path: PathLike) -> pd.DataFrame:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise FormatError(f"{path} is not a webnn-lab results file.")
     if document.get("version") != VERSION:
-        raise FormatError(f"{path} has results format {document.get('version')}, and this release reads {VERSION}. Upgrade webnn-lab.")
+        raise FormatError(
+            f"{path} has results format {document.get('version')}, and this release reads {VERSION}. Upgrade webnn-lab."
+        )
     try:
-        frame = pd.DataFrame(document["rows"], columns=list(document["columns"]), dtype=object).astype(document["columns"])
+        frame = pd.DataFrame(document["rows"], columns=list(document["columns"]), dtype=object).astype(
+            document["columns"]
+        )
         frame.attrs = dict(document["attrs"])
     except (KeyError, TypeError, ValueError) as error:
         raise FormatError(f"{path} is damaged: {error!r}.") from None

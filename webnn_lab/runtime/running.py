@@ -69,7 +69,11 @@ def open_session(subject: Model | Graph, dims: Mapping[str, int], backend: str, 
 def converted_for(model: Model, feeds: Feeds, dims: Mapping[str, int]) -> Graph:
     """The model converted for just these sizes, and for these values of inputs that choose a branch."""
     chooses = any(node.op == "If" for node in model.body.nodes)
-    flags = {name: x for name, x in feeds.items() if (chooses and x.dtype == bool and x.size == 1) or name not in model.inputs}
+    flags = {
+        name: x
+        for name, x in feeds.items()
+        if (chooses and x.dtype == bool and x.size == 1) or name not in model.inputs
+    }
     return convert(model, dims, values=flags)
 
 
@@ -77,7 +81,9 @@ def execute(subject: Model | Graph, feeds: Mapping[str, Any], backend: str) -> t
     """The outputs, and where they were computed. The last native session is kept for as long as its subject lives."""
     arrays, dims = graph_feeds(subject, feeds) if isinstance(subject, Graph) else model_feeds(subject, feeds)
     if is_browser(backend):
-        with open_session(subject if isinstance(subject, Graph) else converted_for(subject, arrays, dims), dims, backend) as page:
+        with open_session(
+            subject if isinstance(subject, Graph) else converted_for(subject, arrays, dims), dims, backend
+        ) as page:
             return page.run(arrays), page.placement
     used, session = _last_session.pop(subject, (None, None))
     if session is None or used != backend or session.dims not in (None, dims):
@@ -118,13 +124,25 @@ def backends() -> pd.DataFrame:
     others = [name for name in providers.ort.get_available_providers() if name not in providers.PROVIDERS.values()]
     rows = []
     for backend in [*providers.PROVIDERS, "browser", "browser:gpu", "browser:npu", *others]:
-        row: dict[str, Any] = {"backend": backend, "available": False, "provider": "", "device": "", "software_adapter": None}
+        row: dict[str, Any] = {
+            "backend": backend,
+            "available": False,
+            "provider": "",
+            "device": "",
+            "software_adapter": None,
+        }
         try:
             if backend.startswith("browser:") and not rows[3]["available"]:
                 raise BackendError("See browser.")
             place = probe(backend)
             note = "" if is_browser(backend) else providers.overwritten_install() or ""
-            row.update(available=True, provider=place.provider, device=place.device, software_adapter=place.software_adapter, note=note)
+            row.update(
+                available=True,
+                provider=place.provider,
+                device=place.device,
+                software_adapter=place.software_adapter,
+                note=note,
+            )
         except BackendError as error:
             row["note"] = str(error)
         rows.append(row)

@@ -44,7 +44,10 @@ def _feeds_at(shapes: Shapes, dims: Mapping[str, int]) -> dict[str, Any]:
     feeds = make_feeds(shapes, {flag: dims[flag] for flag in shapes.constraints.flags})
     values = shapes.constraints.read(dims)
     for name, type_proto in shapes.model.inputs.items():
-        shape = [values.get(size, now) if isinstance(size, str) else size for size, now in zip(named_shape(name, type_proto) or (), feeds[name].shape)]
+        shape = [
+            values.get(size, now) if isinstance(size, str) else size
+            for size, now in zip(named_shape(name, type_proto) or (), feeds[name].shape)
+        ]
         feeds[name] = np.resize(feeds[name], shape)
     return feeds
 
@@ -88,7 +91,17 @@ def verify(shapes: Shapes, sizes: Sequence[Mapping[str, int]] | None, feeds: Map
         checked, wrong = _differences(ours, real)
         user_bound = not ours and (broken := shapes.constraints.broken(dims)) is not None and not broken.node
         agrees = (bool(ours) == bool(real) and not wrong) or user_bound
-        rows.append({"sizes": dims, "accepted": bool(ours), "runs": bool(real), "tensors": checked, "wrong": len(wrong), "agrees": agrees, "note": "; ".join(wrong[:3]) or note})
+        rows.append(
+            {
+                "sizes": dims,
+                "accepted": bool(ours),
+                "runs": bool(real),
+                "tensors": checked,
+                "wrong": len(wrong),
+                "agrees": agrees,
+                "note": "; ".join(wrong[:3]) or note,
+            }
+        )
     for session in sessions.values():
         session.close()
     return pd.DataFrame(rows)

@@ -96,7 +96,11 @@ class Constraints(Sequence[Constraint]):
     def summary(self) -> list[str]:
         """The valid sizes in short: a line for each size, then the relations between them."""
         lines = [self._describe(name) for name in self.minimums]
-        lines += [f"{name} = {value}" for name, value in self.aliases.items() if name not in self.minimums and name != str(value)]
+        lines += [
+            f"{name} = {value}"
+            for name, value in self.aliases.items()
+            if name not in self.minimums and name != str(value)
+        ]
         solved = self._solved
         relations = [c.condition for c in self if c.condition in solved.known or len(symbols_of(c.condition)) > 1]
         implied = self._prover(eq(symbol(name), value) for name, value in solved.solved.items())
@@ -211,7 +215,9 @@ class Constraints(Sequence[Constraint]):
 
     def nearest(self, dims: Mapping[str, Any], keep: Iterable[str] = ()) -> dict[str, int]:
         """Valid sizes close to the given ones. Sizes are settled in turn, those in `keep` first."""
-        wishes = {name: value for name, value in self.read(dims).items() if name not in self.aliases or name in self.minimums}
+        wishes = {
+            name: value for name, value in self.read(dims).items() if name not in self.aliases or name in self.minimums
+        }
         ordered = {name: wishes[name] for name in keep if name in wishes} | wishes
         rest = {name: value for name, value in self.example().items() if name not in ordered}
         return self._search({}, ordered | rest, follow=set(rest))
@@ -235,7 +241,9 @@ class Constraints(Sequence[Constraint]):
         names = sorted((n for n in wishes if n not in fixed), key=lambda n: n in follow and n in self.followers)
         budget = iter(range(_SEARCH_STEPS + len(names)))
 
-        def settle(prover: Prover, conds: list[Truth], chosen: dict[str, int], rest: list[str]) -> dict[str, int] | None:
+        def settle(
+            prover: Prover, conds: list[Truth], chosen: dict[str, int], rest: list[str]
+        ) -> dict[str, int] | None:
             if self.broken(chosen):
                 return None
             try:

@@ -121,10 +121,16 @@ class Facts(Prover):
         cond = self.simplify(cond)
         for part in () if isinstance(cond, bool) else cond.args if cond.op == "and" else (cond,):
             if self.when is True and part.op == "ge":  # of limits on one quantity, the tightest is enough
-                gaps = [(a, part.args[0] - a.condition.args[0]) for a in self.assumptions if isinstance(a.condition, Cond) and a.condition.op == "ge"]
+                gaps = [
+                    (a, part.args[0] - a.condition.args[0])
+                    for a in self.assumptions
+                    if isinstance(a.condition, Cond) and a.condition.op == "ge"
+                ]
                 if any(isinstance(gap, int) and gap >= 0 for _, gap in gaps):
                     continue
-                self.assumptions[:] = [a for a in self.assumptions if not any(a is b and isinstance(gap, int) for b, gap in gaps)]
+                self.assumptions[:] = [
+                    a for a in self.assumptions if not any(a is b and isinstance(gap, int) for b, gap in gaps)
+                ]
             self._record(self.assumptions, part, reason)
         return cond is not False
 

@@ -253,7 +253,9 @@ class Prover:
         cases = self._without_choices(cond, 5)
         if cases != cond and isinstance(cases, Cond) and cases.op == "or":
             parts = {part for arm in cases.args if arm.op == "and" for part in arm.args}
-            enough = any_of(*[part for part in sorted(parts) if self._implies(part, cases) or self._implies(part, cond)])
+            enough = any_of(
+                *[part for part in sorted(parts) if self._implies(part, cases) or self._implies(part, cond)]
+            )
             cases = self.simplify(any_of(enough, *[arm for arm in cases.args if not self._implies(arm, enough)]))
         return cases if weight_of(cases) <= cond.weight else cond
 
@@ -331,8 +333,10 @@ class Prover:
 
         def preference(pair: tuple[Atom, int]) -> tuple[bool, bool, int]:
             atom, c = pair  # total = past + seq reads better than seq = total - past
-            return self.is_internal(atom.args[0]), all(k * c < 0 for m, k in size.terms if m and m != (atom,)), (
-                order.index(atom.args[0])
+            return (
+                self.is_internal(atom.args[0]),
+                all(k * c < 0 for m, k in size.terms if m and m != (atom,)),
+                (order.index(atom.args[0])),
             )
 
         atom, c = max(alone, key=preference)

@@ -120,7 +120,9 @@ def cast(facts: Facts, dtype: str, x: Any) -> Any:
     if dtype == "bool":
         return apply(facts, "ne", dtype, x, 0.0 if isinstance(x, float | Real) else 0)
     if dtype in _FLOAT_BITS:
-        return x if isinstance(x, Real) and x.bits == _FLOAT_BITS[dtype] else reals.compute("cast", _FLOAT_BITS[dtype], x)
+        return (
+            x if isinstance(x, Real) and x.bits == _FLOAT_BITS[dtype] else reals.compute("cast", _FLOAT_BITS[dtype], x)
+        )
     if not is_integer(dtype):
         return None
     if isinstance(x, float):  # beyond the type's range the result differs between machines

@@ -66,7 +66,10 @@ def _factors(size: Expr) -> tuple[Size, Size] | None:
     if len(size.terms) < 4 or len(size.symbols) < 2:
         return None
     for name in sorted(size.symbols):
-        parts = [(tuple(a for a in m if name in a.symbols), tuple(a for a in m if name not in a.symbols), c) for m, c in size.terms]
+        parts = [
+            (tuple(a for a in m if name in a.symbols), tuple(a for a in m if name not in a.symbols), c)
+            for m, c in size.terms
+        ]
         first = [(own, c) for own, others, c in parts if others == parts[-1][1]]
         scale = math.gcd(*[c for _, c in first]) * (1 if first[-1][1] > 0 else -1)
         factor = from_terms([(own, c // scale) for own, c in first])

@@ -26,7 +26,11 @@ _INTEGER: dict[str, tuple[str, Callable[..., Any], str]] = {
     "ge": ("AtLeastZero", lambda a: (a >= 0) * 1, r"\left[{0} \geq 0\right]"),
     "eq": ("IsZero", lambda a: (a == 0) * 1, r"\left[{0} = 0\right]"),
     "ne": ("NotZero", lambda a: (a != 0) * 1, r"\left[{0} \neq 0\right]"),
-    "select": ("Choose", lambda c, a, b: b + (a - b) * c, r"\begin{{cases}}{1} & {0}\\{2} & \text{{else}}\end{{cases}}"),
+    "select": (
+        "Choose",
+        lambda c, a, b: b + (a - b) * c,
+        r"\begin{{cases}}{1} & {0}\\{2} & \text{{else}}\end{{cases}}",
+    ),
     "trunc": ("Trunc", lambda a: np.trunc(a).astype(np.int64), r"\operatorname{{trunc}}\left({0}\right)"),
 }
 

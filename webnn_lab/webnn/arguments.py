@@ -102,5 +102,7 @@ def check_operands(operator: Operator, args: Mapping[str, Any], owner: object) -
             if parameter.types and operand.dtype not in parameter.types:
                 raise Refusal(f"{name} must be one of {', '.join(parameter.types)}, not {operand.dtype}")
             if operand.tensor.ranked and not low <= operand.rank <= high:
-                ranks = low if low == high else f"{low} to {high}" if high < 8 or operand.rank > high else f"{low} or more"
+                ranks = (
+                    low if low == high else f"{low} to {high}" if high < 8 or operand.rank > high else f"{low} or more"
+                )
                 raise Refusal(f"{name} must have rank {ranks}")

@@ -25,7 +25,16 @@ if TYPE_CHECKING:
     from webnn_lab.webnn.graph import Graph
 
 INLINE_BYTES = 64
-_TAKE_UNRANKED = {"shape", "reshape", "reshapeDynamic", "expand", "expandDynamic", "split", "splitDynamic", "reshapeTo2d"}
+_TAKE_UNRANKED = {
+    "shape",
+    "reshape",
+    "reshapeDynamic",
+    "expand",
+    "expandDynamic",
+    "split",
+    "splitDynamic",
+    "reshapeTo2d",
+}
 
 
 class Checks(Facts):
@@ -45,9 +54,14 @@ class Checks(Facts):
             for name, value in self.node.args.items()
             if isinstance(value, Operand | tuple)
         ]
-        return Origin(self.node.op + (f" ({self.node.label})" if self.node.label else ""), f"is given {', '.join(shown)[:400] or 'no operand'}")
+        return Origin(
+            self.node.op + (f" ({self.node.label})" if self.node.label else ""),
+            f"is given {', '.join(shown)[:400] or 'no operand'}",
+        )
 
-    def restore(self, minimums: Mapping[str, int], constraints: Iterable[Constraint], assumptions: Iterable[Constraint]) -> None:
+    def restore(
+        self, minimums: Mapping[str, int], constraints: Iterable[Constraint], assumptions: Iterable[Constraint]
+    ) -> None:
         """Start from the sizes of a model or of a saved graph."""
         for name, low in minimums.items():
             self.declare(name, low)
@@ -66,7 +80,9 @@ class Checks(Facts):
 def size_problem(dtype: str, shape: tuple[int, ...], settings: Settings) -> str | None:
     """Why WebNN cannot hold a tensor, if it cannot."""
     if min(shape, default=1) < (0 if settings.empty_tensors else 1):
-        return "sizes must be at least 1 (empty_tensors=True allows 0)" if min(shape) == 0 else "sizes cannot be negative"
+        return (
+            "sizes must be at least 1 (empty_tensors=True allows 0)" if min(shape) == 0 else "sizes cannot be negative"
+        )
     if max(math.prod(shape), *shape, 0) > MAX_SIZE:
         return f"{dtype}{list(shape)} has more than 2^31 - 1 elements"
     if settings.max_bytes is not None and byte_length(dtype, shape) > settings.max_bytes:
@@ -89,7 +105,9 @@ class Builder:
     lstm: Callable[..., list[Operand]]
     lstmCell: Callable[..., list[Operand]]
 
-    def __init__(self, validation: str = "expressions", *, empty_tensors: bool = False, max_bytes: int | None = None) -> None:
+    def __init__(
+        self, validation: str = "expressions", *, empty_tensors: bool = False, max_bytes: int | None = None
+    ) -> None:
         if validation not in ("expressions", "names"):
             raise LabError(unknown_name("validation", validation, ["expressions", "names"]))
         self.settings = Settings(validation, empty_tensors, max_bytes)
@@ -127,7 +145,9 @@ class Builder:
         sizes: list[Size] = []
         for size in shape:
             if size == "" or isinstance(size, bool) or not isinstance(size, str | Expr | int | np.integer):
-                raise ShapeError(f"A size of the input {name} is {size!r}, but it must be a number or a non-empty name.")
+                raise ShapeError(
+                    f"A size of the input {name} is {size!r}, but it must be a number or a non-empty name."
+                )
             sizes.append(symbol(size) if isinstance(size, str) else size if isinstance(size, Expr) else int(size))
             for new in sorted(symbols_of(sizes[-1]) - self.facts.declared.keys()):
                 self.facts.declare(new, 0 if self.settings.empty_tensors else 1)
@@ -190,7 +210,9 @@ class Builder:
             for size in value if isinstance(value, tuple) else (value,):
                 if isinstance(size, Expr):
                     self.facts.require(size.symbols <= self.facts.declared.keys(), f"no input has the size {size}")
-                    self.facts.require(operator.parameters[name].kind != "size" or ge(size, 0), f"{name} cannot be negative")
+                    self.facts.require(
+                        operator.parameters[name].kind != "size" or ge(size, 0), f"{name} cannot be negative"
+                    )
         data = any(operand.tensor.data for operand in node.operands)
         node.outputs = [Operand(self._finish(node, x, data), label or op, self._owner, node) for x in self._infer(node)]
         return node
@@ -236,7 +258,12 @@ class Builder:
         if not isinstance(outputs, Mapping) or not outputs:
             raise ShapeError("build() takes a dict with at least one named output.")
         for key, operand in outputs.items():
-            if not isinstance(key, str) or not key or not isinstance(operand, Operand) or operand.owner is not self._owner:
+            if (
+                not isinstance(key, str)
+                or not key
+                or not isinstance(operand, Operand)
+                or operand.owner is not self._owner
+            ):
                 raise ShapeError(f"The output {key!r} must have a name and be an operand of this builder.")
             if operand.node is None and 0 not in operand.dims:
                 raise ShapeError(f"The output {key} is an input or a constant. Pass it through identity().")

@@ -20,7 +20,14 @@ from webnn_lab.webnn.nodes import Mismatch, Node, Operand
 from webnn_lab.webnn.operators import OPERATORS
 from webnn_lab.webnn.replay import ONNX_SHAPE_OPERATORS, Replay
 
-_SAME_NAME = {"eq": "equal", "ne": "notEqual", "ge": "greaterOrEqual", "and": "logicalAnd", "or": "logicalOr", "round": "roundEven"}
+_SAME_NAME = {
+    "eq": "equal",
+    "ne": "notEqual",
+    "ge": "greaterOrEqual",
+    "and": "logicalAnd",
+    "or": "logicalOr",
+    "round": "roundEven",
+}
 
 
 class Chains(Walker):
@@ -72,10 +79,14 @@ class Chains(Walker):
         if isinstance(atom, reals.Real):
             # WebNN has no float64. Where one is asked for, float32 could round the other way.
             if atom.bits == 64:
-                raise ConversionError(f"The size {atom} is computed in float64, which the proposal lacks. Pin the sizes.")
+                raise ConversionError(
+                    f"The size {atom} is computed in float64, which the proposal lacks. Pin the sizes."
+                )
             dtype = f"float{atom.bits}"
             args = [arg if arg.dtype == dtype else self.op("cast", arg, dtype) for arg in args]
-            return args[0] if atom.operation == "cast" else self.op(_SAME_NAME.get(atom.operation, atom.operation), *args)
+            return (
+                args[0] if atom.operation == "cast" else self.op(_SAME_NAME.get(atom.operation, atom.operation), *args)
+            )
         match atom.op:
             case "named":
                 return args[0]
@@ -143,7 +154,13 @@ class _Dynamic(Replay):
             self._note("shape-type", node, "int64 sizes", "shape() is uint32, cast to compute and back", 0)
         if beyond := sorted({new.op for new in added[:-1]} - ONNX_SHAPE_OPERATORS):
             self._note("shape-chain-operator", node, "a computed size", f"a chain with {', '.join(beyond)}", 0)
-        self._note(kind, node, "sizes known at run time", f"{added[-1].op if added else 'a shared chain'}", max(len(added) - 1, 0))
+        self._note(
+            kind,
+            node,
+            "sizes known at run time",
+            f"{added[-1].op if added else 'a shared chain'}",
+            max(len(added) - 1, 0),
+        )
         return outputs
 
     def _note(self, kind: str, node: Node, onnx: str, webnn: str, added: int) -> None:
@@ -162,7 +179,11 @@ class _Dynamic(Replay):
         if node.op == "reshape" and (result := self._regrouped(node, args["input"])):
             return [result]
         dynamic = OPERATORS[f"{node.op}Dynamic"].parameters
-        operands = {n: self.chains.vector(v) for n, v in args.items() if n in dynamic and dynamic[n].kind == "operand" and n != "input"}
+        operands = {
+            n: self.chains.vector(v)
+            for n, v in args.items()
+            if n in dynamic and dynamic[n].kind == "operand" and n != "input"
+        }
         return self.b.emit(f"{node.op}Dynamic", {n: v for n, v in args.items() if n in dynamic} | operands, node.label)
 
     def _regrouped(self, node: Node, x: Operand) -> Operand | None:

@@ -75,9 +75,13 @@ def fold(node: Node) -> Weight | None:
     if node.op not in _BY_POSITION and node.op not in _BY_NAME:
         return None
     given, size = sum(weight.nbytes for weight in weights), byte_length(result.dtype, shape)
-    quantised = node.op == "cast" and bits_of(weights[0].dtype) <= 8 and node.operands[0].name != "folded" and given > 64
+    quantised = (
+        node.op == "cast" and bits_of(weights[0].dtype) <= 8 and node.operands[0].name != "folded" and given > 64
+    )
     if quantised or (node.op != "constant" and size > given + MAX_GROWTH) or not all(w.available for w in weights):
         return None
     if given > MAX_GROWTH and all(weight.depth < 8 for weight in weights):  # large ones are computed when written
-        return Weight(result.dtype, shape, functools.partial(_compute, node, result.dtype), 1 + max(w.depth for w in weights))
+        return Weight(
+            result.dtype, shape, functools.partial(_compute, node, result.dtype), 1 + max(w.depth for w in weights)
+        )
     return Weight.of(_compute(node, result.dtype).reshape(shape))

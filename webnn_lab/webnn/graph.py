@@ -73,7 +73,9 @@ class Graph:
         """This graph with a formula for every size that has one, whichever way it was validated."""
         if self.settings.validation == "expressions":
             return self
-        return replay.Replay(self, Builder(empty_tensors=self.settings.empty_tensors, max_bytes=self.settings.max_bytes)).build()
+        return replay.Replay(
+            self, Builder(empty_tensors=self.settings.empty_tensors, max_bytes=self.settings.max_bytes)
+        ).build()
 
     def specialize(self, dims: Mapping[str, int] | None = None) -> Graph:
         """A fully static graph for today's WebNN."""
@@ -86,7 +88,11 @@ class Graph:
     def _checked(self, dims: Mapping[str, int]) -> dict[str, int]:
         values = self.constraints.complete(dims)
         # The interpreter needs no assumptions, but formulas that a conversion put into the graph do.
-        return self.constraints.check(values) if self.provenance.converted or not self.constraints.outside(values) else values
+        return (
+            self.constraints.check(values)
+            if self.provenance.converted or not self.constraints.outside(values)
+            else values
+        )
 
     def sizes_of(self, input_shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
         """The value of each named size, from the shapes of the inputs."""
@@ -101,17 +107,25 @@ class Graph:
             values = self.constraints.complete(values)
         except ShapeError as error:
             missing = [name for name in self.inputs if name not in input_shapes]
-            raise ShapeError(f"{error} No shape is given for {', '.join(missing)}." if missing else str(error)) from None
+            raise ShapeError(
+                f"{error} No shape is given for {', '.join(missing)}." if missing else str(error)
+            ) from None
         at = functools.cache(Evaluator(values))
         for name, shape in input_shapes.items():
             declared = self.inputs[name].dims
             if tuple(shape) != (expected := tuple([size if isinstance(size, int) else at(size) for size in declared])):
                 here = f", here {list(expected)}" if expected != declared and len(shape) == len(expected) else ""
-                raise ShapeError(f"The input {name} has the shape {list(shape)}, but it must be {shape_text(declared)}{here}.")
+                raise ShapeError(
+                    f"The input {name} has the shape {list(shape)}, but it must be {shape_text(declared)}{here}."
+                )
         return values
 
     def compute_shapes(
-        self, input_shapes: Mapping[str, Sequence[int]], *, method: str = "formula", operators: Collection[str] | None = None
+        self,
+        input_shapes: Mapping[str, Sequence[int]],
+        *,
+        method: str = "formula",
+        operators: Collection[str] | None = None,
     ) -> Concrete:
         """The shape of each output, or a ShapeError if the graph cannot run on such inputs. Results are cached.
 
@@ -121,7 +135,9 @@ class Graph:
         if method not in ("formula", "interpreter"):
             raise LabError(unknown_name("method", method, ["formula", "interpreter"]))
         try:
-            given = tuple([(name, tuple([whole_number(name, size) for size in shape])) for name, shape in input_shapes.items()])
+            given = tuple(
+                [(name, tuple([whole_number(name, size) for size in shape])) for name, shape in input_shapes.items()]
+            )
         except (TypeError, AttributeError):
             raise ShapeError("compute_shapes takes a dict from each input's name to its list of sizes.") from None
         allowed = None if operators is None else frozenset(operators)
@@ -153,7 +169,11 @@ class Graph:
         except ShapeError:
             return None
         operands = [*graph.inputs.values(), *[x for node in graph.nodes for x in node.outputs], *graph.outputs.values()]
-        return None if graph.facts.unknowns or any(x.shape is None for x in operands) else {(x.dtype, x.dims) for x in operands}
+        return (
+            None
+            if graph.facts.unknowns or any(x.shape is None for x in operands)
+            else {(x.dtype, x.dims) for x in operands}
+        )
 
     def _by_formula(self, values: Mapping[str, int]) -> Concrete | None:
         """None where the interpreter must decide, or must word the error."""
@@ -193,11 +213,22 @@ class Graph:
         import pandas as pd
 
         def options(node: Node) -> str:
-            plain = {name: value for name, value in node.args.items() if node.operator.parameters[name].kind != "operand"}
-            return ", ".join(f"{name}={list(value) if isinstance(value, tuple) else value}" for name, value in plain.items())
+            plain = {
+                name: value for name, value in node.args.items() if node.operator.parameters[name].kind != "operand"
+            }
+            return ", ".join(
+                f"{name}={list(value) if isinstance(value, tuple) else value}" for name, value in plain.items()
+            )
 
         rows = [
-            (n.op, n.label, ", ".join(map(repr, n.operands)), options(n), n.outputs[0].dtype, ", ".join(shape_text(x.shape) for x in n.outputs))
+            (
+                n.op,
+                n.label,
+                ", ".join(map(repr, n.operands)),
+                options(n),
+                n.outputs[0].dtype,
+                ", ".join(shape_text(x.shape) for x in n.outputs),
+            )
             for n in self.nodes
         ]
         return pd.DataFrame(rows, columns=["op", "label", "inputs", "options", "dtype", "shape"])
@@ -210,8 +241,14 @@ class Graph:
         return f"{len(self.nodes)} nodes, {size / 1e6:.3g} MB of constants, {use}{bridges}"
 
     def __repr__(self) -> str:
-        rows = [f"  {role} {name}: {x}" for role, ends in (("input", self.inputs), ("output", self.outputs)) for name, x in ends.items()]
-        return "\n".join([f"Graph {self.name}: {self.headline()}", *rows[:12], *[f"  and {len(rows) - 12} more"] * (len(rows) > 12)])
+        rows = [
+            f"  {role} {name}: {x}"
+            for role, ends in (("input", self.inputs), ("output", self.outputs))
+            for name, x in ends.items()
+        ]
+        return "\n".join(
+            [f"Graph {self.name}: {self.headline()}", *rows[:12], *[f"  and {len(rows) - 12} more"] * (len(rows) > 12)]
+        )
 
     def _repr_html_(self) -> str:
         from webnn_lab.display.html import graph_html

@@ -74,7 +74,9 @@ class Node:
     def has_formulas(self) -> bool:
         return any(isinstance(item, Expr) for item in leaves(self.args.values()))
 
-    def mapped(self, operand: Callable[[Operand], Any], size: Callable[[Expr], Size] = lambda size: size) -> dict[str, Any]:
+    def mapped(
+        self, operand: Callable[[Operand], Any], size: Callable[[Expr], Size] = lambda size: size
+    ) -> dict[str, Any]:
         """The arguments with each operand and each formula replaced."""
 
         def one(item: Any) -> Any:
@@ -94,7 +96,9 @@ def leaves(values: Iterable[Any]) -> Iterator[Any]:
             yield value
 
 
-def reachable(nodes: Iterable[Node], outputs: Iterable[Operand], stop: Callable[[Node], bool] | None = None) -> list[Node]:
+def reachable(
+    nodes: Iterable[Node], outputs: Iterable[Operand], stop: Callable[[Node], bool] | None = None
+) -> list[Node]:
     """The nodes that the outputs depend on, in their order. The walk does not go past a node that `stop` picks."""
     needed = {operand.node for operand in outputs}
     kept = []

@@ -93,7 +93,9 @@ def _parameter(text: str, required: bool) -> Parameter:
 def _define(names: str, signature: str, rule: rules.Rule, **traits: Any) -> None:
     """`names` holds one or more operators, each with its ONNX equivalent after a slash if there is one."""
     required, _, optional = signature.partition("|")
-    parameters = [_parameter(text, True) for text in required.split()] + [_parameter(text, False) for text in optional.split()]
+    parameters = [_parameter(text, True) for text in required.split()] + [
+        _parameter(text, False) for text in optional.split()
+    ]
     for spelling in names.split():
         name, _, onnx = spelling.partition("/")
         OPERATORS[name] = Operator(name, {p.name: p for p in parameters}, rule, onnx or None, **traits)
@@ -115,7 +117,9 @@ _elementwise("a:any", "isNaN/IsNaN isInfinite/IsInf", "uint8")
 _elementwise("input:signed", "abs/Abs:abs neg/Neg:neg sign/Sign:sign relu/Relu:relu")
 _elementwise("input:float", "ceil/Ceil:ceil floor/Floor:floor roundEven/Round:round sqrt/Sqrt:sqrt")
 _elementwise("input:float", "reciprocal/Reciprocal:reciprocal cos/Cos sin/Sin tan/Tan erf/Erf exp/Exp log/Log")
-_elementwise("input:float", "gelu/Gelu hardSwish/HardSwish sigmoid/Sigmoid softplus/Softplus softsign/Softsign tanh/Tanh")
+_elementwise(
+    "input:float", "gelu/Gelu hardSwish/HardSwish sigmoid/Sigmoid softplus/Softplus softsign/Softsign tanh/Tanh"
+)
 _elementwise("input:float | alpha:double=1", "elu/Elu")
 _elementwise("input:float | alpha:double=0.01", "leakyRelu/LeakyRelu")
 _elementwise("input:float | alpha:double=0.2 beta:double=0.5", "hardSigmoid/HardSigmoid")
@@ -152,13 +156,17 @@ _define(
     rules.gemm,
 )
 _AFFINE = " scale:^input[1] bias:^input[1] epsilon:double=1e-5"
-_define("batchNormalization", "input:float[1-] mean:^input[1] variance:^input[1] | axis:uint=1" + _AFFINE, rules.batch_norm)
+_define(
+    "batchNormalization", "input:float[1-] mean:^input[1] variance:^input[1] | axis:uint=1" + _AFFINE, rules.batch_norm
+)
 _define("instanceNormalization", "input:float[4] | layout:layout=nchw" + _AFFINE, rules.instance_norm)
 _define("layerNormalization", "input:float | axes:uint*" + _AFFINE.replace("[1]", ""), rules.layer_norm)
 
 _WINDOW = " padding:size* strides:uint* dilations:uint*"
 _CONV = f"input:float[4] filter:^input[4] | {_WINDOW} groups:uint=1 inputLayout:layout=nchw bias:^input[1]"
-_POOL = f"[4] | windowDimensions:size* {_WINDOW} layout:layout=nchw outputShapeRounding:rounding=floor outputSizes:size*"
+_POOL = (
+    f"[4] | windowDimensions:size* {_WINDOW} layout:layout=nchw outputShapeRounding:rounding=floor outputSizes:size*"
+)
 _define("conv2d", _CONV + " filterLayout:convFilter=oihw", rules.conv2d)
 _define(
     "convTranspose2d",
@@ -181,7 +189,11 @@ _define("transpose", "input:any | permutation:uint*", rules.transpose)
 _define("reverse", "input:any | axes:uint*", rules.reverse)
 _define("gather/Gather", "input:any[1-] indices:index | axis:uint=0", rules.gather)
 _define("gatherElements/GatherElements", "input:any[1-] indices:index[1-] | axis:uint=0", rules.elements)
-_define("scatterElements/ScatterElements", "input:any[1-] indices:index[1-] updates:^input[1-] | axis:uint=0", rules.elements)
+_define(
+    "scatterElements/ScatterElements",
+    "input:any[1-] indices:index[1-] updates:^input[1-] | axis:uint=0",
+    rules.elements,
+)
 _define("gatherND/GatherND", "input:any[1-] indices:index[1-]", rules.by_coordinates)
 _define("scatterND/ScatterND", "input:any[1-] indices:index[1-] updates:^input", rules.by_coordinates)
 
@@ -217,7 +229,9 @@ for _twin, _signature in {
     "resample2d": _RESAMPLE + "sizes:index[1]",
     "tile": "input:any repetitions:index[1]",
 }.items():
-    _define(f"{_twin}Dynamic", _signature, OPERATORS[_twin].rule, proposal=True, twin=_twin, returns_list=_twin == "split")
+    _define(
+        f"{_twin}Dynamic", _signature, OPERATORS[_twin].rule, proposal=True, twin=_twin, returns_list=_twin == "split"
+    )
 
 # Not an operator of WebNN: a constant whose elements are formulas, or `start + step*i`. It is computed from the
 # sizes when a graph is built for them.

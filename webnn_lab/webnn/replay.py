@@ -110,7 +110,9 @@ class Interpreter(Replay):
             if not args[name].tensor.known:
                 nodes = chain(self.graph, [operand])
                 stuck = next((n.op for n in nodes if not self.new[n.outputs[0]].tensor.known), "a large constant")
-                raise ShapeError(f"The {name} of {node.op} cannot be evaluated: it stops at {stuck}.{_show(nodes, node)}")
+                raise ShapeError(
+                    f"The {name} of {node.op} cannot be evaluated: it stops at {stuck}.{_show(nodes, node)}"
+                )
         return super().node(node, args)
 
 
@@ -137,8 +139,14 @@ class Specializer(Interpreter):
             return [self._fixed(Weight.of(values.astype(numpy_type(result.dtype))))]
         if on_chain and (weight := folding.fold(checked)) is not None:
             return [self._fixed(weight)]
-        if any(0 in operand.dims for name, operand in checked.args.items() if isinstance(operand, Operand) and name not in shape_operands(checked)):
-            raise ShapeError(f"{node.op} ({node.label}) would read an empty tensor, which today's WebNN cannot express.")
+        if any(
+            0 in operand.dims
+            for name, operand in checked.args.items()
+            if isinstance(operand, Operand) and name not in shape_operands(checked)
+        ):
+            raise ShapeError(
+                f"{node.op} ({node.label}) would read an empty tensor, which today's WebNN cannot express."
+            )
         return self._static(checked)
 
     def _fixed(self, weight: Weight) -> Operand:
@@ -150,7 +158,9 @@ class Specializer(Interpreter):
         starts: list[Size] = [0] * node["input"].rank
         parts = []
         for part in node.outputs:
-            parts.append(empty_constant(self.b, part) if 0 in part.dims else self.b.slice(node["input"], starts, part.dims))
+            parts.append(
+                empty_constant(self.b, part) if 0 in part.dims else self.b.slice(node["input"], starts, part.dims)
+            )
             starts[node["axis"]] += part.dims[node["axis"]]
         return parts
 

@@ -30,7 +30,9 @@ def _axes(f: Facts, axes: Sequence[int] | None, rank: int) -> list[int]:
     return chosen
 
 
-def _list(f: Facts, name: str, values: Sequence[Any] | None, length: int, default: int, least: int = 0) -> Sequence[Any]:
+def _list(
+    f: Facts, name: str, values: Sequence[Any] | None, length: int, default: int, least: int = 0
+) -> Sequence[Any]:
     if values is None:
         return [default] * length
     f.require(len(values) == length, f"{name} needs {length} entries")
@@ -96,13 +98,17 @@ def matmul(f: Facts, a: Tensor, b: Tensor) -> Tensor:
     return a.with_shape(kernels.matmul(f, a.shape, b.shape))
 
 
-def gemm(f: Facts, a: Tensor, b: Tensor, *, c: Tensor | None, aTranspose: bool, bTranspose: bool, **factors: float) -> Tensor:
+def gemm(
+    f: Facts, a: Tensor, b: Tensor, *, c: Tensor | None, aTranspose: bool, bTranspose: bool, **factors: float
+) -> Tensor:
     shape = kernels.matmul(f, a.shape[:: -1 if aTranspose else 1], b.shape[:: -1 if bTranspose else 1])
     kernels.broadcast_to(f, c.shape if c else (), shape)
     return a.with_shape(shape)
 
 
-def batch_norm(f: Facts, input: Tensor, mean: Tensor, variance: Tensor, *, axis: int, epsilon: float, **affine: Tensor | None) -> Tensor:
+def batch_norm(
+    f: Facts, input: Tensor, mean: Tensor, variance: Tensor, *, axis: int, epsilon: float, **affine: Tensor | None
+) -> Tensor:
     _fits(f, (input.shape[_axis(f, axis, input.rank)],), mean=mean, variance=variance, **affine)
     return input.like()
 
@@ -112,7 +118,9 @@ def instance_norm(f: Facts, input: Tensor, *, layout: str, epsilon: float, **aff
     return input.like()
 
 
-def layer_norm(f: Facts, input: Tensor, *, axes: Sequence[int] | None, epsilon: float, **affine: Tensor | None) -> Tensor:
+def layer_norm(
+    f: Facts, input: Tensor, *, axes: Sequence[int] | None, epsilon: float, **affine: Tensor | None
+) -> Tensor:
     chosen = _axes(f, range(1, input.rank) if axes is None else axes, input.rank)
     _fits(f, tuple(input.shape[axis] for axis in chosen), **affine)
     return input.like()
@@ -138,7 +146,17 @@ def _geometry(f: Facts, options: dict[str, Any]) -> list[tuple[int, int, Size]]:
     return list(zip(strides, dilations, (pads[0] + pads[1], pads[2] + pads[3])))
 
 
-def conv2d(f: Facts, input: Tensor, filter: Tensor, *, groups: int, inputLayout: str, filterLayout: str, bias: Tensor | None, **options: Any) -> Tensor:
+def conv2d(
+    f: Facts,
+    input: Tensor,
+    filter: Tensor,
+    *,
+    groups: int,
+    inputLayout: str,
+    filterLayout: str,
+    bias: Tensor | None,
+    **options: Any,
+) -> Tensor:
     batch, channels, *sides = relaid(input.shape, inputLayout, "nchw")
     outputs, inputs, *kernel = relaid(filter.shape, filterLayout, "oihw")
     f.require(groups > 0 and eq(outputs % groups, 0), "groups must divide the output channels")
@@ -165,7 +183,9 @@ def conv_transpose2d(
     for size, k, extra, given, (stride, dilation, padding) in zip(sides, kernel, extras, wanted, _geometry(f, options)):
         least = (size - 1) * stride + (k - 1) * dilation + 1 - padding
         sizes.append(least + extra if outputSizes is None else given)
-        f.require(all_of(ge(sizes[-1], least), lt(sizes[-1], least + stride)), "the output can grow by less than a stride")
+        f.require(
+            all_of(ge(sizes[-1], least), lt(sizes[-1], least + stride)), "the output can grow by less than a stride"
+        )
     return input.with_shape(relaid((batch, outputs * groups, *sizes), "nchw", inputLayout))
 
 
@@ -186,7 +206,9 @@ def pool2d(
     return input.with_shape(relaid((batch, channels, *sizes), "nchw", layout))
 
 
-def resample2d(f: Facts, input: Tensor, *, mode: str, scales: Sequence[float] | None, sizes: Any, axes: Sequence[int] | None) -> Tensor:
+def resample2d(
+    f: Facts, input: Tensor, *, mode: str, scales: Sequence[float] | None, sizes: Any, axes: Sequence[int] | None
+) -> Tensor:
     chosen = _axes(f, _list(f, "axes", [2, 3] if axes is None else axes, 2, 0), 4)
     if sizes is None:
         factors = [1.0, 1.0] if scales is None else scales
@@ -201,7 +223,9 @@ def _read(f: Facts, sizes: Tensor | Sequence[Size], length: int | None = None) -
     """The numbers that an option or a shape operand holds. None if not even their count is known."""
     if not isinstance(sizes, Tensor):
         return sizes
-    count = f.simplify(sizes.shape[0] if length is None else f.require_equal(sizes.shape[0], length, f"it needs {length} sizes"))
+    count = f.simplify(
+        sizes.shape[0] if length is None else f.require_equal(sizes.shape[0], length, f"it needs {length} sizes")
+    )
     if not isinstance(count, int) and length is None:
         return None
     values = sizes.value or [None] * (count if length is None else length)
@@ -225,15 +249,21 @@ def expand(f: Facts, input: Tensor, newShape: Any) -> Tensor:
 
 
 def slice_(f: Facts, input: Tensor, starts: Any, sizes: Any, *, strides: Sequence[int] | None) -> Tensor:
-    firsts, spans = (_list(f, name, _read(f, x, input.rank), input.rank, 0) for name, x in (("starts", starts), ("sizes", sizes)))
+    firsts, spans = (
+        _list(f, name, _read(f, x, input.rank), input.rank, 0) for name, x in (("starts", starts), ("sizes", sizes))
+    )
     steps = _list(f, "strides", strides, input.rank, 1, 1)
     for first, span, size in zip(firsts, spans, input.shape):
         f.require(le(first + span, size), "the slice must lie inside the input")
     return kernels.take_slice(input, firsts, [ceildiv(span, step) for span, step in zip(spans, steps)], steps)
 
 
-def pad(f: Facts, input: Tensor, beginningPadding: Any, endingPadding: Any, *, mode: str = "constant", value: float = 0) -> Tensor:
-    before, after = (_list(f, "the padding", _read(f, x, input.rank), input.rank, 0) for x in (beginningPadding, endingPadding))
+def pad(
+    f: Facts, input: Tensor, beginningPadding: Any, endingPadding: Any, *, mode: str = "constant", value: float = 0
+) -> Tensor:
+    before, after = (
+        _list(f, "the padding", _read(f, x, input.rank), input.rank, 0) for x in (beginningPadding, endingPadding)
+    )
     for amount, size in zip((*before, *after), input.shape * 2) if mode == "reflection" else ():
         f.require(amount == 0 or lt(amount, size), "a reflection must be shorter than the axis")
     return input.with_shape(size + a + b for size, a, b in zip(input.shape, before, after))
@@ -246,7 +276,9 @@ def tile(f: Facts, input: Tensor, repetitions: Any) -> Tensor:
 
 def split(f: Facts, input: Tensor, splits: Any, *, axis: int) -> list[Tensor]:
     sizes = [1] * min(splits, MAX_OPERANDS + 1) if isinstance(splits, int) else _read(f, splits)
-    f.require(sizes is not None and 0 < len(sizes) <= MAX_OPERANDS, f"it gives a fixed number of 1 to {MAX_OPERANDS} parts")
+    f.require(
+        sizes is not None and 0 < len(sizes) <= MAX_OPERANDS, f"it gives a fixed number of 1 to {MAX_OPERANDS} parts"
+    )
     if not input.ranked:
         return [input.like() for _ in sizes or ()]
     length = input.shape[_axis(f, axis, input.rank)]
@@ -289,7 +321,9 @@ def by_coordinates(f: Facts, input: Tensor, indices: Tensor, updates: Tensor | N
 
 
 def recurrent(gates: int) -> Rule:
-    def rule(f: Facts, input: Tensor, weight: Tensor, recurrentWeight: Tensor, *rest: Any, **options: Any) -> Tensor | list[Tensor]:
+    def rule(
+        f: Facts, input: Tensor, weight: Tensor, recurrentWeight: Tensor, *rest: Any, **options: Any
+    ) -> Tensor | list[Tensor]:
         hidden, is_cell = rest[-1], "direction" not in options
         lead: Shape = () if is_cell else (2 if options["direction"] == "both" else 1,)
         state = input.with_shape((*lead, input.shape[-2], hidden))
@@ -339,7 +373,15 @@ def reshape_to_2d(f: Facts, input: Tensor, *, axis: int) -> Tensor:
     return kernels.regroup(input, (product(input.shape[: _axis(f, axis, input.rank + 1)]), product(input.shape[axis:])))
 
 
-def formula_constant(f: Facts, dataType: str, shape: Sequence[Size], *, values: Sequence[Size] | None, start: Size | None, step: Size | None) -> Tensor:
+def formula_constant(
+    f: Facts,
+    dataType: str,
+    shape: Sequence[Size],
+    *,
+    values: Sequence[Size] | None,
+    start: Size | None,
+    step: Size | None,
+) -> Tensor:
     if values is None:
         f.require(len(shape) == 1 and start is not None and step is not None, "it needs values, or start and step")
         return ramps.filled(dataType, tuple(shape), None if is_float(dataType) else Ramp(start or 0, (step or 0,)))

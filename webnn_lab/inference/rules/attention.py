@@ -33,7 +33,9 @@ def attention(
     batch, heads, length, size = _by_heads(c, q, q_num_heads)
     keys = _extended(c, past_key, _by_heads(c, k, kv_num_heads))
     values = _extended(c, past_value, _by_heads(c, v, kv_num_heads))
-    kernels.same_shape(c, (batch, size, *keys[:3]), (keys[0], keys[3], *values[:3]), "queries, keys and values must fit")
+    kernels.same_shape(
+        c, (batch, size, *keys[:3]), (keys[0], keys[3], *values[:3]), "queries, keys and values must fit"
+    )
     c.require(eq(heads % keys[1], 0), "the key heads must divide the query heads")
     scores = (batch, heads, length, keys[2])
     if mask is not None and mask.rank:
@@ -63,12 +65,21 @@ def group_query_attention(
         wanted = (batch, kv_num_heads, past[2], past[3] if kv_cache_bit_width else size)
         past = kernels.same_shape(c, past, wanted, "the cache must fit the queries")
         if not sliding_window_cache:
-            c.require(any_of(eq(covered, past[2] + length), le(covered, past[2])), "the cache must hold the earlier tokens")
+            c.require(
+                any_of(eq(covered, past[2] + length), le(covered, past[2])), "the cache must hold the earlier tokens"
+            )
         if isinstance(covered, Expr) and covered.name and covered.name not in symbols_of(past[2], length):
             c.usual.setdefault(covered.name, past[2] + length)
         # A cache that is longer than the total is a buffer that is filled in place.
-        present = past_key.with_shape((*past[:2], past[2] if sliding_window_cache else c.max(past[2], covered), past[3]))
-    return [q.with_shape((batch, length, num_heads * size)), present, present, q.with_shape((batch, num_heads, length, covered))]
+        present = past_key.with_shape(
+            (*past[:2], past[2] if sliding_window_cache else c.max(past[2], covered), past[3])
+        )
+    return [
+        q.with_shape((batch, length, num_heads * size)),
+        present,
+        present,
+        q.with_shape((batch, num_heads, length, covered)),
+    ]
 
 
 @rule("MultiHeadAttention", domain=MICROSOFT)
@@ -92,7 +103,12 @@ def multi_head_attention(
         attended = keys[2]
     scores = (batch, num_heads, length, attended)
     _check_masks(c, padding, score_bias, scores)
-    return [q.with_shape((batch, length, num_heads * values[3])), q.with_shape(keys), q.with_shape(values), q.with_shape(scores)]
+    return [
+        q.with_shape((batch, length, num_heads * values[3])),
+        q.with_shape(keys),
+        q.with_shape(values),
+        q.with_shape(scores),
+    ]
 
 
 def _check_masks(c: Context, padding: Tensor | None, score_bias: Tensor | None, scores: Shape) -> None:
@@ -120,7 +136,9 @@ def packed_attention(
 
 
 @rule("QAttention", domain=MICROSOFT)
-def quantized_attention(c: Context, x: Tensor, weights: Tensor, bias: Tensor, *others: Tensor | None, num_heads: int) -> list[Tensor]:
+def quantized_attention(
+    c: Context, x: Tensor, weights: Tensor, bias: Tensor, *others: Tensor | None, num_heads: int
+) -> list[Tensor]:
     _, _, mask, _, _, past = (*others, *[None] * 6)[:6]
     return packed_attention(c, x.like(bias.dtype), weights, bias, mask, past, num_heads=num_heads)
 

@@ -81,7 +81,9 @@ def length(c: Context, s: Tensor) -> Tensor:
 
 
 @rule("SplitToSequence")
-def split_to_sequence(c: Context, x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1) -> Tensor:
+def split_to_sequence(
+    c: Context, x: Tensor, split: Tensor | None = None, *, axis: int = 0, keepdims: int = 1
+) -> Tensor:
     axis = c.axis(axis, x.rank)
     size = x.shape[axis]
     if split is not None and split.rank:

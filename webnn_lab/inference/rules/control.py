@@ -19,7 +19,9 @@ from webnn_lab.symbolic.tensor import Tensor, is_float, static, unranked
 MAX_UNROLLED = 512
 
 
-def _run(c: Context, body: Body, inputs: Sequence[Tensor], outer: dict[str, Any]) -> tuple[list[Tensor], dict[str, Tensor]]:
+def _run(
+    c: Context, body: Body, inputs: Sequence[Tensor], outer: dict[str, Any]
+) -> tuple[list[Tensor], dict[str, Tensor]]:
     """A subgraph's outputs, and the tensors that it defines."""
     saved = c.node, c.inputs, c.scope
     scope = c.walk.enter(body, inputs, outer)
@@ -98,7 +100,9 @@ def _unroll(c: Context, body: Body, count: int, cond: Tensor | None, carried: li
     while len(turns) < count and (cond is None or going.value != (0,)):
         if (cond is not None and not _is_true(going)) or len(turns) == MAX_UNROLLED:
             return None
-        (going, *outputs), tensors = _run(c, body, [Tensor("int64", (), (len(turns),), None, False), going, *carried], c.scope)
+        (going, *outputs), tensors = _run(
+            c, body, [Tensor("int64", (), (len(turns),), None, False), going, *carried], c.scope
+        )
         carried = outputs[: len(carried)]
         rows.append(outputs[len(carried) :])
         turns.append(tensors)
@@ -128,7 +132,9 @@ def _probe(c: Context, body: Body, head: list[Tensor], carried: list[Tensor]) ->
         del c.walk.inner[marks[0] :], c.walk.diagnostics[marks[1] :]
 
 
-def _carried_shapes(c: Context, body: Body, head: list[Tensor], initial: list[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+def _carried_shapes(
+    c: Context, body: Body, head: list[Tensor], initial: list[Tensor]
+) -> tuple[list[Tensor], list[Tensor]]:
     """Carried tensors whose shapes hold in every turn, with a symbol for each size that changes; and the outputs."""
     carried = list(map(_forgetful, initial))
     loose: set[tuple[int, int]] = set()
@@ -142,7 +148,9 @@ def _carried_shapes(c: Context, body: Body, head: list[Tensor], initial: list[Te
                 moving = [a for a in range(old.rank) if (i, a) not in loose and not c.same(old.shape[a], new.shape[a])]
                 loose.update((i, axis) for axis in moving)
                 reason = "this size changes from turn to turn"
-                carried[i] = old.with_shape(c.unknown("carried", "unknown", reason) if a in moving else s for a, s in enumerate(old.shape))
+                carried[i] = old.with_shape(
+                    c.unknown("carried", "unknown", reason) if a in moving else s for a, s in enumerate(old.shape)
+                )
         if carried == before:
             return carried, outputs
 
@@ -151,11 +159,17 @@ def _after(c: Context, turns: Size, first: Size, entering: Size, leaving: Size, 
     """A carried size after some turns, from how one turn changes it."""
     if symbols_of(leaving - entering) <= steady:
         return first + turns * (leaving - entering)
-    return c.select(eq(turns, 0), first, leaving) if symbols_of(leaving) <= steady else c.fresh(Tensor(None, (), (leaving,), data=False))
+    return (
+        c.select(eq(turns, 0), first, leaving)
+        if symbols_of(leaving) <= steady
+        else c.fresh(Tensor(None, (), (leaving,), data=False))
+    )
 
 
 @rule("Loop", partial=True)
-def loop(c: Context, limit: Tensor | None = None, cond: Tensor | None = None, *initial: Tensor, body: Body) -> list[Tensor]:
+def loop(
+    c: Context, limit: Tensor | None = None, cond: Tensor | None = None, *initial: Tensor, body: Body
+) -> list[Tensor]:
     count = c.simplify(limit.value[0]) if limit is not None and limit.value else None
     if isinstance(count, int) or limit is None:
         unrolled = _unroll(c, body, MAX_UNROLLED + 1 if count is None else count, cond, list(initial))
@@ -175,7 +189,9 @@ def loop(c: Context, limit: Tensor | None = None, cond: Tensor | None = None, *i
     _list(inner, "body", body, tensors)
     c.leave(inner)
     results = [
-        old.with_shape(_after(c, turns, *sizes, steady) for sizes in zip(first.shape, old.shape, new.shape)) if old.ranked else old
+        old.with_shape(_after(c, turns, *sizes, steady) for sizes in zip(first.shape, old.shape, new.shape))
+        if old.ranked
+        else old
         for first, old, new in zip(initial, carried, outputs)
     ]
     for row in outputs[len(initial) :]:

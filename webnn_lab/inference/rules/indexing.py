@@ -28,7 +28,9 @@ class Cut(NamedTuple):
 def _position(c: Context, index: Size, size: Size, low: int, high: Size) -> Size:
     """An index that may count from the end, clamped."""
     if isinstance(index, int) and abs(index) >= _OPEN_ENDS[0]:
-        if abs(index) >= _BEYOND or c.assume(lt(size, abs(index)), "the axis must be shorter than the slice's open end"):
+        if abs(index) >= _BEYOND or c.assume(
+            lt(size, abs(index)), "the axis must be shorter than the slice's open end"
+        ):
             return high if index > 0 else c.min(low, high)
     if c.at_least(index, 0):
         return 0 if index == 0 and c.at_least(high, 0) else c.min(index, high)
@@ -49,7 +51,9 @@ def _cut(c: Context, size: Size, start: Size, end: Size, step: Size) -> Cut:
     return Cut(c.select(gt(step, 0), up.start, down.start), c.select(gt(step, 0), up.count, down.count), step)
 
 
-def slice_cuts(c: Context, shape: Shape, starts: Ints, ends: Ints, axes: Ints | None, steps: Ints | None) -> list[Cut | None]:
+def slice_cuts(
+    c: Context, shape: Shape, starts: Ints, ends: Ints, axes: Ints | None, steps: Ints | None
+) -> list[Cut | None]:
     """ONNX's sparse, unclamped bounds as a cut for every axis; None where a bound is not known."""
     firsts, lasts = c.values(starts), c.values(ends)
     chosen = c.axes(range(len(firsts)) if axes is None else axes, len(shape))
@@ -62,7 +66,9 @@ def slice_cuts(c: Context, shape: Shape, starts: Ints, ends: Ints, axes: Ints | 
 
 
 @rule("Slice")
-def slice_(c: Context, data: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None) -> Tensor:
+def slice_(
+    c: Context, data: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
+) -> Tensor:
     if axes is not None and None in c.values(axes):
         return data.with_shape(c.fresh(axes, high=size) for size in data.shape)
     cuts = slice_cuts(c, data.shape, starts, ends, axes, steps)
@@ -124,7 +130,9 @@ def _scattered(data: Tensor, indices: Tensor, updates: Tensor, reduction: str) -
 
 
 @rule("ScatterElements", "Scatter")
-def scatter_elements(c: Context, data: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none") -> Tensor:
+def scatter_elements(
+    c: Context, data: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
+) -> Tensor:
     kernels.same_shape(c, indices.shape, updates.shape, "each index needs one update")
     _check_elements(c, data, indices, c.axis(axis, data.rank))
     return _scattered(data, indices, updates, reduction)

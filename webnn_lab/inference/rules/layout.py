@@ -24,7 +24,9 @@ def reshape(c: Context, data: Tensor, shape: Ints, *, allowzero: int = 0) -> Ten
         plain = [size is not None and c.at_least(size, 0 if allowzero else 1) for size in target]
         if not data.ranked or plain.count(False) > 1:
             kept = [data.shape[i] if size == 0 and i < data.rank else None for i, size in enumerate(target)]
-            return data.with_shape(s if ok else c.fresh(shape) if k is None else k for s, ok, k in zip(target, plain, kept))
+            return data.with_shape(
+                s if ok else c.fresh(shape) if k is None else k for s, ok, k in zip(target, plain, kept)
+            )
         target[target.index(None)] = -1  # whatever it holds, the other sizes leave no choice
     doubtful = []
     for axis, size in enumerate(target):
@@ -56,7 +58,9 @@ def _resolve_minus_one(c: Context, data: Tensor, target: list[Size], doubtful: l
     for axis in doubtful:
         others = target[:axis] + target[axis + 1 :]
         c.require(any_of(ge(target[axis], 0), all_of(*[ge(size, 1) for size in others])), "-1 needs the other sizes")
-        sizes[axis] = c.select(lt(target[axis], 0), floordiv(product(data.shape), c.max(product(others), 1)), target[axis])
+        sizes[axis] = c.select(
+            lt(target[axis], 0), floordiv(product(data.shape), c.max(product(others), 1)), target[axis]
+        )
     return kernels.reshape(c, data, tuple(sizes))
 
 
@@ -180,7 +184,9 @@ def divided(c: Context, size: Size, parts: Size, reason: str) -> Size:
 def depth_to_space(c: Context, x: Tensor, *, blocksize: int) -> Tensor:
     c.need_rank(x, 4, 4)
     n, channels, h, w = x.shape
-    return x.with_shape((n, divided(c, channels, blocksize**2, "the blocks must be whole"), h * blocksize, w * blocksize))
+    return x.with_shape(
+        (n, divided(c, channels, blocksize**2, "the blocks must be whole"), h * blocksize, w * blocksize)
+    )
 
 
 @rule("SpaceToDepth")

@@ -40,7 +40,9 @@ def fused_order(rank: int, transposed: int, batch_transposed: int) -> list[int]:
 
 
 @rule("FusedMatMul", "TransposeMatMul", domain=MICROSOFT)
-def fused_matmul(c: Context, a: Tensor, b: Tensor, *, transA: int = 0, transB: int = 0, transBatchA: int = 0, transBatchB: int = 0) -> Tensor:
+def fused_matmul(
+    c: Context, a: Tensor, b: Tensor, *, transA: int = 0, transB: int = 0, transBatchA: int = 0, transBatchB: int = 0
+) -> Tensor:
     left = kernels.transpose(c, a, fused_order(a.rank, transA, transBatchA))
     return matmul(c, left, kernels.transpose(c, b, fused_order(b.rank, transB, transBatchB)))
 
@@ -57,7 +59,9 @@ def gemm(c: Context, a: Tensor, b: Tensor, bias: Tensor | None = None, *, transA
 
 @rule("QGemm", domain=MICROSOFT)
 def quantized_gemm(c: Context, a: Tensor, *others: Tensor, transA: int = 0, transB: int = 0) -> Tensor:
-    return gemm(c, a, others[2], *others[5:6], transA=transA, transB=transB).like(others[7].dtype if others[7:] else "float32")
+    return gemm(c, a, others[2], *others[5:6], transA=transA, transB=transB).like(
+        others[7].dtype if others[7:] else "float32"
+    )
 
 
 @rule("Det")

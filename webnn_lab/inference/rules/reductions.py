@@ -41,7 +41,9 @@ def arg_extreme(c: Context, data: Tensor, *, axis: int = 0, keepdims: int = 1) -
 
 @rule("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
 @rule("SimplifiedLayerNormalization", domain=MICROSOFT)
-def layer_norm(c: Context, x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, stash_type: int = 1) -> list[Tensor]:
+def layer_norm(
+    c: Context, x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, stash_type: int = 1
+) -> list[Tensor]:
     axis = c.axis(axis, x.rank)
     for parameter in filter(None, (scale, bias)):
         kernels.broadcast_to(c, parameter.shape, x.shape)
@@ -64,7 +66,9 @@ def skip_group_norm(c: Context, x: Tensor, *others: Tensor) -> list[Tensor]:
 
 
 @rule("EmbedLayerNormalization", "QEmbedLayerNormalization", domain=MICROSOFT)
-def embed_layer_norm(c: Context, ids: Tensor, segments: Tensor | None, words: Tensor, positions: Tensor, *others: Tensor | None) -> list[Tensor]:
+def embed_layer_norm(
+    c: Context, ids: Tensor, segments: Tensor | None, words: Tensor, positions: Tensor, *others: Tensor | None
+) -> list[Tensor]:
     quantized = c.op.startswith("Q")
     for same in filter(None, (segments, *others[3:4])):
         kernels.same_shape(c, ids.shape, same.shape, "the token inputs must have one shape")
@@ -89,6 +93,8 @@ def group_norm(c: Context, x: Tensor, scale: Tensor, bias: Tensor, *, num_groups
 
 
 @rule("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
-def loss(c: Context, scores: Tensor, labels: Tensor, weight: Tensor | None = None, *, reduction: str = "mean") -> list[Tensor]:
+def loss(
+    c: Context, scores: Tensor, labels: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
+) -> list[Tensor]:
     shape = kernels.same_shape(c, scores.shape[:1] + scores.shape[2:], labels.shape, "each row needs one label")
     return [scores.with_shape(shape if reduction == "none" else ()), scores.like()]

@@ -22,7 +22,15 @@ def mel_weights(c: Context, bins: Tensor, dft_length: Tensor, *others: Tensor, o
 
 
 @rule("DFT")
-def dft(c: Context, x: Tensor, length: Tensor | None = None, axis: Tensor | int | None = None, *, inverse: int = 0, onesided: int = 0) -> Tensor:
+def dft(
+    c: Context,
+    x: Tensor,
+    length: Tensor | None = None,
+    axis: Tensor | int | None = None,
+    *,
+    inverse: int = 0,
+    onesided: int = 0,
+) -> Tensor:
     default = -2 if c.opset >= 20 else 1
     along = c.axis(c.numbers(axis)[0] if isinstance(axis, Tensor) else default if axis is None else axis, x.rank)
     to_real = inverse and onesided
@@ -32,7 +40,15 @@ def dft(c: Context, x: Tensor, length: Tensor | None = None, axis: Tensor | int 
 
 
 @rule("STFT")
-def stft(c: Context, signal: Tensor, step: Tensor, window: Tensor | None = None, length: Tensor | None = None, *, onesided: int = 1) -> Tensor:
+def stft(
+    c: Context,
+    signal: Tensor,
+    step: Tensor,
+    window: Tensor | None = None,
+    length: Tensor | None = None,
+    *,
+    onesided: int = 1,
+) -> Tensor:
     frame = c.sizes(length)[0] if length else window.shape[0] if window else signal.shape[1]
     if window is not None:
         c.require_equal(window.shape[0], frame, "the window must be as long as a frame")

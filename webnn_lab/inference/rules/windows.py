@@ -40,7 +40,11 @@ def _plain_windows(c: Context, sizes: Shape, kernel: Sequence[Size], attributes:
 
 def _padded_evenly(w: Window, padding: Size, auto_pad: str) -> Window:
     small = floordiv(padding, 2)
-    return w._replace(before=small, after=padding - small) if auto_pad == "SAME_UPPER" else w._replace(before=padding - small, after=small)
+    return (
+        w._replace(before=small, after=padding - small)
+        if auto_pad == "SAME_UPPER"
+        else w._replace(before=padding - small, after=small)
+    )
 
 
 def windows(c: Context, sizes: Shape, kernel: Sequence[Size], attributes: dict[str, Any]) -> list[Window]:
@@ -109,7 +113,9 @@ def nhwc_conv(c: Context, x: Tensor, w: Tensor, *others: Tensor, **attributes: A
 
 
 @rule("ConvTranspose")
-def conv_transpose(c: Context, x: Tensor, w: Tensor, bias: Tensor | None = None, *, group: int = 1, **attributes: Any) -> Tensor:
+def conv_transpose(
+    c: Context, x: Tensor, w: Tensor, bias: Tensor | None = None, *, group: int = 1, **attributes: Any
+) -> Tensor:
     c.require_equal(x.shape[1], w.shape[0], "the filter must fit the input's channels")
     sizes = [axis.output for axis in transposed_windows(c, x.shape[2:], w.shape[2:], attributes)]
     return x.with_shape((x.shape[0], w.shape[1] * group, *sizes))
@@ -117,7 +123,9 @@ def conv_transpose(c: Context, x: Tensor, w: Tensor, bias: Tensor | None = None,
 
 @rule("MaxPool", "AveragePool", "LpPool")
 @rule("QLinearAveragePool", domain=MICROSOFT)
-def pool(c: Context, x: Tensor, *others: Tensor, kernel_shape: Sequence[int], channels_last: int = 0, **attributes: Any) -> list[Tensor]:
+def pool(
+    c: Context, x: Tensor, *others: Tensor, kernel_shape: Sequence[int], channels_last: int = 0, **attributes: Any
+) -> list[Tensor]:
     x = _channels_first(x, channels_last)
     axes = windows(c, x.shape[2:], kernel_shape, attributes)
     sizes = [axis.output for axis in axes]
@@ -136,11 +144,21 @@ def global_pool(c: Context, x: Tensor, *others: Tensor, channels_last: int = 0) 
 
 
 @rule("MaxUnpool")
-def max_unpool(c: Context, x: Tensor, indices: Tensor, shape: Tensor | None = None, *, kernel_shape: Sequence[int], **attributes: Any) -> Tensor:
+def max_unpool(
+    c: Context,
+    x: Tensor,
+    indices: Tensor,
+    shape: Tensor | None = None,
+    *,
+    kernel_shape: Sequence[int],
+    **attributes: Any,
+) -> Tensor:
     kernels.same_shape(c, x.shape, indices.shape, "each value needs one index")
     if shape is not None:
         return x.with_shape(checked_sizes(c, shape))
-    return x.with_shape((*x.shape[:2], *[w.output for w in transposed_windows(c, x.shape[2:], kernel_shape, attributes)]))
+    return x.with_shape(
+        (*x.shape[:2], *[w.output for w in transposed_windows(c, x.shape[2:], kernel_shape, attributes)])
+    )
 
 
 @rule("Col2Im")
@@ -158,7 +176,9 @@ def max_roi_pool(c: Context, x: Tensor, rois: Tensor, *, pooled_shape: Sequence[
 
 
 @rule("RoiAlign")
-def roi_align(c: Context, x: Tensor, rois: Tensor, batches: Tensor, *, output_height: int = 1, output_width: int = 1) -> Tensor:
+def roi_align(
+    c: Context, x: Tensor, rois: Tensor, batches: Tensor, *, output_height: int = 1, output_width: int = 1
+) -> Tensor:
     count = c.require_equal(rois.shape[0], batches.shape[0], "each region needs one batch index")
     return x.with_shape((count, x.shape[1], output_height, output_width))
 
@@ -167,7 +187,9 @@ def roi_align(c: Context, x: Tensor, rois: Tensor, batches: Tensor, *, output_he
 @rule("GridSample", domain=MICROSOFT)
 def grid_sample(c: Context, x: Tensor, grid: Tensor) -> Tensor:
     c.require_equal(grid.shape[-1], x.rank - 2, "a grid point needs one coordinate for each spatial axis")
-    return x.with_shape((c.require_equal(x.shape[0], grid.shape[0], "each image needs one grid"), x.shape[1], *grid.shape[1:-1]))
+    return x.with_shape(
+        (c.require_equal(x.shape[0], grid.shape[0], "each image needs one grid"), x.shape[1], *grid.shape[1:-1])
+    )
 
 
 def resize_scales(

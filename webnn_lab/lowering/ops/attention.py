@@ -36,15 +36,36 @@ def _rotated(b: Lowering, x: Operand, cos: Operand, sin: Operand, interleaved: i
     return b.concat([*turned, *([b.cut(x, 3, 2 * half, x.dims[3] - 2 * half)] if x.dims[3] != 2 * half else [])], 3)
 
 
-def _embedded(b: Lowering, x: Operand, tables: Sequence[Operand], positions: Operand | None, heads: int, width: int, interleaved: int) -> Operand:
+def _embedded(
+    b: Lowering,
+    x: Operand,
+    tables: Sequence[Operand],
+    positions: Operand | None,
+    heads: int,
+    width: int,
+    interleaved: int,
+) -> Operand:
     split = _by_heads(b, x, heads)
-    cos, sin = (b.cut(v, 2, 0, width // 2 or split.dims[3] // 2) for v in (b.gather(t, positions) if positions else t for t in tables))
+    cos, sin = (
+        b.cut(v, 2, 0, width // 2 or split.dims[3] // 2)
+        for v in (b.gather(t, positions) if positions else t for t in tables)
+    )
     result = _rotated(b, split, cos, sin, interleaved)
     return result if x.rank == 4 else _merged(b, result)
 
 
 @lowers("RotaryEmbedding")
-def rotary(b: Lowering, x: Operand, cos: Operand, sin: Operand, positions: Operand | None = None, *, interleaved: int = 0, num_heads: int = 0, rotary_embedding_dim: int = 0) -> Operand:
+def rotary(
+    b: Lowering,
+    x: Operand,
+    cos: Operand,
+    sin: Operand,
+    positions: Operand | None = None,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+) -> Operand:
     b.note("composite")
     return _embedded(b, x, (cos, sin), positions, num_heads, rotary_embedding_dim, interleaved)
 
@@ -137,7 +158,9 @@ def _attended(
         keep = b.reshape(keep, (keep.dims[0], 1, keep.dims[1] if keep.rank == 3 else 1, keep.dims[-1]))
         scores = b.add(scores, b.where(keep, b.scalar(0, q.dtype), masked))
     if causal:
-        scores = b.where(b.lesserOrEqual(b.iota(keys), b.iota(length, keys - length, after=1)), scores, float(np.finfo(q.dtype).min))
+        scores = b.where(
+            b.lesserOrEqual(b.iota(keys), b.iota(length, keys - length, after=1)), scores, float(np.finfo(q.dtype).min)
+        )
     return _mixed(b, b.softmax(scores, 3), v)
 
 

@@ -63,7 +63,12 @@ def if_(w: Walk, cond: Value, *, then_branch: Body, else_branch: Body) -> list[V
         b.c = outer
     if not safe:
         raise Blocked("control-flow", f"it depends on {cause}, and a branch is only valid when it is taken")
-    b.note("control-flow", "If", "both branches, and " + ("only the one that the sizes choose is built" if by_size else "where"), "exact")
+    b.note(
+        "control-flow",
+        "If",
+        "both branches, and " + ("only the one that the sizes choose is built" if by_size else "where"),
+        "exact",
+    )
     if by_size and test is not None:
         return [Value(x, operand=_either(w, test, p, q, x)) for x, p, q in zip(b.out, *branches)]
     choice = b.reshape(w.operand(cond), [])
@@ -80,7 +85,10 @@ def _stacked(w: Walk, rows: Sequence[Value], axis: int, new_axis: bool = True) -
 def _turns(w: Walk, count: Any) -> range:
     count = w.b.c.simplify(count)
     if not isinstance(count, int) or not 0 < count <= MAX_UNROLLED:
-        raise Blocked("control-flow", f"only a fixed count of 1 to {MAX_UNROLLED} turns can be unrolled, not {'data' if count is None else count}")
+        raise Blocked(
+            "control-flow",
+            f"only a fixed count of 1 to {MAX_UNROLLED} turns can be unrolled, not {'data' if count is None else count}",
+        )
     w.b.note("control-flow", w.b.op, "unrolled", "exact")
     return range(count)
 
@@ -95,7 +103,9 @@ def loop(w: Walk, limit: Value | None = None, cond: Value | None = None, *initia
         carried = outputs[: len(carried)]
         rows.append(outputs[len(carried) :])
     ended = going.tensor.value == (0,) if cond else False
-    if not rows or not (ended or (limit is not None and len(rows) == w.b.c.simplify((limit.tensor.value or [None])[0]))):
+    if not rows or not (
+        ended or (limit is not None and len(rows) == w.b.c.simplify((limit.tensor.value or [None])[0]))
+    ):
         raise Blocked("control-flow", "when it stops depends on data or on open sizes")
     return carried + [_stacked(w, column, 0) for column in zip(*rows)]
 
@@ -106,11 +116,17 @@ def scan(
     scan_input_directions: Sequence[int] = (), scan_output_axes: Sequence[int] = (), scan_output_directions: Sequence[int] = (),
 ) -> list[Value]:  # fmt: skip
     b, states, rows = w.b, list(inputs[:-num_scan_inputs]), []
-    scanned = [(v, w.operand(v), axis % v.tensor.rank) for v, axis in zip(inputs[-num_scan_inputs:], scan_input_axes or itertools.repeat(0))]
+    scanned = [
+        (v, w.operand(v), axis % v.tensor.rank)
+        for v, axis in zip(inputs[-num_scan_inputs:], scan_input_axes or itertools.repeat(0))
+    ]
     turns = _turns(w, scanned[0][1].dims[scanned[0][2]])
     for turn in turns:
         places = [turns[~turn] if back else turn for back in scan_input_directions or [0] * len(scanned)]
-        slices = [_value(b.reshape(b.cut(x, a, at, 1), x.dims[:a] + x.dims[a + 1 :]), v.tensor) for (v, x, a), at in zip(scanned, places)]
+        slices = [
+            _value(b.reshape(b.cut(x, a, at, 1), x.dims[:a] + x.dims[a + 1 :]), v.tensor)
+            for (v, x, a), at in zip(scanned, places)
+        ]
         outputs = _inlined(w, body, states + slices)
         states = outputs[: len(states)]
         rows.append(outputs[len(states) :])
@@ -126,7 +142,9 @@ def _items(w: Walk, s: Value) -> list[Value]:
 
 
 def _sequence(items: Sequence[Value], dtype: str | None = None) -> list[Value]:
-    return [Value(sequence(items[0].tensor.dtype if items else dtype, [item.tensor for item in items]), items=list(items))]
+    return [
+        Value(sequence(items[0].tensor.dtype if items else dtype, [item.tensor for item in items]), items=list(items))
+    ]
 
 
 @controls("SequenceEmpty", "SequenceConstruct", "Optional")
@@ -140,17 +158,28 @@ def by_position(w: Walk, s: Value, *others: Value) -> list[Value]:
     index = position_in(w.b.c, items, others[-1].tensor if len(others) > len(new) else None, len(new))
     if index is None:
         raise Blocked("non-tensor-value", "the position in the sequence is only known at run time")
-    return [items[index]] if w.b.op == "SequenceAt" else _sequence(items[:index] + new + items[index + 1 - len(new) :], s.tensor.dtype)
+    return (
+        [items[index]]
+        if w.b.op == "SequenceAt"
+        else _sequence(items[:index] + new + items[index + 1 - len(new) :], s.tensor.dtype)
+    )
 
 
 @controls("SplitToSequence")
-def split_to_sequence(w: Walk, x: Value, split: Value | None = None, *, axis: int = 0, keepdims: int = 1) -> list[Value]:
+def split_to_sequence(
+    w: Walk, x: Value, split: Value | None = None, *, axis: int = 0, keepdims: int = 1
+) -> list[Value]:
     b, parts = w.b, w.b.out[0].items
     if parts is None:
         raise Blocked("non-tensor-value", "the length of the sequence is not a number")
     axis = b.axis(axis, x.tensor.rank)
     b.check_open(sizes := [part.shape[axis] if split or keepdims else 1 for part in parts])
-    return _sequence([Value(part, operand=b.reshape(piece, part.shape)) for part, piece in zip(parts, cut_up(b, w.operand(x), axis, sizes))])
+    return _sequence(
+        [
+            Value(part, operand=b.reshape(piece, part.shape))
+            for part, piece in zip(parts, cut_up(b, w.operand(x), axis, sizes))
+        ]
+    )
 
 
 @controls("ConcatFromSequence")
@@ -161,7 +190,9 @@ def concat_from_sequence(w: Walk, s: Value, *, axis: int, new_axis: int = 0) -> 
 @controls("SequenceMap")
 def sequence_map(w: Walk, *inputs: Value, body: Body) -> list[Value]:
     turns = [[_items(w, v)[i] if v.tensor.container else v for v in inputs] for i in range(len(_items(w, inputs[0])))]
-    return [_sequence(column)[0] for column in zip(*[_inlined(w, body, row) for row in turns])] or _sequence([]) * len(w.b.out)
+    return [_sequence(column)[0] for column in zip(*[_inlined(w, body, row) for row in turns])] or _sequence([]) * len(
+        w.b.out
+    )
 
 
 @controls("OptionalGetElement")

@@ -13,7 +13,12 @@ from webnn_lab.webnn.nodes import Operand
 
 def note_geometry(b: Lowering, axes: Sequence[Window], attributes: dict[str, Any]) -> None:
     if len(axes) != 2:
-        b.note("spatial-rank", f"{len(axes)} spatial axes", "reshaped to two" if len(axes) == 1 else "a slice at a time", "exact")
+        b.note(
+            "spatial-rank",
+            f"{len(axes)} spatial axes",
+            "reshaped to two" if len(axes) == 1 else "a slice at a time",
+            "exact",
+        )
     pads = [amount for w in axes for amount in (w.before, w.after)]
     if attributes.get("auto_pad", "").startswith("SAME"):
         b.note("auto-pad", attributes["auto_pad"], f"padding {pads}")
@@ -55,23 +60,30 @@ def convolve(b: Lowering, x: Operand, w: Operand, bias: Operand | None, axes: Se
 
 
 @lowers("Conv")
-def conv(b: Lowering, x: Operand, w: Operand, bias: Operand | None = None, *, group: int = 1, **attributes: Any) -> Operand:
+def conv(
+    b: Lowering, x: Operand, w: Operand, bias: Operand | None = None, *, group: int = 1, **attributes: Any
+) -> Operand:
     axes = windows(b.c, x.dims[2:], w.dims[2:], attributes)
     note_geometry(b, axes, attributes)
     return convolve(b, x, w, bias, axes, group)
 
 
 @lowers("ConvTranspose")
-def conv_transpose(b: Lowering, x: Operand, w: Operand, bias: Operand | None = None, *, group: int = 1, **attributes: Any) -> Operand:
+def conv_transpose(
+    b: Lowering, x: Operand, w: Operand, bias: Operand | None = None, *, group: int = 1, **attributes: Any
+) -> Operand:
     axes = transposed_windows(b.c, x.dims[2:], w.dims[2:], attributes)
     if "output_shape" in attributes:
         b.note("transpose-output-shape", f"output_shape {attributes['output_shape']}", "the padding that gives it")
     note_geometry(b, axes, attributes)
     if len(axes) <= 2 and group == 1 and all(axis.dilation == 1 for axis in axes):
         options = window_options([axis._replace(before=0, after=0) for axis in axes])
+        # Chromium refuses an output that is shorter than a stride.
+        extra = [max(axis.stride - kernel, 0) for axis, kernel in zip(axes, b.numbers(w.dims[2:]))]
+        options["outputPadding"] = [0] * (2 - len(axes)) + extra if any(extra) else None
         full = b.convTranspose2d(as_image(b, x), as_image(b, w), **options)
         full = b.reshape(full, full.dims[:2] + full.dims[4 - len(axes) :])
-        result = b.padded(full, {2 + i: (-axis.before, -axis.after) for i, axis in enumerate(axes)})
+        result = b.padded(full, {2 + i: (-axis.before, -axis.after - extra[i]) for i, axis in enumerate(axes)})
         return result if bias is None else b.add(result, b.on_axis(bias, 1, x.rank))
     if len(axes) <= 2:
         b.note("browser-fault", "groups or dilations", "zeros inserted, then conv2d, because Chromium refuses them")

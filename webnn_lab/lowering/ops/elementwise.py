@@ -40,7 +40,9 @@ def binary(b: Lowering, x: Operand, y: Operand, *, broadcast: int = 0, axis: int
 
 
 @lowers("Dropout")
-def dropout(b: Lowering, x: Operand, ratio: Operand | float | None = None, training: Operand | None = None) -> list[Operand]:
+def dropout(
+    b: Lowering, x: Operand, ratio: Operand | float | None = None, training: Operand | None = None
+) -> list[Operand]:
     if training is not None and b.number(training) != 0 and b.number(ratio) != 0:
         raise Blocked("random-or-training", "it drops random elements in training mode")
     b.note("random-or-training", "Dropout at inference", "nothing", "exact")
@@ -72,12 +74,21 @@ def power(b: Lowering, x: Operand, y: Operand) -> Operand:
 @lowers("Mod")
 def mod(b: Lowering, x: Operand, y: Operand, *, fmod: int = 0) -> Operand:
     if is_float(x.dtype):
-        b.note("modulus", "an exact float remainder", "x - y * trunc(x / y), which loses digits for large quotients", "approximate")
+        b.note(
+            "modulus",
+            "an exact float remainder",
+            "x - y * trunc(x / y), which loses digits for large quotients",
+            "approximate",
+        )
         x, y = b.cast(x, "float32"), b.cast(y, "float32")
         finite = b.where(b.isInfinite(y), b.where(b.isInfinite(x), math.nan, x), remainder(b, x, y, floor=False))
         opposite = b.lesser(b.mul(b.sign(finite), b.sign(y)), 0)
         return finite if fmod else b.where(opposite, b.add(finite, y), finite)
-    b.note("modulus", f"the sign of the {'dividend' if fmod else 'divisor'}", "x - y * div(x, y)" + ("" if fmod else ", corrected"))
+    b.note(
+        "modulus",
+        f"the sign of the {'dividend' if fmod else 'divisor'}",
+        "x - y * div(x, y)" + ("" if fmod else ", corrected"),
+    )
     if bits_of(x.dtype) == 8:
         x, y = b.cast(x, "int32"), b.cast(y, "int32")
     return remainder(b, x, y, floor=not fmod)
@@ -118,7 +129,11 @@ def is_infinite(b: Lowering, x: Operand, *, detect_negative: int = 1, detect_pos
     if detect_negative and detect_positive:
         return b.isInfinite(x)
     b.note("operator-variant", "infinities of one sign", "a comparison")
-    return b.equal(x, math.inf if detect_positive else -math.inf) if detect_positive or detect_negative else b.full(x.dims, 0, "uint8")
+    return (
+        b.equal(x, math.inf if detect_positive else -math.inf)
+        if detect_positive or detect_negative
+        else b.full(x.dims, 0, "uint8")
+    )
 
 
 @lowers("Elu", "LeakyRelu", "HardSigmoid", partial=True)

@@ -18,7 +18,9 @@ MAX_PAIRS = 1 << 26
 
 
 @lowers("Slice")
-def slice_(b: Lowering, x: Operand, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None) -> Operand:
+def slice_(
+    b: Lowering, x: Operand, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
+) -> Operand:
     for axis in [] if axes is None else b.numbers(axes):
         b.axis(axis, x)
     firsts, spans, strides, backward = [], [], [], []
@@ -32,7 +34,11 @@ def slice_(b: Lowering, x: Operand, starts: Ints, ends: Ints, axes: Ints | None 
         strides.append(step)
     b.check_open(firsts + spans)
     sparse = f"starts {shape_text(b.c.values(starts))}, ends {shape_text(b.c.values(ends))}"
-    b.note("slice-bounds", sparse + ("" if axes is None else f", axes {b.numbers(axes)}"), f"starts {firsts}, sizes {spans}")
+    b.note(
+        "slice-bounds",
+        sparse + ("" if axes is None else f", axes {b.numbers(axes)}"),
+        f"starts {firsts}, sizes {spans}",
+    )
     if strided := any(step > 1 for step in strides):
         b.note("slice-stride", f"steps {strides}", f"sizes {spans}, the span before striding")
     if backward:
@@ -74,7 +80,11 @@ def _note_elements(b: Lowering, x: Operand, indices: Operand, axis: int) -> None
     if any(a != n for i, (a, n) in enumerate(zip(x.dims, indices.dims)) if i != axis):
         b.note("element-index-shape", f"indices {shape_text(indices.dims)}", "positions in the flattened data")
     else:
-        b.note("browser-fault", "indices per element", "positions in the flattened data, because Chromium needs constant ones")
+        b.note(
+            "browser-fault",
+            "indices per element",
+            "positions in the flattened data, because Chromium needs constant ones",
+        )
 
 
 @lowers("GatherElements")
@@ -86,7 +96,9 @@ def gather_elements(b: Lowering, x: Operand, indices: Operand, *, axis: int = 0)
 
 def _flat_rows(b: Lowering, shape: Shape, indices: Operand) -> Operand:
     """For tuples of indices into axes of these sizes, the positions in those axes flattened."""
-    sizes, strides = (b.sizes(v, [len(shape)], "int32") for v in (shape, [product(shape[i + 1 :]) for i in range(len(shape))]))
+    sizes, strides = (
+        b.sizes(v, [len(shape)], "int32") for v in (shape, [product(shape[i + 1 :]) for i in range(len(shape))])
+    )
     return b.reduceSum(b.mul(_from_start(b, indices, sizes), strides), axes=[indices.rank - 1])
 
 
@@ -113,7 +125,12 @@ def _scattered(b: Lowering, rows: Operand, places: Operand, updates: Operand, re
     (count,), width = places.dims, rows.dims[1]
     if reduction != "none":
         _check_pairs(count * count * width, "scatter-reduction")
-        b.note("scatter-reduction", f"reduction {reduction}", "colliding updates combined first, by comparing all pairs", "exact")
+        b.note(
+            "scatter-reduction",
+            f"reduction {reduction}",
+            "colliding updates combined first, by comparing all pairs",
+            "exact",
+        )
         highest = math.inf if is_float(rows.dtype) else integer_range(rows.dtype)[1]
         reduce, combine, neutral = {
             "add": (b.reduceSum, b.add, 0),
@@ -123,11 +140,18 @@ def _scattered(b: Lowering, rows: Operand, places: Operand, updates: Operand, re
         }[reduction]
         collide = b.equal(b.reshape(places, [count, 1, 1]), b.reshape(places, [1, count, 1]))
         updates = combine(b.gather(rows, places), reduce(b.where(collide, updates, neutral), axes=[1]))
+        # Chromium sums what lands on one row, so all but the first of a kind go to a spare row.
+        earlier = b.logicalAnd(b.reshape(collide, [count, count]), b.lesser(b.iota(count), b.iota(count, after=1)))
+        places = b.where(b.reduceMax(earlier, axes=[1]), b.scalar(rows.dims[0], places.dtype), places)
+        spared = b.scatterND(b.padded(rows, {0: (0, 1)}), b.reshape(places, [count, 1]), updates)
+        return b.cut(spared, 0, 0, rows.dims[0])
     return b.scatterND(rows, b.reshape(places, [count, 1]), updates)
 
 
 @lowers("ScatterElements", "Scatter")
-def scatter_elements(b: Lowering, x: Operand, indices: Operand, updates: Operand, *, axis: int = 0, reduction: str = "none") -> Operand:
+def scatter_elements(
+    b: Lowering, x: Operand, indices: Operand, updates: Operand, *, axis: int = 0, reduction: str = "none"
+) -> Operand:
     axis = b.axis(axis, x)
     _note_elements(b, x, indices, axis)
     rows, new = (b.reshape(v, [product(v.dims), 1]) for v in (x, updates))
@@ -147,14 +171,18 @@ def scatter_nd(b: Lowering, x: Operand, indices: Operand, updates: Operand, *, r
 
 
 @lowers("TensorScatter")
-def tensor_scatter(b: Lowering, cache: Operand, update: Operand, starts: Operand | None = None, *, axis: int = -2, mode: str = "linear") -> Operand:
+def tensor_scatter(
+    b: Lowering, cache: Operand, update: Operand, starts: Operand | None = None, *, axis: int = -2, mode: str = "linear"
+) -> Operand:
     b.note("composite")
     axis = b.axis(axis, cache)
     size = cache.dims[axis]
     at = b.on_axis(b.iota(update.dims[axis]), axis, cache.rank)
     at = at if starts is None else b.add(at, b.on_axis(b.cast(starts, "int32"), 0, cache.rank))
     at = b.sub(at, b.mul(b.div(at, size), size)) if mode == "circular" else at
-    places = flat_places(b, cache.dims[: axis + 1], b.expand(b.reshape(at, at.dims[: axis + 1]), update.dims[: axis + 1]), axis)
+    places = flat_places(
+        b, cache.dims[: axis + 1], b.expand(b.reshape(at, at.dims[: axis + 1]), update.dims[: axis + 1]), axis
+    )
     rows, new = (b.reshape(v, [product(v.dims[: axis + 1]), product(v.dims[axis + 1 :])]) for v in (cache, update))
     return b.reshape(_scattered(b, rows, places, new, "none"), cache.dims)
 
@@ -163,7 +191,10 @@ def tensor_scatter(b: Lowering, cache: Operand, update: Operand, starts: Operand
 def one_hot(b: Lowering, indices: Operand, depth: Tensor, values: Operand, *, axis: int = -1) -> Operand:
     b.note("composite")
     axis = b.axis(axis, indices.rank + 1)
-    count, at = b.out[0].shape[axis], b.reshape(b.cast(indices, "int32"), (*indices.dims[:axis], 1, *indices.dims[axis:]))
+    count, at = (
+        b.out[0].shape[axis],
+        b.reshape(b.cast(indices, "int32"), (*indices.dims[:axis], 1, *indices.dims[axis:])),
+    )
     hot = b.equal(_from_start(b, at, count) if b.c.opset >= 11 else at, b.iota(count, after=indices.rank - axis))
     off, on = (b.reshape(part, []) for part in b.parts(values, 0, 2))
     return b.where(hot, on, off)

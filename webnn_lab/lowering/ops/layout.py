@@ -139,7 +139,15 @@ def trilu(b: Lowering, x: Operand, k: Operand | None = None, *, upper: int = 1) 
 
 
 @lowers("Pad")
-def pad(b: Lowering, x: Operand, pads: Ints, value: Operand | float | None = None, axes: Ints | None = None, *, mode: str = "constant") -> Operand:
+def pad(
+    b: Lowering,
+    x: Operand,
+    pads: Ints,
+    value: Operand | float | None = None,
+    axes: Ints | None = None,
+    *,
+    mode: str = "constant",
+) -> Operand:
     amounts = dict(enumerate((b.c.simplify(p), b.c.simplify(q)) for p, q in pad_amounts(b.c, x.rank, pads, axes)))
     flat = [amount for pair in amounts.values() for amount in pair]
     b.check_open(flat)
@@ -158,7 +166,12 @@ def pad(b: Lowering, x: Operand, pads: Ints, value: Operand | float | None = Non
     if mode == "reflect" and not symbols_of(*flat):
         b.note("pad-mode", mode, "reflection")
         return b.pad(x, before, after, mode="reflection")
-    b.note("dynamic-pad-mode" if b.proposal and symbols_of(*flat) else "pad-mode", mode, "gather with computed indices", "exact")
+    b.note(
+        "dynamic-pad-mode" if b.proposal and symbols_of(*flat) else "pad-mode",
+        mode,
+        "gather with computed indices",
+        "exact",
+    )
     for axis, (size, p, q) in enumerate(zip(x.dims, before, after)):
         if (p, q) != (0, 0):
             at = b.iota(size + p + q, size * ceildiv(p, size) - p if mode == "wrap" else -p)

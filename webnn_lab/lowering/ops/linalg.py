@@ -23,18 +23,40 @@ def matmul(b: Lowering, x: Operand, y: Operand) -> Operand:
 
 
 @lowers("Gemm")
-def gemm(b: Lowering, x: Operand, y: Operand, c: Operand | None = None, *, alpha: float = 1, beta: float = 1, transA: int = 0, transB: int = 0) -> Operand:
+def gemm(
+    b: Lowering,
+    x: Operand,
+    y: Operand,
+    c: Operand | None = None,
+    *,
+    alpha: float = 1,
+    beta: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+) -> Operand:
     if x.rank != 2:  # from opset 29 on
         rows = b.moved(x, x.rank - 1, x.rank - 2) if transA and x.rank > 1 else x
         result = b.mul(matmul(b, rows, b.moved(y, int(transB), 0)), alpha)
         return b.add(result, b.mul(c, beta)) if c and beta else result
     options = {"alpha": alpha, "beta": beta, "aTranspose": bool(transA), "bTranspose": bool(transB)}
     defaults = {"alpha": 1, "beta": 1, "aTranspose": False, "bTranspose": False}
-    return b.gemm(x, y, c=c if beta else None, **{name: value for name, value in options.items() if value != defaults[name]})
+    return b.gemm(
+        x, y, c=c if beta else None, **{name: value for name, value in options.items() if value != defaults[name]}
+    )
 
 
 @lowers("FusedMatMul", domain=MICROSOFT)
-def fused_matmul(b: Lowering, x: Operand, y: Operand, *, alpha: float = 1, transA: int = 0, transB: int = 0, transBatchA: int = 0, transBatchB: int = 0) -> Operand:
+def fused_matmul(
+    b: Lowering,
+    x: Operand,
+    y: Operand,
+    *,
+    alpha: float = 1,
+    transA: int = 0,
+    transB: int = 0,
+    transBatchA: int = 0,
+    transBatchB: int = 0,
+) -> Operand:
     x = b.transpose(x, permutation=fused_order(x.rank, transA, transBatchA))
     result = matmul(b, x, b.transpose(y, permutation=fused_order(y.rank, transB, transBatchB)))
     return result if alpha == 1 else b.mul(result, alpha)

@@ -28,7 +28,9 @@ def _unsigned(b: Lowering, sizes: Operand) -> Operand:
 
 
 def _is_computed(*operands: Operand | None) -> bool:
-    return any(x is not None and x.weight is None for x in operands) and all(x is None or x.tensor.known for x in operands)
+    return any(x is not None and x.weight is None for x in operands) and all(
+        x is None or x.tensor.known for x in operands
+    )
 
 
 def _leading_ones(b: Lowering, sizes: Operand, length: int) -> Operand:
@@ -57,10 +59,16 @@ def reshape(b: Lowering, x: Operand, shape: Operand | Sequence[int], *, allowzer
     b.note("reshape-sentinel", "a target that may hold 0 or -1", "both resolved at run time")
     own, length = _shape(b, x), len(shape.tensor.value or ())
     if not allowzero:
-        copied = b.cut(own, 0, 0, length) if length <= x.rank else b.concat([own, b.array([1] * (length - x.rank), own.dtype)], 0)
+        copied = (
+            b.cut(own, 0, 0, length)
+            if length <= x.rank
+            else b.concat([own, b.array([1] * (length - x.rank), own.dtype)], 0)
+        )
         shape = b.where(b.equal(shape, 0), copied, shape)
     inferred = b.equal(shape, -1)
-    known = b.max(b.reduceProduct(b.where(inferred, 1, shape)), 1)  # the explainer would divide by zero on an empty cache
+    known = b.max(
+        b.reduceProduct(b.where(inferred, 1, shape)), 1
+    )  # the explainer would divide by zero on an empty cache
     return b.reshapeDynamic(x, _unsigned(b, b.where(inferred, b.div(b.reduceProduct(own), known), shape)))
 
 
@@ -119,7 +127,15 @@ def split(b: Lowering, x: Operand, split: Operand | Sequence[int] = (), *, axis:
 
 
 @literally("Pad", since=11)
-def pad(b: Lowering, x: Operand, pads: Operand, value: Operand | None = None, axes: Tensor | None = None, *, mode: str = "constant") -> Operand | None:
+def pad(
+    b: Lowering,
+    x: Operand,
+    pads: Operand,
+    value: Operand | None = None,
+    axes: Tensor | None = None,
+    *,
+    mode: str = "constant",
+) -> Operand | None:
     if not _is_computed(pads) or axes or mode != "constant" or b.number(value or 0) != 0:
         return None
     if not all(b.facts.at_least(amount, 0) for amount in pads.tensor.value or ()):
@@ -128,16 +144,30 @@ def pad(b: Lowering, x: Operand, pads: Operand, value: Operand | None = None, ax
 
 
 @literally("Resize", since=11)
-def resize(b: Lowering, x: Operand, roi: Tensor | None = None, scales: Tensor | None = None, sizes: Operand | None = None, **attributes: Any) -> Operand | None:
-    centred = attributes.get("mode") == "linear" and attributes.get("coordinate_transformation_mode", "half_pixel") == "half_pixel"
-    plain = not {"axes", "antialias", "keep_aspect_ratio_policy"} & attributes.keys() and x.dims[:2] == b.out[0].shape[:2]
+def resize(
+    b: Lowering,
+    x: Operand,
+    roi: Tensor | None = None,
+    scales: Tensor | None = None,
+    sizes: Operand | None = None,
+    **attributes: Any,
+) -> Operand | None:
+    centred = (
+        attributes.get("mode") == "linear"
+        and attributes.get("coordinate_transformation_mode", "half_pixel") == "half_pixel"
+    )
+    plain = (
+        not {"axes", "antialias", "keep_aspect_ratio_policy"} & attributes.keys() and x.dims[:2] == b.out[0].shape[:2]
+    )
     if sizes is None or not (_is_computed(sizes) and centred and plain and x.rank == 4 and is_float(x.dtype)):
         return None
     return b.resample2dDynamic(x, mode="linear", sizes=_unsigned(b, b.cut(sizes, 0, 2, 2)))
 
 
 @literally("Slice", since=10)
-def slice_(b: Lowering, x: Operand, starts: Operand, ends: Operand, axes: Tensor | None = None, steps: Tensor | None = None) -> Operand | None:
+def slice_(
+    b: Lowering, x: Operand, starts: Operand, ends: Operand, axes: Tensor | None = None, steps: Tensor | None = None
+) -> Operand | None:
     chosen = [b.axis(axis, x) for axis in (b.numbers(axes) if axes else range(len(starts.tensor.value or ())))]
     strides = dict(zip(chosen, b.numbers(steps) if steps else itertools.repeat(1)))
     if not (starts.tensor.known and ends.tensor.known) or min(strides.values(), default=0) < 1:
@@ -147,8 +177,14 @@ def slice_(b: Lowering, x: Operand, starts: Operand, ends: Operand, axes: Tensor
     b.note("dynamic-slice-clamp")
     own = _shape(b, x)
     limits = b.gather(own, b.array(chosen, "int32"))
-    first, last = (b.min(b.max(b.where(b.lesser(v, 0), b.add(b.min(v, 0), limits), v), 0), limits) for v in (b.cast(starts, own.dtype), b.cast(ends, own.dtype)))
+    first, last = (
+        b.min(b.max(b.where(b.lesser(v, 0), b.add(b.min(v, 0), limits), v), 0), limits)
+        for v in (b.cast(starts, own.dtype), b.cast(ends, own.dtype))
+    )
     order = b.array([x.rank + chosen.index(axis) if axis in chosen else axis for axis in range(x.rank)], "int32")
-    dense = [b.gather(b.concat(pair, 0), order) for pair in ([b.full(own.dims, 0, own.dtype), first], [own, b.max(b.sub(last, first), 0)])]
+    dense = [
+        b.gather(b.concat(pair, 0), order)
+        for pair in ([b.full(own.dims, 0, own.dtype), first], [own, b.max(b.sub(last, first), 0)])
+    ]
     steps_given = [strides.get(axis, 1) for axis in range(x.rank)] if max(strides.values()) > 1 else None
     return b.sliceDynamic(x, *[_unsigned(b, v) for v in dense], strides=steps_given)

@@ -19,7 +19,12 @@ def _working(b: Lowering, epsilon: float, *operands: Operand | None) -> list[Any
     if len(dtypes) > 1:
         b.note("mixed-type", " and ".join(sorted(dtypes)), "all as float32", "exact")
     elif dtypes == {"float16"} and epsilon < 1e-4:
-        b.note("number-cast", f"epsilon {epsilon:g} in float32", "computed in float32, because float16 would round it", "exact")
+        b.note(
+            "number-cast",
+            f"epsilon {epsilon:g} in float32",
+            "computed in float32, because float16 would round it",
+            "exact",
+        )
     elif dtypes == {"float16"}:
         b.note("accumulation")
     return [x and b.cast(x, "float32") for x in operands]
@@ -37,7 +42,15 @@ def _statistics(b: Lowering, x: Operand, axes: Sequence[int], keep: bool = True)
 
 
 @lowers("LayerNormalization")
-def layer_norm(b: Lowering, x: Operand, scale: Operand, bias: Operand | None = None, *, axis: int | None = None, epsilon: float = 1e-5) -> list[Operand]:
+def layer_norm(
+    b: Lowering,
+    x: Operand,
+    scale: Operand,
+    bias: Operand | None = None,
+    *,
+    axis: int | None = None,
+    epsilon: float = 1e-5,
+) -> list[Operand]:
     axes = range(x.rank - 1 if axis is None else b.axis(axis, x), x.rank)
     if axis is None:
         b.note("default-differs", "the last axis by default", f"axes {list(axes)}")
@@ -56,7 +69,9 @@ def layer_norm(b: Lowering, x: Operand, scale: Operand, bias: Operand | None = N
 
 @lowers("RMSNormalization", "SimplifiedLayerNormalization")
 @lowers("SimplifiedLayerNormalization", domain=MICROSOFT)
-def rms_norm(b: Lowering, x: Operand, scale: Operand, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1) -> list[Operand]:
+def rms_norm(
+    b: Lowering, x: Operand, scale: Operand, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> list[Operand]:
     axes = range(b.axis(axis, x), x.rank)
     x, scale = _working(b, epsilon, x, scale)
     b.note("composite")
@@ -66,7 +81,14 @@ def rms_norm(b: Lowering, x: Operand, scale: Operand, *, axis: int = -1, epsilon
 
 @lowers("SkipLayerNormalization", domain=MICROSOFT)
 def skip_layer_norm(
-    b: Lowering, x: Operand, skip: Operand, scale: Operand, shift: Operand | None = None, bias: Operand | None = None, *, epsilon: float = 1e-12
+    b: Lowering,
+    x: Operand,
+    skip: Operand,
+    scale: Operand,
+    shift: Operand | None = None,
+    bias: Operand | None = None,
+    *,
+    epsilon: float = 1e-12,
 ) -> list[Operand | None]:
     total = _affine(b, b.add(x, skip), None, bias)
     if b.op == "SkipLayerNormalization":
@@ -75,7 +97,9 @@ def skip_layer_norm(
 
 
 @lowers("SkipSimplifiedLayerNormalization", domain=MICROSOFT)
-def skip_rms_norm(b: Lowering, x: Operand, skip: Operand, scale: Operand, bias: Operand | None = None, *, epsilon: float = 1e-12) -> list[Operand | None]:
+def skip_rms_norm(
+    b: Lowering, x: Operand, skip: Operand, scale: Operand, bias: Operand | None = None, *, epsilon: float = 1e-12
+) -> list[Operand | None]:
     return skip_layer_norm(b, x, skip, scale, None, bias, epsilon=epsilon)
 
 
@@ -85,10 +109,22 @@ def embed_layer_norm(
     scale: Operand, shift: Operand, mask: Operand | None = None, position_ids: Operand | None = None, *,
     epsilon: float = 1e-12, mask_index_type: int = 1,
 ) -> list[Operand]:  # fmt: skip
-    total = b.add(b.gather(words, ids), b.gather(positions, position_ids) if position_ids else b.cut(positions, 0, 0, ids.dims[1]))
+    total = b.add(
+        b.gather(words, ids), b.gather(positions, position_ids) if position_ids else b.cut(positions, 0, 0, ids.dims[1])
+    )
     total = b.add(total, b.gather(segments, segment_ids)) if segments and segment_ids else total
     lengths = b.reduceSum(mask, axes=[1]) if mask else b.full(ids.dims[:1], 0, "int32")
-    return [b.layerNormalization(b.cast(total, "float32"), scale=b.cast(scale, "float32"), bias=b.cast(shift, "float32"), axes=[2], epsilon=epsilon), lengths, total]
+    return [
+        b.layerNormalization(
+            b.cast(total, "float32"),
+            scale=b.cast(scale, "float32"),
+            bias=b.cast(shift, "float32"),
+            axes=[2],
+            epsilon=epsilon,
+        ),
+        lengths,
+        total,
+    ]
 
 
 @lowers("BatchNormalization")
@@ -108,7 +144,10 @@ def batch_norm(
         current = _statistics(b, flat, [0, *range(2, flat.rank)], keep=False)
         running = [b.add(b.mul(old, momentum), b.mul(new, 1 - momentum)) for old, new in zip((mean, variance), current)]
         mean, variance = current
-    return [b.reshape(b.batchNormalization(flat, mean, variance, scale=scale, bias=bias, epsilon=epsilon), x.dims), *running]
+    return [
+        b.reshape(b.batchNormalization(flat, mean, variance, scale=scale, bias=bias, epsilon=epsilon), x.dims),
+        *running,
+    ]
 
 
 @lowers("InstanceNormalization")
@@ -121,7 +160,9 @@ def instance_norm(b: Lowering, x: Operand, scale: Operand, bias: Operand, *, eps
 
 
 @lowers("GroupNormalization")
-def group_norm(b: Lowering, x: Operand, scale: Operand, bias: Operand, *, num_groups: int, epsilon: float = 1e-5) -> Operand:
+def group_norm(
+    b: Lowering, x: Operand, scale: Operand, bias: Operand, *, num_groups: int, epsilon: float = 1e-5
+) -> Operand:
     x, scale, bias = _working(b, epsilon, x, scale, bias)
     b.note("composite")
     groups = b.reshape(x, (x.dims[0], num_groups, x.dims[1] // num_groups * product(x.dims[2:])))
@@ -139,7 +180,9 @@ def fused_group_norm(
     if skip is not None:
         x = b.add(x, skip if skip.rank == 4 else b.moved(b.reshape(skip, (*skip.dims, 1, 1)), 1, channels))
     x = x if bias is None else b.add(x, b.on_axis(bias, channels, 4))
-    result = b.moved(group_norm(b, b.moved(x, channels, 1), scale, shift, num_groups=groups, epsilon=epsilon), 1, channels)
+    result = b.moved(
+        group_norm(b, b.moved(x, channels, 1), scale, shift, num_groups=groups, epsilon=epsilon), 1, channels
+    )
     return [b.mul(result, b.sigmoid(result)) if activation else result, x]
 
 
@@ -151,7 +194,9 @@ def lp_norm(b: Lowering, x: Operand, *, axis: int = -1, p: int = 2) -> Operand:
 
 
 @lowers("LRN")
-def local_response_norm(b: Lowering, x: Operand, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1) -> Operand:
+def local_response_norm(
+    b: Lowering, x: Operand, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1
+) -> Operand:
     b.note("composite")
     x = b.cast(x, "float32")
     squares = b.reshape(b.mul(x, x), (x.dims[0], 1, x.dims[1], product(x.dims[2:])))

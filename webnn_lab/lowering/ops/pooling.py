@@ -23,7 +23,10 @@ def _fitted(b: Lowering, x: Operand, attributes: dict[str, Any]) -> tuple[list[W
     note_geometry(b, axes, attributes)
     pads = {i: (w.before, w.after) for i, w in enumerate(axes, 2)}
     if attributes.get("ceil_mode"):
-        pads = {i: (w.before, b.facts.max((w.output - 1) * w.stride + w.reach - x.dims[i] - w.before, 0)) for i, w in enumerate(axes, 2)}
+        pads = {
+            i: (w.before, b.facts.max((w.output - 1) * w.stride + w.reach - x.dims[i] - w.before, 0))
+            for i, w in enumerate(axes, 2)
+        }
         b.note("pool-ceil", "ceil_mode", f"floor rounding with end padding {[after for _, after in pads.values()]}")
     if len(axes) <= 2 and any(w.dilation > 1 for w in axes):
         b.note("browser-fault", "dilations", "strided slices, because Chromium refuses dilated pooling")
@@ -66,7 +69,9 @@ def max_pool(b: Lowering, x: Operand, *, storage_order: int = 0, **attributes: A
     return [_pooled(b, "maxPool2d", b.padded(x, pads, -math.inf), axes)]
 
 
-def _with_indices(b: Lowering, x: Operand, axes: Sequence[Window], pads: dict[int, tuple[Size, Size]], by_column: int) -> list[Operand]:
+def _with_indices(
+    b: Lowering, x: Operand, axes: Sequence[Window], pads: dict[int, tuple[Size, Size]], by_column: int
+) -> list[Operand]:
     b.note("extra-output", "the indices of the maxima", "carried along through comparisons", "exact")
     order = [0, 1, *(range(x.rank - 1, 1, -1) if by_column else range(2, x.rank))]
     places = b.transpose(b.reshape(b.iota(product(x.dims)), [x.dims[axis] for axis in order]), permutation=order)
@@ -83,7 +88,9 @@ def average_pool(b: Lowering, x: Operand, *, count_include_pad: int = 0, **attri
     axes, pads = _fitted(b, x, attributes)
     counted = {i: (w.before, w.after) if count_include_pad else (0, 0) for i, w in enumerate(axes, 2)}
     if any(pair != (0, 0) for pair in pads.values()):
-        b.note("pool-divisor", f"count_include_pad={count_include_pad}", "zeros padded first, and the divisor corrected")
+        b.note(
+            "pool-divisor", f"count_include_pad={count_include_pad}", "zeros padded first, and the divisor corrected"
+        )
     result = _pooled(b, "averagePool2d", b.padded(x, pads), axes)
     if counted == pads:
         return result

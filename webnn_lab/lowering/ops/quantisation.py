@@ -58,7 +58,12 @@ def _nibbles(b: Lowering, x: Operand, offset: int) -> Operand:
 
 def dequantized(b: Lowering, x: Operand, scale: Operand, zero: Operand, narrow: str = "") -> Operand:
     """`(x - zero) * scale`, with parameters at the input's rank. `narrow` is the model's type if it has four bits."""
-    if x.dtype == "int32" or scale.weight is None or zero.weight is None or x.rank > b.limits.of("dequantizeLinear", "input").ranks[1]:
+    if (
+        x.dtype == "int32"
+        or scale.weight is None
+        or zero.weight is None
+        or x.rank > b.limits.of("dequantizeLinear", "input").ranks[1]
+    ):
         centred = b.sub(b.cast(x, "float32"), _spread(b, b.cast(zero, "float32"), x))
         return b.mul(centred, _spread(b, b.cast(scale, "float32"), x))
     if narrow and x.weight is not None and "int4" in b.limits.of("dequantizeLinear", "input").types:
@@ -72,19 +77,31 @@ def dequantized(b: Lowering, x: Operand, scale: Operand, zero: Operand, narrow: 
         return b.mul(unit, _spread(b, scale, x))
     (axis,) = blocked
     split = (*x.dims[:axis], scale.dims[axis], x.dims[axis] // scale.dims[axis], *x.dims[axis + 1 :])
-    return b.reshape(b.mul(b.reshape(unit, split), b.reshape(scale, (*scale.dims[: axis + 1], 1, *scale.dims[axis + 1 :]))), x.dims)
+    return b.reshape(
+        b.mul(b.reshape(unit, split), b.reshape(scale, (*scale.dims[: axis + 1], 1, *scale.dims[axis + 1 :]))), x.dims
+    )
 
 
 @lowers("DequantizeLinear")
 @lowers("DequantizeLinear", domain=MICROSOFT)
-def dequantize(b: Lowering, x: Operand, scale: Operand, zero: Operand | None = None, *, axis: int = 1, block_size: int = 0) -> Operand:
+def dequantize(
+    b: Lowering, x: Operand, scale: Operand, zero: Operand | None = None, *, axis: int = 1, block_size: int = 0
+) -> Operand:
     scale, zero = (_aligned(b, x, v, axis, block_size) for v in (scale, zero or _zeros(b, scale, x.dtype)))
     dtype = (b.given[0] and b.given[0].dtype) or ""
-    return dequantized(b, x, b.cast(scale, "float32") if b.out[0].dtype != scale.dtype else scale, zero, dtype * (bits_of(dtype) <= 4))
+    return dequantized(
+        b, x, b.cast(scale, "float32") if b.out[0].dtype != scale.dtype else scale, zero, dtype * (bits_of(dtype) <= 4)
+    )
 
 
 def _quantized(b: Lowering, x: Operand, scale: Operand, zero: Operand, dtype: str) -> Operand:
-    if dtype == zero.dtype and x.dtype == scale.dtype == "float32" and _is_positive(scale) and zero.weight is not None and x.rank <= 5:
+    if (
+        dtype == zero.dtype
+        and x.dtype == scale.dtype == "float32"
+        and _is_positive(scale)
+        and zero.weight is not None
+        and x.rank <= 5
+    ):
         return b.quantizeLinear(x, scale, zero)
     x, scale, zero = (_spread(b, b.cast(v, "float32"), x) for v in (x, scale, zero))
     low, high = integer_range(dtype)
@@ -95,7 +112,9 @@ def _quantized(b: Lowering, x: Operand, scale: Operand, zero: Operand, dtype: st
 
 @lowers("QuantizeLinear")
 @lowers("QuantizeLinear", domain=MICROSOFT)
-def quantize(b: Lowering, x: Operand, scale: Operand, zero: Operand | None = None, *, axis: int = 1, block_size: int = 0) -> Operand:
+def quantize(
+    b: Lowering, x: Operand, scale: Operand, zero: Operand | None = None, *, axis: int = 1, block_size: int = 0
+) -> Operand:
     scale, zero = (_aligned(b, x, v, axis, block_size) for v in (scale, zero or _zeros(b, scale, b.type_of(b.out[0]))))
     return _quantized(b, x, scale, zero, b.out[0].dtype or "")
 
@@ -127,12 +146,16 @@ def _whole(b: Lowering, x: Operand) -> Operand:
 
 
 @lowers("MatMulInteger")
-def integer_matmul(b: Lowering, x: Operand, y: Operand, x_zero: Operand | None = None, y_zero: Operand | None = None) -> Operand:
+def integer_matmul(
+    b: Lowering, x: Operand, y: Operand, x_zero: Operand | None = None, y_zero: Operand | None = None
+) -> Operand:
     return _whole(b, matmul(b, _centred(b, x, x_zero, -2), _centred(b, y, y_zero, -1)))
 
 
 @lowers("ConvInteger")
-def integer_conv(b: Lowering, x: Operand, w: Operand, x_zero: Operand | None = None, w_zero: Operand | None = None, **attributes: Any) -> Operand:
+def integer_conv(
+    b: Lowering, x: Operand, w: Operand, x_zero: Operand | None = None, w_zero: Operand | None = None, **attributes: Any
+) -> Operand:
     # Rounded, because a back end may compute a convolution by a transform that is not exact.
     return _whole(b, b.roundEven(conv(b, _centred(b, x, x_zero, 1), _centred(b, w, w_zero, 0), **attributes)))
 
@@ -145,7 +168,17 @@ def _requantized(b: Lowering, total: Operand, scales: Sequence[Operand], zero: O
 
 
 @lowers("QLinearMatMul")
-def quantized_matmul(b: Lowering, x: Operand, x_scale: Operand, x_zero: Operand, y: Operand, y_scale: Operand, y_zero: Operand, scale: Operand, zero: Operand) -> Operand:
+def quantized_matmul(
+    b: Lowering,
+    x: Operand,
+    x_scale: Operand,
+    x_zero: Operand,
+    y: Operand,
+    y_scale: Operand,
+    y_zero: Operand,
+    scale: Operand,
+    zero: Operand,
+) -> Operand:
     rows = b.on_axis(x_scale, 0, 2) if x_scale.rank == 1 else x_scale
     return _requantized(b, integer_matmul(b, x, y, x_zero, y_zero), (rows, y_scale, scale), zero)
 
@@ -170,7 +203,9 @@ def integer_matmul_to_float(
 
 
 @lowers("DynamicQuantizeMatMul", domain=MICROSOFT)
-def dynamic_matmul(b: Lowering, x: Operand, y: Operand, y_scale: Operand, y_zero: Operand | None = None, bias: Operand | None = None) -> Operand:
+def dynamic_matmul(
+    b: Lowering, x: Operand, y: Operand, y_scale: Operand, y_zero: Operand | None = None, bias: Operand | None = None
+) -> Operand:
     steps, scale, zero = dynamic_quantize(b, x)
     return integer_matmul_to_float(b, steps, y, scale, y_scale, zero, y_zero, bias)
 
@@ -199,9 +234,14 @@ def packed_matmul(
     q, scales = _unpacked(b, packed, bits, (N, blocks * block_size)), b.reshape(scales, (N, blocks))
     if zeros is not None and is_float(zeros.dtype):
         unit = dequantized(b, q, b.full(scales.dims, 1, x.dtype), b.full(scales.dims, 0, "uint8"), "uint4" * (bits < 8))
-        weights = b.mul(b.sub(b.reshape(unit, (N, blocks, block_size)), b.reshape(zeros, (N, blocks, 1))), b.reshape(scales, (N, blocks, 1)))
+        weights = b.mul(
+            b.sub(b.reshape(unit, (N, blocks, block_size)), b.reshape(zeros, (N, blocks, 1))),
+            b.reshape(scales, (N, blocks, 1)),
+        )
     else:
-        zero = b.full(scales.dims, 2 ** (bits - 1), "uint8") if zeros is None else _unpacked(b, zeros, bits, scales.dims)
+        zero = (
+            b.full(scales.dims, 2 ** (bits - 1), "uint8") if zeros is None else _unpacked(b, zeros, bits, scales.dims)
+        )
         weights = b.cast(dequantized(b, q, scales, zero, "uint4" * (bits < 8)), x.dtype)
     weights = b.cut(b.reshape(weights, q.dims), 1, 0, K)
     return b.reshape(b.gemm(b.reshape(x, (product(x.dims[:-1]), K)), weights, c=bias, bTranspose=True), b.out[0].shape)
@@ -217,5 +257,9 @@ def gather_quantized(
         data = data if bits == 8 else _unpacked(b, data, bits, (*data.dims[:-1], data.dims[-1] * (8 // bits)))
         zeros = b.full(scales.dims, 2 ** (bits - 1), dtype) if zeros is None else _unpacked(b, zeros, bits, scales.dims)
         dtype = "uint4" if bits < 8 else dtype
-    scales, zeros = (_aligned(b, data, v, quantize_axis, block_size) for v in (scales, zeros or _zeros(b, scales, data.dtype)))
-    return b.gather(dequantized(b, data, scales, zeros, dtype * (bits_of(dtype) == 4)), indices, axis=b.axis(gather_axis, data))
+    scales, zeros = (
+        _aligned(b, data, v, quantize_axis, block_size) for v in (scales, zeros or _zeros(b, scales, data.dtype))
+    )
+    return b.gather(
+        dequantized(b, data, scales, zeros, dtype * (bits_of(dtype) == 4)), indices, axis=b.axis(gather_axis, data)
+    )

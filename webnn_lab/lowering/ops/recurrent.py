@@ -62,12 +62,23 @@ def _unrolled(
     """One direction: the sequence and the final states, each with an axis of 1 for the direction."""
     steps, batch, _ = x.dims
     if not isinstance(steps, int) or steps > MAX_STEPS:
-        raise Blocked("rnn-feature", f"this form must be unrolled, which takes a fixed number of at most {MAX_STEPS} steps")
+        raise Blocked(
+            "rnn-feature", f"this form must be unrolled, which takes a fixed number of at most {MAX_STEPS} steps"
+        )
     w, r, w_bias, r_bias, peepholes = weights
     projected = b.add(b.matmul(x, b.transpose(w, permutation=[1, 0])), w_bias)
     rows = []
     for step in range(steps)[:: -1 if backward else 1]:
-        new = _cell(b, b.reshape(b.cut(projected, 0, step, 1), projected.dims[1:]), state, r, r_bias, peepholes, functions, flags)
+        new = _cell(
+            b,
+            b.reshape(b.cut(projected, 0, step, 1), projected.dims[1:]),
+            state,
+            r,
+            r_bias,
+            peepholes,
+            functions,
+            flags,
+        )
         active = None if lengths is None else b.reshape(b.greater(lengths, step), (batch, 1))
         state = new if active is None else [b.where(active, now, before) for now, before in zip(new, state)]
         rows.append(b.reshape(new[0] if active is None else b.where(active, new[0], 0), (1, 1, *new[0].dims)))
@@ -90,9 +101,15 @@ def recurrent(
     biases = b.parts(bias or b.full((directions, 2 * w.dims[1]), 0, x.dtype), 1, 2)
     if lengths is not None and lengths.tensor.known and set(lengths.tensor.value or ()) == {x.dims[0]}:
         lengths = None
-    simple = set(names) <= {"Relu", "Sigmoid", "Tanh"} and names[:count] == names[-count:] and not flags.get("input_forget")
+    simple = (
+        set(names) <= {"Relu", "Sigmoid", "Tanh"} and names[:count] == names[-count:] and not flags.get("input_forget")
+    )
     if b.op != "RNN" and simple and lengths is None and clip is None and peepholes is None:
-        options = {"resetAfter": bool(flags.get("linear_before_reset"))} if b.op == "GRU" else {"initialCellState": initial[1]}
+        options = (
+            {"resetAfter": bool(flags.get("linear_before_reset"))}
+            if b.op == "GRU"
+            else {"initialCellState": initial[1]}
+        )
         *states, sequence = getattr(b, b.op.lower())(
             x, w, r, x.dims[0], size, bias=biases[0], recurrentBias=biases[1], initialHiddenState=initial[0],
             returnSequence=True, direction={"reverse": "backward", "bidirectional": "both"}.get(direction, direction),
@@ -107,6 +124,8 @@ def recurrent(
         for d in range(directions):
             own = [v and b.reshape(b.cut(v, 0, d, 1), v.dims[1:]) for v in (w, r, *biases, peepholes, *starts)]
             functions = _activations(b, names[d * count : (d + 1) * count], clip)
-            results.append(_unrolled(b, x, own[:5], lengths, own[5:], functions, d == 1 or direction == "reverse", flags))
+            results.append(
+                _unrolled(b, x, own[:5], lengths, own[5:], functions, d == 1 or direction == "reverse", flags)
+            )
         sequence, *states = (b.concat(parts, int(i == 0)) for i, parts in enumerate(zip(*results)))
     return [b.moved(sequence, 2, 0), *[b.moved(s, 1, 0) for s in states]] if layout else [sequence, *states]

@@ -23,7 +23,9 @@ def _shifted(b: Lowering, x: Operand, axes: Sequence[int]) -> tuple[Operand, Ope
 
 
 @lowers(*_REDUCTIONS)
-def reduce(b: Lowering, x: Operand, axes: Ints = (), *, keepdims: int | None = None, noop_with_empty_axes: int = 0) -> Operand:
+def reduce(
+    b: Lowering, x: Operand, axes: Ints = (), *, keepdims: int | None = None, noop_with_empty_axes: int = 0
+) -> Operand:
     gone = sorted({b.axis(axis, x) for axis in b.numbers(axes)})
     if keepdims is None:
         b.note("default-differs", "keepdims is 1 by default", "keepDimensions: true")
@@ -34,13 +36,17 @@ def reduce(b: Lowering, x: Operand, axes: Ints = (), *, keepdims: int | None = N
         x, gone = b.reshape(x, (product(x.dims), 1)), [1]
     keep = keepdims != 0
     if b.op == "ReduceLogSumExp":
-        b.note("browser-fault", "any input", "shifted by its maximum, because Chromium's reduceLogSumExp stops at 88.38")
+        b.note(
+            "browser-fault", "any input", "shifted by its maximum, because Chromium's reduceLogSumExp stops at 88.38"
+        )
         shifted, peak = _shifted(b, b.cast(x, "float32"), gone)
         result = b.add(b.reduceLogSumExp(shifted, axes=gone, keepDimensions=True), peak)
         result = b.where(b.equal(b.reduceMax(shifted, axes=gone, keepDimensions=True), math.inf), math.inf, result)
     elif b.op == "ReduceMean" and not is_float(x.dtype):
         b.note("operator-type", f"the mean of {x.dtype}", "a sum and a division", "exact")
-        result = b.div(b.reduceSum(x, axes=gone, keepDimensions=keep), b.facts.max(product(x.dims[axis] for axis in gone), 1))
+        result = b.div(
+            b.reduceSum(x, axes=gone, keepDimensions=keep), b.facts.max(product(x.dims[axis] for axis in gone), 1)
+        )
     elif b.op == "ReduceMin" and b.out[0].dtype == "bool":  # an empty set gives 255 otherwise
         result = b.min(b.reduceMin(x, axes=gone, keepDimensions=keep), 1)
     else:
@@ -50,7 +56,9 @@ def reduce(b: Lowering, x: Operand, axes: Ints = (), *, keepdims: int | None = N
 
 def first_extreme(b: Lowering, x: Operand, axis: int, largest: bool = True, last: bool = False) -> Operand:
     """The index of the extreme, with the axis kept. WebNN's argMax may pick any of several equal ones."""
-    b.note("arg-tie", f"the {'last' if last else 'first'} of equal extremes", "positions that match the extreme, reduced")
+    b.note(
+        "arg-tie", f"the {'last' if last else 'first'} of equal extremes", "positions that match the extreme, reduced"
+    )
     extreme = (b.reduceMax if largest else b.reduceMin)(x, axes=[axis], keepDimensions=True)
     size = x.dims[axis]
     places = b.where(b.equal(x, extreme), b.iota(size, after=x.rank - axis - 1), 0 if last else size - 1)

@@ -66,7 +66,9 @@ def _weight(b: Lowering, distance: Operand, cubic: float | None) -> Operand:
     return b.where(b.lesserOrEqual(distance, 1), near, b.where(b.lesser(distance, 2), far, 0))
 
 
-def _interpolated(b: Lowering, x: Operand, axis: int, at: Operand, cubic: float | None, shrink: float, exclude: bool) -> Operand:
+def _interpolated(
+    b: Lowering, x: Operand, axis: int, at: Operand, cubic: float | None, shrink: float, exclude: bool
+) -> Operand:
     """A weighted sum of neighbours. `shrink` below 1 widens the filter, for antialiasing."""
     reach, base = math.ceil((1 if cubic is None else 2) / shrink), b.floor(at)
     places = [b.add(base, tap) for tap in range(1 - reach, reach + 1)]
@@ -77,26 +79,49 @@ def _interpolated(b: Lowering, x: Operand, axis: int, at: Operand, cubic: float 
     if exclude or shrink < 1:
         total = functools.reduce(b.add, weights)
         weights = [b.div(weight, total) for weight in weights]
-    return functools.reduce(b.add, [b.mul(_picked(b, x, axis, p), b.on_axis(w, axis, x.rank)) for p, w in zip(places, weights)])
+    return functools.reduce(
+        b.add, [b.mul(_picked(b, x, axis, p), b.on_axis(w, axis, x.rank)) for p, w in zip(places, weights)]
+    )
 
 
-def _native(b: Lowering, x: Operand, changed: dict[int, tuple[Any, Size]], mode: str, mapping: str, rounding: str) -> Operand | None:
+def _native(
+    b: Lowering, x: Operand, changed: dict[int, tuple[Any, Size]], mode: str, mapping: str, rounding: str
+) -> Operand | None:
     """resample2d, where it is certain to sample the same positions."""
     if x.rank != 4 or not set(changed) <= {2, 3} or not is_float(x.dtype):
         return None
     factors = [scale for scale, _ in changed.values()]
-    whole = all(isinstance(s, float) and s.is_integer() and count == x.dims[a] * int(s) for a, (s, count) in changed.items())
-    true_scale = whole or all(isinstance(s, reals.Real) and s.operation == "div" for s in factors) or all(
-        isinstance(count, int) and s == reals.compute("div", 32, count, x.dims[a]) for a, (s, count) in changed.items()
+    whole = all(
+        isinstance(s, float) and s.is_integer() and count == x.dims[a] * int(s) for a, (s, count) in changed.items()
     )
-    centred = mapping == "half_pixel" or (mapping == "pytorch_half_pixel" and all(b.facts.at_least(n, 2) for _, n in changed.values()))
+    true_scale = (
+        whole
+        or all(isinstance(s, reals.Real) and s.operation == "div" for s in factors)
+        or all(
+            isinstance(count, int) and s == reals.compute("div", 32, count, x.dims[a])
+            for a, (s, count) in changed.items()
+        )
+    )
+    centred = mapping == "half_pixel" or (
+        mapping == "pytorch_half_pixel" and all(b.facts.at_least(n, 2) for _, n in changed.values())
+    )
     if mode == "linear" and centred and not true_scale:
-        b.note("resize-scale", f"scales {factors}", "gather, because resample2d would use output size over input size", "exact")
+        b.note(
+            "resize-scale",
+            f"scales {factors}",
+            "gather, because resample2d would use output size over input size",
+            "exact",
+        )
     repeats = whole and ((centred and rounding.startswith("round")) or (mapping, rounding) == ("asymmetric", "floor"))
     if not (repeats if mode == "nearest" else mode == "linear" and centred and true_scale):
         return None
     if not centred:
-        b.note("resize-coordinates", f"{mapping} with {rounding}", "half-pixel centres, which coincide at a whole scale", "exact")
+        b.note(
+            "resize-coordinates",
+            f"{mapping} with {rounding}",
+            "half-pixel centres, which coincide at a whole scale",
+            "exact",
+        )
     sizes = [changed.get(axis, (1, x.dims[axis]))[1] for axis in (2, 3)]
     return b.resample2d(x, mode="linear" if mode == "linear" else "nearest-neighbor", sizes=sizes)
 
@@ -108,18 +133,28 @@ def resize(
     nearest_mode: str = "round_prefer_floor", axes: Sequence[int] | None = None, keep_aspect_ratio_policy: str = "stretch",
     antialias: int = 0, cubic_coeff_a: float = -0.75, exclude_outside: int = 0, extrapolation_value: float = 0,
 ) -> Operand:  # fmt: skip
-    mapping, plan = coordinate_transformation_mode, resize_scales(b.c, x.dims, scales, sizes, axes, keep_aspect_ratio_policy)
+    mapping, plan = (
+        coordinate_transformation_mode,
+        resize_scales(b.c, x.dims, scales, sizes, axes, keep_aspect_ratio_policy),
+    )
     b.note("operand-to-option", "scales or sizes", f"sizes {shape_text(b.out[0].shape)}", "exact")
     regions = dict.fromkeys(range(x.rank), (0.0, 1.0))
     if mapping == "tf_crop_and_resize" and roi is not None and (ends := b.numbers(roi)):
         regions.update(zip(b.c.axes(axes or range(x.rank), x.rank), zip(ends, ends[len(ends) // 2 :])))
-    changed = {a: (scale, b.out[0].shape[a]) for a, (scale, _) in enumerate(plan) if scale != 1.0 or regions[a] != (0, 1)}
+    changed = {
+        a: (scale, b.out[0].shape[a]) for a, (scale, _) in enumerate(plan) if scale != 1.0 or regions[a] != (0, 1)
+    }
     if b.out[0].shape == x.dims:  # onnxruntime copies, whatever the scales
         return x
     if not antialias and (native := _native(b, x, changed, mode, mapping, nearest_mode)):
         return native
     plain = mode != "cubic" and not antialias and mapping != "tf_crop_and_resize" and len(changed) <= 2
-    b.note("resize-coordinates" if plain else "resize-feature", f"{mode}, {mapping}", "gather with computed indices and weights", "exact")
+    b.note(
+        "resize-coordinates" if plain else "resize-feature",
+        f"{mode}, {mapping}",
+        "gather with computed indices and weights",
+        "exact",
+    )
     if mode != "nearest" and not is_float(x.dtype):
         raise Blocked("resize-feature", f"runtimes round an interpolated {x.dtype} differently")
     x, outside = x if mode == "nearest" else b.cast(x, "float32"), []
@@ -133,7 +168,9 @@ def resize(
         if antialias and not isinstance(scale, float):
             raise Blocked("resize-feature", "the width of its antialiasing filter depends on an open size")
         cubic = cubic_coeff_a if mode == "cubic" else None
-        x = _interpolated(b, x, axis, at, cubic, min(scale, 1) if antialias else 1, bool(exclude_outside and (cubic or antialias)))
+        x = _interpolated(
+            b, x, axis, at, cubic, min(scale, 1) if antialias else 1, bool(exclude_outside and (cubic or antialias))
+        )
     return b.where(functools.reduce(b.logicalOr, outside), extrapolation_value, x) if outside else x
 
 

@@ -1,0 +1,29 @@
+"""What the benchmarks share."""
+
+import gc
+import os
+import statistics
+import time
+from pathlib import Path
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+MODELS = Path(__file__).resolve().parents[2] / "shared" / "models"
+MINILM = "Xenova/all-MiniLM-L6-v2"
+
+
+def race(functions, rounds):
+    """The median seconds of each function. They take turns, after one round of warm-up."""
+    seconds = {name: [] for name in functions}
+    for _ in range(rounds + 1):
+        for name, function in functions.items():
+            gc.collect()
+            start = time.perf_counter()
+            function()
+            seconds[name].append(time.perf_counter() - start)
+    return {name: statistics.median(times[1:]) for name, times in seconds.items()}
+
+
+def print_environment():
+    from webnn_lab.runtime.machine import environment
+
+    print(environment())
