@@ -28,7 +28,8 @@ def main():
         )
         used = peak_megabytes(f"wl.convert({str(path)!r}).save({str(ours)!r})") - peak_megabytes("")
     print(
-        f"convert and save {seconds['ours']:.2f} s, onnx {seconds['onnx']:.2f} s: ratio {seconds['ours'] / seconds['onnx']:.2f}"
+        f"convert and save {seconds['ours']:.2f} s, onnx {seconds['onnx']:.2f} s: "
+        f"ratio {seconds['ours'] / seconds['onnx']:.2f}"
     )
     print(f"peak memory above the imports: {used:.0f} MB, {used * 1e6 / path.stat().st_size:.2f} times the weights")
 

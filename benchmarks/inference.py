@@ -70,12 +70,10 @@ def score(proto):
 
 
 def stacked(proto, times):
-    """Copies of a graph side by side. Each has sizes of its own, so nothing is reused between them."""
+    """Copies of a graph side by side, with the same names for their sizes, as the layers of one model have."""
     big = onnx.ModelProto(ir_version=proto.ir_version, opset_import=proto.opset_import)
     for index in range(times):
         graph = onnx.compose.add_prefix_graph(proto.graph, f"c{index}_")
-        for dim in (dim for value in graph.input for dim in value.type.tensor_type.shape.dim if dim.dim_param):
-            dim.dim_param += str(index)
         big.graph.MergeFrom(graph)
     return big
 

@@ -103,7 +103,8 @@ def shape_outcome(case, pin_integers):
         )
         if not agrees(evaluated[output.name], real) or not typed:
             wrong.append(
-                f"{output.name}: {info}, {evaluated[output.name]}, not {getattr(real, 'dtype', '')}{getattr(real, 'shape', '')}"
+                f"{output.name}: {info}, {evaluated[output.name]}, "
+                f"not {getattr(real, 'dtype', '')}{getattr(real, 'shape', '')}"
             )
     wrong += [d.message for d in shapes._walk.diagnostics if "does not have the inputs" in d.message]
     return all(shapes[output.name].kind in ("static", "symbolic") for output in model.graph.output), wrong

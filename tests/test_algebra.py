@@ -137,7 +137,7 @@ def test_constraints_and_simplification_keep_their_meaning(seed):
         for point in itertools.product([1, 2, 3, 4, 7, 8, 12, 25], repeat=2):
             dims = dict(zip(names, point))
             try:
-                valid, value = all([fold(p, dims.get, INTEGERS) for p in premises]), fold(node, dims.get, INTEGERS)  # noqa: C419
+                valid, value = all([fold(p, dims.get, INTEGERS) for p in premises]), fold(node, dims.get, INTEGERS)
             except ZeroDivisionError:
                 continue
             assert all(map(Evaluator(dims), stated)) == valid, (premises, dims)

@@ -30,9 +30,15 @@ def test_the_whole_way_as_webnn_graph_users_type_it(capsys, tmp_path):
 
 @pytest.mark.parametrize(
     ("line", "message"),
-    [("shapes absent.onnx", "absent.onnx"), ("shapes m.onnx --dim sequence_length=513", "/embeddings/Add"), ("shapes", "Name a model"),
-     ("convert-onnx m.onnx --override-dim batch", "NAME=VALUE"), ("validate m.onnx", "ONNX model"), ("compare m.onnx --backend tpu", "back end")],
-)  # fmt: skip
+    [
+        ("shapes absent.onnx", "absent.onnx"),
+        ("shapes m.onnx --dim sequence_length=513", "/embeddings/Add"),
+        ("shapes", "Name a model"),
+        ("convert-onnx m.onnx --override-dim batch", "NAME=VALUE"),
+        ("validate m.onnx", "ONNX model"),
+        ("compare m.onnx --backend tpu", "back end"),
+    ],
+)
 def test_errors_are_short_messages(line, message, capsys):
     assert main(line.split()) == 1
     error = capsys.readouterr().err

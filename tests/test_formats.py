@@ -14,7 +14,8 @@ from webnn_lab.runtime.browser_process import shared_browser
 FOREIGN = """# written as other tools write
 webnn_graph "foreign" v2 @quantized {
   inputs { x: f32[dyn("batch size", 4), 6]; }
-  consts { gain: f32[6] @weights("norm_gain"); half: f32[2] @scalar(0.5); pick: i32[2] @bytes([2, 0, 0, 0, 0, 0, 0, 0]); }
+  consts { gain: f32[6] @weights("norm_gain"); half: f32[2] @scalar(0.5);
+  pick: i32[2] @bytes([2, 0, 0, 0, 0, 0, 0, 0]); }
   nodes {
     n = layerNormalization(x, gain, epsilon=1e-5);
     m = layerNormalization(x, axes=[1], scale="gain");
@@ -136,9 +137,15 @@ def test_names_stay_text(backend, tmp_path):
 
 @pytest.mark.parametrize(
     ("old", "new", "message"),
-    [("g = gather", "g = = gather", "line 9, column 9"), ("mul(g", "mull(g", "line 10.*Did you mean 'mul'"), ("mul(g", "mul(ghost", "ghost"),
-     ("mul(g", "mul(lo", "line 10.*broadcast"), ("(g, half)", "(g, pick)", "type float32"), ("i32[2]", "i33[2]", "not a data type")],
-)  # fmt: skip
+    [
+        ("g = gather", "g = = gather", "line 10, column 9"),
+        ("mul(g", "mull(g", "line 11.*Did you mean 'mul'"),
+        ("mul(g", "mul(ghost", "ghost"),
+        ("mul(g", "mul(lo", "line 11.*broadcast"),
+        ("(g, half)", "(g, pick)", "type float32"),
+        ("i32[2]", "i33[2]", "not a data type"),
+    ],
+)
 def test_errors_name_the_place(old, new, message, tmp_path):
     (tmp_path / "g.webnn").write_text(FOREIGN.replace(old, new))
     with pytest.raises(wl.FormatError, match=message):

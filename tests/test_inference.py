@@ -15,7 +15,8 @@ CONTROL = {
     "loop": ("(float[N, 2] x) => (float[] y, float[] z)", GROWS, "bool go = {1}"),
     "scan": (
         "(float[N, 2] x) => (float[] y, float[] z)",
-        "y, z = Scan<num_scan_inputs=1, scan_output_axes=[1], body = b (float[2] s, float[2] r) => (float[2] t, float[2] u)"
+        "y, z = Scan<num_scan_inputs=1, scan_output_axes=[1], body = b (float[2] s, "
+        "float[2] r) => (float[2] t, float[2] u)"
         " { t = Add(s, r) u = Neg(t) }>(zero, x)",
         "float[2] zero = {0, 0}",
     ),
@@ -124,9 +125,14 @@ def test_bounds_simplify_and_are_enforced():
 
 @pytest.mark.parametrize(
     ("dims", "message"),
-    [({"batchsize": 1}, "Did you mean 'batch_size'"), ({"batch_size": -1}, "negative"), ({"batch_size": 1.5}, "whole number"),
-     ({"batch_size": "seq + 1"}, "Unknown size 'seq'"), ({"batch_size": "batch_size + 1"}, "circle")],
-)  # fmt: skip
+    [
+        ({"batchsize": 1}, "Did you mean 'batch_size'"),
+        ({"batch_size": -1}, "negative"),
+        ({"batch_size": 1.5}, "whole number"),
+        ({"batch_size": "seq + 1"}, "Unknown size 'seq'"),
+        ({"batch_size": "batch_size + 1"}, "circle"),
+    ],
+)
 def test_bad_dims(dims, message):
     with pytest.raises(wl.ShapeError, match=message):
         wl.infer("tiny_transformer", dims)

@@ -60,38 +60,105 @@ CASES = [
     (X, "y = SimplifiedLayerNormalization(x, g)", {"g": normal(16)}),
     (QKV, "a, , , t = @SkipLayerNormalization(x, k, g, g, g) y = Add(a, t)", {"g": normal(16)}),
     (QKV, "y = @SkipSimplifiedLayerNormalization<epsilon=1e-5>(x, k, g, g)", {"g": normal(16)}),
-    ("int32[B, S] x", "y, m = @EmbedLayerNormalization(x, x, w, p, w, g, g)", {"w": normal(2, 4), "p": normal(9, 4), "g": normal(4)}),
+    (
+        "int32[B, S] x",
+        "y, m = @EmbedLayerNormalization(x, x, w, p, w, g, g)",
+        {"w": normal(2, 4), "p": normal(9, 4), "g": normal(4)},
+    ),
     (X + ", int64[B, S] p", "y = @RotaryEmbedding(x, p, c, s)", {"c": normal(9, 4), "s": normal(9, 4)}),
-    (X, "y = @RotaryEmbedding<interleaved=1, num_heads=2, rotary_embedding_dim=4>(x, p, c, c)", {"c": normal(9, 2), "p": np.array([2])}),
+    (
+        X,
+        "y = @RotaryEmbedding<interleaved=1, num_heads=2, rotary_embedding_dim=4>(x, p, c, c)",
+        {"c": normal(9, 2), "p": np.array([2])},
+    ),
     (QKV, "y = @MultiHeadAttention<num_heads=2, unidirectional=1>(x, k, v, b)", {"b": normal(48)}),
     (QKV + ", float[B, 2, past, 8] p", "a, pk, y = @MultiHeadAttention<num_heads=2>(x, k, v, , , , p, p)", {}),
-    (QKV + ", float[B, 2, past, 8] p", "y, pk, pv = @MultiHeadAttention<num_heads=2, scale=0.3>(x, k, v, , , , p, p)", {}),
-    (QKV + ", int32[B, S] m", "n = Max(m, one) y = @MultiHeadAttention<num_heads=4>(x, k, v, , n)", {"one": np.array([[1], [0]], np.int32)[:1]}),
+    (
+        QKV + ", float[B, 2, past, 8] p",
+        "y, pk, pv = @MultiHeadAttention<num_heads=2, scale=0.3>(x, k, v, , , , p, p)",
+        {},
+    ),
+    (
+        QKV + ", int32[B, S] m",
+        "n = Max(m, one) y = @MultiHeadAttention<num_heads=4>(x, k, v, , n)",
+        {"one": np.array([[1], [0]], np.int32)[:1]},
+    ),
     (X, "y = @Attention<num_heads=2, unidirectional=1>(x, w, b)", {"w": normal(16, 24) / 4, "b": normal(24)}),
-    ("float[B, S, 20] x", "y = @MatMulNBits<K=20, N=6, bits=4, block_size=16>(x, q, s)", {"q": integers("uint8", 0, 256, 6, 2, 8), **SCALES}),
-    ("float[B, S, 32] x", "y = @MatMulNBits<K=32, N=6, bits=4, block_size=16>(x, q, s, z)", {"q": integers("uint8", 0, 256, 6, 2, 8), "z": integers("uint8", 0, 256, 6, 1), **SCALES}),
-    ("float[B, S, 32] x", "y = @MatMulNBits<K=32, N=6, bits=8, block_size=16>(x, q, s)", {"q": integers("uint8", 0, 256, 6, 2, 16), **SCALES}),
-    ("int64[B, S] x", "y = @GatherBlockQuantized<block_size=16>(q, x, s)", {"q": integers("int4", -8, 8, 6, 32), **SCALES}),
-    ("int64[B, S] x", "y = @GatherBlockQuantized<block_size=16>(q, x, s, z)", {"q": integers("uint4", 0, 16, 6, 24), "z": integers("uint4", 0, 16, 6, 2), **SCALES}),
-    ("int64[B, S] x", "y = @GatherBlockQuantized<block_size=16>(q, x, s)", {"q": integers("uint8", 0, 256, 6, 16), **SCALES}),
+    (
+        "float[B, S, 20] x",
+        "y = @MatMulNBits<K=20, N=6, bits=4, block_size=16>(x, q, s)",
+        {"q": integers("uint8", 0, 256, 6, 2, 8), **SCALES},
+    ),
+    (
+        "float[B, S, 32] x",
+        "y = @MatMulNBits<K=32, N=6, bits=4, block_size=16>(x, q, s, z)",
+        {"q": integers("uint8", 0, 256, 6, 2, 8), "z": integers("uint8", 0, 256, 6, 1), **SCALES},
+    ),
+    (
+        "float[B, S, 32] x",
+        "y = @MatMulNBits<K=32, N=6, bits=8, block_size=16>(x, q, s)",
+        {"q": integers("uint8", 0, 256, 6, 2, 16), **SCALES},
+    ),
+    (
+        "int64[B, S] x",
+        "y = @GatherBlockQuantized<block_size=16>(q, x, s)",
+        {"q": integers("int4", -8, 8, 6, 32), **SCALES},
+    ),
+    (
+        "int64[B, S] x",
+        "y = @GatherBlockQuantized<block_size=16>(q, x, s, z)",
+        {"q": integers("uint4", 0, 16, 6, 24), "z": integers("uint4", 0, 16, 6, 2), **SCALES},
+    ),
+    (
+        "int64[B, S] x",
+        "y = @GatherBlockQuantized<block_size=16>(q, x, s)",
+        {"q": integers("uint8", 0, 256, 6, 16), **SCALES},
+    ),
     (X, "y = @DynamicQuantizeMatMul(x, q, s)", {"q": integers("uint8", 0, 120, 16, 3), "s": normal(3)}),
-    ("float[B, 4, S, 5] x", "y = ConvTranspose<group=2, dilations=[2, 1], strides=[1, 3], pads=[0, 1, 1, 0]>(x, w)", {"w": normal(4, 3, 2, 3)}),
-    ("float[B, 2, S] x", "y = ConvTranspose<strides=[4], pads=[1, 0], output_padding=[2]>(x, w)", {"w": normal(2, 3, 2)}),
-    ("float[B, 2, S, 4, 4] x", "y = Conv<pads=[1, 0, 1, 1, 0, 0], strides=[2, 1, 2]>(x, w)", {"w": normal(3, 2, 3, 2, 2)}),
-    ("float[B, 2, S, 5] x", "y = AveragePool<kernel_shape=[3, 2], strides=[2, 2], pads=[1, 0, 1, 1], ceil_mode=1>(x)", {}),
+    (
+        "float[B, 4, S, 5] x",
+        "y = ConvTranspose<group=2, dilations=[2, 1], strides=[1, 3], pads=[0, 1, 1, 0]>(x, w)",
+        {"w": normal(4, 3, 2, 3)},
+    ),
+    (
+        "float[B, 2, S] x",
+        "y = ConvTranspose<strides=[4], pads=[1, 0], output_padding=[2]>(x, w)",
+        {"w": normal(2, 3, 2)},
+    ),
+    (
+        "float[B, 2, S, 4, 4] x",
+        "y = Conv<pads=[1, 0, 1, 1, 0, 0], strides=[2, 1, 2]>(x, w)",
+        {"w": normal(3, 2, 3, 2, 2)},
+    ),
+    (
+        "float[B, 2, S, 5] x",
+        "y = AveragePool<kernel_shape=[3, 2], strides=[2, 2], pads=[1, 0, 1, 1], ceil_mode=1>(x)",
+        {},
+    ),
     ("float[B, past, 3] x", "y = ReduceSum(x, a)", {"a": np.array([1])}),
     ("float[B, past] x", "t = Transpose(x) y = MatMul(x, t)", {}),
     ("float[B, 2, S, 2, 3, 2, 2] x", "y = Transpose<perm=[6, 4, 2, 0, 5, 3, 1]>(x)", {}),
-    ("float[S, B, 3] x", 'y = LSTM<hidden_size=2, direction="bidirectional">(x, w, r)', {"w": normal(2, 8, 3), "r": normal(2, 8, 2)}),
-    ("float[B, S] x", "n = Size(x) e = Mul(n, six) r = Range(zero, e, one) a = Reshape(r, s) t = Transpose(a) y = Flatten<axis=0>(t)", {"six": np.array(6), "zero": np.array(0), "one": np.array(1), "s": np.array([-1, 3])}),
+    (
+        "float[S, B, 3] x",
+        'y = LSTM<hidden_size=2, direction="bidirectional">(x, w, r)',
+        {"w": normal(2, 8, 3), "r": normal(2, 8, 2)},
+    ),
+    (
+        "float[B, S] x",
+        "n = Size(x) e = Mul(n, six) r = Range(zero, e, one) a = Reshape(r, s) t = Transpose(a) y = Flatten<axis=0>(t)",
+        {"six": np.array(6), "zero": np.array(0), "one": np.array(1), "s": np.array([-1, 3])},
+    ),
     ("float[B, S] x", "h = Mul(x, big) a = Softplus(h) y = ReduceLogSumExp(a)", {"big": np.float32(200)}),
-]  # fmt: skip
+]
 for dtype, low, high in (("int8", -128, 128), ("uint8", 0, 256), ("int4", -8, 8), ("uint4", 0, 16)):
     for axis in range(3):
         for block in (0, 2, 3):
             shape = [-(-4 // block) if i == axis else 4 for i in range(3)] if block else [4]
             options = f"<axis={axis}, block_size={block}>"
-            body = f"q = QuantizeLinear{options}(x, s, z) a = DequantizeLinear{options}(q, s, z) b = DequantizeLinear{options}(w, s, z) y = Add(a, b)"
+            body = (
+                f"q = QuantizeLinear{options}(x, s, z) a = DequantizeLinear{options}(q, s, "
+                f"z) b = DequantizeLinear{options}(w, s, z) y = Add(a, b)"
+            )
             CASES.append(
                 (
                     "float[4, 4, 4] x",
@@ -132,7 +199,10 @@ def test_one_conversion_matches_onnxruntime(inputs, body, constants, backend):
 def test_group_query_attention_with_rows_of_different_lengths(options, backend):
     inputs = "float[B, S, 64] q, float[B, S, 32] k, float[B, 2, past, 16] p, int32[B] last, float[T] mask"
     tables = ", c, c" * ("rotary" in options)
-    body = f"n = Size(mask) t = Cast<to=6>(n) y, pk, pv = @GroupQueryAttention<num_heads=4, kv_num_heads=2{options}>(q, k, k, p, p, last, t{tables})"
+    body = (
+        "n = Size(mask) t = Cast<to=6>(n) y, pk, pv = @GroupQueryAttention<num_heads=4, "
+        f"kv_num_heads=2{options}>(q, k, k, p, p, last, t{tables})"
+    )
     model = with_constants(inputs, body, {"c": normal(16, 8)})
     model.graph.output.add(name="pk")
     graph, real = wl.convert(model), session(model)

@@ -132,28 +132,38 @@ def all_fourteen(validation):
     shape = b.shape(x)
     sides, width = b.slice(shape, [2], [2]), b.slice(shape, [3], [1])
     count = b.range(b.constant(-3, "int32"), b.cast(b.squeeze(width, axes=[0]), "int32"), b.constant(2, "int32"))
-    return b.build({
-        "floor": b.modulusFloor(count, b.constant(3, "int32")),
-        "truncate": b.modulusTruncate(count, b.constant(2, "int32")),
-        "flat": b.unsqueeze(b.reshapeTo2d(x, axis=3), [0]),
-        "reshaped": b.reshapeDynamic(x, b.reverse(shape)),
-        "expanded": b.expandDynamic(b.constant(7.0), sides),
-        "sliced": b.sliceDynamic(x, u32(b, 0, 1, 0, 0), b.concat([u32(b, 1, 1), sides], 0), strides=[1, 1, 2, 3]),
-        "padded": b.padDynamic(x, u32(b, 0, 0, 0, 1), b.concat([u32(b, 0, 0, 0), width], 0)),
-        "part": b.splitDynamic(x, b.concat([u32(b, 1), b.sub(width, u32(b, 1))], 0), axis=3)[1],
-        "resampled": b.resample2dDynamic(x, sizes=b.mul(sides, u32(b, 2, 3)), axes=[2, 3], mode="nearest-neighbor", label="up"),
-        "tiled": b.tileDynamic(x, b.concat([width, u32(b, 1, 1, 1)], 0)),
-    })  # fmt: skip
+    return b.build(
+        {
+            "floor": b.modulusFloor(count, b.constant(3, "int32")),
+            "truncate": b.modulusTruncate(count, b.constant(2, "int32")),
+            "flat": b.unsqueeze(b.reshapeTo2d(x, axis=3), [0]),
+            "reshaped": b.reshapeDynamic(x, b.reverse(shape)),
+            "expanded": b.expandDynamic(b.constant(7.0), sides),
+            "sliced": b.sliceDynamic(x, u32(b, 0, 1, 0, 0), b.concat([u32(b, 1, 1), sides], 0), strides=[1, 1, 2, 3]),
+            "padded": b.padDynamic(x, u32(b, 0, 0, 0, 1), b.concat([u32(b, 0, 0, 0), width], 0)),
+            "part": b.splitDynamic(x, b.concat([u32(b, 1), b.sub(width, u32(b, 1))], 0), axis=3)[1],
+            "resampled": b.resample2dDynamic(
+                x, sizes=b.mul(sides, u32(b, 2, 3)), axes=[2, 3], mode="nearest-neighbor", label="up"
+            ),
+            "tiled": b.tileDynamic(x, b.concat([width, u32(b, 1, 1, 1)], 0)),
+        }
+    )
 
 
 def by_numpy(x):
     count = np.arange(-3, x.shape[3], 2, dtype=np.int32)
     return {
-        "floor": count % 3, "truncate": np.fmod(count, 2), "flat": x.reshape(1, -1, x.shape[3]),
-        "reshaped": x.reshape(x.shape[::-1]), "expanded": np.full(x.shape[2:], 7, np.float32), "sliced": x[:, 1:, ::2, ::3],
-        "padded": np.pad(x, [(0, 0)] * 3 + [(1, x.shape[3])]), "part": x[..., 1:],
-        "resampled": x.repeat(2, 2).repeat(3, 3), "tiled": np.tile(x, (x.shape[3], 1, 1, 1)),
-    }  # fmt: skip
+        "floor": count % 3,
+        "truncate": np.fmod(count, 2),
+        "flat": x.reshape(1, -1, x.shape[3]),
+        "reshaped": x.reshape(x.shape[::-1]),
+        "expanded": np.full(x.shape[2:], 7, np.float32),
+        "sliced": x[:, 1:, ::2, ::3],
+        "padded": np.pad(x, [(0, 0)] * 3 + [(1, x.shape[3])]),
+        "part": x[..., 1:],
+        "resampled": x.repeat(2, 2).repeat(3, 3),
+        "tiled": np.tile(x, (x.shape[3], 1, 1, 1)),
+    }
 
 
 @BOTH

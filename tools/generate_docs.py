@@ -22,7 +22,10 @@ def mismatches():
     yield from [NOTICE, "# Mismatches between ONNX and WebNN", ""]
     yield from [
         "`graph.mismatches` has a row for each bridge that a conversion used, and `wl.mismatches(model)` adds the",
-        "blockers of a model that does not convert. `wl.mismatch_kind(id).example()` is a tiny model that meets a kind.",
+        (
+            "blockers of a model that does not convert. "
+            "`wl.mismatch_kind(id).example()` is a tiny model that meets a kind."
+        ),
         "",
         "The result is the usual one; each row of a conversion states its own. *Exact* allows for float rounding.",
         "`nodes_added` counts the nodes that a bridge left in the graph, beyond one for the ONNX node.",
@@ -39,7 +42,10 @@ def listed(title, names):
 
 def operators():
     yield from [NOTICE, "# Operators", ""]
-    yield "Every ai.onnx operator has a shape rule or is expanded from its function. So is any other operator that ONNX or"
+    yield (
+        "Every ai.onnx operator has a shape rule or is expanded from its function. "
+        "So is any other operator that ONNX or"
+    )
     yield "the model defines as a function. Some forms of an operator that converts are refused, with the reason."
     for domain in ("", MICROSOFT):
         converted = {op for table in (lowers, controls) for own, op in table.entries if own == domain}

@@ -50,7 +50,10 @@ def section(title: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], o
 
 
 def card(title: str, subtitle: str, *sections: str) -> str:
-    return f'<div class="wl">{_STYLE}<div class="wl-title"><b>{text(title)}</b> {text(subtitle)}</div>{"".join(sections)}</div>'
+    return (
+        f'<div class="wl">{_STYLE}<div class="wl-title"><b>{text(title)}</b> '
+        f"{text(subtitle)}</div>{''.join(sections)}</div>"
+    )
 
 
 def _constraint_sections(constraints: Constraints) -> str:

@@ -76,9 +76,13 @@ def _bytes(shapes: Shapes, names: list[str]) -> Size | None:
 
 
 def partitions(
-    model: Source, support: str | Mapping[str, Any] = "today", dims: Dims | None = None, *, values: Mapping[str, Any] | None = None,
+    model: Source,
+    support: str | Mapping[str, Any] = "today",
+    dims: Dims | None = None,
+    *,
+    values: Mapping[str, Any] | None = None,
     limits: LimitsLike = None,
-) -> pd.DataFrame:  # fmt: skip
+) -> pd.DataFrame:
     """A row for each partition of a model, when a framework gives WebNN all that it can take and runs the rest itself.
 
     `support` is "today" (static shapes only), "overrides" (the same, with `dims` pinned, and small valid numbers for

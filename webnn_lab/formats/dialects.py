@@ -74,7 +74,8 @@ def translate(b: Builder, op: str, args: dict[str, Any]) -> tuple[str, dict[str,
 
 def _dense_slice(b: Builder, args: dict[str, Any]) -> dict[str, Any]:
     x, facts, count = args["input"], b.facts, len(args["starts"])
-    starts, sizes, strides = [0] * x.rank, list(x.dims), [1] * x.rank
+    starts: list[Any] = [0] * x.rank
+    sizes, strides = list(x.dims), [1] * x.rank
     for axis, start, end, step in zip(
         args.get("axes") or range(count), args["starts"], args["ends"], args.get("steps") or [1] * count
     ):

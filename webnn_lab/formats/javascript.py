@@ -171,12 +171,20 @@ class _Module:
                 data = f"stored(weights, {quote(self.names.keys[x])})"
             else:
                 data = f"decode({quote(base64.b64encode(b''.join(x.weight.chunks())).decode())})"
-            yield f"const {name_of[x]} = {self.guarded(self.when(x), f'builder.constant({self.descriptor(x)}, {data})')};"
+            yield (
+                f"const {name_of[x]} = {self.guarded(self.when(x), f'builder.constant({self.descriptor(x)}, {data})')};"
+            )
         for node in graph.nodes:
             many = node.operator.returns_list
             results = self.value(tuple(node.outputs) if many else node.outputs[0])
-            yield f"const {results} = {self.guarded(self.when(*node.outputs), self.call(node), '[]' if many else 'null')};"
-        yield f"return builder.build({self.table((name, self.when(x), name_of[x]) for name, x in graph.outputs.items())});"
+            yield (
+                f"const {results} = "
+                f"{self.guarded(self.when(*node.outputs), self.call(node), '[]' if many else 'null')};"
+            )
+        yield (
+            "return "
+            f"builder.build({self.table((name, self.when(x), name_of[x]) for name, x in graph.outputs.items())});"
+        )
 
     @functools.cached_property
     def used(self) -> set[Operand]:
@@ -200,7 +208,10 @@ class _Module:
             yield f"need(Number.isSafeInteger({variable}) && {variable} >= {low}, {message}, dims);"
         for name, size in constraints.aliases.items():
             if name not in self.variables and symbols_of(size) <= self.variables.keys():
-                yield f"need([undefined, {self.value(size)}].includes(named(dims, {quote(name)})), {quote(f'{name} must be {size}')}, dims);"
+                yield (
+                    f"need([undefined, {self.value(size)}].includes(named(dims, {quote(name)})), "
+                    f"{quote(f'{name} must be {size}')}, dims);"
+                )
         for entry in [*constraints, *constraints.assumptions]:
             yield f"need({self.value(entry.condition)}, {quote(f'The graph needs {entry}')}, dims);"
         yield f"return [{', '.join(self.variables.values())}];"
@@ -221,7 +232,9 @@ class _Module:
 
     def describe(self) -> Iterator[str]:
         if self._lacks_formulas():
-            yield 'throw new Error("The output shapes have no formula: ask the built graph with graph.computeShapes()");'
+            yield (
+                'throw new Error("The output shapes have no formula: ask the built graph with graph.computeShapes()");'
+            )
             return
         inputs = ((name, x in self.used and self.when(x), self.descriptor(x)) for name, x in self.graph.inputs.items())
         yield f"const $inputs = {self.table(inputs)};"
@@ -237,7 +250,10 @@ class _Module:
             return
         for name, x in self.graph.inputs.items():
             message = quote(f"The input {name} must be {x}")
-            yield f"need(same(named(inputShapes, {quote(name)}) ?? {self.value(x.dims)}, {self.value(x.dims)}), {message}, inputShapes);"
+            yield (
+                f"need(same(named(inputShapes, {quote(name)}) ?? {self.value(x.dims)}, "
+                f"{self.value(x.dims)}), {message}, inputShapes);"
+            )
         yield f"return {self.table((name, True, self.value(x.dims)) for name, x in self.exact.outputs.items())};"
 
     def compute_shapes(self) -> Iterator[str]:

@@ -19,8 +19,8 @@ PROTOBUF_LIMIT = 2**31 - 2**24
 
 
 def _value_info(name: str, x: Operand, dtype: str) -> onnx.ValueInfoProto:
-    shape = x.shape and [(size.name or str(size)) if isinstance(size, Expr) else size for size in x.shape]
-    return onnx.helper.make_tensor_value_info(name, DTYPE_CODES[dtype], shape)
+    shape = [(size.name or str(size)) if isinstance(size, Expr) else size for size in x.dims]
+    return onnx.helper.make_tensor_value_info(name, DTYPE_CODES[dtype], None if x.shape is None else shape)
 
 
 def export(graph: Graph) -> tuple[onnx.ModelProto, list[tuple[onnx.TensorProto, Weight]]]:

@@ -146,7 +146,7 @@ def pool(w: Writer, node: Node) -> str:
 def resample(w: Writer, node: Node) -> str:
     x, axes, sizes = node["input"], list(node["axes"] or (2, 3)), node["sizes"]
     if sizes is None:
-        scales = np.float32(node["scales"] or [1, 1])
+        scales = np.array(node["scales"] or [1, 1], np.float32)
         exact = w("Mul", w.cast(w("Gather", w.shape(x), w.literal(axes)), "float64"), w.literal(scales, "float64"))
         target = w.cast(exact, "int64")
     else:

@@ -79,7 +79,7 @@ def clamp(w: Writer, node: Node) -> str:
     x = node["input"]
     if node.op == "relu" and is_float(x.dtype):
         return w("Relu", x)
-    bounds = (0, None) if node.op == "relu" else (node["minValue"], node["maxValue"])
+    bounds: tuple[Any, ...] = (0, None) if node.op == "relu" else (node["minValue"], node["maxValue"])
     if is_float(x.dtype):  # left out, ONNX's bounds are the largest finite numbers
         bounds = tuple(
             end if bound is None or bound != bound else bound for bound, end in zip(bounds, (-math.inf, math.inf))
@@ -126,7 +126,12 @@ def modulus(w: Writer, node: Node) -> str:
     return w("Where", w("Less", w("Mul", w("Sign", rest), w("Sign", b)), w.literal(0, dtype)), w("Add", rest, b), rest)
 
 
-@exports(*[f"reduce{kind}" for kind in ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Product", "Sum", "SumSquare"]])
+@exports(
+    *[
+        f"reduce{kind}"
+        for kind in ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Product", "Sum", "SumSquare"]
+    ]
+)
 def reduce(w: Writer, node: Node) -> str:
     x, axes = node["input"], node["axes"]
     dtype, keep = _working(x, half=True), int(node["keepDimensions"])

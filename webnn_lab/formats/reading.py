@@ -35,7 +35,8 @@ class _Reader:
         self.extra: Document = document.get(EXTRA) or {}
         if self.extra and self.extra.get("version") != VERSION:
             raise FormatError(
-                f"it has webnn-lab format {self.extra.get('version')}, and this release reads {VERSION}. Upgrade webnn-lab"
+                f"it has webnn-lab format {self.extra.get('version')}, "
+                f"and this release reads {VERSION}. Upgrade webnn-lab"
             )
         self.b = Builder(**self.extra.get("settings", {}))
         self.operands: dict[str, Operand] = {}

@@ -152,7 +152,8 @@ class Sidecar:
             stored = dtype[:-1] + "8"  # pack-weights stores one element a byte
         if found != wanted or length != byte_length(stored, shape) or type(offset) is not int or offset < self.start:
             raise FormatError(
-                f"{self.index} has {key!r} as {found[0]}{found[1]} in {length} bytes at {offset}, but the graph needs {dtype}{list(shape)}"
+                f"{self.index} has {key!r} as {found[0]}{found[1]} in {length} bytes at {offset}, "
+                f"but the graph needs {dtype}{list(shape)}"
             )
         if self.path is None or self.stamp is None:
             return absent

@@ -139,7 +139,7 @@ class _Reader(lark.Transformer[Any, Any]):
             raise _failure(token, "@bytes takes numbers separated by commas") from None
 
     def node(self, results: list[str], op: Any, *arguments: Any) -> Document:
-        named = dict(argument for argument in arguments if isinstance(argument, tuple))
+        named: Document = dict(argument for argument in arguments if isinstance(argument, tuple))
         inputs = [argument for argument in arguments if not isinstance(argument, tuple)]
         return {
             "id": results[0],

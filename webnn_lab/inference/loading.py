@@ -6,7 +6,7 @@ import io
 import os
 import re
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, cast
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -148,7 +148,7 @@ def _parse_text(data: bytes, path: Path) -> onnx.ModelProto:
 def _parse(data: bytes, where: str) -> onnx.ModelProto:
     _reject_other_formats(data[:256], where)
     try:
-        return onnx.ModelProto.FromString(data)
+        return cast(onnx.ModelProto, onnx.ModelProto.FromString(data))
     except DecodeError:
         raise FormatError(f"{where} is not a whole ONNX model. Download or export it again.") from None
 

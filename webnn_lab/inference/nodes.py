@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import heapq
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import onnx
@@ -17,6 +19,18 @@ DTYPES: dict[int, str] = {
 }
 DTYPE_CODES = {name: code for code, name in DTYPES.items()}
 _WITH_GRAPHS = frozenset({"If", "Loop", "Scan", "SequenceMap"})
+
+
+@contextlib.contextmanager
+def paused_collector() -> Iterator[None]:
+    """A pass makes many objects and no garbage. Scanning them again and again would make its time superlinear."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Node:
@@ -37,6 +51,8 @@ class Node:
         attributes = proto.attribute
         if not attributes:
             self.key = (op, domain, len(self.outputs))
+        elif op == "Constant":
+            self.key = (op, domain, 1, attributes[0].SerializeToString())
         elif (domain or op in _WITH_GRAPHS) and any(a.HasField("g") for a in attributes):
             self.graphs = {a.name: Body(a.g) for a in attributes if a.HasField("g")}
             self.key = (self,)
@@ -79,7 +95,8 @@ class Body:
 
     def __init__(self, proto: onnx.GraphProto) -> None:
         self.proto = proto
-        self.nodes = [Node(node) for node in proto.node[:]]
+        with paused_collector():
+            self.nodes = list(map(Node, proto.node[:]))
         self.initializers: dict[str, Any] = {t.name: t for t in proto.initializer[:]}
         self.initializers.update({t.values.name: t for t in proto.sparse_initializer})
         self.inputs = [value.name for value in proto.input]

@@ -70,7 +70,7 @@ def tensor_frame(shapes: Shapes, dims: Mapping[str, int] | None) -> pd.DataFrame
 
     concrete = None if dims is None else shapes.evaluate(dims)
     texts: dict[int, str] = {}
-    rows = []
+    rows: list[list[Any]] = []
     for name, info in shapes.items():
         node, dtype = shapes.producers.get(name), shapes.tensors[name].dtype
         op = node.op if node else "input" if name in shapes.model.inputs else "initializer"

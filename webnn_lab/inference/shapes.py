@@ -17,7 +17,7 @@ from webnn_lab.inference.engine import Diagnostic, Pass
 from webnn_lab.inference.inputs import Dims, declare_inputs, read_values
 from webnn_lab.inference.loading import Source, load
 from webnn_lab.inference.model import Model
-from webnn_lab.inference.nodes import Node
+from webnn_lab.inference.nodes import Node, paused_collector
 from webnn_lab.symbolic.constraints import Constraints
 from webnn_lab.symbolic.expr import Expr, Shape, Size, symbols_of
 from webnn_lab.symbolic.facts import Unknown
@@ -39,7 +39,9 @@ def infer(
     `dims` maps the name of a size to a number, a `Bounds` or a formula. `values` pins the contents of inputs.
     A model that no sizes satisfy raises ShapeError, unless `strict` is false: then see `diagnostics`.
     """
-    return Shapes(load(model), {} if dims is None else dims, values or {}, strict)
+    model = model if isinstance(model, onnx.ModelProto) else load(model)  # a download runs with the collector on
+    with paused_collector():
+        return Shapes(load(model), {} if dims is None else dims, values or {}, strict)
 
 
 @dataclass(frozen=True)
@@ -261,7 +263,7 @@ class Shapes(Mapping[str, TensorInfo]):
     ) -> pd.DataFrame:
         """The size of each computed tensor along the graph, at one or more sets of sizes.
 
-        `sizes` is a list of dicts, or one dict whose values may be lists. Sizes that are left out get small valid values.
+        `sizes` is a list of dicts, or one dict whose values may be lists. Those left out get small valid values.
         """
         return reports.trace_frame(self, sizes, tensors)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import onnx
+from onnx import ModelProto, parser
 
 from webnn_lab.errors import LabError, unknown_name
 
@@ -33,10 +33,10 @@ class Kind:
     options: dict[str, Any] = field(default_factory=dict)
     """What to pass to `convert` with the example."""
 
-    def example(self) -> onnx.ModelProto:
+    def example(self) -> ModelProto:
         inputs, _, rest = self.code.replace("$MANY", ", ".join(["x"] * 8193)).partition(")")
         header = f'<ir_version: 10, opset_import: ["": {self.opset}, "com.microsoft": 1]>'
-        model = onnx.parser.parse_model(f"{header} example {inputs}) => (y) {rest}")
+        model: ModelProto = parser.parse_model(f"{header} example {inputs}) => (y) {rest}")
         del model.graph.value_info[:]
         return model
 

@@ -134,11 +134,13 @@ def _transposed(b: Lowering, x: Operand, order: Sequence[int], most: int) -> Ope
 
 
 def _axis_by_axis(b: Lowering, node: Node) -> Operand:
-    x, result = node["input"], node.outputs[0].dims
+    x, result = node.operands[0], node.outputs[0].dims
     neutral = {"starts": 0, "strides": 1, "beginningPadding": 0, "endingPadding": 0, "repetitions": 1}
     for axis in range(x.rank):
         flat = _around(b, x, axis)
-        lists = {name: (value, node[name][axis], value) for name, value in neutral.items() if name in node.args}
+        lists: dict[str, Any] = {
+            name: (value, node[name][axis], value) for name, value in neutral.items() if name in node.args
+        }
         if node.op == "slice":
             lists["sizes"] = (flat.dims[0], node["sizes"][axis], flat.dims[2])
         x = b.reshape(b.emit(node.op, node.args | lists | {"input": flat})[0], result[: axis + 1] + x.dims[axis + 1 :])

@@ -28,8 +28,8 @@ literally = Registry()
 """Lowerings for the literal style. One that returns None leaves the node to the usual lowering."""
 
 _KEEP_NARROW_VALUES = """
-    QuantizeLinear DequantizeLinear Identity Reshape Flatten Squeeze Unsqueeze Transpose Concat Split Slice Gather Expand
-    Tile Min Max Clip Where Cast CastLike
+    QuantizeLinear DequantizeLinear Identity Reshape Flatten Squeeze Unsqueeze Transpose Concat Split Slice Gather
+    Expand Tile Min Max Clip Where Cast CastLike
 """
 
 
@@ -103,7 +103,7 @@ class Walk:
     def node(self, node: Node, scope: Scope, wanted: list[bool]) -> list[Value]:
         b, c = self.b, self.b.c
         inputs = [scope.get(name) for name in node.inputs]
-        given = [value and value.tensor for value in inputs]
+        given = [value.tensor if value else None for value in inputs]
         opset = c.opsets.get(node.domain, 1)
         is_local = (node.domain, node.op, node.proto.overload) in c.walk.model.functions
         entry, control = (None if is_local else table.find(node.domain, node.op, opset) for table in (lowers, controls))
@@ -189,7 +189,7 @@ class Walk:
         exact = literally.find(node.domain, node.op, b.c.opset) if b.literal else None
         results = (exact and self._call(exact, node, inputs)) or self._call(entry, node, inputs)
         values, new = [], b.nodes[first:]
-        for name, x, used, result in zip(node.outputs, out, wanted, [*results, *[None] * len(out)]):
+        for name, x, used, result in zip(node.outputs, out, wanted, [*(results or ()), *[None] * len(out)]):
             if used:
                 if result is None:
                     raise Blocked("extra-output", f"its output {name} has no lowering")

@@ -46,7 +46,7 @@ def candidates() -> list[str]:
     if chosen := os.environ.get("WEBNN_LAB_BROWSER"):
         return [shutil.which(chosen) or os.path.expanduser(chosen)]
     roots = filter(None, map(os.environ.get, ("PROGRAMFILES", "PROGRAMFILES(X86)", "LOCALAPPDATA")))
-    paths = [TEST_BROWSER, *filter(None, map(shutil.which, _COMMANDS))]
+    paths: list[str | Path] = [TEST_BROWSER, *filter(None, map(shutil.which, _COMMANDS))]
     paths += [Path(root, path) for root in roots for path in _WINDOWS]
     paths += [f"/Applications/{name}.app/Contents/MacOS/{name}" for name in _MACOS]
     return list(dict.fromkeys(os.path.realpath(path) for path in paths if os.path.isfile(path)))
@@ -107,7 +107,8 @@ class Browser:
                 self.close(patience=0)
                 if isinstance(error, queue.Empty):
                     raise BackendError(
-                        f"The browser did not answer in {timeout:g} s, and was closed. WEBNN_LAB_TIMEOUT sets that limit."
+                        f"The browser did not answer in {timeout:g} s, and was closed. "
+                        "WEBNN_LAB_TIMEOUT sets that limit."
                     ) from None
                 if isinstance(error, OSError | ValueError):
                     raise BackendError("The browser has closed. The next call starts another.") from None

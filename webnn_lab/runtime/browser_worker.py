@@ -95,7 +95,10 @@ def main(folder: Path, executable: str) -> None:
                     reply(result=None)
                     continue
                 # As text both ways: Playwright's own encoding loses keys such as __proto__.
-                script = "async (line) => { const r = JSON.parse(line); return JSON.stringify(await (await import(r.module))[r.call](r.args) ?? null); }"
+                script = (
+                    "async (line) => { const r = JSON.parse(line); return JSON.stringify(await "
+                    "(await import(r.module))[r.call](r.args) ?? null); }"
+                )
                 reply(result=json.loads(page.evaluate(script, line)))
             except Error as error:
                 message = error.message.removeprefix("Page.evaluate: ").split("\n    at ")[0]

@@ -73,6 +73,10 @@ def _cuda_device() -> str:
     return answer.stdout.strip() if answer.returncode == 0 else "CUDA device 0"
 
 
+def other_providers() -> list[str]:
+    return [name for name in ort.get_available_providers() if name not in PROVIDERS.values()]
+
+
 def find_provider(backend: str) -> Provider:
     name, available = PROVIDERS.get(backend, backend), ort.get_available_providers()
     if name == PROVIDERS["cpu"]:
@@ -85,7 +89,7 @@ def find_provider(backend: str) -> Provider:
         ort.preload_dlls()
         return Provider(name, _cuda_device(), False, "cuda")
     if name not in available:
-        others = [provider for provider in available if provider not in PROVIDERS.values()]
+        others = other_providers()
         raise BackendError(
             unknown_name("back end", backend, [*PROVIDERS, "browser", "browser:gpu", "browser:npu", *others])
         )

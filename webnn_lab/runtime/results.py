@@ -19,7 +19,8 @@ FORMAT, VERSION = "webnn-lab-results", 1
 
 def stamp(frame: pd.DataFrame, model: Model | None, **method: Any) -> None:
     """Put the hardware, the versions, the model's hash and the method in the frame's `attrs`."""
-    frame.attrs = {**environment(), **({"model": model.name, "sha256": model.sha256} if model else {}), **method}
+    identity = {"model": model.name, "sha256": model.sha256} if model else {}
+    frame.attrs.update((environment() | identity | method).items())
 
 
 def save_results(frame: pd.DataFrame, path: PathLike) -> Path:

@@ -121,8 +121,8 @@ def backends() -> pd.DataFrame:
     """What works on this machine and on which device; and for the rest, what to install."""
     import pandas as pd
 
-    others = [name for name in providers.ort.get_available_providers() if name not in providers.PROVIDERS.values()]
-    rows = []
+    others = providers.other_providers()
+    rows: list[dict[str, Any]] = []
     for backend in [*providers.PROVIDERS, "browser", "browser:gpu", "browser:npu", *others]:
         row: dict[str, Any] = {
             "backend": backend,

@@ -369,7 +369,8 @@ def extreme(op: str, sizes: Iterable[Size]) -> Size:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    scale, result = 1, None
+    scale = 1
+    result: Size | None = None
     for size in sizes:
         if isinstance(size, Expr):
             result = size if result is None else size * result

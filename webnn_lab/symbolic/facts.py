@@ -110,8 +110,8 @@ class Facts(Prover):
         if a == b:
             return a
         self.require(eq(a, b), reason)
-        a, b = self.simplify(a), self.simplify(b)
-        return min(a, b, key=self._cost)
+        simpler: Size = min(self.simplify(a), self.simplify(b), key=self._cost)
+        return simpler
 
     def _cost(self, size: Size) -> tuple[bool, int]:
         return (False, 0) if isinstance(size, int) else (any(map(self.is_internal, size.symbols)), size.weight)

@@ -24,13 +24,14 @@ def broadcast_size(facts: Facts, a: Size, b: Size) -> Size:
         return a
     if a == 1:
         return b
-    a, b = sorted((facts.simplify(a), facts.simplify(b)), key=weight_of)
+    pair: list[Size] = [facts.simplify(a), facts.simplify(b)]
+    a, b = sorted(pair, key=weight_of)
     parts_a, parts_b = (facts.broadcasts.get(size, frozenset([size])) for size in (a, b))
     if parts_b <= parts_a or parts_a <= parts_b:
         return a if parts_b <= parts_a else b
     facts.require(any_of(eq(a, b), eq(a, 1), eq(b, 1)), "the shapes must broadcast")
-    a, b = facts.simplify(a), facts.simplify(b)
-    for kept, other in ((a, b), (b, a)):
+    a, b = pair = [facts.simplify(a), facts.simplify(b)]
+    for kept, other in (pair, pair[::-1]):
         if facts.same(kept, other) or facts.proves(any_of(ne(kept, 1), eq(other, 1))):
             return kept
     result = facts.max(a, b) if facts.at_least(a, 1) and facts.at_least(b, 1) else facts.select(eq(a, 1), b, a)

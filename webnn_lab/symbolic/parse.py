@@ -101,7 +101,7 @@ class _Parser:
         return value
 
     def joined(self, op: str) -> Any:
-        parts = []
+        parts: list[Any] = []
         while not parts or self.take(op):
             parts.append(self.joined("and") if op == "or" else self.comparison())
         return parts[0] if len(parts) == 1 else logic.join(op, map(self.truth, parts))

@@ -59,7 +59,7 @@ def _function(op: str) -> Any:
             text = latex.format(*map(printer._print, self.args))
             return rf"{{{text}}}^{{{exp}}}" if exp else text
 
-        members["_latex"] = show  # type: ignore[assignment]
+        members["_latex"] = show
     return type(name, (sympy.Function,), members)
 
 

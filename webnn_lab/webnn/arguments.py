@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import numbers
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -45,7 +46,7 @@ def normalise(operator: Operator, args: Mapping[str, Any]) -> dict[str, Any]:
                 raise Refusal(f"{name} is missing")
         elif not parameter.many or (name == "splits" and isinstance(value, numbers.Integral)):
             result[name] = _one(parameter, value)
-        elif isinstance(value, Iterable) and not isinstance(value, str | Mapping) and getattr(value, "ndim", 1):
+        elif isinstance(value, Iterable) and not isinstance(value, str | Mapping) and getattr(value, "ndim", None) != 0:
             result[name] = tuple([_one(parameter, item) for item in value])
         else:
             raise Refusal(f"{name} must be a list, not {value!r}")
@@ -69,7 +70,9 @@ def _one(parameter: Parameter, value: Any) -> Any:
             return bool(value)
         raise Refusal(f"{name} must be true or false, not {value!r}")
     if kind in ("double", "number"):
-        if isinstance(value, numbers.Real) and abs(value) < 2**1000:
+        if isinstance(value, int | float | np.integer | np.floating) and (
+            value.bit_length() < 1000 if isinstance(value, int) else math.isfinite(value)
+        ):
             return int(value) if kind == "number" and isinstance(value, numbers.Integral) else float(value)
         if kind == "number" and isinstance(value, float | np.floating):
             return float(value)

@@ -72,7 +72,7 @@ class Chains(Walker):
             factors = [self.done[atom] for atom in monomial] + [self.constant(scale)] * (scale != 1 or not monomial)
             term = functools.reduce(functools.partial(self.op, "mul"), factors)
             result = term if result is None else self.op("add" if c > 0 else "sub", result, term)
-        assert result is not None
+        assert isinstance(result, Operand)
         return result
 
     def apply(self, atom: Atom, args: list[Operand]) -> Operand:

@@ -61,7 +61,8 @@ def either(c: Context, cond: Truth, a: Tensor, b: Tensor) -> Tensor:
 def if_(c: Context, cond: Tensor, *, then_branch: Body, else_branch: Body) -> list[Tensor]:
     flag = cond.value[0] if cond.value else None
     truth = c.simplify(ne(c.fresh(cond, high=1) if flag is None else flag, 0))
-    results, errors = [], []
+    results: list[list[Tensor]] = []
+    errors: list[tuple[Truth, str]] = []
     for label, body, test in (("then", then_branch, truth), ("else", else_branch, negate(truth))):
         inner = c if test is True else None if test is False else c.branch(test)
         if inner is None:

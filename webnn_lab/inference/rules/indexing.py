@@ -18,10 +18,10 @@ _BEYOND = 2**62  # no tensor has an axis this long
 
 
 class Cut(NamedTuple):
-    """`count` elements of one axis, from `start` on, `step` apart."""
+    """`length` elements of one axis, from `start` on, `step` apart."""
 
     start: Size
-    count: Size
+    length: Size
     step: Size
 
 
@@ -48,7 +48,7 @@ def _cut(c: Context, size: Size, start: Size, end: Size, step: Size) -> Cut:
         last = -1 if end in _OPEN_ENDS else _position(c, end, size, -1, size - 1)
         return Cut(first, c.simplify(ceildiv(c.max(first - last, 0), -step)), step)
     up, down = _cut(c, size, start, end, c.max(step, 1)), _cut(c, size, start, end, c.min(step, -1))
-    return Cut(c.select(gt(step, 0), up.start, down.start), c.select(gt(step, 0), up.count, down.count), step)
+    return Cut(c.select(gt(step, 0), up.start, down.start), c.select(gt(step, 0), up.length, down.length), step)
 
 
 def slice_cuts(
@@ -73,7 +73,9 @@ def slice_(
         return data.with_shape(c.fresh(axes, high=size) for size in data.shape)
     cuts = slice_cuts(c, data.shape, starts, ends, axes, steps)
     if None in cuts:
-        return data.with_shape(k.count if k else c.fresh(starts, ends, steps, high=n) for k, n in zip(cuts, data.shape))
+        return data.with_shape(
+            k.length if k else c.fresh(starts, ends, steps, high=n) for k, n in zip(cuts, data.shape)
+        )
     firsts, counts, strides = zip(*filter(None, cuts))
     result = kernels.take_slice(data, firsts, counts, strides)
     return result if data.data or c.has_data_size(firsts + counts + strides) else result._replace(data=False)

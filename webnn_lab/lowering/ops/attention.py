@@ -72,9 +72,18 @@ def rotary(
 
 @lowers("RotaryEmbedding", domain=MICROSOFT)
 def fused_rotary(
-    b: Lowering, x: Operand, positions: Operand, cos: Operand, sin: Operand, *, interleaved: int = 0, num_heads: int = 0,
-    rotary_embedding_dim: int = 0, scale: float = 1, is_packed_batching: int = 0,
-) -> Operand:  # fmt: skip
+    b: Lowering,
+    x: Operand,
+    positions: Operand,
+    cos: Operand,
+    sin: Operand,
+    *,
+    interleaved: int = 0,
+    num_heads: int = 0,
+    rotary_embedding_dim: int = 0,
+    scale: float = 1,
+    is_packed_batching: int = 0,
+) -> Operand:
     if is_packed_batching:
         raise Blocked("function-or-domain", "packed batching has no lowering")
     if positions.rank < 2:  # one number: where the sequence starts
@@ -111,11 +120,29 @@ def _updated(b: Lowering, past: Operand | None, new: Operand, filled: Operand, l
 
 @lowers("GroupQueryAttention", domain=MICROSOFT)
 def group_query_attention(
-    b: Lowering, q: Operand, k: Operand | None, v: Operand | None, past_key: Operand | None, past_value: Operand | None,
-    last: Operand, total: Tensor, cos: Operand | None = None, sin: Operand | None = None, positions: Operand | None = None,
-    bias: Operand | None = None, sinks: Operand | None = None, *, num_heads: int, kv_num_heads: int, scale: float = 0,
-    softcap: float = 0, do_rotary: int = 0, rotary_interleaved: int = 0, local_window_size: int = -1, smooth_softmax: int = 0,
-) -> list[Operand]:  # fmt: skip
+    b: Lowering,
+    q: Operand,
+    k: Operand | None,
+    v: Operand | None,
+    past_key: Operand | None,
+    past_value: Operand | None,
+    last: Operand,
+    total: Tensor,
+    cos: Operand | None = None,
+    sin: Operand | None = None,
+    positions: Operand | None = None,
+    bias: Operand | None = None,
+    sinks: Operand | None = None,
+    *,
+    num_heads: int,
+    kv_num_heads: int,
+    scale: float = 0,
+    softcap: float = 0,
+    do_rotary: int = 0,
+    rotary_interleaved: int = 0,
+    local_window_size: int = -1,
+    smooth_softmax: int = 0,
+) -> list[Operand]:
     if k is None or v is None:
         packed = _by_heads(b, q, num_heads + 2 * kv_num_heads)
         q, k, v = b.split(packed, [num_heads, kv_num_heads, kv_num_heads], axis=1)

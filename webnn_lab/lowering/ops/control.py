@@ -87,7 +87,10 @@ def _turns(w: Walk, count: Any) -> range:
     if not isinstance(count, int) or not 0 < count <= MAX_UNROLLED:
         raise Blocked(
             "control-flow",
-            f"only a fixed count of 1 to {MAX_UNROLLED} turns can be unrolled, not {'data' if count is None else count}",
+            (
+                f"only a fixed count of 1 to {MAX_UNROLLED} turns can be unrolled, "
+                f"not {'data' if count is None else count}"
+            ),
         )
     w.b.note("control-flow", w.b.op, "unrolled", "exact")
     return range(count)
@@ -112,9 +115,15 @@ def loop(w: Walk, limit: Value | None = None, cond: Value | None = None, *initia
 
 @controls("Scan", since=9)
 def scan(
-    w: Walk, *inputs: Value, body: Body, num_scan_inputs: int, scan_input_axes: Sequence[int] = (),
-    scan_input_directions: Sequence[int] = (), scan_output_axes: Sequence[int] = (), scan_output_directions: Sequence[int] = (),
-) -> list[Value]:  # fmt: skip
+    w: Walk,
+    *inputs: Value,
+    body: Body,
+    num_scan_inputs: int,
+    scan_input_axes: Sequence[int] = (),
+    scan_input_directions: Sequence[int] = (),
+    scan_output_axes: Sequence[int] = (),
+    scan_output_directions: Sequence[int] = (),
+) -> list[Value]:
     b, states, rows = w.b, list(inputs[:-num_scan_inputs]), []
     scanned = [
         (v, w.operand(v), axis % v.tensor.rank)

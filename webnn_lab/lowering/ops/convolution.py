@@ -7,7 +7,7 @@ from typing import Any
 
 from webnn_lab.inference.rules.windows import Window, transposed_windows, windows
 from webnn_lab.lowering.builder import Lowering, lowers
-from webnn_lab.symbolic.expr import product
+from webnn_lab.symbolic.expr import Size, product
 from webnn_lab.webnn.nodes import Operand
 
 
@@ -33,7 +33,7 @@ def as_image(b: Lowering, x: Operand) -> Operand:
 
 def window_options(axes: Sequence[Window]) -> dict[str, Any]:
     full = [Window(1, 1, 1, 0, 0, 1)] * (2 - len(axes)) + list(axes)
-    options = {
+    options: dict[str, tuple[Sequence[Size], int]] = {
         "padding": ([amount for w in full for amount in (w.before, w.after)], 0),
         "strides": ([w.stride for w in full], 1),
         "dilations": ([w.dilation for w in full], 1),

@@ -18,7 +18,10 @@ from webnn_lab.webnn.replay import remainder
 
 _DIRECT = {operator.onnx: name for name, operator in OPERATORS.items() if operator.elementwise}
 _BINARY = "Add Sub Mul Div Equal Greater GreaterOrEqual Less LessOrEqual And Or Xor"
-_UNARY = "Abs Ceil Cos Erf Exp Floor HardSwish IsNaN Log Neg Not Reciprocal Relu Round Sigmoid Sign Sin Softsign Sqrt Tan Tanh"
+_UNARY = (
+    "Abs Ceil Cos Erf Exp Floor HardSwish IsNaN Log Neg Not Reciprocal Relu "
+    "Round Sigmoid Sign Sin Softsign Sqrt Tan Tanh"
+)
 
 
 @lowers(*_UNARY.split(), "Where", partial=True)

@@ -30,7 +30,7 @@ def slice_(
         backward += [axis] * (cut.step < 0)
         step = min(abs(cut.step), 2**31 - 1)
         firsts.append(size - 1 - cut.start if cut.step < 0 else cut.start)
-        spans.append(b.out[0].shape[axis] if step == 1 else b.facts.max((cut.count - 1) * step + 1, 0))
+        spans.append(b.out[0].shape[axis] if step == 1 else b.facts.max((cut.length - 1) * step + 1, 0))
         strides.append(step)
     b.check_open(firsts + spans)
     sparse = f"starts {shape_text(b.c.values(starts))}, ends {shape_text(b.c.values(ends))}"

@@ -13,7 +13,7 @@ from webnn_lab.inference.registry import MICROSOFT
 from webnn_lab.inference.rules.layout import pad_amounts
 from webnn_lab.lowering.blockers import Blocked
 from webnn_lab.lowering.builder import Lowering, lowers
-from webnn_lab.symbolic.expr import Size, ceildiv, symbols_of
+from webnn_lab.symbolic.expr import Shape, Size, ceildiv, symbols_of
 from webnn_lab.symbolic.logic import ge
 from webnn_lab.symbolic.tensor import Tensor, is_float
 from webnn_lab.symbolic.text import shape_text
@@ -195,6 +195,7 @@ def center_crop_pad(b: Lowering, x: Operand, shape: Tensor) -> Operand:
 def blocks(b: Lowering, x: Operand, *, blocksize: int, mode: str = "DCR") -> Operand:
     b.note("composite")
     k, (n, _, h, w), (_, channels, rows, columns) = blocksize, x.dims, b.out[0].shape
+    shape: Shape
     if b.op == "SpaceToDepth":
         shape, order = (n, x.dims[1], rows, k, columns, k), (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
     elif mode == "DCR":

@@ -1,6 +1,7 @@
 """The literal style: shape operators as a framework without symbolic inference would lower them.
 
-Each returns None where its sizes are constants, or where the proposal has no form for it. The usual lowering then applies.
+Each returns None where its sizes are constants, or where the proposal has no form for it.
+The usual lowering then applies.
 """
 
 from __future__ import annotations

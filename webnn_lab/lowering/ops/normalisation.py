@@ -105,10 +105,20 @@ def skip_rms_norm(
 
 @lowers("EmbedLayerNormalization", domain=MICROSOFT)
 def embed_layer_norm(
-    b: Lowering, ids: Operand, segment_ids: Operand | None, words: Operand, positions: Operand, segments: Operand | None,
-    scale: Operand, shift: Operand, mask: Operand | None = None, position_ids: Operand | None = None, *,
-    epsilon: float = 1e-12, mask_index_type: int = 1,
-) -> list[Operand]:  # fmt: skip
+    b: Lowering,
+    ids: Operand,
+    segment_ids: Operand | None,
+    words: Operand,
+    positions: Operand,
+    segments: Operand | None,
+    scale: Operand,
+    shift: Operand,
+    mask: Operand | None = None,
+    position_ids: Operand | None = None,
+    *,
+    epsilon: float = 1e-12,
+    mask_index_type: int = 1,
+) -> list[Operand]:
     total = b.add(
         b.gather(words, ids), b.gather(positions, position_ids) if position_ids else b.cut(positions, 0, 0, ids.dims[1])
     )
@@ -173,9 +183,18 @@ def group_norm(
 
 @lowers("GroupNorm", "SkipGroupNorm", domain=MICROSOFT)
 def fused_group_norm(
-    b: Lowering, x: Operand, scale: Operand, shift: Operand, skip: Operand | None = None, bias: Operand | None = None, *,
-    groups: int, activation: int, epsilon: float = 1e-5, channels_last: int = 1,
-) -> list[Operand]:  # fmt: skip
+    b: Lowering,
+    x: Operand,
+    scale: Operand,
+    shift: Operand,
+    skip: Operand | None = None,
+    bias: Operand | None = None,
+    *,
+    groups: int,
+    activation: int,
+    epsilon: float = 1e-5,
+    channels_last: int = 1,
+) -> list[Operand]:
     channels = 3 if channels_last else 1
     if skip is not None:
         x = b.add(x, skip if skip.rank == 4 else b.moved(b.reshape(skip, (*skip.dims, 1, 1)), 1, channels))

@@ -217,7 +217,7 @@ def _unpacked(b: Lowering, packed: Operand, bits: int, shape: Shape) -> Operand:
         raise Blocked("function-or-domain", "its packed weights and zero points must be uint8 constants")
 
     def unpack(array: Array) -> Array:
-        values = (array[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)) & (2**bits - 1)
+        values: Array = (array[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)) & (2**bits - 1)
         return values.reshape(*sizes[:-1], -1)[..., : sizes[-1]]
 
     return b.constant(packed.weight.map(unpack, "uint8", sizes), name=packed.name)
@@ -225,9 +225,20 @@ def _unpacked(b: Lowering, packed: Operand, bits: int, shape: Shape) -> Operand:
 
 @lowers("MatMulNBits", domain=MICROSOFT)
 def packed_matmul(
-    b: Lowering, x: Operand, packed: Operand, scales: Operand, zeros: Operand | None = None, groups: Tensor | None = None,
-    bias: Operand | None = None, *, K: int, N: int, block_size: int, bits: int = 4, accuracy_level: int = 0,
-) -> Operand:  # fmt: skip
+    b: Lowering,
+    x: Operand,
+    packed: Operand,
+    scales: Operand,
+    zeros: Operand | None = None,
+    groups: Tensor | None = None,
+    bias: Operand | None = None,
+    *,
+    K: int,
+    N: int,
+    block_size: int,
+    bits: int = 4,
+    accuracy_level: int = 0,
+) -> Operand:
     if groups is not None or bits not in (2, 4, 8):
         raise Blocked("function-or-domain", "g_idx, and widths other than 2, 4 and 8 bits, have no lowering")
     blocks = ceildiv(K, block_size)
@@ -249,9 +260,17 @@ def packed_matmul(
 
 @lowers("GatherBlockQuantized", domain=MICROSOFT)
 def gather_quantized(
-    b: Lowering, data: Operand, indices: Operand, scales: Operand, zeros: Operand | None = None, *, gather_axis: int = 0,
-    quantize_axis: int = 1, block_size: int = 128, bits: int = 4,
-) -> Operand:  # fmt: skip
+    b: Lowering,
+    data: Operand,
+    indices: Operand,
+    scales: Operand,
+    zeros: Operand | None = None,
+    *,
+    gather_axis: int = 0,
+    quantize_axis: int = 1,
+    block_size: int = 128,
+    bits: int = 4,
+) -> Operand:
     dtype = (b.given[0] and b.given[0].dtype) or ""
     if dtype == "uint8":
         data = data if bits == 8 else _unpacked(b, data, bits, (*data.dims[:-1], data.dims[-1] * (8 // bits)))

@@ -56,9 +56,15 @@ def _cell(
 
 
 def _unrolled(
-    b: Lowering, x: Operand, weights: list[Any], lengths: Operand | None, state: list[Operand], functions: list[Activation],
-    backward: bool, flags: dict[str, Any],
-) -> list[Operand]:  # fmt: skip
+    b: Lowering,
+    x: Operand,
+    weights: list[Any],
+    lengths: Operand | None,
+    state: list[Operand],
+    functions: list[Activation],
+    backward: bool,
+    flags: dict[str, Any],
+) -> list[Operand]:
     """One direction: the sequence and the final states, each with an axis of 1 for the direction."""
     steps, batch, _ = x.dims
     if not isinstance(steps, int) or steps > MAX_STEPS:
@@ -89,12 +95,24 @@ def _unrolled(
 
 @lowers("RNN", "GRU", "LSTM")
 def recurrent(
-    b: Lowering, x: Operand, w: Operand, r: Operand, bias: Operand | None = None, lengths: Operand | None = None,
-    hidden: Operand | None = None, cell: Operand | None = None, peepholes: Operand | None = None, *,
-    direction: str = "forward", activations: Sequence[str] = (), clip: float | None = None, layout: int = 0, **flags: Any,
-) -> list[Operand]:  # fmt: skip
+    b: Lowering,
+    x: Operand,
+    w: Operand,
+    r: Operand,
+    bias: Operand | None = None,
+    lengths: Operand | None = None,
+    hidden: Operand | None = None,
+    cell: Operand | None = None,
+    peepholes: Operand | None = None,
+    *,
+    direction: str = "forward",
+    activations: Sequence[str] = (),
+    clip: float | None = None,
+    layout: int = 0,
+    **flags: Any,
+) -> list[Operand]:
     b.note("rnn-layout")
-    x, *initial = (v and b.moved(v, int(layout), 0) for v in (x, hidden, cell))
+    x, initial = b.moved(x, layout, 0), [v and b.moved(v, layout, 0) for v in (hidden, cell)]
     (directions, _, size), count = r.dims, len(_DEFAULTS[b.op])
     assert isinstance(directions, int)
     names = [name.capitalize() for name in activations] or _DEFAULTS[b.op] * directions
@@ -122,7 +140,9 @@ def recurrent(
         starts = [v or b.full((directions, x.dims[1], size), 0, x.dtype) for v in initial[: 1 + (b.op == "LSTM")]]
         results = []
         for d in range(directions):
-            own = [v and b.reshape(b.cut(v, 0, d, 1), v.dims[1:]) for v in (w, r, *biases, peepholes, *starts)]
+            own: list[Any] = [
+                v and b.reshape(b.cut(v, 0, d, 1), v.dims[1:]) for v in (w, r, *biases, peepholes, *starts)
+            ]
             functions = _activations(b, names[d * count : (d + 1) * count], clip)
             results.append(
                 _unrolled(b, x, own[:5], lengths, own[5:], functions, d == 1 or direction == "reverse", flags)

@@ -128,11 +128,22 @@ def _native(
 
 @lowers("Resize", since=11)
 def resize(
-    b: Lowering, x: Operand, roi: Tensor | None = None, scales: Tensor | Sequence[float] | None = None,
-    sizes: Tensor | None = None, *, mode: str = "nearest", coordinate_transformation_mode: str = "half_pixel",
-    nearest_mode: str = "round_prefer_floor", axes: Sequence[int] | None = None, keep_aspect_ratio_policy: str = "stretch",
-    antialias: int = 0, cubic_coeff_a: float = -0.75, exclude_outside: int = 0, extrapolation_value: float = 0,
-) -> Operand:  # fmt: skip
+    b: Lowering,
+    x: Operand,
+    roi: Tensor | None = None,
+    scales: Tensor | Sequence[float] | None = None,
+    sizes: Tensor | None = None,
+    *,
+    mode: str = "nearest",
+    coordinate_transformation_mode: str = "half_pixel",
+    nearest_mode: str = "round_prefer_floor",
+    axes: Sequence[int] | None = None,
+    keep_aspect_ratio_policy: str = "stretch",
+    antialias: int = 0,
+    cubic_coeff_a: float = -0.75,
+    exclude_outside: int = 0,
+    extrapolation_value: float = 0,
+) -> Operand:
     mapping, plan = (
         coordinate_transformation_mode,
         resize_scales(b.c, x.dims, scales, sizes, axes, keep_aspect_ratio_policy),
