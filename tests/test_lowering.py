@@ -171,6 +171,17 @@ for dtype, low, high in (("int8", -128, 128), ("uint8", 0, 256), ("int4", -8, 8)
                 )
             )
 
+for step in ("Reshape(d, shape)", "Transpose(d)"):
+    constants = {"q": integers("int8", -9, 9, 4, 16), "s": abs(normal(4)), "shape": np.array([16, 4])}
+    CASES.append((X, f"d = DequantizeLinear<axis=0>(q, s) w = {step} y = MatMul(x, w)", constants))
+CASES.append(
+    (
+        "float[B, 2, S] x",
+        "w = DequantizeLinear<axis=0>(q, s) y = Conv(x, w)",
+        {"q": integers("int8", -9, 9, 4, 2, 1), "s": abs(normal(4))},
+    )
+)
+
 
 def with_constants(inputs, body, constants):
     model = parse(f"({inputs}) => (y)", body.replace("@", "com.microsoft."))
@@ -227,6 +238,15 @@ def test_group_norm_against_numpy(last, backend):
         wl.run(wl.convert(model), {"x": x.transpose(order)}, backend),
         {"y": ((unit + 1) * g[:, None, None]).transpose(order)},
     )
+
+
+@pytest.mark.parametrize("case", [case for case in CASES if "MatMulNBits" in case[1]])
+def test_large_quantised_weights_are_unpacked_when_used(case, backend, monkeypatch):
+    monkeypatch.setattr("webnn_lab.lowering.ops.quantisation.MAX_DEQUANTISED", 0)
+    model = with_constants(*case)
+    graph, feeds = wl.convert(model), random_feeds(model, {"B": 2, "S": 3})
+    assert "dequantizeLinear" not in graph.operators
+    assert_close(wl.run(graph, feeds, backend), session(model)(feeds), 2e-5)
 
 
 def test_fusions_can_be_turned_off():

@@ -92,6 +92,10 @@ def _is_transposed_constant(x: Operand) -> bool:
     return x.weight is not None or (x.node is not None and x.node.op == "constant")
 
 
+def _is_dequantised_per_axis(x: Operand) -> bool:
+    return x.node is not None and x.node.op == "dequantizeLinear" and sum(n != 1 for n in x.node["scale"].dims) == 1
+
+
 class _Module:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.names = graph, Names(graph)
@@ -136,6 +140,9 @@ class _Module:
             required[0] += ".filter(Boolean)"
         if node.op == "reshape" and _is_transposed_constant(node["input"]):
             required[0] = f"builder.concat([{required[0]}], 0)"  # without this copy Chromium 158 forgets the transpose
+        if node.op in ("reshape", "transpose") and _is_dequantised_per_axis(x := node["input"]):
+            # Without an operator in between, Chromium 158 fails to compile the two.
+            required[0] = f"builder.mul({required[0]}, builder.constant({quote(x.dtype)}, 1))"
         parameters, args = node.operator.parameters, node.args | self.capped_steps(node)
         options = [f"{name}: {self.value(value)}" for name, value in args.items() if not parameters[name].required]
         options += [f"label: {quote(node.label)}"] if node.label else []

@@ -46,6 +46,8 @@ class Lowering(Builder):
         """Each bridge, with the number of nodes that there were when it began."""
         self.whole: set[Operand] = set()
         """Floats that are known to hold whole numbers which fit the type that they are cast to."""
+        self.dequantised_bytes = 0
+        """How much the quantised constants so far take as floats."""
         self._shared: dict[Any, list[Operand]] = {}
 
     def note(self, kind: str, onnx: object = "", webnn: object = "", result: str = "") -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,7 +18,10 @@ from webnn_lab.symbolic.expr import Shape, ceildiv, product
 from webnn_lab.symbolic.logic import eq
 from webnn_lab.symbolic.tensor import Tensor, bits_of, integer_range, is_float, static
 from webnn_lab.webnn.nodes import Operand
-from webnn_lab.weights import Array
+from webnn_lab.weights import Array, Weight
+
+MAX_DEQUANTISED = 1 << 28
+"""Chromium 158 dequantises all constants at once, and crashes when they reach about 512 MiB as floats."""
 
 
 def _aligned(b: Lowering, x: Operand, parameter: Operand, axis: int, block: int) -> Operand:
@@ -43,7 +48,14 @@ def _spread(b: Lowering, parameter: Operand, x: Operand) -> Operand:
 
 def _zeros(b: Lowering, scale: Operand, dtype: str) -> Operand:
     b.note("quant-zero-point", "no zero point", "zeros")
-    return b.full(scale.dims, 0, dtype)
+    return _filled(b, scale, 0, dtype)
+
+
+def _filled(b: Lowering, like: Operand, value: int, dtype: str) -> Operand:
+    """A zero point. Beside a constant scale it is a constant too, however large."""
+    if like.weight is None:
+        return b.full(like.dims, value, dtype)
+    return b.array(Weight(dtype, like.weight.shape, functools.partial(np.full, like.weight.shape, value, dtype)))
 
 
 def _is_positive(scale: Operand) -> bool:
@@ -66,20 +78,37 @@ def dequantized(b: Lowering, x: Operand, scale: Operand, zero: Operand, narrow: 
     ):
         centred = b.sub(b.cast(x, "float32"), _spread(b, b.cast(zero, "float32"), x))
         return b.mul(centred, _spread(b, b.cast(scale, "float32"), x))
+    b.dequantised_bytes += 4 * math.prod(x.weight.shape) if x.weight else 0
+    if not _is_positive(scale) and x.weight is not None and scale.weight.available:
+        b.note("quant-scale-sign", "scales that are not all positive", "their signs moved into the weights")
+        x, scale, zero = _mirrored(b, x, scale, zero, sum(integer_range(narrow or x.dtype)))
+    elif not _is_positive(scale):
+        b.note("quant-scale-sign", "scales that are not all positive", "dequantised with 1, then multiplied")
+        return b.mul(b.dequantizeLinear(x, b.full(scale.dims, 1, scale.dtype), zero), _spread(b, scale, x))
     if narrow and x.weight is not None and "int4" in b.limits.of("dequantizeLinear", "input").types:
         x, zero = (_nibbles(b, v, 8 * (narrow[0] == "u")) for v in (x, zero))
-    if _is_positive(scale):
+    if x.weight is None or not 2 <= x.rank <= 4 or scale.dims[:-1] != x.dims[:-1] or scale.dims[-1] in (1, x.dims[-1]):
         return b.dequantizeLinear(x, scale, zero)
-    b.note("quant-scale-sign", "scales that are not all positive", "dequantised with 1, then multiplied")
-    unit = b.dequantizeLinear(x, b.full(scale.dims, 1, scale.dtype), zero)
-    blocked = [axis for axis in range(x.rank) if scale.dims[axis] not in (1, x.dims[axis])]
-    if len(blocked) != 1:
-        return b.mul(unit, _spread(b, scale, x))
-    (axis,) = blocked
-    split = (*x.dims[:axis], scale.dims[axis], x.dims[axis] // scale.dims[axis], *x.dims[axis + 1 :])
-    return b.reshape(
-        b.mul(b.reshape(unit, split), b.reshape(scale, (*scale.dims[: axis + 1], 1, *scale.dims[axis + 1 :]))), x.dims
-    )
+    # With an axis for the blocks the scales broadcast, so a back end need not spread them to the size of the weights.
+    blocks = [b.reshape(v, (*scale.dims, v.dims[-1] // scale.dims[-1])) for v in (x, scale, zero)]
+    return b.reshape(b.dequantizeLinear(*blocks), x.dims)
+
+
+def _mirrored(b: Lowering, x: Operand, scale: Operand, zero: Operand, ends: int) -> list[Operand]:
+    """Equal constants with positive scales. Under a negative one, values and zero point are mirrored in their range."""
+    assert x.weight and scale.weight and zero.weight
+    scales, zeros = scale.weight, zero.weight
+
+    def mirror(values: Array) -> Array:
+        signs, centres = np.sign(scales.read()).astype(np.int8), zeros.read()
+        for axis, (size, blocks) in enumerate(zip(values.shape, signs.shape)):
+            if blocks > 1:
+                signs, centres = signs.repeat(size // blocks, axis), centres.repeat(size // blocks, axis)
+        return np.where(signs > 0, values, np.where(signs < 0, values.dtype.type(ends) - values, centres))
+
+    positive = scales.map(lambda s: np.where(s == 0, 1, np.abs(s)), scales.dtype, scales.shape)
+    weights = x.weight.map(mirror, x.dtype, x.weight.shape), positive, zeros.map(mirror, zeros.dtype, zeros.shape)
+    return [b.array(weight, name=old.name) for weight, old in zip(weights, (x, scale, zero))]
 
 
 @lowers("DequantizeLinear")
@@ -223,6 +252,22 @@ def _unpacked(b: Lowering, packed: Operand, bits: int, shape: Shape) -> Operand:
     return b.constant(packed.weight.map(unpack, "uint8", sizes), name=packed.name)
 
 
+def _just_in_time(b: Lowering, q: Operand, blocks: Shape, narrow: bool, rows: Operand) -> Operand:
+    """Stored integers as floats, made to wait for `rows` so that they do not all exist at once."""
+    b.note("browser-fault", "large quantised weights", "unpacked when they are used, because Chromium would crash")
+    assert q.weight is not None
+    sizes = static(blocks) or ()
+    stored, half = q.weight.reshaped(sizes), sizes[2] // 2
+    if narrow:  # the two halves of a block share their bytes
+        stored = stored.map(lambda a: a[..., :half] | a[..., half:] << 4, "uint8", (*sizes[:2], half))
+    nothing = b.logicalAnd(b.isNaN(b.slice(rows, [0, 0], [1, 1])), 0)
+    values = b.cast(b.max(b.array(stored, name=q.name), nothing), rows.dtype)
+    if not narrow:
+        return values
+    high = b.floor(b.mul(values, 1 / 16))
+    return b.concat([b.sub(values, b.mul(high, 16)), high], 2)
+
+
 @lowers("MatMulNBits", domain=MICROSOFT)
 def packed_matmul(
     b: Lowering,
@@ -243,19 +288,19 @@ def packed_matmul(
         raise Blocked("function-or-domain", "g_idx, and widths other than 2, 4 and 8 bits, have no lowering")
     blocks = ceildiv(K, block_size)
     q, scales = _unpacked(b, packed, bits, (N, blocks * block_size)), b.reshape(scales, (N, blocks))
-    if zeros is not None and is_float(zeros.dtype):
-        unit = dequantized(b, q, b.full(scales.dims, 1, x.dtype), b.full(scales.dims, 0, "uint8"), "uint4" * (bits < 8))
-        weights = b.mul(
-            b.sub(b.reshape(unit, (N, blocks, block_size)), b.reshape(zeros, (N, blocks, 1))),
-            b.reshape(scales, (N, blocks, 1)),
-        )
+    rows, narrow = b.reshape(x, (product(x.dims[:-1]), K)), "uint4" * (bits < 8)
+    zero = zeros if zeros is None or is_float(zeros.dtype) else _unpacked(b, zeros, bits, scales.dims)
+    crowded = b.limits.name.startswith("Chromium") and b.dequantised_bytes + 4 * N * K > MAX_DEQUANTISED
+    if crowded or (zero is not None and is_float(zero.dtype)):
+        shape = (N, blocks, block_size)
+        values = _just_in_time(b, q, shape, bool(narrow), rows) if crowded else b.cast(b.reshape(q, shape), x.dtype)
+        centre = 2 ** (bits - 1) if zero is None else b.cast(b.reshape(zero, (N, blocks, 1)), x.dtype)
+        weights = b.mul(b.sub(values, centre), b.reshape(scales, (N, blocks, 1)))
     else:
-        zero = (
-            b.full(scales.dims, 2 ** (bits - 1), "uint8") if zeros is None else _unpacked(b, zeros, bits, scales.dims)
-        )
-        weights = b.cast(dequantized(b, q, scales, zero, "uint4" * (bits < 8)), x.dtype)
+        zero = zero or _filled(b, scales, 2 ** (bits - 1), "uint8")
+        weights = b.cast(dequantized(b, q, scales, zero, narrow), x.dtype)
     weights = b.cut(b.reshape(weights, q.dims), 1, 0, K)
-    return b.reshape(b.gemm(b.reshape(x, (product(x.dims[:-1]), K)), weights, c=bias, bTranspose=True), b.out[0].shape)
+    return b.reshape(b.gemm(rows, weights, c=bias, bTranspose=True), b.out[0].shape)
 
 
 @lowers("GatherBlockQuantized", domain=MICROSOFT)
@@ -274,7 +319,7 @@ def gather_quantized(
     dtype = (b.given[0] and b.given[0].dtype) or ""
     if dtype == "uint8":
         data = data if bits == 8 else _unpacked(b, data, bits, (*data.dims[:-1], data.dims[-1] * (8 // bits)))
-        zeros = b.full(scales.dims, 2 ** (bits - 1), dtype) if zeros is None else _unpacked(b, zeros, bits, scales.dims)
+        zeros = _filled(b, scales, 2 ** (bits - 1), dtype) if zeros is None else _unpacked(b, zeros, bits, scales.dims)
         dtype = "uint4" if bits < 8 else dtype
     scales, zeros = (
         _aligned(b, data, v, quantize_axis, block_size) for v in (scales, zeros or _zeros(b, scales, data.dtype))
