@@ -24,7 +24,7 @@ def tokens(batch, length):
 
 def agree(ours, expected, quantised):
     """Rounding activations to 8 bits turns a last-bit difference into a whole step, which later layers spread."""
-    assert_close(ours, expected, 0.1 if quantised else 1e-4)
+    assert_close(ours, expected, 0.25 if quantised else 1e-4)
     for name, want in expected.items():
         assert np.vdot(ours[name], want) >= 0.99 * np.linalg.norm(ours[name]) * np.linalg.norm(want), name
 

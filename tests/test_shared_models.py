@@ -106,3 +106,17 @@ def test_specialised_proposal_graph_runs_in_chromium(key, style, browser):
         static = graph.specialize(dims)
         assert (static.is_static, static.target) == (True, "spec")
         assert_close(wl.run(static, feeds, browser), expected, subject.tolerance)
+
+
+@pytest.mark.parametrize(
+    ("name", "statement"),
+    [
+        ("unet_scale_torchscript", "width >= 8, a multiple of 8"),
+        ("llama_torchscript", "total >= past + seq"),
+        ("llama_dynamo", "total >= past + seq"),
+        ("wav2vec2_torchscript", "samples >= 400"),
+    ],
+)
+def test_the_valid_sizes_are_stated_in_short(name, statement):
+    constraints = wl.infer(shared(f"models/{name}.onnx")).constraints
+    assert statement in constraints.summary and len(constraints) <= 2

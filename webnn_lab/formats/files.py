@@ -98,7 +98,7 @@ def save(
         files[blob] = lambda file: sidecars.write_weights(file, stored, safetensors)
         if not safetensors:
             files[index] = json.dumps(sidecars.manifest_of(stored), indent=1) + "\n"
-    files[target] = json.dumps(document) + "\n" if target.suffix == ".json" else write_text(document)
+    files[target] = json.dumps(document) + "\n" if target.suffix.lower() == ".json" else write_text(document)
     for weight in stored.values():
         _hold(weight, blob)
     write_together(files)

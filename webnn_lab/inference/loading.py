@@ -115,7 +115,7 @@ def _from_file(path: Path, name: str = "") -> Model:
     try:
         with path.open("rb") as file:
             stamp = Region.stamp_of(path) or (0, 0)
-            if path.suffix == ".onnxtxt":
+            if path.suffix.lower() == ".onnxtxt":
                 return Model(_parse_text(file.read(), path), name or path.stem, path)
             _reject_other_formats(file.read(256), str(path))
             try:
@@ -142,7 +142,11 @@ def _parse_text(data: bytes, path: Path) -> onnx.ModelProto:
     try:
         return onnx.parser.parse_model(decode_text(data, path))
     except onnx.parser.ParseError as error:
-        raise FormatError(f"{path} is not in ONNX's text syntax: {error}") from None
+        raise FormatError(f"{path} is not in ONNX's text syntax: {_decoded(error.args[0])}") from None
+
+
+def _decoded(message: str | bytes) -> str:
+    return message.decode(errors="replace") if isinstance(message, bytes) else message
 
 
 def _parse(data: bytes, where: str) -> onnx.ModelProto:

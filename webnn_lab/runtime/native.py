@@ -155,6 +155,8 @@ class _DeviceBinding:
     def __init__(self, session: Any, provider: Provider, feeds: Feeds, results: list[Any]) -> None:
         self.session, self.binding = session, session.io_binding()
         self.inputs, self.outputs = [], []
+        # WebGPU's synchronize does not wait for the queue, but reading one number back does.
+        self.fence = [self._pair(provider, np.zeros(1, np.float32))[::-1]] if provider.memory == "webgpu" else []
         for name, array in feeds.items():
             host, device = self._pair(provider, array)
             self.binding.bind_ortvalue_input(name, device)
@@ -179,9 +181,11 @@ class _DeviceBinding:
         start = time.perf_counter()
         self._copy(self.inputs)
         self.binding.synchronize_inputs()
+        self._copy(self.fence)
         uploaded = time.perf_counter()
         self.session.run_with_iobinding(self.binding)
         self.binding.synchronize_outputs()
+        self._copy(self.fence)
         computed = time.perf_counter()
         self._copy(self.outputs)
         return Timing(computed - uploaded, uploaded - start + time.perf_counter() - computed)

@@ -26,12 +26,13 @@ from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Operand
 from webnn_lab.weights import Array
 
-TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "requantised": 1e-1}
+TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "requantised": 0.25}
 """Relative to the largest value of an output. Integers and booleans must be equal.
 
 A model that rounds its activations to 8 bits turns a last-bit difference into a whole step, and later layers spread
-it. onnxruntime differs from itself by that much between optimisation levels.
+it, so single elements stray far. There the cosine similarity is the sharper test.
 """
+MIN_COSINE = 0.99
 _REQUANTISING = {"DynamicQuantizeLinear", "QuantizeLinear", "DynamicQuantizeMatMul"}
 
 
@@ -84,7 +85,8 @@ def difference(ours: Array, reference: Array, tolerance: float) -> Difference:
     scale, norms = float(np.abs(b[finite]).max(initial=0)), np.linalg.norm(a[finite]) * np.linalg.norm(b[finite])
     relative = error / scale if scale else error
     cosine = float(a[finite] @ b[finite] / norms) if norms else 1.0 if equal.all() else np.nan
-    verdict = "equal" if equal.all() else "close" if tolerance and relative <= tolerance else "differs"
+    close = tolerance > 0 and relative <= tolerance and not cosine < MIN_COSINE
+    verdict = "equal" if equal.all() else "close" if close else "differs"
     return Difference(error, relative, cosine, tolerance, verdict != "differs", verdict)
 
 
