@@ -8,7 +8,7 @@ lab: .venv/.installed
 	$(BIN)/jupyter lab --ip=127.0.0.1 $$([ "$$(id -u)" = 0 ] && echo --allow-root) notebooks/01_quickstart.ipynb
 
 test: .venv/.installed
-	$(BIN)/pytest -n 2 -ra
+	$(BIN)/pytest -n 2 -ra --dist worksteal
 
 lint: .venv/.installed
 	$(BIN)/ruff check .

@@ -45,6 +45,15 @@ def test_other_tools_spellings(encoding, tmp_path):
         graph.specialize({"batch size": 5})
 
 
+def test_the_module_asks_for_the_keys_of_the_file(tmp_path):
+    text = (
+        'webnn_graph "g" v1 { consts { weights: f32[2]; a.b: f32[2]; } nodes { y = add(weights, a.b); } outputs { y } }'
+    )
+    (tmp_path / "g.webnn").write_text(text)
+    module = wl.read_graph(tmp_path / "g.webnn").to_js()
+    assert 'stored(weights, "weights")' in module and 'stored(weights, "a.b")' in module
+
+
 def test_samples(backend):
     ones = {"lhs": np.ones((2, 2), np.float32)}
     assert wl.run(shared("samples/rustnn/sample_graph.json"), ones, backend)["sum"].tolist() == [[2, 3], [4, 5]]

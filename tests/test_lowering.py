@@ -183,6 +183,25 @@ CASES.append(
 )
 
 
+CASES.append(
+    (
+        "float[S, 4] x, float[past, 4] u",
+        "n = Shape<end=1>(u) m = Squeeze(n) i = Range(zero, m, one) j = Unsqueeze(i, last) y = ScatterND(x, j, u)",
+        {"zero": np.array(0), "one": np.array(1), "last": np.array([1])},
+    )
+)
+
+
+CASES.append(
+    (
+        X,
+        "e = Slice(x, n, n, last) p = Pad(e, pads) y = Concat<axis=2>(p, e, x)",
+        {"n": np.array([3]), "last": np.array([2]), "pads": np.array([0, 0, 1, 0, 0, 0])},
+    )
+)
+CASES.append((X, "y = Slice(x, n, n, last)", {"n": np.array([3]), "last": np.array([2])}))
+
+
 def with_constants(inputs, body, constants):
     model = parse(f"({inputs}) => (y)", body.replace("@", "com.microsoft."))
     model.graph.initializer.extend(
@@ -247,6 +266,17 @@ def test_large_quantised_weights_are_unpacked_when_used(case, backend, monkeypat
     graph, feeds = wl.convert(model), random_feeds(model, {"B": 2, "S": 3})
     assert "dequantizeLinear" not in graph.operators
     assert_close(wl.run(graph, feeds, backend), session(model)(feeds), 2e-5)
+
+
+@pytest.mark.parametrize("name", ["tiny_transformer", "tiny_decoder", "tiny_unet"])
+def test_float16(name, backend):
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    model = convert_float_to_float16(wl.load(name).to_proto(), op_block_list=[])
+    graph = wl.convert(model)
+    feeds = wl.make_feeds(graph)
+    assert {x.dtype for x in graph.outputs.values()} == {"float16"}
+    assert_close(wl.run(graph, feeds, backend), session(model)(feeds), 1e-2)
 
 
 def test_fusions_can_be_turned_off():

@@ -230,6 +230,10 @@ def rebuilt_from_javascript(graph):
 def test_the_javascript_makes_the_same_calls(browser):
     x = np.random.default_rng(0).normal(size=(1, 2, 3, 4)).astype(np.float32)
     assert_close(wl.run(rebuilt_from_javascript(all_fourteen("names")), {"x": x}), by_numpy(x), 0)
+    b = wl.Builder()
+    only_names = b.build({"y": b.neg(b.input("x", "float32", [1, 2, "h", "w"]))})
+    assert rebuilt_from_javascript(only_names).inputs["x"].shape == (1, 2, "h", "w")
+    assert_close(wl.run(only_names, {"x": x}, browser), {"y": -x}, 0)
     model = wl.load("tiny_decoder")
     for style in ("minimal", "literal"):
         graph = rebuilt_from_javascript(wl.convert(model, target="proposal", style=style))

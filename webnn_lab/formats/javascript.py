@@ -14,7 +14,7 @@ from typing import Any
 from webnn_lab.errors import ShapeError
 from webnn_lab.formats.names import Names
 from webnn_lab.symbolic import reals
-from webnn_lab.symbolic.expr import Atom, Expr, symbols_of
+from webnn_lab.symbolic.expr import Atom, Expr, Size, symbols_of
 from webnn_lab.symbolic.logic import Truth, all_of, any_of, ge
 from webnn_lab.symbolic.text import CHOICE, OR, Piece, Printer, short_name
 from webnn_lab.webnn.dynamic import make_dynamic
@@ -99,7 +99,10 @@ def _is_dequantised_per_axis(x: Operand) -> bool:
 class _Module:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.names = graph, Names(graph)
-        self.dynamic = graph.target == "proposal"
+        plain = not (graph.provenance.converted or graph.is_static or graph.settings.empty_tensors)
+        self.either = plain and graph.target == "spec" and not any(node.has_formulas for node in graph.nodes)
+        """Whether only the inputs have names, so that the same calls serve today's API and the proposal."""
+        self.dynamic = self.either or graph.target == "proposal"
         self.variables = {name: self.names.identifiers.make(name) for name in graph.constraints.minimums}
         self.formulas = _Formulas(self.variables)
         self.live = {} if self.dynamic else liveness(graph)
@@ -118,8 +121,13 @@ class _Module:
         return quote(item) if isinstance(item, str) else _number(item)
 
     def descriptor(self, x: Operand, by_name: bool = False) -> str:
-        sizes = tuple((size.name or str(size)) if by_name and isinstance(size, Expr) else size for size in x.dims)
-        return f"{{ dataType: {quote(x.dtype)}, shape: {self.value(sizes)} }}"
+        def spelled(size: Size) -> str:
+            if not by_name or isinstance(size, int):
+                return self.value(size)
+            name = quote(size.name or str(size))
+            return f"$given ? {self.value(size)} : {name}" if self.either else name
+
+        return f"{{ dataType: {quote(x.dtype)}, shape: [{', '.join(map(spelled, x.dims))}] }}"
 
     def when(self, *operands: Operand) -> Truth:
         return self.dynamic or any_of(*[self.live.get(operand, False) for operand in operands])
@@ -167,6 +175,11 @@ class _Module:
 
     def statements(self) -> Iterator[str]:
         graph, name_of = self.graph, self.names.operands
+        if self.either:
+            yield (
+                "const $given = Object.keys(dims).length > 0; // without sizes the names stay, which needs the proposal"
+            )
+            yield f"const [{', '.join(self.variables.values())}] = $given ? readSizes(dims) : [];"
         yield "const builder = new MLGraphBuilder(context);"
         for name, x in graph.inputs.items():
             if x in self.used:
@@ -228,7 +241,9 @@ class _Module:
         lines = list(body)
         definitions = [f"const {name} = {text};" for name, text in self.formulas.definitions.items()]
         if not sized:  # each definition follows the sizes that it uses
-            at = max((i + 1 for i, line in enumerate(lines) if line.startswith("const ")), default=0)
+            at = max(
+                (i + 1 for i, line in enumerate(lines) if "(dims" in line and line.startswith("const ")), default=0
+            )
             lines[at:at] = definitions
         elif self.variables or self.graph.constraints.aliases:
             lines[:0] = [f"const [{', '.join(self.variables.values())}] = readSizes(dims);", *definitions]
@@ -278,6 +293,7 @@ class _Module:
             if self.dynamic
             else "one graph for the sizes in `dims`"
         )
+        use = "one graph for the sizes in `dims`, or without them one for all sizes" if self.either else use
         parts = [
             self.function(
                 f"Builds {use}.",

@@ -56,10 +56,6 @@ class Names:
         self.keys: dict[Operand, str] = {}
         """The key in the weights file, for each constant that is stored there."""
         stored = [operand for operand in graph.constants if operand.key is not None]
-        # A key of its own was read from a file, and has to match that file's weights.
-        kept = {operand.key for operand in stored if operand.key != operand.name}
-        keys = Identifiers(key for key in kept if key)
+        keys = Identifiers(operand.key for operand in stored if operand.key)
         for operand in stored:
-            self.keys[operand] = (
-                (operand.key or "") if operand.key != operand.name else keys.make(self.operands[operand])
-            )
+            self.keys[operand] = operand.key or keys.make(self.operands[operand])

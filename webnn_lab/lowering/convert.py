@@ -195,7 +195,7 @@ class Conversion:
     def blocker(self, node: Node) -> Blocker | None:
         """Why a node of the lowered graph cannot run on the target, if it cannot."""
         b = self.b
-        if node.outputs[0].name == "blocked":
+        if node.is_placeholder:
             return self.walk.blockers.get(node)
         if b.literal and node.outputs[0].tensor.known:
             return None
@@ -204,7 +204,9 @@ class Conversion:
         objection = b.limits.objection(node) or next(
             filter(None, (b.limits.refusal(role, "", x) for role, x in ends)), None
         )
-        if objection and not any(x.name == "blocked" and x.node not in self.walk.blockers for x in node.operands):
+        if objection and not any(
+            x.node and x.node.is_placeholder and x.node not in self.walk.blockers for x in node.operands
+        ):
             return Blocker(objection[0], node.label, node.op, objection[1])
         formulas = [
             name for name, value in node.args.items() if symbols_of(*(value if isinstance(value, tuple) else [value]))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from webnn_lab.symbolic.expr import product
 from webnn_lab.symbolic.logic import all_of, any_of, eq, ge
 from webnn_lab.symbolic.tensor import integer_range, is_float
 from webnn_lab.webnn.nodes import Node, Operand
@@ -59,8 +60,14 @@ def guard(b: Lowering, node: Node) -> Operand | None:
             before, after = (b.full((*x.dims[:axis], n, *x.dims[axis + 1 :]), node["value"], x.dtype) for n in amounts)
             x = b.concat([before, x, after], axis)
         return x
-    elif node.op.startswith("scatter") and needed is False:
-        return x
+    elif node.op == "scatterND" and all(facts.at_least(size, 1) for size in x.dims):
+        indices, updates = node["indices"], node["updates"]
+        count, rest = product(indices.dims[:-1]), updates.dims[indices.rank - 1 :]
+        if facts.same(count, 0):
+            return x
+        origin = b.full((facts.select(eq(count, 0), 1, 0), indices.dims[-1]), 0, indices.dtype)  # rewritten as it is
+        indices = b.concat([b.reshape(indices, (count, indices.dims[-1])), origin], 0)
+        return b.scatterND(x, indices, b.concat([b.reshape(updates, (count, *rest)), b.gatherND(x, origin)], 0))
     facts.node = node
     facts.require(needed, "WebNN has no empty tensors, and this operator cannot do without its operand")
     return None

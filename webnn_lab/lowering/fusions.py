@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def _made_by(x: Operand | None, op: str) -> Node | None:
-    return x.node if x is not None and x.node is not None and x.node.op == op and x.name != "blocked" else None
+    return x.node if x is not None and x.node is not None and x.node.op == op else None
 
 
 def _does_nothing(node: Node) -> bool:

@@ -163,7 +163,9 @@ class Walk:
     def _lower(self, node: Node, entry: Entry | None, inputs: list[Value | None]) -> list[Value]:
         b, out, wanted = self.b, self.b.out, self.b.wanted
         if any(map(self._is_open, b.given)) and entry and not (entry.partial and b.proposal and not b.c.unknowns):
-            if any(value and value.operand and value.operand.name == "blocked" for value in inputs):
+            if any(
+                value and value.operand and value.operand.node and value.operand.node.is_placeholder for value in inputs
+            ):
                 raise Blocked("", "")  # the cause lies earlier
             raise Blocked("shape-dependent-rank", "the rank of an input depends on sizes")
         if not any(map(self._is_open, b.given)):

@@ -7,18 +7,22 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 import pandas as pd
 
 from webnn_lab.errors import BackendError, ShapeError
 from webnn_lab.inference.branches import inline_branches
 from webnn_lab.inference.inputs import named_shape
+from webnn_lab.inference.model import Model
 from webnn_lab.inference.reports import measure, size_grid
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.runtime.feeds import make_feeds, model_feeds
 from webnn_lab.runtime.native import NativeSession
 from webnn_lab.symbolic.constraints import Constraints
 
-_MAX_BYTES = 2 << 30
+_MAX_BYTES = 1 << 29
+"""Boundary sizes at which one tensor would be larger are passed over."""
+_SHAPE_OF = "webnn-lab shape of "
 
 
 def boundary_sizes(constraints: Constraints) -> list[dict[str, int]]:
@@ -54,11 +58,11 @@ def _feeds_at(shapes: Shapes, dims: Mapping[str, int]) -> dict[str, Any]:
 
 def _differences(ours: Mapping[str, Any], real: Mapping[str, Any]) -> tuple[int, list[str]]:
     checked, wrong = 0, []
-    for name, value in real.items():
-        if isinstance(value, np.ndarray) and isinstance(ours.get(name), tuple):
+    for name, shape in [(n.removeprefix(_SHAPE_OF), v.tolist()) for n, v in real.items() if n.startswith(_SHAPE_OF)]:
+        if isinstance(ours.get(name), tuple):
             checked += 1
-            if len(ours[name]) != value.ndim or any(a not in (None, b) for a, b in zip(ours[name], value.shape)):
-                wrong.append(f"{name}: ours {list(ours[name])}, onnxruntime {list(value.shape)}")
+            if len(ours[name]) != len(shape) or any(a not in (None, b) for a, b in zip(ours[name], shape)):
+                wrong.append(f"{name}: ours {list(ours[name])}, onnxruntime {shape}")
     return checked, wrong
 
 
@@ -77,13 +81,11 @@ def verify(shapes: Shapes, sizes: Sequence[Mapping[str, int]] | None, feeds: Map
             ours, note = shapes.evaluate(dims), ""
         except ShapeError as error:
             ours, note = {}, str(error)
-        if sizes is None and sum(measure(shape, "float32")[1] or 0 for shape in ours.values()) > _MAX_BYTES:
+        if sizes is None and any((measure(shape, "float32")[1] or 0) > _MAX_BYTES for shape in ours.values()):
             continue
         taken = shapes.branches_taken(dims) if ours else {}
         if (key := tuple(taken.items())) not in sessions:
-            model = inline_branches(shapes.model, taken)
-            names = [name for node in model.body.nodes for name in node.outputs if name and _is_plain(shapes, name)]
-            sessions[key] = NativeSession(model, expose=names, optimize=False)
+            sessions[key] = NativeSession(_reporting(inline_branches(shapes.model, taken), shapes), optimize=False)
         try:
             real = sessions[key].run({**(feeds or _feeds_at(shapes, dims)), **shapes.pinned_values})
         except BackendError as error:
@@ -107,7 +109,12 @@ def verify(shapes: Shapes, sizes: Sequence[Mapping[str, int]] | None, feeds: Map
     return pd.DataFrame(rows)
 
 
-def _is_plain(shapes: Shapes, name: str) -> bool:
-    """Whether onnxruntime can hand the tensor to NumPy."""
-    dtype = shapes[name].dtype if name in shapes else None
-    return dtype is None or dtype.kind != "V"
+def _reporting(model: Model, shapes: Shapes) -> Model:
+    """The model with the shape of each tensor as a further output. Unlike the tensors, those take no memory."""
+    proto = onnx.ModelProto()
+    proto.CopyFrom(model.skeleton)
+    for name in [name for node in model.body.nodes for name in node.outputs if name in shapes]:
+        if shapes[name].kind not in ("sequence", "optional") and shapes[name].dtype is not None:
+            proto.graph.node.append(onnx.helper.make_node("Shape", [name], [_SHAPE_OF + name]))
+            proto.graph.output.add(name=_SHAPE_OF + name)
+    return Model(proto, model.name, model.path, model.regions)

@@ -174,7 +174,7 @@ class Builder:
         if worth_reading(data.dtype, data.shape, 32) and data.available:
             tensor = of_constant(data.dtype, data.read())
         operand = self._leaf(tensor, name)
-        operand.weight, operand.key = data, name if data.nbytes > INLINE_BYTES else None
+        operand.weight, operand.key = data, "" if data.nbytes > INLINE_BYTES else None
         return operand
 
     def _type(self, dataType: Any) -> str:

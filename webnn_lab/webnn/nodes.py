@@ -24,7 +24,7 @@ class Operand:
     node: Node | None = None
     weight: Weight | None = None
     key: str | None = None
-    """A constant's key in the weights file. Without one it is written inline."""
+    """A constant's key in the weights file that it was read from; "" if any key will do; None to write it inline."""
 
     @property
     def shape(self) -> Shape | None:
@@ -65,6 +65,11 @@ class Node:
     def __getitem__(self, name: str) -> Any:
         """An argument, or its default."""
         return self.args[name] if name in self.args else self.operator.parameters[name].default
+
+    @property
+    def is_placeholder(self) -> bool:
+        """Whether this only stands for an ONNX node that could not be lowered. No finished graph has one."""
+        return self.op == "identity" and isinstance(self.args["input"], tuple)
 
     @property
     def operands(self) -> list[Operand]:

@@ -10,7 +10,6 @@ import numpy as np
 
 from webnn_lab.errors import ShapeError
 from webnn_lab.symbolic.expr import Expr, Size
-from webnn_lab.symbolic.tensor import static
 from webnn_lab.symbolic.walk import Evaluator
 from webnn_lab.webnn import folding
 from webnn_lab.webnn.builder import Builder
@@ -181,7 +180,11 @@ class Specializer(Interpreter):
 
 def empty_constant(b: Builder, like: Operand) -> Operand:
     """Stands in for an operand without elements. It is never built."""
-    return b.constant(np.empty(static(like.dims) or (), numpy_type(like.dtype)), name="empty")
+    numbers = [size if isinstance(size, int) else 1 for size in like.dims]
+    nothing = b.constant(np.empty(numbers, numpy_type(like.dtype)), name="empty")
+    if nothing.dims == like.dims:
+        return nothing
+    return b.add_node(b.check("expand", {"input": nothing, "newShape": like.dims}))[0]
 
 
 def remainder(b: Builder, x: Operand, y: Operand, floor: bool) -> Operand:
