@@ -134,7 +134,7 @@ class Walk:
         try:
             if control:
                 return list(control.call(self, inputs, node.attributes))
-            return self._lower(node, entry, inputs)
+            return self._lower(node, self._check(node, entry, inputs), inputs)
         except (Blocked, ShapeError, Unresolved) as error:
             self.enter(node)
             return self._blocked(error, [scope[name] for name in node.reads() if name], out)
@@ -160,37 +160,37 @@ class Walk:
                 kind = "shape-dependent-rank" if b.op == "Squeeze" else "operand-to-option"
                 raise Blocked(kind, "the rank of its result depends on sizes or on data")
 
-    def _lower(self, node: Node, entry: Entry | None, inputs: list[Value | None]) -> list[Value]:
-        b, out, wanted = self.b, self.b.out, self.b.wanted
-        if any(map(self._is_open, b.given)) and entry and not (entry.partial and b.proposal and not b.c.unknowns):
-            if any(
-                value and value.operand and value.operand.node and value.operand.node.is_placeholder for value in inputs
-            ):
-                raise Blocked("", "")  # the cause lies earlier
-            raise Blocked("shape-dependent-rank", "the rank of an input depends on sizes")
+    def _check(self, node: Node, entry: Entry | None, inputs: list[Value | None]) -> Entry:
+        """The lowering, or the reason why the node cannot have one."""
+        b = self.b
         if not any(map(self._is_open, b.given)):
             self._check_shapes(entry)
+        elif entry and not (entry.partial and b.proposal and not b.c.unknowns):
+            producers = [value.operand.node for value in inputs if value and value.operand]
+            if any(producer and producer.is_placeholder for producer in producers):
+                raise Blocked("", "")  # the cause lies earlier
+            raise Blocked("shape-dependent-rank", "the rank of an input depends on sizes")
         if entry is None:
-            kind = (
-                "function-or-domain"
-                if node.domain
-                else "random-or-training"
-                if node.op.startswith(("Random", "Multinomial"))
-                else "no-primitive"
+            kind = "random-or-training" if node.op.startswith(("Random", "Multinomial")) else "no-primitive"
+            raise Blocked(
+                "function-or-domain" if node.domain else kind, "WebNN has no such operator, and there is no bridge"
             )
-            raise Blocked(kind, "WebNN has no such operator, and there is no bridge")
         if node.domain and entry.keywords is not None and (strange := sorted(node.attributes.keys() - entry.keywords)):
             raise Blocked("function-or-domain", f"its attribute {strange[0]} has no lowering")
-        for x in [x for x, used in zip(out, wanted) if used]:
+        for x in [x for x, used in zip(b.out, b.wanted) if used]:
             b.type_of(x)
             if x.dtype in WIDENED and node.op not in _KEEP_NARROW_VALUES.split():
                 raise Blocked("missing-type", f"WebNN has no arithmetic in {x.dtype}")
+        return entry
+
+    def _lower(self, node: Node, entry: Entry, inputs: list[Value | None]) -> list[Value]:
+        b, out, wanted = self.b, self.b.out, self.b.wanted
         if node.domain:
             b.note("function-or-domain", f"{node.domain}.{node.op}", "basic operators, which may round differently")
         first = len(b.nodes)
         exact = literally.find(node.domain, node.op, b.c.opset) if b.literal else None
         results = (exact and self._call(exact, node, inputs)) or self._call(entry, node, inputs)
-        values, new = [], b.nodes[first:]
+        values, new = [], set(b.nodes[first:])
         for name, x, used, result in zip(node.outputs, out, wanted, [*(results or ()), *[None] * len(out)]):
             if used:
                 if result is None:
