@@ -25,7 +25,7 @@ docs: .venv/.installed
 	$(BIN)/python tools/generate_docs.py
 
 benchmarks: .venv/.installed
-	for name in inference conversion proposal; do $(BIN)/python benchmarks/$$name.py || exit 1; done
+	for name in inference conversion proposal browser; do $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "webnn-lab needs Python 3.11 or later")'

@@ -16,7 +16,8 @@ def executed(path):
     return str([cell.get("outputs") for cell in notebook.cells])
 
 
-def test_quickstart(browser):
+def test_quickstart(browser, monkeypatch):
+    monkeypatch.delenv("MPLBACKEND")
     hub(*MINILM)
     shown = executed(QUICKSTART)
     for part in (

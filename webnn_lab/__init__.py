@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from webnn_lab.display import plot
     from webnn_lab.display.explorer import explore
     from webnn_lab.evidence.chains import shape_chains
+    from webnn_lab.evidence.cutting import partition_cost
     from webnn_lab.evidence.folding import folding
     from webnn_lab.evidence.partitions import partitions
     from webnn_lab.formats.files import read_graph
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
     from webnn_lab.inference.shapes import Shapes, infer
     from webnn_lab.lowering.catalogue import mismatch_kind
     from webnn_lab.lowering.convert import convert, mismatches
+    from webnn_lab.runtime.decoding import decode
     from webnn_lab.runtime.feeds import make_feeds
     from webnn_lab.runtime.latency import sweep
     from webnn_lab.runtime.parity import compare
@@ -55,6 +57,7 @@ __all__ = [
     "backends",
     "compare",
     "convert",
+    "decode",
     "explore",
     "folding",
     "infer",
@@ -63,6 +66,7 @@ __all__ = [
     "make_feeds",
     "mismatch_kind",
     "mismatches",
+    "partition_cost",
     "partitions",
     "plot",
     "read_graph",
@@ -91,6 +95,8 @@ _HOMES = {
     "runtime.parity": "compare",
     "runtime.latency": "sweep",
     "runtime.results": "load_results save_results",
+    "runtime.decoding": "decode",
+    "evidence.cutting": "partition_cost",
     "evidence.chains": "shape_chains",
     "evidence.folding": "folding",
     "evidence.partitions": "partitions",

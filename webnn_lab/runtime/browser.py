@@ -103,7 +103,7 @@ class BrowserSession(Session):
         results = dict(self.blank)
         if self.built["outputs"]:
             self._bind(feeds)
-            self.browser.call("run", id=self.id, keep=True)
+            self.run_seconds = self.browser.call("run", id=self.id, keep=True)
             data, offset = memoryview((self.browser.folder / f"{self.id}.out").read_bytes()), 0
             for name, dtype, shape in self.built["outputs"]:
                 results[name] = unpack(

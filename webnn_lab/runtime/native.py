@@ -85,7 +85,9 @@ class NativeSession(Session):
             options.add_free_dimension_override_by_name(name, size)
         self._profiling = options.enable_profiling = provider.name != PROVIDERS["cpu"]
         options.profile_file_prefix = str(folder / "profile")
-        self.session = _create(serialised(proto, weights, folder), options, provider, tf32)
+        # With static shapes onnxruntime picks this fusion, whose CPU kernel is slower than the two operators.
+        unwanted = ["SkipLayerNormFusion"] if isinstance(subject, Graph) and provider.name == PROVIDERS["cpu"] else []
+        self.session = _create(serialised(proto, weights, folder), options, provider, tf32, unwanted)
         self.build_seconds = time.perf_counter() - start
         self.placement = Placement(provider.name, provider.device, None if self._profiling else 0, provider.software)
 
@@ -94,7 +96,7 @@ class NativeSession(Session):
         try:
             start = time.perf_counter()
             results = self.session.run(None, inputs)
-            self._seconds = time.perf_counter() - start
+            self.run_seconds = time.perf_counter() - start
         except Exception as error:  # onnxruntime's errors share no base class
             raise BackendError(f"onnxruntime failed on {self.provider.name}: {str(error).strip()}") from None
         if self._profiling:
@@ -118,27 +120,29 @@ class NativeSession(Session):
         results = self.run(feeds)
         if self.provider.memory is not None:
             self._device = _DeviceBinding(self.session, self.provider, self._feeds, list(results.values()))
-        return self._seconds
+        return self.run_seconds
 
     def time(self) -> Timing:
         if self._device is not None:
             return self._device.time()
         self.run(self._feeds)
-        return Timing(self._seconds, None)
+        return Timing(self.run_seconds, None)
 
     def close(self) -> None:
         self._device = self.session = None
         self._folder.cleanup()
 
 
-def _create(source: bytes | str, options: Any, provider: Provider, tf32: bool) -> Any:
+def _create(source: bytes | str, options: Any, provider: Provider, tf32: bool, unwanted: list[str]) -> Any:
     try:
         if provider.handle is not None:
             options.add_provider_for_devices([provider.handle], {})
             session = ort.InferenceSession(source, options, enable_fallback=0)
         else:
             settings = {"use_tf32": int(tf32)} if provider.name == PROVIDERS["cuda"] else {}
-            session = ort.InferenceSession(source, options, [(provider.name, settings)], enable_fallback=0)
+            session = ort.InferenceSession(
+                source, options, [(provider.name, settings)], enable_fallback=0, disabled_optimizers=unwanted
+            )
     except Exception as error:  # onnxruntime's errors share no base class
         raise BackendError(f"onnxruntime cannot load this on {provider.name}: {str(error).strip()}") from None
     if provider.name not in session.get_providers():

@@ -30,6 +30,8 @@ class Session:
     """A model or graph that is ready to run."""
 
     build_seconds: float
+    run_seconds: float = 0.0
+    """How long the back end took for the last `run`."""
     dims: Mapping[str, int] | None = None
     """The only sizes that it runs at, if it was built for some."""
     placement: Placement

@@ -1,0 +1,75 @@
+"""Our MiniLM module beside onnxruntime-web's WebNN provider in one Chromium, and natively beside the original.
+
+Needs npm, to fetch the peer.
+"""
+
+import shutil
+import statistics
+import subprocess
+import tarfile
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from common import MINILM, print_environment
+
+import webnn_lab as wl
+from webnn_lab.runtime.browser import BrowserSession, serve
+from webnn_lab.runtime.browser_process import shared_browser
+
+PEER, DIMS = "onnxruntime-web@1.31.1", {"batch_size": 1, "sequence_length": 128}
+
+
+def install_peer(folder):
+    with tempfile.TemporaryDirectory() as scratch:
+        subprocess.run(["npm", "pack", "--silent", PEER], cwd=scratch, check=True, stdout=subprocess.DEVNULL)
+        with tarfile.open(next(Path(scratch).glob("*.tgz"))) as package:
+            for member in package:
+                name = Path(member.name).name
+                if name == "ort.all.min.mjs" or name.startswith("ort-wasm"):
+                    (folder / name).write_bytes(package.extractfile(member).read())
+    shutil.copy(Path(__file__).with_name("peer.js"), folder)
+
+
+def report(what, ours, theirs, peer):
+    a, b = statistics.median(ours), statistics.median(theirs)
+    print(f"{what}: ours {1e3 * a:.1f} ms, {peer} {1e3 * b:.1f} ms: ratio {a / b:.2f}")
+
+
+def main():
+    print_environment()
+    model, page = wl.load(MINILM), shared_browser()
+    graph, feeds = wl.convert(model), wl.make_feeds(model, DIMS)
+    install_peer(page.folder)
+    shutil.copy(model.path, page.folder / "model.onnx")
+    serve(page, graph)
+    expected = wl.run(model, feeds)["last_hidden_state"].ravel()[:8]
+
+    def start_ours():
+        session = BrowserSession(graph, DIMS)
+        session.first(feeds)
+        return session
+
+    def start_peer():
+        first = page.call("start", "peer.js", dims=DIMS, inputs={name: x[0].tolist() for name, x in feeds.items()})
+        np.testing.assert_allclose(first, expected, atol=1e-4)
+
+    loads = {start_ours: [], start_peer: []}
+    for _ in range(3):
+        for start, seconds in loads.items():
+            page.call("reload")
+            begun = time.perf_counter()
+            start()
+            seconds.append(time.perf_counter() - begun)
+    report(f"Chromium {page.version}, fresh page to first result", *loads.values(), PEER)
+    ours = start_ours()
+    report("steady", *zip(*[(ours.time().run, page.call("run", "peer.js")) for _ in range(70)][10:]), PEER)
+    page.call("reload")
+    native = wl.sweep(model, DIMS, repeats=60, progress=False).set_index("variant").median_ms / 1e3
+    for variant in ("pinned", "dynamic"):
+        report(f"natively, {variant}", [native[variant]], [native["original"]], "the original")
+
+
+if __name__ == "__main__":
+    main()

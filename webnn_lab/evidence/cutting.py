@@ -1,0 +1,94 @@
+"""`partition_cost`: a model cut at its shape operators, timed beside the same model whole."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import onnx
+import pandas as pd
+
+from webnn_lab.errors import BackendError
+from webnn_lab.evidence.folding import shape_nodes
+from webnn_lab.evidence.partitions import split
+from webnn_lab.inference.loading import Source, load
+from webnn_lab.inference.model import Model
+from webnn_lab.inference.nodes import DTYPE_CODES, Node
+from webnn_lab.inference.shapes import Shapes, infer
+from webnn_lab.runtime.feeds import make_feeds
+from webnn_lab.runtime.latency import summarise
+from webnn_lab.runtime.native import NativeSession
+from webnn_lab.runtime.parity import difference
+from webnn_lab.runtime.results import stamp
+from webnn_lab.runtime.running import is_browser
+from webnn_lab.runtime.session import Timing
+
+
+def _piece(shapes: Shapes, nodes: list[Node], wanted: set[str]) -> Model:
+    """Some nodes as a model of their own, with the constants that they read."""
+    model = shapes.model
+    made = [name for node in nodes for name in node.outputs if name]
+    read = [name for name in dict.fromkeys(n for node in nodes for n in node.reads()) if name and name not in made]
+    proto = onnx.ModelProto(ir_version=max(model.skeleton.ir_version, 4), opset_import=model.skeleton.opset_import)
+    proto.functions.extend(model.skeleton.functions)
+    for name in read:
+        producer, sizes = shapes.producers.get(name), shapes[name].shape
+        if name in model.body.initializers:
+            proto.graph.initializer.append(model.body.initializers[name])
+        elif producer is not None and producer.op == "Constant":
+            proto.graph.node.append(producer.proto)
+        else:
+            shape = None if sizes is None else [size if isinstance(size, int) else str(size) for size in sizes]
+            dtype = DTYPE_CODES[shapes.tensors[name].dtype or ""]
+            proto.graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, shape))
+    proto.graph.node.extend(node.proto for node in nodes)
+    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in [n for n in made if n in wanted] or made[-1:])
+    return Model(proto, model.name, model.path, model.regions)
+
+
+def partition_cost(
+    model: Source, dims: Mapping[str, int] | None = None, *, backend: str = "cpu", repeats: int = 15, warmup: int = 3
+) -> pd.DataFrame:
+    """Latency of a model whole, and cut into the fewest partitions that keep its shape operators on the CPU.
+
+    The other partitions run on `backend`, a provider of onnxruntime. Both times include the copies to and from the
+    host, since those are what cutting costs on a GPU. The two take turns.
+    """
+    if is_browser(backend):
+        raise BackendError("partition_cost runs ONNX partitions, so it needs one of onnxruntime's providers.")
+    shapes = infer(load(model))
+    whole, on_cpu, feeds = shapes.model, set(shape_nodes(shapes)), make_feeds(shapes, dims)
+    parts = split({node: "shape" * (node in on_cpu) for node in whole.body.nodes if node.op != "Constant"})
+    cut = []
+    for index, (on_backend, nodes) in enumerate(parts):
+        wanted = {
+            *whole.outputs,
+            *[name for later in parts[index + 1 :] for node in later.nodes for name in node.reads()],
+        }
+        cut.append((_piece(shapes, nodes, wanted), backend if on_backend else "cpu"))
+    timings: dict[str, list[Timing]] = {"whole": [], "cut": []}
+    results: dict[str, dict[str, Any]] = {}
+    with contextlib.ExitStack() as stack:
+        plans = {
+            variant: [(piece, stack.enter_context(NativeSession(piece, place))) for piece, place in pieces]
+            for variant, pieces in (("whole", [(whole, backend)]), ("cut", cut))
+        }
+        for _ in range(warmup + repeats):
+            for variant, plan in plans.items():
+                results[variant] = known = dict(feeds)
+                for piece, session in plan:
+                    known.update(session.run({name: known[name] for name in piece.inputs}))
+                timings[variant].append(Timing(sum(session.run_seconds for _, session in plan), None))
+    computed = [name for name in whole.outputs if name in results["cut"]]
+    errors = [difference(results["cut"][name], results["whole"][name], 1).relative_error for name in computed]
+    rows = [
+        {"variant": variant, "partitions": len(plan), **summarise(timings[variant][warmup:])}
+        | {"relative_error": np.max(errors) if variant == "cut" else 0.0, "backend": backend}
+        | plans["whole"][0][1].placement._asdict()
+        for variant, plan in plans.items()
+    ]
+    frame = pd.DataFrame(rows).drop(columns="transfer_ms")
+    stamp(frame, whole, sizes=shapes.constraints.example(dims), warmup=warmup, tf32=False)
+    return frame
