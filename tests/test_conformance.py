@@ -14,14 +14,14 @@ EVERYWHERE = {
         "uantizeLinear.*uint4",
         "scale must have the input's rank",
     ),
-    "the vector pads differently from maxPool2d's; onnxruntime and Chromium agree with each other": (
+    "onnxruntime and Chromium both miss the vector's value, by the same amount": (
         "l2Pool2d.*(roundingType=ceil|ignores options.roundingType=floor)",
         "wrong",
     ),
 }
 EXCEPTIONS = {
     "cpu": {
-        "onnxruntime's Gelu is 38 units off where 24 are allowed": (
+        "rounding leaves it 38 units off where 24 are allowed": (
             r"batchNormalization options.axis=0 \+ gelu",
             "wrong",
         )

@@ -35,7 +35,7 @@ class _Reader:
         self.extra: Document = document.get(EXTRA) or {}
         if self.extra and self.extra.get("version") != VERSION:
             raise FormatError(
-                f"it has webnn-lab format {self.extra.get('version')}, "
+                f"it has webnn-lab format {self.extra.get('version')!r}, "
                 f"and this release reads {VERSION}. Upgrade webnn-lab"
             )
         self.b = Builder(**self.extra.get("settings", {}))
@@ -109,7 +109,7 @@ class _Reader:
     def read_node(self, entry: Document) -> None:
         op, options = entry["op"], dict(entry.get("options") or {})
         results = entry.get("outputs") or [entry["id"]]
-        label = str(options.pop("label", ""))
+        label = str(options.pop("label", None) or "")
         if op == "constant" and "data" in options:
             init = {"kind": "inlineBytes", "bytes": base64.b64decode(options["data"], validate=True)}
             outputs = [

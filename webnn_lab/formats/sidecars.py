@@ -111,7 +111,7 @@ class Sidecar:
         ):
             raise FormatError(f"{index} is not a wg-weights-manifest of version 1")
         if manifest.get("endianness", "little") != "little":
-            raise FormatError(f"{index} describes big-endian weights, and only little-endian ones are read")
+            raise FormatError(f"{index} has the endianness {manifest['endianness']!r}, and only 'little' is read")
         if (
             self.path
             and self.stamp

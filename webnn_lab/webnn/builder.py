@@ -130,7 +130,7 @@ class Builder:
             args = arguments.bind(OPERATORS[op], positional, keywords)
         except Refusal as why:
             raise ShapeError(f"{op}: {why}.") from None
-        label = str(args.pop("label", ""))
+        label = str(args.pop("label", None) or "")
         outputs = self.emit(op, args, label)
         return outputs if OPERATORS[op].returns_list else outputs[0]
 
@@ -146,7 +146,7 @@ class Builder:
         for size in shape:
             if size == "" or isinstance(size, bool) or not isinstance(size, str | Expr | int | np.integer):
                 raise ShapeError(
-                    f"A size of the input {name} is {size!r}, but it must be a number or a non-empty name."
+                    f"A size of the input {name} is {size!r}, but it must be an integer or a non-empty name."
                 )
             sizes.append(symbol(size) if isinstance(size, str) else size if isinstance(size, Expr) else int(size))
             for new in sorted(symbols_of(sizes[-1]) - self.facts.declared.keys()):
