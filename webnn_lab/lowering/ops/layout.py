@@ -103,11 +103,16 @@ def tile(b: Lowering, x: Operand, repeats: Tensor) -> Operand:
     return b.tile(x, counts)
 
 
+def fill_of(b: Lowering, value: Any) -> Operand:
+    """The scalar that a ConstantOfShape repeats."""
+    fill = np.float32(0) if value is None else b.c.walk.model.weight(value).read().reshape(())
+    return b.array(np.asarray(fill), b.type_of(b.out[0]))
+
+
 @lowers("ConstantOfShape")
 def constant_of_shape(b: Lowering, shape: Tensor, *, value: Any = None) -> Operand:
     b.note("shape-as-data", b.op, "a scalar, expanded", "exact")
-    fill = np.float32(0) if value is None else b.c.walk.model.weight(value).read().reshape(())
-    return b.expand(b.array(np.asarray(fill), b.type_of(b.out[0])), b.out[0].shape)
+    return b.expand(fill_of(b, value), b.out[0].shape)
 
 
 @lowers("Range")

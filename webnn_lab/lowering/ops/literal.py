@@ -10,10 +10,9 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from webnn_lab.inference.context import Ints
 from webnn_lab.lowering.builder import Lowering
+from webnn_lab.lowering.ops.layout import fill_of
 from webnn_lab.lowering.walk import literally
 from webnn_lab.symbolic.tensor import Tensor, is_float, static
 from webnn_lab.webnn.nodes import Operand
@@ -101,8 +100,7 @@ def expand(b: Lowering, x: Operand, shape: Operand) -> Operand | None:
 def constant_of_shape(b: Lowering, shape: Operand, *, value: Any = None) -> Operand | None:
     if not _is_computed(shape):
         return None
-    fill = np.float32(0) if value is None else b.c.walk.model.weight(value).read().reshape(())
-    return b.expandDynamic(b.array(np.asarray(fill), b.type_of(b.out[0])), _unsigned(b, shape))
+    return b.expandDynamic(fill_of(b, value), _unsigned(b, shape))
 
 
 @literally("Range")
