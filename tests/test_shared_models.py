@@ -98,7 +98,7 @@ def test_one_proposal_graph_serves_all_sizes(key, style, tmp_path):
 
 
 @pytest.mark.parametrize("style", ["minimal", "literal"])
-@pytest.mark.parametrize("key", [key for key in EVERYTHING if "llama30" not in key])
+@pytest.mark.parametrize("key", EVERYTHING)
 def test_specialised_proposal_graph_runs_in_chromium(key, style, browser):
     subject = Subject(key)
     graph = wl.convert(subject.path, target="proposal", style=style) if subject.converts else None
