@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: lab test lint browser notebooks docs benchmarks
+.PHONY: lab test lint browser survey notebooks docs benchmarks
 
 lab: .venv/.installed
 	$(BIN)/jupyter lab --ip=127.0.0.1 $$([ "$$(id -u)" = 0 ] && echo --allow-root) notebooks/01_quickstart.ipynb
@@ -17,6 +17,9 @@ lint: .venv/.installed
 
 browser: .venv/.installed
 	$(BIN)/python tools/get_test_browser.py
+
+survey: .venv/.installed
+	$(BIN)/python tools/record_survey.py
 
 notebooks: .venv/.installed
 	$(BIN)/python tools/run_notebooks.py

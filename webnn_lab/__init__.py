@@ -15,10 +15,17 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from webnn_lab.display import plot
     from webnn_lab.display.explorer import explore
-    from webnn_lab.evidence.chains import shape_chains
+    from webnn_lab.display.lessons import show_mismatch
+    from webnn_lab.display.pickers import pick, step_through
+    from webnn_lab.display.report import Report, report
+    from webnn_lab.evidence.answers import answer, details, unlocked
+    from webnn_lab.evidence.chains import chain_steps, shape_chains
     from webnn_lab.evidence.cutting import partition_cost
+    from webnn_lab.evidence.entries import Entry, read_catalogue
     from webnn_lab.evidence.folding import folding
+    from webnn_lab.evidence.memory import peak_memory
     from webnn_lab.evidence.partitions import partitions
+    from webnn_lab.evidence.survey import survey
     from webnn_lab.formats.files import read_graph
     from webnn_lab.inference.loading import load
     from webnn_lab.inference.model import Model
@@ -30,7 +37,7 @@ if TYPE_CHECKING:
     from webnn_lab.runtime.feeds import make_feeds
     from webnn_lab.runtime.latency import sweep
     from webnn_lab.runtime.parity import compare
-    from webnn_lab.runtime.results import load_results, save_results
+    from webnn_lab.runtime.results import load_results, save_csv, save_results
     from webnn_lab.runtime.running import backends, run
     from webnn_lab.symbolic.constraints import Bounds, Constraints
     from webnn_lab.symbolic.expr import Expr
@@ -46,18 +53,23 @@ __all__ = [
     "Builder",
     "Constraints",
     "ConversionError",
+    "Entry",
     "Expr",
     "FormatError",
     "Graph",
     "LabError",
     "Model",
+    "Report",
     "ShapeError",
     "Shapes",
     "Tensor",
+    "answer",
     "backends",
+    "chain_steps",
     "compare",
     "convert",
     "decode",
+    "details",
     "explore",
     "folding",
     "infer",
@@ -68,13 +80,22 @@ __all__ = [
     "mismatches",
     "partition_cost",
     "partitions",
+    "peak_memory",
+    "pick",
     "plot",
+    "read_catalogue",
     "read_graph",
+    "report",
     "rule",
     "run",
+    "save_csv",
     "save_results",
     "shape_chains",
+    "show_mismatch",
+    "step_through",
+    "survey",
     "sweep",
+    "unlocked",
 ]
 _HOMES = {
     "symbolic.expr": "Expr",
@@ -94,13 +115,20 @@ _HOMES = {
     "runtime.feeds": "make_feeds",
     "runtime.parity": "compare",
     "runtime.latency": "sweep",
-    "runtime.results": "load_results save_results",
+    "runtime.results": "load_results save_csv save_results",
     "runtime.decoding": "decode",
-    "evidence.cutting": "partition_cost",
-    "evidence.chains": "shape_chains",
+    "evidence.chains": "chain_steps shape_chains",
+    "evidence.memory": "peak_memory",
     "evidence.folding": "folding",
     "evidence.partitions": "partitions",
+    "evidence.cutting": "partition_cost",
+    "evidence.entries": "Entry read_catalogue",
+    "evidence.survey": "survey",
+    "evidence.answers": "answer details unlocked",
     "display.explorer": "explore",
+    "display.pickers": "pick step_through",
+    "display.lessons": "show_mismatch",
+    "display.report": "Report report",
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names.split()}
 

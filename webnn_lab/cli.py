@@ -107,6 +107,14 @@ def compare(args: argparse.Namespace) -> int:
     return 0 if result.ok else 1
 
 
+def report(args: argparse.Namespace) -> int:
+    backends = None if args.no_parity else args.backend or "cpu"
+    result = wl.report(_model(args), args.output, dims=_dims(args), values=_values(args), backends=backends)
+    if not args.output:
+        sys.stdout.write(result.to_html() if args.html else result)
+    return 0
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="webnn-lab", description="Symbolic shapes for ONNX models, and conversion to WebNN."
@@ -160,6 +168,11 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("graph", nargs="?", help="a saved graph (default: convert the model)")
     sub.add_argument("--backend", action="append", help="cpu (the default), cuda, webgpu or browser; may be repeated")
     sub.add_argument("--tolerance", type=float, help="relative to an output's largest value")
+    sub = command(report, "write a model's findings as Markdown for GitHub, or as one HTML page", of_model)
+    sub.add_argument("--output", help="a file, which is HTML if it ends in .html (default: print the report)")
+    sub.add_argument("--html", action="store_true", help="print the page instead of the Markdown")
+    sub.add_argument("--backend", action="append", help="where to check parity (default: cpu); may be repeated")
+    sub.add_argument("--no-parity", action="store_true", help="run nothing")
     return parser
 
 

@@ -1,1 +1,1 @@
-"""HTML summaries, plots and widgets."""
+"""HTML summaries, plots, widgets and reports."""

@@ -1,74 +1,78 @@
-"""`explore`: sliders for a model's sizes, over a table of its tensors and a trace."""
+"""`explore`: controls for a model's sizes, over a table of its tensors and a trace."""
 
 from __future__ import annotations
 
-import io
+from collections.abc import Mapping
 from typing import Any
 
 import ipywidgets as widgets
-from matplotlib.figure import Figure
 
-from webnn_lab.display import html, plot
+from webnn_lab.display.controls import LiveTrace, SizeControl, TensorTable
+from webnn_lab.display.lifetime import replace_earlier
 from webnn_lab.errors import ShapeError
+from webnn_lab.evidence.entries import Entry
 from webnn_lab.inference.loading import Source
-from webnn_lab.inference.shapes import Shapes, infer
-from webnn_lab.symbolic.text import shape_text
-from webnn_lab.symbolic.walk import Evaluator
-
-_OPEN_END = 1024
+from webnn_lab.inference.shapes import Shapes, shapes_of
 
 
-def tensor_table(shapes: Shapes, dims: dict[str, int], search: str = "") -> str:
-    """HTML for the tensors whose names hold `search`, or for the constraint that the sizes break."""
-    try:
-        concrete = shapes.evaluate(dims)
-    except ShapeError as error:
-        return html.card("Not valid", "", f'<div class="wl-error">{html.text(error)}</div>')
-    names = dict.fromkeys([*shapes.model.inputs, *shapes.model.outputs, *concrete])
-    found = [name for name in names if search.lower() in name.lower() and (search or shapes[name].kind != "static")]
-    rows = ((name, shape_text(shapes[name].shape), shape_text(concrete[name])) for name in found)
-    listing = html.table(["tensor", "formula", "shape"], rows, len(found))
-    return html.card(
-        shapes.model.name, f"{len(found)} tensors", f'<div style="max-height:16em;overflow:auto">{listing}</div>'
-    )
+class Explorer(widgets.VBox):  # type: ignore[misc]
+    """`controls` maps each size to its control, whose `value` may be set. `search` and `table` are the other parts."""
 
+    def __init__(self, model: Source | Shapes | Entry, sizes: Mapping[str, int] | None = None) -> None:
+        self.shapes = shapes = model.infer() if isinstance(model, Entry) else shapes_of(model)
+        constraints = shapes.constraints
+        start = constraints.example(sizes or (model.sizes if isinstance(model, Entry) else None))
+        start = constraints.nearest(dict.fromkeys(constraints.flags, 0) | start) if constraints.flags else start
+        self.controls = {name: SizeControl(constraints, name, value) for name, value in start.items()}
+        self.search = widgets.Text(placeholder="Search names, operators and formulas", layout={"width": "24em"})
+        self.table, self.trace = TensorTable(shapes), LiveTrace(shapes)
+        super().__init__([*self.controls.values(), self.search, self.table, self.trace])
+        self._following = False
+        self._concrete: dict[str, Any] | None = None
+        self._problem: str | None = None
+        for control in self.controls.values():
+            control.observe(self._resize, "value")
+        self.search.observe(self._fill_table, "value")
+        self.table.observe(self._draw, "selected")
+        self._resize()
 
-def _slider(shapes: Shapes, name: str, value: int) -> Any:
-    low, high, step = (0, 1, 1) if name in shapes.constraints.flags else shapes.constraints.range(name)
-    # It reaches past the model's limit, so that the limit can be seen.
-    end = max(64 if "batch" in name.lower() else _OPEN_END, 4 * value) if high is None else high + high // 8
-    layout, style = {"width": "40em"}, {"description_width": "14em"}
-    return widgets.IntSlider(
-        value, low, end, step, description=name, layout=layout, style=style, continuous_update=False
-    )
+    @property
+    def sizes(self) -> dict[str, int]:
+        return {name: control.value for name, control in self.controls.items()}
 
-
-def explore(model: Source | Shapes) -> Any:
-    """A widget with a slider for each open size. Sizes that depend on others follow by themselves."""
-    shapes = model if isinstance(model, Shapes) else infer(model)
-    start, followers = shapes.constraints.example(), shapes.constraints.followers
-    free = {name: start.get(name, 0) for name in [*start, *shapes.constraints.flags] if name not in followers}
-    sliders = {name: _slider(shapes, name, value) for name, value in free.items()}
-    search, table, picture = widgets.Text(placeholder="Search the tensors"), widgets.HTML(), widgets.Image(format="png")
-    picture.layout.max_width = "720px"
-
-    def update(change: Any = None) -> None:
-        dims = {name: slider.value for name, slider in sliders.items()}
-        for name in sorted(followers, key=shapes.constraints.usual.__contains__):
-            if (value := Evaluator(dims)(followers[name])) is not None:
-                dims[name] = value
-        table.value = tensor_table(shapes, dims, search.value)
-        if change is None or change["owner"] is not search:
-            figure, data = Figure(figsize=(8, 2.6), layout="constrained"), io.BytesIO()
+    def _resize(self, change: Any = None) -> None:
+        if self._following:
+            return
+        constraints = self.shapes.constraints
+        if change and change["owner"].description not in constraints.followers:
+            self._following = True
             try:
-                plot.trace(shapes, dims, figure.subplots())
-            except ShapeError:
-                picture.layout.display = "none"
-            else:
-                figure.savefig(data, format="png", dpi=100)
-                picture.value, picture.layout.display = data.getvalue(), None
+                for name, value in constraints.follow(self.sizes).items():
+                    self.controls[name].value = value
+            finally:
+                self._following = False
+        try:
+            self._concrete, self._problem = self.shapes.evaluate(self.sizes), None
+        except ShapeError as error:
+            self._concrete, self._problem = None, str(error)
+        self._fill_table()  # first, so that it does not wait for the picture
+        self._draw()
 
-    for control in (*sliders.values(), search):
-        control.observe(update, "value")
-    update()
-    return widgets.VBox([*sliders.values(), search, table, picture])
+    def _fill_table(self, change: Any = None) -> None:
+        self.table.show(self._concrete, self.search.value, self._problem)
+
+    def _draw(self, change: Any = None) -> None:
+        self.trace.show(self._concrete, self.table.selected)
+
+    def __repr__(self) -> str:
+        return f"Explorer of {self.shapes.model.name}: run this cell in Jupyter to change its sizes."
+
+
+def explore(model: Source | Shapes | Entry, sizes: Mapping[str, int] | None = None) -> Explorer:
+    """A widget with a control for each open size, a table of the tensors and a trace. It starts at `sizes`.
+
+    A slider keeps to the valid range, and sizes that depend on others follow by themselves. The box beside it takes
+    any number: an invalid one shows the constraint and the node that it breaks.
+    """
+    replace_earlier(explorer := Explorer(model, sizes))
+    return explorer

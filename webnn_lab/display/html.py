@@ -1,138 +1,100 @@
-"""Folding HTML summaries. They take their colours from Jupyter's theme, escape every name, and load nothing."""
+"""Folding HTML. It takes its colours from Jupyter's theme, escapes every name, and loads nothing."""
 
 from __future__ import annotations
 
-import itertools
-from collections import Counter
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Sequence
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any, NamedTuple
 
-from webnn_lab.inference import reports
-from webnn_lab.symbolic.text import shape_text
-
-if TYPE_CHECKING:
-    from webnn_lab.inference.model import Model
-    from webnn_lab.inference.shapes import Shapes
-    from webnn_lab.runtime.parity import Comparison
-    from webnn_lab.symbolic.constraints import Constraints
-    from webnn_lab.webnn.graph import Graph
+from webnn_lab.display.mathml import mathml
+from webnn_lab.symbolic.expr import Atom, Expr, Shape
+from webnn_lab.symbolic.text import clip, shape_text
 
 MAX_ROWS = 30
-_STYLE = (
+_LONGEST_FORMULA = 200
+STYLE = (
     "<style>.wl{color:var(--jp-content-font-color1,inherit);line-height:1.5}"
     ".wl summary{cursor:pointer;color:var(--jp-content-font-color2,inherit)}"
     ".wl .wl-title{border-bottom:1px solid var(--jp-border-color2,#8884);margin-bottom:4px}"
-    ".wl .wl-error{color:var(--jp-error-color1,#c62828);white-space:pre-wrap}"
-    ".wl table{margin:2px 0 6px 1em!important;table-layout:auto!important}"
+    ".widget-html-content>.wl{line-height:inherit}.wl .wl-note{margin:2px 0 4px 1.4em}"
+    ".wl .wl-error{border-left:4px solid var(--jp-error-color1,#c62828);padding-left:.8em;white-space:pre-wrap;"
+    "line-height:1.5}"
+    ".wl table{margin:2px 0 6px 1em!important;table-layout:auto!important;border-collapse:collapse}"
     ".wl td,.wl th{text-align:left!important;padding:1px 1.2em 1px .4em!important;max-width:none!important}"
-    ".wl td{font-family:var(--jp-code-font-family,monospace);overflow-wrap:anywhere}</style>"
+    ".wl td{vertical-align:top!important}.wl .wl-long{overflow-wrap:anywhere}"
+    ".wl math{font-size:1.15em}.wl mi{text-transform:none;font-style:italic}"
+    ".wl pre{font-family:var(--jp-code-font-family,monospace);white-space:pre-wrap;margin:0!important;"
+    "line-height:1.4;word-break:normal!important;overflow-wrap:anywhere}</style>"
 )
 
 
-def text(value: object) -> str:
-    """Escaped and bounded. A dollar sign gets an element of its own, so that it cannot start mathematics."""
-    shown = str(value)
-    return escape(shown if len(shown) <= 400 else shown[:400] + "…").replace("$", "<span>$</span>")
+class Formula(NamedTuple):
+    """A cell that is shown as mathematics: a shape, a size, a condition, or a line of `Constraints.summary`."""
+
+    value: Shape | Expr | Atom | str | int | None
+
+    def __str__(self) -> str:
+        return shape_text(self.value) if isinstance(self.value, tuple | None) else str(self.value)
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[Any]], total: int | None = None) -> str:
-    shown = list(itertools.islice(rows, MAX_ROWS + 1))
-    head = "<tr>" + "".join(f"<th>{text(name)}</th>" for name in columns) + "</tr>" if columns else ""
-    body = "".join("<tr>" + "".join(f"<td>{text(cell)}</td>" for cell in row) + "</tr>" for row in shown[:MAX_ROWS])
-    more = f"<div>The first {MAX_ROWS}{f' of {total}' if total else ''}.</div>" if len(shown) > MAX_ROWS else ""
+class Section(NamedTuple):
+    title: str
+    columns: Sequence[str]
+    rows: Sequence[Sequence[Any]]
+    opened: bool = False
+    note: str = ""
+    """Our own words. Names from a file belong in the rows."""
+
+
+def text(value: object, length: int = 400) -> str:
+    """Escaped and bounded. A dollar sign or a backslash gets an element of its own, so that it cannot start LaTeX."""
+    return re.sub(r"[$\\]", r"<span>\g<0></span>", escape(clip(value, length)))
+
+
+def cell(value: Any, longest: int = _LONGEST_FORMULA) -> str:
+    if not isinstance(value, Formula) or isinstance(value.value, int | None):
+        return text(value)
+    if len(shown := str(value)) > longest or re.search(r"[$\\]", shown):
+        return text(shown, 2 * longest)
+    if isinstance(value.value, tuple):
+        return f"[{', '.join(cell(Formula(size)) for size in value.value)}]"
+    return mathml(value.value)
+
+
+def _data(value: Any) -> str:
+    return f'<td class="wl-long">{cell(value)}</td>' if len(str(value)) > 40 else f"<td>{cell(value)}</td>"
+
+
+def table(columns: Sequence[str], rows: Sequence[Sequence[Any]], most: int = MAX_ROWS) -> str:
+    head = "<tr>" + "".join(f"<th>{text(name)}</th>" for name in columns) + "</tr>" if any(columns) else ""
+    body = "".join("<tr>" + "".join(map(_data, row)) + "</tr>" for row in rows[:most])
+    more = f'<div class="wl-note">The first {most} of {len(rows)}.</div>' if len(rows) > most else ""
     return f"<table><thead>{head}</thead><tbody>{body}</tbody></table>{more}"
 
 
-def section(title: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], opened: bool = False) -> str:
-    summary = f"<summary>{text(title)} ({len(rows)})</summary>"
-    return f"<details{' open' * opened}>{summary}{table(columns, rows, len(rows))}</details>" if rows else ""
+def section(part: Section, most: int = MAX_ROWS) -> str:
+    if not part.rows and not part.note:
+        return ""
+    title = text(part.title) + (f" ({len(part.rows)})" if part.rows else "")
+    note = f'<div class="wl-note">{text(part.note)}</div>' if part.note else ""
+    listing = table(part.columns, part.rows, most) if part.rows else ""
+    return f"<details{' open' * part.opened}><summary>{title}</summary>{note}{listing}</details>"
 
 
-def card(title: str, subtitle: str, *sections: str) -> str:
-    return (
-        f'<div class="wl">{_STYLE}<div class="wl-title"><b>{text(title)}</b> '
-        f"{text(subtitle)}</div>{''.join(sections)}</div>"
-    )
+def block(content: str) -> str:
+    return f'<div class="wl mathjax_ignore tex2jax_ignore">{STYLE}{content}</div>'
 
 
-def _constraint_sections(constraints: Constraints) -> str:
-    reasons = [(c.condition, c.node, c.reason) for c in constraints]
-    valid = section("Valid sizes", [], [[line] for line in constraints.summary], opened=True)
-    return valid + section("Because", ["condition", "node", "reason"], reasons, opened=True)
+def card(title: str, subtitle: str, *parts: Section | str) -> str:
+    """A heading over sections, or over finished HTML."""
+    body = "".join(part if isinstance(part, str) else section(part) for part in parts)
+    return block(f'<div class="wl-title"><b>{text(title)}</b> {text(subtitle)}</div>{body}')
 
 
-def constraints_html(constraints: Constraints) -> str:
-    return card("Constraints", f"on {len(constraints.minimums)} open sizes", _constraint_sections(constraints))
+def error(message: object) -> str:
+    return f'<div class="wl-error">{text(message, 2000)}</div>'
 
 
-def model_html(model: Model) -> str:
-    ends = model.signature()
-    return card(
-        model.name,
-        f"ONNX opset {model.opsets.get('', '?')}, {sum(model.operators.values())} nodes",
-        section("Inputs and outputs", ["", "name", "type", "declared shape"], ends, len(ends) <= 12),
-        section("Operators", ["operator", "nodes"], list(model.operators.items())),
-    )
-
-
-def shapes_html(shapes: Shapes) -> str:
-    ends = [(name, shapes[name]) for name in [*shapes.model.inputs, *shapes.model.outputs]]
-    formulas = Counter(info.shape for info in shapes.values() if info.kind != "static")
-    return card(
-        f"Shapes of {shapes.model.name}",
-        reports.headline(shapes),
-        section("Inputs and outputs", ["tensor", "formula"], ends, len(ends) <= 12),
-        _constraint_sections(shapes.constraints),
-        section(
-            "Different formulas",
-            ["formula", "tensors"],
-            [(shape_text(shape), n) for shape, n in formulas.most_common()],
-        ),
-        section("Assumptions and notes", [], [[line] for line in reports.notes(shapes)], bool(shapes.diagnostics)),
-    )
-
-
-def graph_html(graph: Graph) -> str:
-    ends = [
-        (role, *pair) for role, named in (("input", graph.inputs), ("output", graph.outputs)) for pair in named.items()
-    ]
-    bridges = Counter((mismatch.kind, mismatch.result) for mismatch in graph.provenance.mismatches)
-    return card(
-        f"WebNN graph {graph.name}",
-        graph.headline(),
-        section("Inputs and outputs", ["", "name", "shape"], ends, len(ends) <= 12),
-        section(
-            "Valid sizes", [], [[line] for line in graph.constraints.summary] if graph.constraints.minimums else []
-        ),
-        section("Operators", ["operator", "nodes"], list(graph.operators.items())),
-        section("Mismatches", ["kind", "result", "uses"], [(*key, n) for key, n in bridges.most_common()]),
-    )
-
-
-def comparison_html(result: Comparison) -> str:
-    rows = [
-        (
-            r.sizes,
-            r.backend,
-            r.subject,
-            r.output,
-            f"{r.absolute_error:.1e}",
-            f"{r.relative_error:.1e}",
-            f"{r.cosine:.6f}",
-            r.verdict,
-        )
-        for r in result.sort_values("agrees", kind="stable").itertuples()
-    ]
-    places = ["backend", "provider", "device", "nodes_elsewhere", "software_adapter"]
-    return card(
-        "Comparison",
-        result.headline(),
-        section(
-            "Results",
-            ["sizes", "back end", "subject", "output", "absolute", "relative", "cosine", "verdict"],
-            rows,
-            len(rows) <= 12 or not result.ok,
-        ),
-        section("Where they ran", places, list(dict.fromkeys(zip(*[result[name] for name in places])))),
-    )
+def preformatted(content: object) -> str:
+    return f"<pre>{text(content, 6000)}</pre>"

@@ -1,1 +1,1 @@
-"""Analyses that turn models into evidence: shape chains, folding and partitions."""
+"""Analyses that turn models into evidence: shape chains, memory, folding, partitions and the survey."""

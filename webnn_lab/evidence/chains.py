@@ -1,22 +1,24 @@
-"""`shape_chains`: how a model or a graph computes the sizes that its operators take."""
+"""`shape_chains` and `chain_steps`: how a model or a graph computes the sizes that its operators take."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import pandas as pd
 
+from webnn_lab.errors import LabError
 from webnn_lab.inference.nodes import Node
-from webnn_lab.inference.shapes import Shapes, infer
+from webnn_lab.inference.shapes import Shapes, shapes_of
 from webnn_lab.runtime.running import Subject, open_subject
 from webnn_lab.symbolic.expr import Expr
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.tensor import Tensor
-from webnn_lab.symbolic.text import shape_text
+from webnn_lab.symbolic.text import clip, shape_text
 from webnn_lab.webnn import replay
 from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.nodes import Operand
 
 SIZE_INPUTS: dict[str, dict[int, str]] = {
     "Reshape": {1: "shape"}, "Expand": {1: "shape"}, "ConstantOfShape": {0: "shape"}, "Tile": {1: "repeats"},
@@ -27,90 +29,109 @@ SIZE_INPUTS: dict[str, dict[int, str]] = {
 }  # fmt: skip
 """The inputs of ONNX operators whose values are sizes."""
 _ROUTING = {
-    "shape",
-    "gather",
-    "slice",
-    "concat",
-    "cast",
-    "squeeze",
-    "unsqueeze",
-    "reshape",
-    "identity",
-    "split",
-    "transpose",
+    "shape", "gather", "slice", "concat", "cast", "squeeze", "unsqueeze", "reshape", "identity", "split", "transpose",
     "flatten",
-}
+}  # fmt: skip
+
+_COLUMNS = [
+    "consumer", "consumer_op", "operand", "operators", "length", "source", "formula", "min", "max", "role", "repeats",
+]  # fmt: skip
 
 
-class _Chain(NamedTuple):
+class Step(NamedTuple):
+    """One operator on a chain. `node` tells it from others, and `reads` are the nodes before it."""
+
+    node: Any
+    op: str
+    result: Tensor
+    reads: list[Any]
+
+
+class Chain(NamedTuple):
     consumer: str
     consumer_op: str
     operand: str
-    operators: list[str]
+    steps: list[Step]
+    end: Tensor
+    """What the consumer takes."""
     sources: list[str]
-    values: list[Tensor]
-    """The results along the chain, the last of which the consumer takes."""
     from_data: bool
 
+    @property
+    def values(self) -> list[Tensor]:
+        return [step.result for step in self.steps[:-1]] + [self.end]
 
-def _of_model(shapes: Shapes) -> Iterator[_Chain]:
+
+def size_operands(shapes: Shapes) -> Iterator[tuple[Node, str, str]]:
+    """Each node of a model that takes a size, with the name of that parameter and of the tensor that it is given."""
+    for node in shapes.model.body.walk():
+        for index, operand in SIZE_INPUTS.get(node.op, {}).items():
+            if index < len(node.inputs) and node.inputs[index] in shapes and node.outputs[0] in shapes:
+                yield node, operand, node.inputs[index]
+
+
+def _of_model(shapes: Shapes) -> Iterator[Chain]:
     order = {node: step for step, node in enumerate(shapes.model.body.walk())}
-    for consumer in order:
-        for index, operand in SIZE_INPUTS.get(consumer.op, {}).items():
-            end = consumer.inputs[index] if index < len(consumer.inputs) else ""
-            if end not in shapes or consumer.outputs[0] not in shapes:
-                continue
-            found: dict[Node, str] = {}
-            sources, data, pending = [], False, [end]
-            while pending:
-                name = pending.pop()
-                node, x = shapes.producers.get(name), shapes.tensors.get(name)
-                if x is not None and x.data and x.value is None and (name != end or node is None):
-                    sources.append(name)
-                    data = True
-                elif node is not None and node.op != "Constant" and node not in found:
-                    found[node] = name
-                    (sources if node.op in ("Shape", "Size") else pending).extend(filter(None, node.inputs))
-            if found or data:
-                steps = sorted(found, key=order.__getitem__)
-                values = [shapes.tensors[found[node]] for node in steps] or [shapes.tensors[end]]
-                yield _Chain(consumer.name, consumer.op, operand, [node.op for node in steps], sources, values, data)
+    for consumer, operand, end in size_operands(shapes):
+        found: dict[Node, Step] = {}
+        sources, data, pending = [], False, [end]
+        while pending:
+            name = pending.pop()
+            node, x = shapes.producers.get(name), shapes.tensors.get(name)
+            if x is not None and x.data and x.value is None and (name != end or node is None):
+                sources.append(name)
+                data = True
+            elif x is not None and node is not None and node.op != "Constant" and node not in found:
+                starts = node.op in ("Shape", "Size")
+                found[node] = Step(node, node.op, x, [] if starts else list(map(shapes.producers.get, node.inputs)))
+                (sources if starts else pending).extend(filter(None, node.inputs))
+        if found or data:
+            steps = [found[node] for node in sorted(found, key=order.__getitem__)]
+            yield Chain(consumer.name, consumer.op, operand, steps, shapes.tensors[end], sources, data)
 
 
-def _of_graph(graph: Graph) -> Iterator[_Chain]:
+def _of_graph(graph: Graph) -> Iterator[Chain]:
     for consumer in graph.nodes:
         for operand, end in replay.shape_operands(consumer).items():
             if end.weight is None:
-                steps = replay.chain(graph, [end])
-                read = [end, *[x for node in steps if node.op != "shape" for x in node.operands]]
-                data = [x.name for x in read if x.node is None and x.weight is None]
-                sources = [node["input"].name for node in steps if node.op == "shape"] + data
-                values = [node.outputs[0].tensor for node in steps[:-1]] + [end.tensor]
-                yield _Chain(
-                    consumer.label, consumer.op, operand, [node.op for node in steps], sources, values, bool(data)
-                )
+                nodes = replay.chain(graph, [end])
+                read = {node: [] if node.op == "shape" else node.operands for node in nodes}
+                leaves = [end, *[x for operands in read.values() for x in operands]]
+                data = [x.name for x in leaves if x.node is None and x.weight is None]
+                sources = [node["input"].name for node in nodes if node.op == "shape"] + data
+                steps = [Step(node, node.op, node.outputs[0].tensor, [x.node for x in read[node]]) for node in nodes]
+                yield Chain(consumer.label, consumer.op, operand, steps, end.tensor, sources, bool(data))
 
 
-def _row(chain: _Chain, facts: Facts) -> dict[str, object]:
+def chains_of(subject: Subject | Shapes) -> tuple[list[Chain], Facts]:
+    """The chains of a model or a graph, and what is known about the sizes in them."""
+    opened = subject if isinstance(subject, Shapes) else open_subject(subject)
+    if isinstance(opened, Graph):
+        return list(_of_graph(opened.with_formulas)), opened.with_formulas.facts
+    shapes = shapes_of(opened)
+    return list(_of_model(shapes)), shapes.facts
+
+
+def value_text(x: Tensor, facts: Facts) -> str:
+    return "unknown" if x.value is None else shape_text(map(facts.simplify, x.value))
+
+
+def _row(chain: Chain, facts: Facts) -> dict[str, object]:
     elements = [facts.simplify(v) for x in chain.values if x.dtype != "bool" for v in x.value or [None]]
     ranges = [facts.intervals.tight(v) for v in set(elements) if isinstance(v, int | Expr)]
-    complete = bool(ranges) and None not in elements
-    end = chain.values[-1].value
+    complete, operators = bool(ranges) and None not in elements, [step.op for step in chain.steps]
+    routes = {op.lower() for op in operators} <= _ROUTING
     return {
         "consumer": chain.consumer,
         "consumer_op": chain.consumer_op,
         "operand": chain.operand,
-        "operators": " ".join(chain.operators),
-        "length": len(chain.operators),
+        "operators": " ".join(operators),
+        "length": len(operators),
         "source": ", ".join(dict.fromkeys(chain.sources)) or "constants",
-        "formula": "unknown" if end is None else shape_text(map(facts.simplify, end)),
+        "formula": value_text(chain.end, facts),
         "min": float(min(low for low, _ in ranges)) if complete else None,
         "max": float(max(high for _, high in ranges)) if complete else None,
-        "role": "data"
-        if chain.from_data
-        else "routes"
-        if {op.lower() for op in chain.operators} <= _ROUTING
-        else "computes",
+        "role": "data" if chain.from_data else "routes" if routes else "computes",
     }
 
 
@@ -121,24 +142,38 @@ def shape_chains(subject: Subject | Shapes) -> pd.DataFrame:
     "routes" sizes, "computes" new ones, or reads tensor "data". `repeats` counts the chains with the same operators
     and formula.
     """
-    opened = subject if isinstance(subject, Shapes) else open_subject(subject)
-    if isinstance(opened, Graph):
-        rows = [_row(chain, opened.with_formulas.facts) for chain in _of_graph(opened.with_formulas)]
-    else:
-        shapes = opened if isinstance(opened, Shapes) else infer(opened)
-        rows = [_row(chain, shapes.facts) for chain in _of_model(shapes)]
+    chains, facts = chains_of(subject)
+    rows = [_row(chain, facts) for chain in chains]
     counts = Counter((row["operators"], row["formula"]) for row in rows)
-    columns = [
-        "consumer",
-        "consumer_op",
-        "operand",
-        "operators",
-        "length",
-        "source",
-        "formula",
-        "min",
-        "max",
-        "role",
-        "repeats",
+    return pd.DataFrame([row | {"repeats": counts[row["operators"], row["formula"]]} for row in rows], columns=_COLUMNS)
+
+
+def chain_steps(graph: Graph, input_shapes: Mapping[str, Sequence[int]]) -> pd.DataFrame:
+    """The proposal's shape interpreter at work: a row for each operator on a chain, and for each that ends one.
+
+    `reads` and `result` are values at these input shapes, or shapes for tensors whose values are not computed.
+    """
+    if not isinstance(graph, Graph):
+        raise LabError('chain_steps takes a WebNN graph, such as one from convert(model, target="proposal").')
+    graph.compute_shapes(input_shapes, method="interpreter")  # so that bad input gets the usual message
+    interpreter = replay.Interpreter(graph, graph.sizes_of(input_shapes))
+    interpreter.run()
+    ends = {node: replay.shape_operands(node).values() for node in graph.nodes}
+    on_chain = set(replay.chain(graph, [x for operands in ends.values() for x in operands]))
+
+    def shown(operand: Operand) -> str:
+        x = interpreter.operand(operand)
+        return clip(x.tensor.array().tolist(), 80) if x.tensor.known else repr(x)
+
+    rows = [
+        (
+            node.op,
+            ", ".join(map(shown, node.operands)),
+            node.options_text(),
+            node.outputs[0].dtype,
+            shown(node.outputs[0]),
+        )
+        for node in graph.nodes
+        if node in on_chain or ends[node]
     ]
-    return pd.DataFrame([row | {"repeats": counts[row["operators"], row["formula"]]} for row in rows], columns=columns)
+    return pd.DataFrame(rows, columns=["op", "reads", "options", "dtype", "result"]).rename_axis("step")

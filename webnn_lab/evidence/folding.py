@@ -16,6 +16,7 @@ from webnn_lab.runtime.native import NativeSession
 from webnn_lab.runtime.results import stamp
 from webnn_lab.symbolic.expr import symbols_of
 from webnn_lab.symbolic.tensor import Tensor
+from webnn_lab.symbolic.text import sizes_text
 
 
 def shape_nodes(shapes: Shapes) -> list[Node]:
@@ -73,16 +74,7 @@ def folding(model: Source, dims: Mapping[str, int] | Sequence[Mapping[str, int]]
         kind = "open" if not stage else "partly pinned" if shapes.symbols else "pinned"
         for op in dict.fromkeys([*[node.op for node in nodes], *theirs]):
             fates = {fate: ours[op, fate] for fate in ("to_numbers", "to_formulas", "at_build", "left")}
-            rows.append(
-                [
-                    kind,
-                    ", ".join(f"{k}={v}" for k, v in stage.items()),
-                    op,
-                    sum(fates.values()),
-                    *fates.values(),
-                    theirs[op],
-                ]
-            )
+            rows.append([kind, sizes_text(stage), op, sum(fates.values()), *fates.values(), theirs[op]])
     frame = pd.DataFrame(
         rows,
         columns=["stage", "sizes", "op", "nodes", "to_numbers", "to_formulas", "at_build", "left", "onnxruntime_left"],

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from webnn_lab.errors import LabError, unknown_name
+from webnn_lab.evidence.memory import bytes_of
 from webnn_lab.inference.inputs import Dims
 from webnn_lab.inference.loading import Source, load
 from webnn_lab.inference.nodes import Node
 from webnn_lab.inference.shapes import Shapes, infer
 from webnn_lab.lowering.convert import Conversion
 from webnn_lab.lowering.targets import LimitsLike
-from webnn_lab.symbolic.expr import Size, ceildiv, product, symbols_of, total
-from webnn_lab.symbolic.tensor import bits_of
+from webnn_lab.symbolic.expr import Size, symbols_of, total
 
 SUPPORTS = ("today", "overrides", "proposal")
 
@@ -69,10 +69,8 @@ def split(reasons: Mapping[Node, str]) -> list[Partition]:
 
 
 def _bytes(shapes: Shapes, names: list[str]) -> Size | None:
-    infos = [(shapes[name].shape, shapes.tensors[name].dtype) for name in names]
-    if any(shape is None or dtype is None for shape, dtype in infos):
-        return None
-    return total(ceildiv(product(shape or ()) * bits_of(dtype or ""), 8) for shape, dtype in infos)
+    sizes = [size for name in names if (size := bytes_of(shapes, name)) is not None]
+    return total(sizes) if len(sizes) == len(names) else None
 
 
 def partitions(

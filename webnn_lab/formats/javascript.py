@@ -339,7 +339,16 @@ def _helpers(code: str) -> str:
     return "\n".join(kept)
 
 
-def to_js(graph: Graph) -> str:
+def _module(graph: Graph) -> _Module:
     if graph.target == "proposal" and any(node.has_formulas for node in graph.nodes):
         graph = make_dynamic(graph.with_formulas)
-    return _Module(graph).text()
+    return _Module(graph)
+
+
+def to_js(graph: Graph) -> str:
+    return _module(graph).text()
+
+
+def builder_calls(graph: Graph) -> list[str]:
+    """The module's lines that make the inputs, the constants and the nodes."""
+    return [line for line in _module(graph).statements() if "builder." in line and not line.startswith("return")]

@@ -34,8 +34,7 @@ def export(graph: Graph) -> tuple[onnx.ModelProto, list[tuple[onnx.TensorProto, 
         except ConversionError as error:
             raise NeedsSizes(str(error)) from None
     w = Writer([*graph.inputs, *graph.outputs])
-    types = {name: graph.provenance.types.get(name, x.dtype) for name, x in (graph.inputs | graph.outputs).items()}
-    types = {name: dtype.replace("int4", "int8") for name, dtype in types.items()}
+    types = {name: t.replace("int4", "int8") for name, t in graph.types(graph.inputs | graph.outputs).items()}
     for name, x in graph.inputs.items():
         w.names[x] = w.cast(name, x.dtype, types[name])
     for node in graph.nodes:

@@ -8,6 +8,7 @@ import onnx
 
 from webnn_lab.inference.model import Model
 from webnn_lab.inference.nodes import Body
+from webnn_lab.inference.shapes import Shapes, infer
 
 
 def inline_branches(model: Model, taken: Mapping[str, str]) -> Model:
@@ -33,3 +34,9 @@ def inline_branches(model: Model, taken: Mapping[str, str]) -> Model:
     defined = [name for node in proto.graph.node for name in node.output if name]
     # Branches of different nodes may reuse a name, and then cannot share one scope.
     return Model(proto, model.name, model.path, model.regions) if len(set(defined)) == len(defined) else model
+
+
+def without_decided_branches(shapes: Shapes) -> Shapes:
+    """The shapes of the model in which each If that always goes one way is replaced by that branch."""
+    model = inline_branches(shapes.model, shapes.branches_taken())
+    return shapes if model is shapes.model else infer(model, shapes.dims, values=shapes.pinned_values)

@@ -137,7 +137,7 @@ class Model:
         return "\n".join([head, *rows[:12], *([f"  and {len(rows) - 12} more"] if len(rows) > 12 else [])])
 
     def _repr_html_(self) -> str:
-        from webnn_lab.display.html import model_html
+        from webnn_lab.display.summaries import model_html
 
         return model_html(self)
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from webnn_lab.errors import LabError
 from webnn_lab.symbolic.expr import Expr, Size
-from webnn_lab.symbolic.text import definitions, shape_text
+from webnn_lab.symbolic.text import definitions, shape_text, sizes_text
 from webnn_lab.weights import byte_length
 
 if TYPE_CHECKING:
@@ -117,7 +117,7 @@ def trace_frame(
     for point in size_grid(sizes):
         dims = shapes.constraints.example(point)
         concrete = shapes.evaluate(dims)
-        label = ", ".join(f"{name}={value}" for name, value in (point or dims).items())
+        label = sizes_text(point or dims)
         for name in filter(concrete.__contains__, chosen):
             elements, size = measure(concrete[name], shapes.tensors[name].dtype)
             op = shapes.producers[name].op if name in shapes.producers else "input"

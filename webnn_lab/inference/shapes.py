@@ -44,6 +44,10 @@ def infer(
         return Shapes(load(model), {} if dims is None else dims, values or {}, strict)
 
 
+def shapes_of(model: Source | Shapes) -> Shapes:
+    return model if isinstance(model, Shapes) else infer(model)
+
+
 @dataclass(frozen=True)
 class TensorInfo:
     """What is known about one tensor."""
@@ -248,9 +252,9 @@ class Shapes(Mapping[str, TensorInfo]):
     def _distinct(self) -> dict[int, TensorInfo]:
         return {id(x): self._info(x) for x in self.tensors.values()}
 
-    def branches_taken(self, dims: Mapping[str, int]) -> dict[str, str]:
-        """For each If node that these sizes decide, "then" or "else"."""
-        at = Evaluator(self.constraints.complete(dims))
+    def branches_taken(self, dims: Mapping[str, int] | None = None) -> dict[str, str]:
+        """For each If node that these sizes decide, "then" or "else". Without sizes, those that are always decided."""
+        at = Evaluator({} if dims is None else self.constraints.complete(dims))
         labels = [inner.label.rpartition("/") for inner in self._walk.inner if at(inner.when) is True]
         return {node: branch for node, _, branch in labels if branch in ("then", "else")}
 
@@ -287,6 +291,6 @@ class Shapes(Mapping[str, TensorInfo]):
         return reports.summary(self)
 
     def _repr_html_(self) -> str:
-        from webnn_lab.display.html import shapes_html
+        from webnn_lab.display.summaries import shapes_html
 
         return shapes_html(self)

@@ -26,6 +26,10 @@ from webnn_lab.weights import Array
 STRATEGIES = ("rebuild", "buckets", "fixed", "dynamic")
 
 
+class NotADecoder(LabError):
+    """A model whose inputs `decode` cannot make sense of."""
+
+
 class _Decoder:
     """Finds a decoder's tokens, mask, positions and cache among its inputs, by their names and shapes."""
 
@@ -38,7 +42,7 @@ class _Decoder:
         renamed = [name.replace("past_key_values", "present") for name in self.caches]
         self.presents = renamed if set(renamed) <= set(model.outputs) else model.outputs[1:]
         if len(others) != 1 or not self.caches or len(self.presents) != len(self.caches):
-            raise LabError(
+            raise NotADecoder(
                 f"{model.name} is not a decoder that can be driven: it needs token ids, a cache of rank 4 with an "
                 "output for each part, and at most a mask and positions besides. "
                 f"Its inputs are {', '.join(inputs[:8])}."

@@ -73,7 +73,7 @@ def make_feeds(
     specs: dict[str, tuple[str | None, Shape | None]]
     if isinstance(subject, Graph):
         pinned = subject.provenance.values
-        specs = {name: (subject.provenance.types.get(name, x.dtype), x.shape) for name, x in subject.inputs.items()}
+        specs = {name: (dtype, subject.inputs[name].shape) for name, dtype in subject.types(subject.inputs).items()}
     else:
         pinned = subject.pinned_values
         specs = {name: (subject.tensors[name].dtype, subject[name].shape) for name in subject.model.inputs}
@@ -153,7 +153,7 @@ def graph_feeds(graph: Graph, feeds: Mapping[str, Any]) -> tuple[dict[str, Array
     """Checked feeds for every input of a graph, and the sizes that they give. Unused inputs may be left out."""
     used = {operand for node in graph.nodes for operand in node.operands}
     _check_names(feeds, list(graph.inputs), [name for name, x in graph.inputs.items() if x in used])
-    types = {name: graph.provenance.types.get(name, x.dtype) for name, x in graph.inputs.items()}
+    types = graph.types(graph.inputs)
     arrays = {name: _typed(name, value, types[name], graph.inputs[name].dtype) for name, value in feeds.items()}
     for name, value in graph.provenance.values.items():
         if name in arrays and not np.array_equal(arrays[name], np.array(value, arrays[name].dtype)):

@@ -1,4 +1,4 @@
-"""The hardware and the versions that a result was measured with."""
+"""This machine: the hardware and the versions that a result was measured with, and the folder for caches."""
 
 from __future__ import annotations
 
@@ -21,6 +21,10 @@ def processor() -> str:
         if match := re.search(r"^model name\s*: (.+)$", Path("/proc/cpuinfo").read_text("utf-8"), re.MULTILINE):
             return match[1]
     return platform.processor() or platform.machine()
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "webnn-lab")
 
 
 def versions() -> dict[str, str]:

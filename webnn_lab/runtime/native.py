@@ -66,8 +66,7 @@ class NativeSession(Session):
         extra = [name for name in expose if name not in subject.outputs]
         proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra)
         self.outputs = [*subject.outputs, *extra]
-        ends = (subject.inputs | subject.outputs).items() if isinstance(subject, Graph) else ()
-        types = {name: subject.provenance.types.get(name, x.dtype) for name, x in ends if isinstance(subject, Graph)}
+        types = subject.types(subject.inputs | subject.outputs) if isinstance(subject, Graph) else {}
         self._bytes = {
             name: (numpy_type(t), t.replace("int4", "int8")) for name, t in types.items() if t.endswith("int4")
         }

@@ -22,6 +22,7 @@ from webnn_lab.runtime.feeds import make_feeds, model_feeds
 from webnn_lab.runtime.native import NativeSession
 from webnn_lab.runtime.results import stamp
 from webnn_lab.runtime.running import Subject, backend_list, execute, is_browser, open_subject
+from webnn_lab.symbolic.text import sizes_text
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Operand
 from webnn_lab.weights import Array
@@ -47,7 +48,8 @@ class Comparison(pd.DataFrame):
     def headline(self) -> str:
         worst = f"largest relative error {self['relative_error'].max():.1e}"
         if self.ok:
-            return f"All {len(self)} results agree with onnxruntime on the CPU ({worst})"
+            subject = "The result agrees" if len(self) == 1 else f"All {len(self)} results agree"
+            return f"{subject} with onnxruntime on the CPU ({worst})"
         first = next(iter(self.loc[~self["agrees"], "first_divergence"]))
         return f"{int((~self['agrees']).sum())} of {len(self)} results differ ({worst})" + (
             f", first at {first}" if first else ""
@@ -58,7 +60,7 @@ class Comparison(pd.DataFrame):
         return f"{self.headline()}\n{brief.to_string(index=False, max_rows=20)}"
 
     def _repr_html_(self) -> str:
-        from webnn_lab.display.html import comparison_html
+        from webnn_lab.display.summaries import comparison_html
 
         return comparison_html(self)
 
@@ -173,7 +175,7 @@ def compare(
         arrays, sizes = model_feeds(model, given)
         reference = execute(model, arrays, "cpu")[0]
         limit = default_tolerance(model, reference) if tolerance is None else tolerance
-        label = ", ".join(f"{name}={size}" for name, size in sizes.items())
+        label = sizes_text(sizes)
         for backend in backend_list(backends):
             subjects: dict[str, Model | Graph] = {} if backend == "cpu" or is_browser(backend) else {"original": model}
             for kind, subject in (subjects | {"converted": converted}).items():

@@ -1,8 +1,9 @@
-"""Result tables that remember how they were measured, and their file format."""
+"""Result tables that remember how they were measured, and their files."""
 
 from __future__ import annotations
 
 import json
+import numbers
 from pathlib import Path
 from typing import Any
 
@@ -63,3 +64,16 @@ def load_results(path: PathLike) -> pd.DataFrame:
     except (KeyError, TypeError, ValueError) as error:
         raise FormatError(f"{path} is damaged: {error!r}.") from None
     return frame
+
+
+def save_csv(frame: pd.DataFrame, path: PathLike) -> Path:
+    """Write a table for a spreadsheet. A text that one would take for a formula gets an apostrophe in front."""
+
+    def inert(value: Any) -> Any:
+        risky = not isinstance(value, numbers.Number) and str(value).lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{value}" if risky else value
+
+    table = pd.DataFrame(frame.reset_index() if any(frame.index.names) else frame, dtype=object)
+    text = table.map(inert).rename(columns=inert).to_csv(index=False, lineterminator="\r\n")
+    write_together({as_path(path): "\N{BYTE ORDER MARK}" + text})  # without the mark, Excel does not read UTF-8
+    return as_path(path)

@@ -127,7 +127,7 @@ class Constraints(Sequence[Constraint]):
         return "\n".join(["\n  ".join(lines), *because])
 
     def _repr_html_(self) -> str:
-        from webnn_lab.display.html import constraints_html
+        from webnn_lab.display.summaries import constraints_html
 
         return constraints_html(self)
 
@@ -222,6 +222,11 @@ class Constraints(Sequence[Constraint]):
         rest = {name: value for name, value in self.example().items() if name not in ordered}
         return self._search({}, ordered | rest, follow=set(rest))
 
+    @property
+    def equalities(self) -> dict[str, Size]:
+        """Sizes that must equal a number, or a formula in the others."""
+        return dict(self._solved.solved)
+
     @functools.cached_property
     def followers(self) -> dict[str, Size]:
         """Sizes that are normally a formula in the others, such as a mask that covers past and new tokens."""
@@ -234,6 +239,14 @@ class Constraints(Sequence[Constraint]):
                 if atom.op == "symbol":
                     found.setdefault(atom.args[0], of(atom) - cond.args[0])
         return found | self._solved.solved
+
+    def follow(self, dims: Mapping[str, int]) -> dict[str, int]:
+        """The sizes, with each of the `followers` set from the others. The result need not be valid."""
+        values = {name: value for name, value in dims.items() if name not in self.followers}
+        for _ in self.followers:  # one may follow another
+            at = Evaluator(dict(values))
+            values.update({name: value for name, size in self.followers.items() if (value := at(size)) is not None})
+        return {**dims, **values}
 
     def _search(self, fixed: dict[str, int], wishes: dict[str, int], follow: set[str]) -> dict[str, int]:
         equations = self._alias_equations(fixed)

@@ -169,6 +169,11 @@ class Expr:
 
         return to_sympy(self)
 
+    def _repr_html_(self) -> str:
+        from webnn_lab.display.summaries import size_html
+
+        return size_html(self)
+
     def _repr_latex_(self) -> str:
         from webnn_lab.symbolic.to_sympy import to_latex
 

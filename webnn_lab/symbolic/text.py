@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from webnn_lab.symbolic.expr import (
@@ -198,3 +198,17 @@ def to_full_text(item: Any) -> str:
 
 def shape_text(shape: Iterable[Any] | None) -> str:
     return "unknown rank" if shape is None else "[" + ", ".join("?" if s is None else str(s) for s in shape) + "]"
+
+
+def sizes_text(dims: Mapping[str, Any]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in dims.items())
+
+
+def clip(text: object, length: int) -> str:
+    shown = str(text)
+    return shown if len(shown) <= length else shown[: length - 1] + "…"
+
+
+def one_line(text: str) -> str:
+    """With line breaks and other control characters spelled as escapes."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -95,4 +95,6 @@ def to_latex(size: Any) -> str:
         return rf"\mathrm{{{safe}}}"
 
     expression = to_sympy(size)
-    return str(sympy.latex(expression, symbol_names={s: upright(s.name) for s in expression.free_symbols}))
+    return str(
+        sympy.latex(expression, mul_symbol="dot", symbol_names={s: upright(s.name) for s in expression.free_symbols})
+    )

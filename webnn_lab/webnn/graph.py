@@ -63,6 +63,10 @@ class Graph:
         """How often each operator occurs."""
         return dict(Counter(node.op for node in self.nodes).most_common())
 
+    def types(self, ends: Mapping[str, Operand]) -> dict[str, str]:
+        """The types in which `run` takes some inputs or gives some outputs: the model's own, where WebNN lacks it."""
+        return {name: self.provenance.types.get(name, x.dtype) for name, x in ends.items()}
+
     @property
     def mismatches(self) -> pd.DataFrame:
         """Every bridge between ONNX and WebNN that the conversion used."""
@@ -212,20 +216,12 @@ class Graph:
         """A row for each node."""
         import pandas as pd
 
-        def options(node: Node) -> str:
-            plain = {
-                name: value for name, value in node.args.items() if node.operator.parameters[name].kind != "operand"
-            }
-            return ", ".join(
-                f"{name}={list(value) if isinstance(value, tuple) else value}" for name, value in plain.items()
-            )
-
         rows = [
             (
                 n.op,
                 n.label,
                 ", ".join(map(repr, n.operands)),
-                options(n),
+                n.options_text(),
                 n.outputs[0].dtype,
                 ", ".join(shape_text(x.shape) for x in n.outputs),
             )
@@ -251,7 +247,7 @@ class Graph:
         )
 
     def _repr_html_(self) -> str:
-        from webnn_lab.display.html import graph_html
+        from webnn_lab.display.summaries import graph_html
 
         return graph_html(self)
 

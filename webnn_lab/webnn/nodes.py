@@ -89,6 +89,11 @@ class Node:
 
         return {name: tuple(map(one, v)) if isinstance(v, tuple) else one(v) for name, v in self.args.items()}
 
+    def options_text(self) -> str:
+        """The arguments that are not operands."""
+        plain = {name: value for name, value in self.args.items() if self.operator.parameters[name].kind != "operand"}
+        return ", ".join(f"{name}={list(v) if isinstance(v, tuple) else v}" for name, v in plain.items())
+
     def __repr__(self) -> str:
         return f"{self.op}({', '.join(f'{name}={value!r}' for name, value in self.args.items())})"
 

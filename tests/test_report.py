@@ -1,0 +1,57 @@
+import hashlib
+import pickle
+import re
+
+import onnx
+import onnxruntime
+from markdown_it import MarkdownIt
+from support import MINILM, hub, shared
+
+import webnn_lab as wl
+from webnn_lab.cli import main
+
+
+def test_a_report_has_all_its_parts(tmp_path):
+    onnx.save(wl.load("tiny_transformer").to_proto(), path := tmp_path / "m.onnx")
+    report = wl.report(path, tmp_path / "r.md", dims={"batch_size": 3})
+    digest = hashlib.sha256(path.read_bytes()).hexdigest()
+    parts = [
+        "sequence_length <= 512",
+        "[3, sequence_length, 32]",
+        "Shape Gather Unsqueeze",
+        "negative-axis",
+        "Blockers",
+    ]
+    for part in [*parts, "results agree", digest, f"onnxruntime {onnxruntime.__version__}", "{'batch_size': 3}"]:
+        assert part in report, part
+    assert (tmp_path / "r.md").read_text("utf-8") == report == pickle.loads(pickle.dumps(report))
+    assert str(tmp_path) not in report + report.to_html()
+    assert MarkdownIt("commonmark").enable("table").render(report).count("<table>") >= 8
+    page = report.save(tmp_path / "r.html").read_text("utf-8")
+    assert page.startswith("<!doctype html>") and digest in page and not re.search(r"<script|<link|src=|https?:", page)
+
+
+def test_blockers_and_missing_weights_are_findings(tmp_path):
+    blocked = wl.report(wl.mismatch_kind("data-dependent-shape").example())
+    assert "| today | data-dependent-shape | NonZero | 1 |" in blocked and "not checked" in blocked
+    onnx.save(wl.load("tiny_unet").to_proto(), tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    (tmp_path / "m.data").unlink()
+    report = wl.report(tmp_path / "m.onnx")
+    assert "a multiple of 8" in report and re.search(r"not checked: .*m\.data", report) and str(tmp_path) not in report
+
+
+def test_a_report_fits_a_github_comment():
+    assert len(wl.report(shared("models/llama30_torchscript.onnx"), backends=None)) < 65536
+
+
+def test_a_hub_model_names_its_revision(browser):
+    model = hub(*MINILM)
+    report = wl.report(model, backends=["cpu", browser])
+    assert model.path.parts[-3] in report and "onnx/model.onnx" in report and "Chromium" in report
+
+
+def test_the_command(tmp_path, capsys):
+    assert main(["report", "tiny_unet", "--no-parity"]) == 0
+    assert capsys.readouterr().out.startswith("## `tiny_unet` in WebNN")
+    assert main(["report", "tiny_unet", "--dim", "batch=1", "--output", str(tmp_path / "r.html")]) == 0
+    assert "agree with onnxruntime" in (tmp_path / "r.html").read_text("utf-8")

@@ -1,0 +1,19 @@
+"""Plots. Each takes `ax=None`, returns the axes, and leaves matplotlib's global state alone."""
+
+from webnn_lab.display.plot.axes import COLOURS
+from webnn_lab.display.plot.diagrams import chain, partitions
+from webnn_lab.display.plot.results import decoding, figures, latency, mismatches
+from webnn_lab.display.plot.sizes import growth, memory, trace
+
+__all__ = [
+    "COLOURS",
+    "chain",
+    "decoding",
+    "figures",
+    "growth",
+    "latency",
+    "memory",
+    "mismatches",
+    "partitions",
+    "trace",
+]

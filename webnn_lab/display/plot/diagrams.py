@@ -1,0 +1,90 @@
+"""Small diagrams: one shape chain, and a model's partitions."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch
+
+from webnn_lab.display.plot.axes import COLOURS, axes, legend_above, need_columns, plain
+from webnn_lab.errors import LabError, unknown_name
+from webnn_lab.evidence.chains import Chain, Step, chains_of, value_text
+from webnn_lab.inference.shapes import Shapes
+from webnn_lab.runtime.running import Subject
+
+_MAX_STEPS = 24
+_SIDES = {"webnn": ("in WebNN", COLOURS[0]), "fallback": ("falls back to the framework", COLOURS[4])}
+
+
+def _choose(chains: list[Chain], consumer: str | None) -> Chain:
+    found = [each for each in chains if consumer in (None, each.consumer)]
+    if not found:
+        names = dict.fromkeys(each.consumer for each in chains)
+        raise LabError(unknown_name("node with a chain", consumer, names) if chains else "There is no shape chain.")
+    return max(found, key=lambda each: (len(each.steps) <= _MAX_STEPS // 2, bool(each.sources), len(each.steps)))
+
+
+def chain(subject: Subject | Shapes, consumer: str | None = None, ax: Axes | None = None) -> Axes:
+    """One shape chain of a model or a graph, with the value after each operator.
+
+    `consumer` is the node that it ends at, as in `shape_chains`. By default it is the longest that is easy to read.
+    """
+    chains, facts = chains_of(subject)
+    chosen = _choose(chains, consumer)
+    steps = [
+        *chosen.steps[-_MAX_STEPS:],
+        Step(chosen, chosen.consumer_op, chosen.end, [s.node for s in chosen.steps[-1:]]),
+    ]
+    heights = {id(chosen): 0}
+    for step in reversed(steps):  # each sits just above the first step that reads it
+        for node in step.reads:
+            heights[id(node)] = max(heights.get(id(node), 0), heights.get(id(step.node), 0) + 1)
+    rows: dict[int, list[Step]] = {}
+    for step in steps:
+        rows.setdefault(heights.get(id(step.node), 1), []).append(step)
+    widest = max(map(len, rows.values()))
+    ax = axes(ax, 0.5 + 0.68 * len(rows), min(max(6, 2.4 * widest), 12), grid=None)
+    boxes: dict[int, Any] = {}
+    for height, row in rows.items():
+        for index, step in enumerate(row):
+            last = step.node is chosen
+            shown = f"takes it as {chosen.operand}" if last else value_text(step.result, facts)
+            lines = [step.op, *textwrap.wrap(shown, max(24, 90 // len(row)), max_lines=2, placeholder="…")]
+            colour = "#F5D9A8" if last else "#CFE6F5" if step.op.lower() in ("shape", "size") else "#F0F0F0"
+            box = {"boxstyle": "round,pad=0.3", "facecolor": colour, "edgecolor": "#888888"}
+            place = (index + 0.5) / len(row), height
+            boxes[id(step.node)] = ax.text(
+                *place, "\n".join(map(plain, lines)), ha="center", va="center", size=8, color="black", bbox=box
+            )
+    for step in steps:
+        for source, target in [(boxes[id(n)], boxes[id(step.node)]) for n in step.reads if id(n) in boxes]:
+            ends = {"patchA": source.get_bbox_patch(), "patchB": target.get_bbox_patch()}
+            arrow = {"arrowstyle": "->", "color": "#666666", "shrinkA": 0, "shrinkB": 1, **ends}
+            ax.annotate("", target.get_position(), source.get_position(), arrowprops=arrow, zorder=4)
+    cut = f", the last {_MAX_STEPS} of {len(chosen.steps)} steps" * (len(chosen.steps) > _MAX_STEPS)
+    ax.set_title(plain(f"The shape chain into {chosen.consumer or chosen.consumer_op}") + cut, fontsize="medium")
+    ax.set(xlim=(0, 1), ylim=(-0.5, max(rows) + 0.5))
+    ax.set_axis_off()
+    return ax
+
+
+def partitions(results: pd.DataFrame | Mapping[str, pd.DataFrame], ax: Axes | None = None) -> Axes:
+    """A model's `partitions` in the order in which they run. A dict of such results gives a bar for each."""
+    frames = results if isinstance(results, Mapping) else {getattr(results, "attrs", {}).get("support", ""): results}
+    for frame in frames.values():
+        need_columns(frame, ["side", "nodes"], "partitions()")
+    ax = axes(ax, 1.2 + 0.36 * len(frames), grid=None)
+    for place, frame in enumerate(frames.values()):
+        nodes, colours = frame["nodes"], [_SIDES[side][1] for side in frame["side"]]
+        ax.barh(place, nodes, 0.7, nodes.cumsum() - nodes, color=colours)
+        note = f"  {len(frame)} partition{'s' * (len(frame) != 1)}"
+        ax.text(nodes.sum(), place, note, va="center", fontsize="small")
+    ax.set_yticks(range(len(frames)), list(map(plain, frames)))
+    ax.set(xlabel="nodes, in the order of the partitions", ylabel="support", ylim=(len(frames) - 0.5, -0.5))
+    ax.set_xlim(0, 1.2 * max(1, *[frame["nodes"].sum() for frame in frames.values()]))
+    legend_above(ax, handles=[Patch(facecolor=colour, label=label) for label, colour in _SIDES.values()])
+    return ax

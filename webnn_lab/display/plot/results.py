@@ -1,0 +1,113 @@
+"""Plots of tables of results."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.patches import Patch, Rectangle
+
+from webnn_lab.display.plot.axes import COLOURS, axes, legend_above, need_columns, plain, styles
+from webnn_lab.errors import LabError, unknown_name
+from webnn_lab.evidence.answers import details
+
+_MEASURES = {"median_ms": "median latency (ms)", "build_ms": "build (ms)", "first_ms": "first run (ms)"}
+_RESULTS = {"exact": "#CFE6F5", "conditional": "#56B4E9", "approximate": "#E69F00", "blocked": "#000000"}
+"""From best to worst."""
+
+
+def latency(
+    results: pd.DataFrame, dim: str | None = None, ax: Axes | None = None, *, measure: str = "median_ms"
+) -> Axes:
+    """The median latency of a `sweep` against one size, with a band between the quartiles.
+
+    `measure` may also be "build_ms" or "first_ms".
+    """
+    need_columns(results, ["backend", "variant", "status", *_MEASURES], "sweep()")
+    sizes = list(results.columns[: list(results.columns).index("backend")])
+    varied = [name for name in sizes if results[name].nunique() > 1]
+    dim = dim or next(iter(sorted(varied or sizes, key=lambda name: -results[name].nunique())), "")
+    for what, name, choices in (("size", dim, sizes), ("measure", measure, _MEASURES)):
+        if name not in choices:
+            raise LabError(unknown_name(what, name, choices))
+    others = [name for name in varied if results.groupby(dim)[name].nunique().max() > 1]
+    ax, groups = axes(ax), results[results["status"] == "ok"].groupby(["backend", "variant", *others], sort=False)
+    for (key, rows), style in zip(groups, styles()):
+        rows = rows.sort_values(dim)
+        label = ", ".join([str(key[0]), str(key[1]), *[f"{name}={size}" for name, size in zip(others, key[2:])]])
+        ax.plot(rows[dim], rows[measure], label=plain(label), **style)
+        if measure == "median_ms":
+            ax.fill_between(rows[dim], rows["q1_ms"], rows["q3_ms"], color=style["color"], alpha=0.2, linewidth=0)
+    ax.set(xlabel=plain(dim), ylabel=_MEASURES[measure])
+    ax.set_ylim(bottom=0)
+    legend_above(ax, 4)
+    return ax
+
+
+def decoding(results: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """The time of each strategy in a `decode`, split into building and running, with its rate."""
+    need_columns(results, ["backend", "strategy", "build_s", "run_s", "builds", "tokens_per_second"], "decode()")
+    ax, places = axes(ax, 1.2 + 0.32 * len(results), grid="x"), range(len(results))
+    building, running = results["build_s"].astype(float), results["run_s"].astype(float)
+    ax.barh(places, running, color=COLOURS[0], label="running")
+    bars = ax.barh(places, building, left=running, color=COLOURS[4], label="building")
+    counts = [f"{count} build{'s' * (count != 1)}" for count in results["builds"].tolist()]
+    rates = [f"{rate:.3g} tokens/s, {count}" for rate, count in zip(results["tokens_per_second"], counts)]
+    ax.bar_label(bars, rates, padding=4, fontsize="small")
+    ax.set_yticks(places, [plain(f"{a}, {b}") for a, b in zip(results["backend"], results["strategy"])])
+    ax.set(xlabel="time for the whole run (s)", ylabel="back end and strategy", ylim=(len(results) - 0.5, -0.5))
+    ax.set_xlim(0, 1.45 * (building + running).max())
+    legend_above(ax)
+    return ax
+
+
+def mismatches(results: pd.DataFrame | Mapping[str, pd.DataFrame], ax: Axes | None = None) -> Axes:
+    """Which model meets which kind of mismatch, how often, and with what worst result.
+
+    It takes a `survey`, or a dict from a model's name to its `mismatches`.
+    """
+    if isinstance(results, Mapping):
+        for frame in results.values():
+            need_columns(frame, ["kind", "result"], "survey(), or a dict of results of mismatches()")
+        rows = pd.concat([frame.assign(model=name, uses=1) for name, frame in results.items()])
+    else:
+        rows = details(results, "mismatches")
+    need_columns(rows, ["kind", "result"], "a survey() in which at least one model could be read")
+    rows = rows.assign(rank=rows["result"].map(list(_RESULTS).index))
+    cells = rows.groupby(["kind", "model"], sort=False).agg(uses=("uses", "sum"), rank=("rank", "max")).reset_index()
+    kinds, models = list(cells["kind"].value_counts().index), list(dict.fromkeys(rows["model"]))
+    ax = axes(ax, 2.6 + 0.2 * len(kinds), min(max(6, 4 + 0.36 * len(models)), 40), grid=None)
+    for kind, model, uses, rank in cells.to_numpy():
+        x, y, colour = models.index(model), kinds.index(kind), list(_RESULTS.values())[rank]
+        ax.add_patch(Rectangle((x - 0.5, y - 0.5), 1, 1, facecolor=colour, edgecolor="white"))
+        ax.text(x, y, uses, ha="center", va="center", fontsize=7, color="white" if colour == "#000000" else "black")
+    ax.xaxis.tick_top()
+    ax.set_xticks(range(len(models)), [plain(m, 40) for m in models], rotation=45, ha="left", rotation_mode="anchor")
+    ax.set_yticks(range(len(kinds)), kinds)
+    ax.tick_params(length=0, labelsize="small")
+    ax.set(xlim=(-0.5, len(models) - 0.5), ylim=(len(kinds) - 0.5, -0.5))
+    ax.set(xlabel="model (each cell counts the uses)", ylabel="kind of mismatch")
+    handles = [Patch(facecolor=colour, label=result) for result, colour in _RESULTS.items()]
+    ax.legend(handles=handles, title="worst result", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    return ax
+
+
+def figures(table: pd.DataFrame, columns: Sequence[str], unit: str, ax: Axes | None = None) -> Axes:
+    """Some columns of an `answer` as bars, for each model that has them all. `unit` labels the axis."""
+    for name in columns:
+        if name not in table:
+            raise LabError(unknown_name("column", name, table.columns))
+    rows, thickness = table[list(columns)].dropna().astype(float), 0.8 / len(columns)
+    ax, places = axes(ax, 1.2 + len(rows) * (0.1 + 0.13 * len(columns)), grid="x"), np.arange(len(rows))
+    for index, (name, colour) in enumerate(zip(columns, itertools.cycle(COLOURS))):
+        shifted = places - 0.4 + thickness * (index + 0.5)
+        bars = ax.barh(shifted, rows[name], thickness, color=colour, label=plain(name.replace("_", " ")))
+        ax.bar_label(bars, fmt="{:.4g}", padding=2, fontsize="x-small")
+    ax.set_yticks(places, list(map(plain, rows.index)), fontsize="small")
+    ax.set(xlabel=plain(unit), ylabel=plain(rows.index.name or ""), ylim=(len(rows) - 0.5, -0.5))
+    ax.margins(x=0.08)
+    legend_above(ax, 4)
+    return ax

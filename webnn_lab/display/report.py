@@ -1,0 +1,173 @@
+"""`report`: a model's findings, to paste into a thread or to pass on as one page."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping, Sequence
+from html import escape
+from pathlib import Path
+from typing import Any, Self
+
+from webnn_lab.display import html, markdown
+from webnn_lab.display.html import Section
+from webnn_lab.display.summaries import comparison_sections, shape_sections
+from webnn_lab.errors import BackendError, ConversionError, FormatError, ShapeError
+from webnn_lab.evidence.chains import shape_chains
+from webnn_lab.evidence.entries import Entry
+from webnn_lab.evidence.questions import Study
+from webnn_lab.formats.files import PathLike, as_path, write_together
+from webnn_lab.inference.inputs import Dims
+from webnn_lab.inference.loading import Source
+from webnn_lab.inference.reports import headline
+from webnn_lab.runtime.machine import environment
+from webnn_lab.runtime.parity import compare
+from webnn_lab.runtime.running import backend_list, probe
+
+_GITHUB_LIMIT = 65536
+_PAGE = (
+    '<!doctype html>\n<html lang="en"><meta charset="utf-8"><meta name="color-scheme" content="light dark">'
+    '<meta name="viewport" content="width=device-width"><title>{title}</title>'
+    "<style>body{{font:15px system-ui,sans-serif;max-width:75em;margin:2em auto;padding:0 1em}}"
+    "details{{margin:.5em 0}}.wl summary,.wl-title{{font-size:1.15em}}"
+    "tbody tr:nth-child(odd){{background:#8881}}</style>"
+    "\n{body}\n</html>\n"
+)
+
+
+class Report(str):
+    """The Markdown of a report. It fits one GitHub comment. `to_html` is the same as a page, with longer tables."""
+
+    name: str
+    sections: list[Section]
+
+    def __new__(cls, name: str, sections: list[Section]) -> Self:
+        for most, length in ((30, 300), (12, 160), (4, 80)):
+            parts = [markdown.section(part, most, length) for part in sections]
+            text = "\n\n".join([f"## {markdown.code(name)} in WebNN", *filter(None, parts)]) + "\n"
+            if len(text) <= _GITHUB_LIMIT:
+                break
+        self = super().__new__(cls, text)
+        self.name, self.sections = name, sections
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Report, (self.name, self.sections)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self, most: int = html.MAX_ROWS) -> str:
+        return html.card(self.name, "in WebNN", *[html.section(part, most) for part in self.sections])
+
+    def to_html(self) -> str:
+        """One HTML document that needs no other file."""
+        return _PAGE.format(title=escape(f"{self.name} in WebNN"), body=self._repr_html_(200))
+
+    def save(self, path: PathLike) -> Path:
+        """Write the page if the path ends in `.html`, and else the Markdown."""
+        target = as_path(path)
+        write_together({target: self.to_html() if target.suffix.lower() in (".html", ".htm") else str(self)})
+        return target
+
+
+def _chains(study: Study) -> Section:
+    frame = shape_chains(study.shapes).drop_duplicates(["operators", "formula"])
+    frame = frame[frame["source"] != "constants"].sort_values("repeats", ascending=False, kind="stable")
+    rows = frame[["consumer", "operand", "formula", "role", "repeats", "operators"]].to_numpy().tolist()
+    note = "" if rows else "No operator takes a size that is computed from shapes or from data."
+    return Section("Shape chains", ["first node", "operand", "value", "role", "repeats", "operators"], rows, note=note)
+
+
+def _mismatches(study: Study) -> Section:
+    rows = [list(row.values()) for row in study.bridges() if row["result"] != "blocked"]
+    columns = ["kind", "result", "uses", "nodes added", "first node", "operator", "in ONNX", "in WebNN"]
+    return Section("Mismatches", columns, rows, note="The bridges in the conversion for today's WebNN.")
+
+
+def _blockers(study: Study) -> Section:
+    rows = [
+        (target, *group.values())
+        for target, style in (("today", "spec"), ("proposal", "minimal"))
+        for group in study.blockers(style)
+    ]
+    columns = ["target", "kind", "operator", "nodes", "first node", "reason"]
+    return Section("Blockers", columns, rows, True, "" if rows else "None.")
+
+
+def _conversion(study: Study, style: str) -> str:
+    graph = study.converted(style)
+    if not isinstance(graph, ConversionError):
+        return f"converts, to {len(graph.nodes)} nodes"
+    return str(graph) if graph.blockers is None else f"does not convert, because of {len(graph.blockers)} of its nodes"
+
+
+def _parity(study: Study, sizes: Any, backends: list[str]) -> tuple[str, list[Section]]:
+    graph, model = study.graph("spec"), study.whole.model
+    if graph is None or not backends:
+        return "not checked, as " + ("no back end was chosen" if graph else "the model does not convert"), []
+    try:
+        small = graph.constraints.example()
+        larger = graph.constraints.nearest(
+            {name: 1 if "batch" in name.lower() else 4 * n + 9 for name, n in small.items()}
+        )
+        result = compare(model, graph, dims=sizes or [small, *[larger] * (larger != small)], backends=backends)
+    except (BackendError, FormatError, ShapeError) as error:  # the rest of the report still holds
+        private = str(model.path.parent) if model.path else "\0"
+        return f"not checked: {str(error).replace(private, '.')}", []
+    results, places = comparison_sections(result)
+    note = f"On seeded random inputs, with a tolerance of {result['tolerance'].max():g} of an output's largest value."
+    return result.headline(), [results._replace(title="Parity", note=note), places]
+
+
+def _to_repeat(entry: Entry, study: Study) -> Section:
+    model, machine = study.whole.model, environment()
+    parts = model.path.parts if model.path else ()
+    on_hub = parts[parts.index("snapshots") + 1 :] if "snapshots" in parts[:-2] else ()
+    rows = {
+        "file": "/".join(on_hub[1:] or parts[-1:]),
+        "Hub revision": on_hub[0] if on_hub else "",
+        "sha256": model.sha256,
+        "dims": entry.dims and dict(entry.dims),
+        "values": {name: array.tolist() for name, array in study.whole.pinned_values.items()},
+        "versions": ", ".join(f"{name} {version}" for name, version in machine["versions"].items()),
+        "machine": "{processor}, {cores} cores, {system}".format(**machine["hardware"]),
+        "date": machine["date"],
+    }
+    note = "Made by webnn-lab report. The hash covers the model file, followed by any external weights."
+    return Section("To repeat this", ["", ""], [row for row in rows.items() if row[1]], True, note)
+
+
+def report(
+    model: Source | Entry,
+    path: PathLike | None = None,
+    *,
+    dims: Dims | None = None,
+    values: Mapping[str, Any] | None = None,
+    sizes: Mapping[str, Any] | Sequence[Mapping[str, int]] | None = None,
+    backends: str | Iterable[str] | None = "cpu",
+) -> Report:
+    """A model's valid sizes, formulas, chains, mismatches, blockers and parity, with what it takes to repeat them.
+
+    The result is Markdown. With `path` it is also saved, as one HTML page if that ends in `.html`. `dims` and `values`
+    are as for `infer`. Parity is checked at `sizes` on `backends`, or not at all if that is None.
+    """
+    places = [] if backends is None else backend_list(backends)
+    for backend in places:
+        probe(backend)
+    entry = model if isinstance(model, Entry) else Entry(model)
+    entry = dataclasses.replace(entry, dims=dims or entry.dims, values=values or entry.values)
+    study = Study(entry.infer())
+    shapes = study.whole
+    verdict, parity = _parity(study, sizes or entry.sizes, places)
+    findings = [
+        ("ONNX", f"{sum(shapes.model.operators.values())} nodes, {headline(shapes)}"),
+        ("WebNN today", _conversion(study, "spec")),
+        ("The dynamic shape proposal", _conversion(study, "minimal")),
+        ("Parity", verdict),
+    ]
+    sections = [Section("Findings", ["", ""], findings, True), *shape_sections(shapes), _chains(study)]
+    sections += [_mismatches(study), _blockers(study), *parity, _to_repeat(entry, study)]
+    result = Report(shapes.model.name, sections)
+    if path is not None:
+        result.save(path)
+    return result

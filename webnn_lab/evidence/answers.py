@@ -1,0 +1,71 @@
+"""Views of a survey: one question's figures, its details, and the operators that unlock models."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+import pandas as pd
+
+from webnn_lab.errors import LabError, unknown_name
+from webnn_lab.webnn.replay import ONNX_SHAPE_OPERATORS
+
+_ELEVEN = {
+    "exported": {"Add", "Cast", "Concat", "Gather", "Mul", "Shape", "Size", "Slice", "Squeeze", "Sub", "Unsqueeze"},
+    "minimal": ONNX_SHAPE_OPERATORS,
+}
+_DETAILS = ("mismatches", "values", "cases", "limits", "starts", "runs", "blockers")
+
+
+def _column(survey: pd.DataFrame, name: str) -> list[tuple[str, list[object]]]:
+    """The models for which a column holds a list, each with that list."""
+    if not isinstance(survey, pd.DataFrame) or "model" not in survey:
+        raise LabError("Give the result of survey(), or of load_results() on a saved one.")
+    if name not in survey:
+        raise LabError(unknown_name("column", name, [c for c in survey.columns if c.endswith(_DETAILS)]))
+    return [(model, cell) for model, cell in zip(survey["model"], survey[name]) if isinstance(cell, list)]
+
+
+def answer(survey: pd.DataFrame, question: int) -> pd.DataFrame:
+    """The figures for one question, with a row for each model that has any. Lists of details are left out."""
+    _column(survey, "model")
+    prefix, figures = f"q{question}_", {}
+    for name in survey.columns[survey.columns.str.startswith(prefix)]:
+        if not (lists := _column(survey, name)):
+            figures[name.removeprefix(prefix)] = survey[name]
+        elif not name.endswith(_DETAILS):
+            separator = "; " if any("," in str(item) for _, cell in lists for item in cell) else ", "
+            figures[name.removeprefix(prefix)] = survey[name].map(separator.join, na_action="ignore").astype("string")
+    if not figures:
+        raise LabError(f"This survey has no figures for question {question!r}. The questions are numbered 1 to 14.")
+    return pd.DataFrame(figures).set_index(survey["model"]).dropna(how="all")
+
+
+def details(survey: pd.DataFrame, column: str) -> pd.DataFrame:
+    """A column of lists, such as "mismatches" or "q8_cases", as one table with the model in each row."""
+    rows = [
+        {"model": model, **(item if isinstance(item, dict) else {column: item})}
+        for model, cell in _column(survey, column)
+        for item in cell
+    ]
+    return pd.DataFrame(rows, dtype=object).convert_dtypes() if rows else pd.DataFrame(columns=["model"])
+
+
+def unlocked(survey: pd.DataFrame, style: str = "exported") -> pd.DataFrame:
+    """How many models an interpreter serves as operators join ONNX's eleven, for "exported" or "minimal" chains.
+
+    The order is greedy: next comes the operator that the models nearest to being served lack most. `unlocks` names the
+    models that it completes, and `models` counts all that are served so far.
+    """
+    if style not in _ELEVEN:
+        raise LabError(unknown_name("style", style, _ELEVEN))
+    needs = [(model, set(map(str, ops)) - _ELEVEN[style]) for model, ops in _column(survey, f"q1_{style}_operators")]
+    needed_by = Counter(op for _, ops in needs for op in ops)
+    rows, added, served = [], "ONNX's eleven", 0
+    while needs:
+        done, needs = [model for model, ops in needs if not ops], [(model, ops) for model, ops in needs if ops]
+        rows.append((added, needed_by.get(added), ", ".join(done), served := served + len(done)))
+        nearest = min((len(ops) for _, ops in needs), default=0)
+        wanted = Counter(op for _, ops in needs if len(ops) == nearest for op in ops)
+        added = max(sorted(wanted), key=lambda op: (wanted[op], needed_by[op]), default="")
+        needs = [(model, ops - {added}) for model, ops in needs]
+    return pd.DataFrame(rows, columns=["operator", "needed_by", "unlocks", "models"]).astype({"needed_by": "Int64"})

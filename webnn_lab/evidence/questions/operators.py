@@ -1,0 +1,94 @@
+"""Questions about what single operators must be able to do."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from webnn_lab.evidence.questions.study import Figures, Study, question
+from webnn_lab.inference.nodes import Node
+from webnn_lab.symbolic.expr import Expr
+from webnn_lab.symbolic.logic import all_of, any_of, ne
+from webnn_lab.symbolic.text import clip, shape_text, sizes_text
+
+
+@question(7, "Are unranked operands needed?")
+def unranked(study: Study) -> Figures:
+    """Squeeze nodes, those `without_axes`, and of these the ones whose input has an open size that we cannot show to
+    be above 1, so that the result's `rank_is_open`. `unranked_tensors` counts all tensors whose rank we do not know,
+    for any reason. `open_branches` counts undecided If nodes, which is how exporters write some squeezes.
+    """
+    shapes = study.shapes
+    squeezes = [node for node in study.nodes if node.op == "Squeeze"]
+    bare = [
+        node
+        for node in squeezes
+        if not node.attributes.get("axes") and not any(shapes[name].shape != (0,) for name in node.inputs[1:] if name)
+    ]
+    ranks = [[shapes[name].shape is not None for name in (node.inputs[0], node.outputs[0])] for node in bare]
+    return {
+        "squeezes": len(squeezes),
+        "without_axes": len(bare),
+        "rank_is_open": ranks.count([True, False]),
+        "unranked_tensors": sum(shapes[name].kind == "unknown rank" for name in study.tensors),
+        "open_branches": sum(node.op == "If" for node in study.nodes),
+    }
+
+
+def _direction(study: Study, node: Node) -> tuple[str, str]:
+    result, target = study.shapes[node.outputs[0]].shape, study.shapes.tensors[node.inputs[1]]
+    if result is None or not target.known:
+        return "undecided", ""
+    sizes = study.values(target.value)
+    differs = len(sizes) < len(result) or study.shapes.facts.simplify(any_of(*map(ne, sizes, result)))
+    if isinstance(differs, bool):
+        return "two_way" if differs else "one_way", "always"
+    point = study.witnesses.find(all_of(study.when(node.outputs[0]), differs))
+    return ("two_way", sizes_text(point)) if point else ("undecided", "")
+
+
+@question(8, "Must expand broadcast both ways?")
+def expand(study: Study) -> Figures:
+    """An Expand is `one_way` if its result provably has the target's shape, and `two_way` if at some valid sizes it has
+    not. `cases` shows each different one of the second kind.
+    """
+    found = {node: _direction(study, node) for node in study.nodes if node.op == "Expand"}
+    counts, cases = Counter(direction for direction, _ in found.values()), {}
+    for node, (direction, sizes) in reversed(found.items()):
+        if direction == "two_way":
+            shown = study.shapes[node.inputs[0]].shape, study.values(study.shapes.tensors[node.inputs[1]].value)
+            given, target = (clip(shape_text(shape), 120) for shape in shown)
+            cases[given, target] = {"node": node.name, "input": given, "target": target, "when": sizes}
+    return {name: counts[name] for name in ("one_way", "two_way", "undecided")} | {"cases": list(cases.values())[::-1]}
+
+
+def _lacking(study: Study, node: Node) -> str:
+    """What a node needs that the proposal's operator for it cannot take."""
+    inputs, attributes, shape = [*node.inputs, "", ""], node.attributes, study.shapes[node.outputs[0]].shape or ()
+    if node.op == "Pad" and study.is_open(inputs[1]):
+        filled = inputs[2] and study.shapes.tensors[inputs[2]].value not in ((0,), ())
+        return "pad_mode" if attributes.get("mode", "constant") != "constant" else "pad_value" if filled else ""
+    if node.op in ("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM"):
+        steps = (study.shapes[inputs[0]].shape or (None, None))[attributes.get("layout", 0)]
+        return "" if isinstance(steps, int) else "steps"
+    if node.op == "Trilu" and study.is_open(inputs[1]):
+        return "diagonal"
+    if attributes.get("auto_pad", "").startswith("SAME") and node.op != "ConvTranspose":
+        strided = [size for size, stride in zip(shape[2:], attributes.get("strides", ())) if stride > 1]
+        sides = (study.shapes[inputs[0]].shape or ())[2:]
+        steady = all(
+            isinstance(study.shapes.facts.simplify(side % stride), int)
+            for side, stride in zip(sides, attributes.get("strides", ()))
+        )
+        return "window_padding" if any(isinstance(size, Expr) for size in strided) and not steady else ""
+    return ""
+
+
+@question(12, "What can the proposal not say?")
+def unsayable(study: Study) -> Figures:
+    """Nodes that need open pads with a mode or a value other than 0, an open number of recurrent `steps`, an open
+    `diagonal`, or SAME padding whose amount varies. All but `steps` have a longer way round. `blockers` lists what
+    stops our conversion for the proposal, some of which is missing from WebNN as a whole or from our converter.
+    """
+    counts = Counter(_lacking(study, node) for node in study.nodes)
+    needs = ("pad_mode", "pad_value", "steps", "diagonal", "window_padding")
+    return {name: counts[name] for name in needs} | {"blockers": study.blockers("minimal")}

@@ -1,0 +1,123 @@
+"""Questions that are answered by building or running something."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from typing import Any
+
+from webnn_lab.errors import ShapeError
+from webnn_lab.evidence.folding import folding
+from webnn_lab.evidence.questions.study import Figures, Study, question
+from webnn_lab.runtime.decoding import STRATEGIES, NotADecoder, decode
+from webnn_lab.symbolic.expr import Atom, Expr
+from webnn_lab.symbolic.logic import Truth
+from webnn_lab.symbolic.walk import Evaluator, Walker
+from webnn_lab.webnn.builder import Builder, Checks
+from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.nodes import Node
+from webnn_lab.webnn.replay import Replay
+
+
+class _Counting(Checks):
+    def __init__(self, defer: bool) -> None:
+        super().__init__(defer)
+        self.deferred: set[Node | None] = set()
+
+    def require(self, cond: Truth, reason: str) -> None:
+        if (cond if self.defer else self.simplify(cond)) is not True:
+            self.deferred.add(self.node)
+        super().require(cond, reason)
+
+
+def _validated(graph: Graph, validation: str) -> _Counting:
+    """The graph built again from its inputs alone. Under "names", an input's formula is one more opaque name."""
+    b = Builder(validation, empty_tensors=True)
+    b.facts = checks = _Counting(defer=validation == "names")
+    for name, low in graph.constraints.minimums.items():
+        checks.declare(name, low)
+    Replay(graph, b, lambda s: (s.name or str(s)) if checks.defer and isinstance(s, Expr) else s).run()
+    return checks
+
+
+class _Depth(Walker):
+    def constant(self, number: Any) -> int:
+        return 0
+
+    def symbol(self, name: str) -> int:
+        return 0
+
+    def polynomial(self, size: Expr) -> int:
+        return max(int(self.done[atom]) for monomial, _ in size.terms for atom in monomial) + (size.atom is None)
+
+    def apply(self, atom: Atom, args: list[int]) -> int:
+        return max(args) + (atom.op != "named")
+
+
+def _milliseconds(study: Study, graph: Graph) -> dict[str, float | None]:
+    """Each call is at new sizes, so that no result comes from the cache. The first is a warm-up."""
+    seconds: dict[str, list[float]] = {"interpreter": [], "formula": []}
+    for point in study.witnesses.points[:6]:
+        shapes = {name: tuple(map(Evaluator(point), x.dims)) for name, x in graph.inputs.items()}
+        for method, times in seconds.items():
+            start = time.perf_counter()
+            try:
+                graph.compute_shapes(shapes, method=method)
+            except ShapeError:  # valid for the model, but beyond WebNN's limits
+                break
+            times.append(time.perf_counter() - start)
+    return {f"{name}_ms": 1e3 * statistics.median(times[1:]) if times[1:] else None for name, times in seconds.items()}
+
+
+@question(5, "Names or expressions?")
+def names(study: Study) -> Figures:
+    """On our minimal graph for the proposal: the nodes with a check that `build()` must defer under each rule, the
+    fresh names that one makes up, and the different expressions that the other carries, with the most parts and the
+    deepest nesting in one. The times are for `compute_shapes` in our Python, so only their ratio means anything.
+    """
+    if (graph := study.graph()) is None:
+        return {}
+    by_name, by_expression = _validated(graph, "names"), _validated(graph, "expressions")
+    sizes = {size for node in graph.nodes for x in node.outputs for size in x.dims}
+    expressions = [size for size in sizes if isinstance(size, Expr) and size.name is None]
+    return {
+        "nodes": len(graph.nodes),
+        "deferred_with_names": len(by_name.deferred),
+        "deferred_with_expressions": len(by_expression.deferred),
+        "fresh_names": len(by_name.unknowns),
+        "expressions": len(expressions),
+        "largest_expression": max((size.weight for size in expressions), default=0),
+        "deepest_expression": max(map(_Depth(), expressions), default=0),
+        **_milliseconds(study, graph),
+    }
+
+
+@question(10, "Rebuild, pad to buckets, or go dynamic?")
+def strategies(study: Study) -> Figures:
+    """For a decoder that `wl.decode` can drive, the tokens per second under each strategy on onnxruntime's CPU
+    provider, builds included: a prompt of 8, then 12 tokens, with buckets of 8 and a fixed maximum of 64. It is one
+    run. `runs` also has the builds, the padded work, and whether the tokens are the original's.
+    """
+    try:
+        runs = decode(study.whole.model, 8, 12, bucket=8, maximum=64)
+    except NotADecoder:
+        return {}
+    rates = dict(zip(runs["strategy"], runs["tokens_per_second"]))
+    columns = ["backend", "strategy", "tokens_per_second", "builds", "build_s", "run_s", "padded_work", "same_tokens"]
+    return {name: rates[name] for name in (*STRATEGIES, "original")} | {"runs": runs[columns].to_dict("records")}
+
+
+@question(13, "Does any chain survive once all input sizes are pinned?")
+def survivors(study: Study) -> Figures:
+    """The model's shape nodes, and how many are left at the typical sizes: by us, and by onnxruntime's basic
+    optimisations under free dimension overrides. `onnxruntime_keeps` names the operators that it leaves.
+    """
+    constraints = study.shapes.constraints
+    sizes = constraints.read(study.witnesses.typical)
+    frame = folding(study.shapes.model, [{name: size for name, size in sizes.items() if name not in constraints.flags}])
+    return {
+        "shape_nodes": int(frame["nodes"].sum()),
+        "ours_left": int((frame["left"] + frame["to_formulas"]).sum()),
+        "onnxruntime_left": int(frame["onnxruntime_left"].sum()),
+        "onnxruntime_keeps": sorted(frame.loc[frame["onnxruntime_left"] > 0, "op"]),
+    }

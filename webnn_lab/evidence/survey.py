@@ -1,0 +1,190 @@
+"""`survey`: the figures for the proposal's open questions, over many models."""
+
+from __future__ import annotations
+
+import concurrent.futures as futures
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import numpy as np
+import onnx
+import pandas as pd
+from tqdm.std import tqdm
+
+import webnn_lab
+from webnn_lab.errors import FormatError, LabError, unknown_name
+from webnn_lab.evidence.entries import Entry
+from webnn_lab.evidence.questions import QUESTIONS, Study
+from webnn_lab.formats.files import PathLike, as_path, write_together
+from webnn_lab.formats.sidecars import read_json
+from webnn_lab.inference.loading import Source
+from webnn_lab.runtime.machine import cache_folder, processor, versions
+from webnn_lab.runtime.results import stamp
+
+Row: TypeAlias = dict[str, Any]
+_HEAD = ["model", "status", "note", "sha256", "weights", "nodes", "converts", "converts_for_proposal"]
+
+
+def _why(error: BaseException) -> str:
+    return str(error) if isinstance(error, LabError) else repr(error)
+
+
+def _identify(entry: Entry) -> Row:
+    model = entry.load()
+    return {"name": model.name, "sha256": model.sha256}
+
+
+def _measure(entry: Entry, questions: list[int]) -> Row:
+    """The figures for one model. A question that fails leaves its figures unknown, and a note."""
+    study = Study(entry.infer(), entry.sizes)
+    row: Row = {
+        "nodes": sum(study.whole.model.operators.values()),
+        "converts": study.graph("spec") is not None,
+        "converts_for_proposal": study.graph() is not None,
+        "mismatches": study.bridges(),
+        "processor": processor(),
+    }
+    notes = []
+    for number in questions:
+        try:
+            row |= {f"q{number}_{name}": value for name, value in QUESTIONS[number].function(study).items()}
+        except Exception as error:  # the other questions still have answers
+            notes.append(f"Question {number}: {_why(error)}")
+    row |= {"status": "partial" if notes else "ok", "note": "\n".join(notes)}
+    plain: Row = json.loads(json.dumps(row, default=np.generic.item))  # the same whether it comes from the cache or not
+    return plain
+
+
+@functools.cache
+def _fingerprint() -> str:
+    """Changes with our code and with the runtimes, so that a corrected figure is never read from the cache."""
+    digest, package = hashlib.sha256(repr(versions()).encode()), Path(webnn_lab.__file__).parent
+    for path in sorted(package.rglob("*")):
+        if path.suffix in (".py", ".toml", ".json") and path.parent.name != "display":
+            digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+class _Cache:
+    def __init__(self, folder: Path | None, questions: list[int]) -> None:
+        self.folder, self.questions = folder, questions
+
+    def path(self, entry: Entry, sha256: str) -> Path | None:
+        values = {name: np.asarray(value).tolist() for name, value in (entry.values or {}).items()}
+        key = repr((sha256, entry.dims, values, entry.sizes, self.questions, _fingerprint()))
+        return self.folder and self.folder / f"{hashlib.sha256(key.encode()).hexdigest()[:40]}.json"
+
+    def read(self, entry: Entry, sha256: str) -> Row | None:
+        with contextlib.suppress(FormatError):  # absent or damaged: it is computed again
+            row = (path := self.path(entry, sha256)) and read_json(path)
+            return row if isinstance(row, dict) and row.get("status") == "ok" else None
+        return None
+
+    def write(self, entry: Entry, sha256: str, row: Row) -> None:
+        if row["status"] == "ok" and (path := self.path(entry, sha256)):
+            write_together({path: json.dumps(row)})
+
+
+class _InProcess(futures.Executor):
+    def submit(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> futures.Future[Any]:
+        future: futures.Future[Any] = futures.Future()
+        try:
+            future.set_result(function(*args, **keywords))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+
+def _entries(models: Any) -> list[Entry]:
+    def entry(model: Any, name: str = "") -> Entry:
+        given = model if isinstance(model, Entry) else Entry(model)
+        return dataclasses.replace(given, name=name or given.name)
+
+    if isinstance(models, Mapping):
+        return [entry(model, str(name)) for name, model in models.items()]
+    single = isinstance(models, str | bytes | onnx.ModelProto) or not isinstance(models, Iterable)
+    return [entry(model) for model in ([models] if single else models)]
+
+
+class _Run:
+    """Two tasks for each model. One finds its hash; the other is only needed if the cache lacks that."""
+
+    def __init__(self, entries: list[Entry], executor: futures.Executor, cache: _Cache, bar: Any) -> None:
+        self.entries, self.executor, self.cache, self.bar = entries, executor, cache, bar
+        self.rows: list[Row] = [{"model": entry.label, "weights": entry.weights or None} for entry in entries]
+        self.pending: dict[futures.Future[Row], int] = {}
+
+    def start(self, index: int, task: Callable[..., Row], *args: Any) -> None:
+        try:
+            self.pending[self.executor.submit(task, self.entries[index], *args)] = index
+        except futures.BrokenExecutor as error:
+            self.finish(index, {"status": "failed", "note": _why(error)})
+
+    def finish(self, index: int, figures: Row) -> None:
+        self.rows[index] |= figures
+        self.bar.update()
+
+    def collect(self, timeout: float | None) -> None:
+        """Take in what is done. With a timeout of None, until nothing is pending."""
+        while done := futures.wait(self.pending, timeout, futures.FIRST_COMPLETED).done:
+            for future in done:
+                self.receive(self.pending.pop(future), future)
+
+    def receive(self, index: int, future: futures.Future[Row]) -> None:
+        entry, row = self.entries[index], self.rows[index]
+        try:
+            result = future.result()
+        except (Exception, futures.CancelledError) as error:  # also a worker that died
+            return self.finish(index, {"status": "failed", "note": _why(error)})
+        if "sha256" in row:
+            self.cache.write(entry, row["sha256"], result)
+            return self.finish(index, result | {"cached": False})
+        row |= {"model": entry.name or result["name"], "sha256": result["sha256"]}
+        if cached := self.cache.read(entry, row["sha256"]):
+            return self.finish(index, cached | {"cached": True})
+        self.start(index, _measure, self.cache.questions)
+
+
+def survey(
+    models: Iterable[Source | Entry] | Mapping[str, Source | Entry],
+    *,
+    executor: futures.Executor | None = None,
+    cache: PathLike | bool | None = True,
+    questions: Iterable[int] | None = None,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """A row for each model, with the figures for the proposal's 14 open questions, or for some `questions`.
+
+    A column such as `q3_always` belongs to question 3; `answer` and `details` pick them out. `status` is "ok",
+    "partial" if a question failed, or "failed", with the reason in `note`. Each finished model is stored under its
+    content's hash in the folder `cache` (True: the user's cache; False: none), so a rerun resumes. `executor` is any
+    from `concurrent.futures`, or a Dask client; its workers must be able to load the models.
+    """
+    chosen = sorted(QUESTIONS if questions is None else set(questions))
+    for number in set(chosen) - QUESTIONS.keys():
+        raise LabError(unknown_name("question", number, map(str, sorted(QUESTIONS))))
+    folder = cache_folder() / "survey" if cache is True else as_path(cache) if cache else None
+    executor = getattr(executor, "get_executor", lambda: executor)() or _InProcess()
+    entries = _entries(models)
+    with tqdm(total=len(entries), desc="survey", unit="model", disable=not progress, leave=False) as bar:
+        run = _Run(entries, executor, _Cache(folder, chosen), bar)
+        try:
+            for index in range(len(entries)):
+                run.start(index, _identify)
+                run.collect(0)
+            run.collect(None)
+        finally:
+            for future in run.pending:
+                future.cancel()
+    found = dict.fromkeys(name for row in sorted(run.rows, key=len, reverse=True) for name in row)
+    figures = [name for number in chosen for name in found if name.startswith(f"q{number}_")]
+    frame = pd.DataFrame(run.rows, columns=[*_HEAD, *figures, "mismatches", "processor", "cached"], dtype=object)
+    frame = frame.where(frame.notna(), None).convert_dtypes()
+    stamp(frame, None)
+    return frame
