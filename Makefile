@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: lab test lint browser survey notebooks docs benchmarks
+.PHONY: lab test lint check-install browser survey notebooks docs benchmarks
 
 lab: .venv/.installed
 	$(BIN)/jupyter lab --ip=127.0.0.1 $$([ "$$(id -u)" = 0 ] && echo --allow-root) notebooks/01_quickstart.ipynb
@@ -14,6 +14,9 @@ lint: .venv/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy --strict webnn_lab
+
+check-install: .venv/.installed
+	$(BIN)/python tools/check_install.py
 
 browser: .venv/.installed
 	$(BIN)/python tools/get_test_browser.py
@@ -28,7 +31,7 @@ docs: .venv/.installed
 	$(BIN)/python tools/generate_docs.py
 
 benchmarks: .venv/.installed
-	for name in inference conversion proposal browser; do $(BIN)/python benchmarks/$$name.py || exit 1; done
+	for name in inference conversion proposal browser explorer scale; do $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "webnn-lab needs Python 3.11 or later")'

@@ -7,6 +7,8 @@ from support import MINILM, ROOT, hub
 
 LAYERS = [
     "errors",
+    "limits",
+    "disk",
     "symbolic",
     "weights",
     "inference",

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import webnn_lab as wl
+from webnn_lab.disk import as_path, write_together
 from webnn_lab.errors import FormatError, LabError
 
 
@@ -28,10 +29,10 @@ def _dims(args: argparse.Namespace) -> dict[str, Any]:
     if (
         path is None
         and not args.override_dim
-        and (beside := Path(args.model + "x").expanduser().with_suffix(".dims.json")).is_file()
+        and (beside := as_path(args.model + "x").with_suffix(".dims.json")).is_file()
     ):
         path = beside
-    listed = read_json(Path(path).expanduser()) if path else {}
+    listed = read_json(as_path(path)) if path else {}
     listed = listed.get("freeDimensionOverrides", listed) if isinstance(listed, dict) else None
     if not isinstance(listed, dict):
         raise FormatError(f'{path} must hold an object of sizes, such as {{"batch_size": 1}}.')
@@ -65,7 +66,7 @@ def convert_onnx(args: argparse.Namespace) -> int:
     from webnn_lab.formats.sidecars import read_json
 
     model = _model(args)
-    limits = args.limits if args.limits in (None, "chromium", "spec") else read_json(Path(args.limits).expanduser())
+    limits = args.limits if args.limits in (None, "chromium", "spec") else read_json(as_path(args.limits))
     target = "proposal" if args.style == "literal" else args.target
     graph = wl.convert(
         model, _dims(args), target, values=_values(args), limits=limits, optimize=args.optimize, style=args.style
@@ -77,8 +78,6 @@ def convert_onnx(args: argparse.Namespace) -> int:
 
 
 def emit_js(args: argparse.Namespace) -> int:
-    from webnn_lab.formats.files import as_path, write_together
-
     code = wl.read_graph(args.graph).to_js()
     if args.output:
         write_together({as_path(args.output): code})
@@ -179,7 +178,8 @@ def _parser() -> argparse.ArgumentParser:
 def main(argv: Sequence[str] | None = None) -> int:
     args = _parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # names may be in any script
+        # Names may be in any script. What is redirected to a file is UTF-8, whatever the locale.
+        sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     try:
         return int(args.function(args))
     except KeyboardInterrupt:

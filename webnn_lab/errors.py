@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import numbers
 from collections.abc import Iterable
 from typing import Any
 
@@ -37,7 +38,15 @@ class ConversionError(LabError):
 def unknown_name(what: str, name: object, known: Iterable[str]) -> str:
     """The message for a misspelt name: the nearest real one, and the list of them."""
     names = list(known)
-    close = difflib.get_close_matches(str(name), names, n=1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
+    lowered = {str(known_name).lower(): known_name for known_name in names}
+    close = difflib.get_close_matches(str(name).lower(), lowered, n=1)
+    hint = f" Did you mean {lowered[close[0]]!r}?" if close else ""
     listed = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
     return f"Unknown {what} {name!r}.{hint} " + (f"The choices are: {listed}." if names else "There are none.")
+
+
+def at_least(least: int, **arguments: Any) -> None:
+    """Raise unless each of these arguments is a whole number of at least `least`."""
+    for name, value in arguments.items():
+        if not isinstance(value, numbers.Integral) or int(value) < least:
+            raise LabError(f"{name} must be a whole number of at least {least}, not {value!r}.")

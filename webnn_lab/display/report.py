@@ -8,6 +8,7 @@ from html import escape
 from pathlib import Path
 from typing import Any, Self
 
+from webnn_lab.disk import PathLike, as_path, write_together
 from webnn_lab.display import html, markdown
 from webnn_lab.display.html import Section
 from webnn_lab.display.summaries import comparison_sections, shape_sections
@@ -15,7 +16,6 @@ from webnn_lab.errors import BackendError, ConversionError, FormatError, ShapeEr
 from webnn_lab.evidence.chains import shape_chains
 from webnn_lab.evidence.entries import Entry
 from webnn_lab.evidence.questions import Study
-from webnn_lab.formats.files import PathLike, as_path, write_together
 from webnn_lab.inference.inputs import Dims
 from webnn_lab.inference.loading import Source
 from webnn_lab.inference.reports import headline

@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 import pandas as pd
 
-from webnn_lab.errors import BackendError
+from webnn_lab.errors import BackendError, at_least
 from webnn_lab.evidence.folding import shape_nodes
 from webnn_lab.evidence.partitions import split
 from webnn_lab.inference.loading import Source, load
@@ -58,6 +58,8 @@ def partition_cost(
     """
     if is_browser(backend):
         raise BackendError("partition_cost runs ONNX partitions, so it needs one of onnxruntime's providers.")
+    at_least(1, repeats=repeats)
+    at_least(0, warmup=warmup)
     shapes = infer(load(model))
     whole, on_cpu, feeds = shapes.model, set(shape_nodes(shapes)), make_feeds(shapes, dims)
     parts = split({node: "shape" * (node in on_cpu) for node in whole.body.nodes if node.op != "Constant"})

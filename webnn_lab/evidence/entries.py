@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from webnn_lab.disk import PathLike, as_path
 from webnn_lab.errors import FormatError, LabError
-from webnn_lab.formats.files import PathLike, as_path
 from webnn_lab.formats.sidecars import read_json
 from webnn_lab.inference.inputs import Dims
 from webnn_lab.inference.loading import Source, load

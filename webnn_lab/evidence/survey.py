@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import hashlib
 import json
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -18,10 +19,10 @@ import pandas as pd
 from tqdm.std import tqdm
 
 import webnn_lab
-from webnn_lab.errors import FormatError, LabError, unknown_name
+from webnn_lab.disk import PathLike, as_path, write_together
+from webnn_lab.errors import FormatError, LabError
 from webnn_lab.evidence.entries import Entry
 from webnn_lab.evidence.questions import QUESTIONS, Study
-from webnn_lab.formats.files import PathLike, as_path, write_together
 from webnn_lab.formats.sidecars import read_json
 from webnn_lab.inference.loading import Source
 from webnn_lab.runtime.machine import cache_folder, processor, versions
@@ -88,7 +89,10 @@ class _Cache:
 
     def write(self, entry: Entry, sha256: str, row: Row) -> None:
         if row["status"] == "ok" and (path := self.path(entry, sha256)):
-            write_together({path: json.dumps(row)})
+            try:
+                write_together({path: json.dumps(row)})
+            except FormatError as error:  # the figures are not lost over this
+                warnings.warn(f"A rerun of the survey cannot resume. {error}", stacklevel=1)
 
 
 class _InProcess(futures.Executor):
@@ -166,11 +170,14 @@ def survey(
     content's hash in the folder `cache` (True: the user's cache; False: none), so a rerun resumes. `executor` is any
     from `concurrent.futures`, or a Dask client; its workers must be able to load the models.
     """
-    chosen = sorted(QUESTIONS if questions is None else set(questions))
-    for number in set(chosen) - QUESTIONS.keys():
-        raise LabError(unknown_name("question", number, map(str, sorted(QUESTIONS))))
+    asked = set(QUESTIONS if questions is None else questions if isinstance(questions, Iterable) else [questions])
+    for number in asked - QUESTIONS.keys():
+        raise LabError(f"There is no question {number!r}. They are numbered 1 to {len(QUESTIONS)}.")
+    chosen = [number for number in sorted(QUESTIONS) if number in asked]
     folder = cache_folder() / "survey" if cache is True else as_path(cache) if cache else None
     executor = getattr(executor, "get_executor", lambda: executor)() or _InProcess()
+    if not hasattr(executor, "submit"):
+        raise LabError(f"executor must be one from concurrent.futures or a Dask client, not {executor!r}.")
     entries = _entries(models)
     with tqdm(total=len(entries), desc="survey", unit="model", disable=not progress, leave=False) as bar:
         run = _Run(entries, executor, _Cache(folder, chosen), bar)

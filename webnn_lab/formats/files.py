@@ -2,69 +2,20 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
-import secrets
-from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
 
+from webnn_lab.disk import Content, PathLike, as_path, inside, read_file, write_together
 from webnn_lab.errors import FormatError
 from webnn_lab.formats import sidecars
 from webnn_lab.formats.names import Names
 from webnn_lab.formats.reading import from_document
 from webnn_lab.formats.text import EXTRA, read_text, write_text
 from webnn_lab.formats.writing import to_document
-from webnn_lab.inference.model import inside
+from webnn_lab.limits import MAX_TEXT_BYTES
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.weights import Region, Weight
-
-PathLike: TypeAlias = str | os.PathLike[str]
-Content: TypeAlias = str | Callable[[BinaryIO], object]
-
-
-def as_path(path: PathLike) -> Path:
-    if not isinstance(path, str | os.PathLike) or not Path(path).name:
-        raise FormatError(f"{path!r} is not the path of a file.")
-    return Path(path).expanduser().absolute()
-
-
-def write_together(files: Mapping[Path, Content]) -> None:
-    """Replace several files. If anything fails, the earlier files stay as they were."""
-    tag = secrets.token_hex(4)
-    drafts, backups = (
-        {path: path.with_name(f".{tag}-{i}.{kind}") for i, path in enumerate(files)} for kind in ("new", "old")
-    )
-    touched: list[Path] = []
-    path = None
-    try:
-        for path, content in files.items():
-            if path.is_dir():
-                raise FormatError(f"Cannot write {path}: it is a folder.")
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with drafts[path].open("wb") as file:
-                file.write(content.encode()) if isinstance(content, str) else content(file)
-        for path in files:
-            touched.append(path)
-            if path.exists():
-                os.replace(path, backups[path])
-            os.replace(drafts[path], path)
-    except BaseException as error:
-        for done in touched:
-            if backups[done].exists():
-                os.replace(backups[done], done)
-            elif not drafts[done].exists():
-                done.unlink(missing_ok=True)
-        if isinstance(error, OSError):
-            raise FormatError(f"Cannot write {path}: {error.strerror or error}. No file was changed.") from None
-        raise
-    finally:
-        for draft in drafts.values():
-            with contextlib.suppress(OSError):
-                draft.unlink()
-    for backup in backups.values():
-        backup.unlink(missing_ok=True)
 
 
 def save(
@@ -80,6 +31,8 @@ def save(
     `weights` and `manifest` override those two paths. Weights that end in `.safetensors` need no manifest.
     """
     target, names = as_path(path), Names(graph)
+    if not target.name:
+        raise FormatError(f"Cannot write {target}: it is a folder.")
     blob = as_path(weights or target.with_suffix(".weights"))
     index = as_path(manifest or target.with_suffix(".manifest.json"))
     if len({target, blob, index}) < 3:
@@ -87,6 +40,8 @@ def save(
             f"The graph, its weights and its manifest need three different paths, not {target}, {blob} and {index}."
         )
     stored = {key: operand.weight for operand, key in names.keys.items() if operand.weight}
+    if inline_weights and 5 * sum(weight.nbytes for weight in stored.values()) > MAX_TEXT_BYTES:
+        raise FormatError("As text these weights could pass the limit for a graph file. Leave inline_weights out.")
     document = to_document(graph, names, inline_weights)
     for key, sidecar in (("weights", blob), ("manifest", index)):
         if sidecar.is_relative_to(target.parent):  # so that a stale file of another name or kind is never read instead
@@ -124,7 +79,7 @@ def read_graph(path: PathLike, *, weights: PathLike | None = None, manifest: Pat
     source = as_path(path)
     if source.suffix == ".onnx":
         raise FormatError(f"{source} is an ONNX model, not a WebNN graph. Convert it first.")
-    text = sidecars.read_file(source)
+    text = read_file(source)
     start = next((line.strip() for line in text.split("\n") if line.strip()[:1] not in ("", "#", "/")), "")
     if not start:
         raise FormatError(f"{source} is empty.")
@@ -139,7 +94,7 @@ def read_graph(path: PathLike, *, weights: PathLike | None = None, manifest: Pat
         for given in filter(None, (weights, manifest)):
             if not as_path(given).is_file():
                 raise FormatError(f"{given} does not exist")
-        return from_document(document, sidecars.Sidecar(source, *paths))
+        return from_document(document, sidecars.Sidecar(source, paths[0], paths[1], ours=bool(extra)))
     except FormatError as error:
         raise type(error)(f"{source}: {str(error).rstrip('.')}.") from None
 
@@ -149,4 +104,4 @@ def _beside(graph: Path, name: object) -> Path | None:
     if not isinstance(name, str):
         return None
     path = inside(graph.parent, name.replace("*", graph.stem))
-    return path if path.is_file() else None
+    return path if os.path.isfile(path) else None

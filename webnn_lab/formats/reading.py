@@ -178,6 +178,7 @@ def from_document(document: Document, lookup: Lookup) -> Graph:
         ValueError,
         AttributeError,
         OverflowError,
+        RecursionError,
     ) as error:
         why = str(error) if isinstance(error, LabError) else f"a field is missing or has the wrong form ({error!r})"
         kind = InvalidGraph if isinstance(error, ShapeError) else FormatError

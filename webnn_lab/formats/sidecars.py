@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import json
 import math
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from webnn_lab.disk import decode_text, inside, read_file
 from webnn_lab.errors import FormatError
 from webnn_lab.formats.text import Document
-from webnn_lab.inference.loading import decode_text
 from webnn_lab.symbolic.tensor import bits_of
 from webnn_lab.weights import Absent, Region, Weight, byte_length
 
@@ -57,13 +58,6 @@ def read_json(path: Path) -> Any:
     return parse_json(read_file(path), path)
 
 
-def read_file(path: Path) -> str:
-    try:
-        return decode_text(path.read_bytes(), path)
-    except OSError as error:
-        raise FormatError(f"Cannot open {path}: {error.strerror}.") from None
-
-
 def parse_json(text: str, where: object) -> Any:
     """JSON, which may open with comment lines."""
     lines = text.split("\n")
@@ -80,11 +74,12 @@ def parse_json(text: str, where: object) -> Any:
 class Sidecar:
     """Finds each weight of a graph. Where the data is absent, the weight says so when it is read."""
 
-    def __init__(self, graph: Path, weights: Path | None, manifest: Path | None) -> None:
+    def __init__(self, graph: Path, weights: Path | None, manifest: Path | None, ours: bool) -> None:
         def first(*names: str) -> Path | None:
-            return next((graph.with_name(name) for name in names if graph.with_name(name).is_file()), None)
+            found = (name for name in names if os.path.isfile(graph.with_name(name)))
+            return next((inside(graph.parent, name) for name in found), None)
 
-        self.graph = graph
+        self.graph, self.ours = graph, ours
         self.path = weights or first(
             *[f"{stem}.{kind}" for stem in (graph.stem, "model") for kind in ("safetensors", "weights")]
         )
@@ -120,6 +115,11 @@ class Sidecar:
         ):
             if any(entry["byteOffset"] < len(HEADER) and entry["byteLength"] for entry in manifest["tensors"].values()):
                 raise FormatError(f"{index} puts a tensor inside the header of {self.path}, so it is for another file")
+        end = max((entry["byteOffset"] + entry["byteLength"] for entry in manifest["tensors"].values()), default=0)
+        if self.ours and self.stamp and self.stamp[0] > end:  # other tools may pad a file, or share it
+            raise FormatError(
+                f"{self.path} has {self.stamp[0]} bytes and {index} lists {end}, so they are from different saves"
+            )
         return dict(manifest["tensors"])
 
     def _entry(self, index: Path, key: str) -> Any:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeAlias
 from webnn_lab.inference.nodes import Node
 from webnn_lab.symbolic.expr import Expr, Size, symbols_of
 from webnn_lab.symbolic.facts import Facts, Origin
-from webnn_lab.symbolic.tensor import Tensor
+from webnn_lab.symbolic.tensor import MAX_VALUES, Tensor
 from webnn_lab.symbolic.text import shape_text
 
 if TYPE_CHECKING:
@@ -83,6 +83,8 @@ class Context(Facts):
         length = self.simplify(x.shape[0]) if x.rank == 1 else 1 if x.rank == 0 else None
         if not x.ranked or not isinstance(length, int):
             raise Unresolved("the length of a list of sizes is not a number")
+        if length > MAX_VALUES:
+            raise Unresolved(f"a list of sizes has more than {MAX_VALUES} entries")
         return (None,) * length
 
     def numbers(self, x: Ints) -> list[int]:

@@ -12,11 +12,18 @@ from webnn_lab.inference.context import Context, Unresolved
 from webnn_lab.inference.model import Model
 from webnn_lab.inference.nodes import DTYPES, Body, Node
 from webnn_lab.inference.registry import rule
+from webnn_lab.limits import MAX_BODIES, MAX_DEPTH, MAX_ONNX_RANK
 from webnn_lab.symbolic.expr import MAX_WEIGHT, Expr, bounded
 from webnn_lab.symbolic.logic import Truth
 from webnn_lab.symbolic.tensor import MAX_VALUES, Tensor, of_constant, unranked, worth_reading
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
+MALFORMED = (IndexError, KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError, OverflowError)
+"""What a rule or a lowering raises on a node that its operator's schema does not allow."""
+
+
+def malformed(node: Node, error: Exception) -> str:
+    return f"{node.name} does not have the inputs and attributes that {node.op} takes ({error!r})."
 
 
 class Diagnostic(NamedTuple):
@@ -46,12 +53,23 @@ class Pass:
         self.diagnostics: list[Diagnostic] = []
         self.inner: list[Inner] = []
         self.depth = 0
+        self.bodies = 0
+        """How many graphs have been entered: functions, branches and turns of loops."""
+        self.expect_bodies(functions.count_calls(model))
         self.met_empty = False
         """Whether a node failed beside a size of 0, which the assumption that names are at least 1 may have caused."""
         self._interned: dict[Tensor, Tensor] = {}
 
+    def expect_bodies(self, more: int) -> None:
+        if self.bodies + more > MAX_BODIES + 10 * len(self.model.body.nodes):
+            raise FormatError(
+                f"The model's functions and loops expand to over {MAX_BODIES} bodies. Nest fewer of them."
+            )
+
     def intern(self, x: Tensor) -> Tensor:
         """Equal tensors become one object, so that a rule's inputs can be compared by identity."""
+        if len(x.shape) > MAX_ONNX_RANK:
+            raise FormatError(f"A tensor of the model has {x.rank} axes, and the limit is {MAX_ONNX_RANK}.")
         return self._interned.setdefault(x, x)
 
     def constant(self, proto: Any) -> Tensor:
@@ -78,7 +96,15 @@ class Pass:
 
     def run(self, c: Context, body: Body, scope: dict[str, Any]) -> list[Tensor]:
         """Add the tensors of a graph to its scope, and return its outputs."""
-        self._run(c, body, body.nodes, scope)
+        self.bodies += 1
+        self.expect_bodies(0)
+        if self.depth > MAX_DEPTH:
+            raise FormatError(f"A function calls itself, or functions and subgraphs nest more than {MAX_DEPTH} deep.")
+        self.depth += 1
+        try:
+            self._run(c, body, body.nodes, scope)
+        finally:
+            self.depth -= 1
         for name in body.outputs:
             if name not in scope:
                 raise FormatError(f"The graph's output {name!r} is not defined by any node.")
@@ -107,33 +133,38 @@ class Pass:
         """The outputs of one node."""
         c.node, c.inputs, c.scope = node, inputs, scope
         before = len(c.unknowns), len(self.diagnostics)
+        data = node.op.startswith(_RANDOM) or bool(node.graphs) or any([x.data for x in inputs if x is not None])
         try:
             results = self._apply(c, node, inputs)
-        except ShapeError as error:
-            self.met_empty = self.met_empty or _has_empty(node, inputs)
-            if self.strict or c.when is not True:
-                raise
-            results = self._give_up(c, node, inputs, "error", str(error))
-        except Unresolved as why:
-            results = self._give_up(c, node, inputs, "unresolved", f"The rank after {node.name} is unknown: {why}.")
-        except (IndexError, KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError) as error:
-            message = f"{node.name} does not have the inputs and attributes that {node.op} takes ({error!r})."
-            results = self._give_up(c, node, inputs, "unresolved", message)
-        c.node, c.inputs, c.scope = node, inputs, scope
-        data = node.op.startswith(_RANDOM) or bool(node.graphs) or any([x.data for x in inputs if x is not None])
-        outputs = [self._finish(x, data) for x in results]
+            c.node, c.inputs, c.scope = node, inputs, scope
+            outputs = [self._finish(c, x, data) for x in results]
+        except (ShapeError, Unresolved, *MALFORMED) as error:
+            c.node, c.inputs, c.scope = node, inputs, scope
+            outputs = [self._finish(c, x, data) for x in self._failed(c, node, inputs, error)]
         if len(outputs) < len(node.outputs):
             outputs += [self.intern(unranked(None))] * (len(node.outputs) - len(outputs))
         if key and before == (len(c.unknowns), len(self.diagnostics)):
             c.memo[key] = outputs
         return outputs
 
-    def _finish(self, x: Tensor, data: bool) -> Tensor:
+    def _failed(self, c: Context, node: Node, inputs: list[Tensor | None], error: Exception) -> list[Tensor]:
+        if isinstance(error, ShapeError):
+            self.met_empty = self.met_empty or _has_empty(node, inputs)
+            if self.strict or c.when is not True:
+                raise error
+            return self._give_up(c, node, inputs, "error", str(error))
+        if isinstance(error, Unresolved):
+            return self._give_up(c, node, inputs, "unresolved", f"The rank after {node.name} is unknown: {error}.")
+        return self._give_up(c, node, inputs, "unresolved", malformed(node, error))
+
+    def _finish(self, c: Context, x: Tensor, data: bool) -> Tensor:
         if x.data and not data:
             x = Tensor(*x[:4], False, *x[5:])
         known = self._interned.get(x)
         if known is not None:
             return known
+        if any([isinstance(size, int) and size >> 63 > 0 for size in x.shape]):
+            raise c.failure("a size of its result does not fit int64")
         for size in (*x.shape, *(x.value or ())):
             if isinstance(size, Expr) and size.weight > MAX_WEIGHT:
                 x = x._replace(shape=tuple(map(bounded, x.shape)), value=x.value and tuple(map(bounded, x.value)))
@@ -165,16 +196,12 @@ class Pass:
     @contextlib.contextmanager
     def calling(self, c: Context, node: Node, expansion: functions.Expansion) -> Iterator[None]:
         """Inside a function. Its tensors are not the model's, so they are not listed."""
-        if self.depth >= functions.MAX_DEPTH:
-            raise FormatError(f"The function {node.op} calls itself, or nests more than {functions.MAX_DEPTH} deep.")
         saved, listed = (c.opsets, c.prefix, c.memo), len(self.inner)
         c.opsets, c.prefix, c.memo = expansion.opsets, f"{c.prefix}{node.name}/", {}
-        self.depth += 1
         try:
             yield
         finally:
             c.opsets, c.prefix, c.memo = saved
-            self.depth -= 1
             del self.inner[listed:]
 
     def note(self, c: Context, kind: str, message: str) -> None:

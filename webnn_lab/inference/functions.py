@@ -9,9 +9,8 @@ import onnx
 
 from webnn_lab.inference.model import Model, opsets_of
 from webnn_lab.inference.nodes import DTYPE_CODES, DTYPES, Body, Node
+from webnn_lab.limits import MAX_DEPTH
 from webnn_lab.symbolic.tensor import Tensor
-
-MAX_DEPTH = 64
 
 
 class Expansion(NamedTuple):
@@ -103,3 +102,18 @@ def expand(model: Model, node: Node, inputs: Sequence[Tensor | None], opsets: Ma
     attributes = {a.name: a for a in [*function.attribute_proto, *node.proto.attribute]}
     _bind(graph.node, attributes, set(function.input) - given)
     return Expansion(Body(graph), {**opsets, **opsets_of(function)})
+
+
+def count_calls(model: Model) -> int:
+    """How many calls of the model's own functions one pass makes, not counting those inside subgraphs."""
+    counts: dict[Any, int] = {}
+
+    def calls(nodes: Any, depth: int) -> int:
+        keys = [key for node in nodes if (key := (node.domain, node.op_type, node.overload)) in model.functions]
+        for key in keys:
+            if key not in counts:
+                counts[key] = 0  # the pass reports recursion, and too deep a nesting
+                counts[key] = 1 + calls(model.functions[key].node, depth + 1) if depth < MAX_DEPTH else 0
+        return sum(counts[key] for key in keys)
+
+    return calls(model.skeleton.graph.node, 0) if model.functions else 0

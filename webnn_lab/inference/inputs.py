@@ -108,6 +108,8 @@ def declare_sizes(c: Context, names: list[str], dims: Dims, least: int) -> tuple
 
 def read_values(model: Model, values: Mapping[str, Any]) -> dict[str, Array]:
     """Pinned input values, as arrays of the inputs' types."""
+    if not isinstance(values, Mapping):
+        raise ShapeError(f"values is a dict from the name of an input to its contents, not {str(values)[:80]}.")
     arrays, types = {}, {value.name: value.type for value in model.skeleton.graph.input}
     for name, value in values.items():
         if name not in types:

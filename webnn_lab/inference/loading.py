@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import io
 import os
 import re
 from pathlib import Path
@@ -11,10 +10,12 @@ from typing import TypeAlias, cast
 import onnx
 from google.protobuf.message import DecodeError
 
+from webnn_lab.disk import as_path, inside, read_file
 from webnn_lab.errors import FormatError, LabError, unknown_name
 from webnn_lab.inference import examples
 from webnn_lab.inference.model import Model, stored_tensors
 from webnn_lab.inference.wire import read_without_weights
+from webnn_lab.limits import MAX_SUBGRAPH_DEPTH
 from webnn_lab.weights import Region
 
 Source: TypeAlias = Model | onnx.ModelProto | bytes | str | os.PathLike[str]
@@ -36,10 +37,14 @@ def load(source: Source, file: str | None = None, *, revision: str | None = None
         return Model(_parse(bytes(source), "The data"))
     if not isinstance(source, str | os.PathLike):
         raise LabError(f"Cannot load a {type(source).__name__}: give a path, a Hub id, a ModelProto or bytes.")
-    path = Path(source).expanduser()
+    if file is not None and not isinstance(file, str | os.PathLike):
+        raise LabError(f"file is the name of a file within a repository or a folder, not {file!r}.")
+    if isinstance(source, str) and source.startswith(("http://", "https://")):
+        raise FormatError(f"{source} is a web address. Give a Hub id such as owner/name with file=, or download it.")
+    path, file = as_path(source), file and Path(file).as_posix()
     if os.path.isdir(path):
         found = sorted(p.relative_to(path).as_posix() for p in path.rglob("*.onnx"))
-        return _from_file(path / (file or _choose(found, str(path))))
+        return _from_file(path / (file or _choose(found, path)))
     if isinstance(source, str) and not os.path.exists(path):
         if source in examples.EXAMPLES:
             return Model(examples.EXAMPLES[source](), source)
@@ -56,7 +61,7 @@ def load(source: Source, file: str | None = None, *, revision: str | None = None
     return _from_file(path)
 
 
-def _choose(files: list[str], where: str) -> str:
+def _choose(files: list[str], where: object) -> str:
     if len(files) == 1:
         return files[0]
     for usual in ("onnx/model.onnx", "model.onnx"):
@@ -68,55 +73,27 @@ def _choose(files: list[str], where: str) -> str:
 
 
 def _from_hub(repository: str, file: str | None, revision: str | None) -> Model:
-    import huggingface_hub as hub
-    from huggingface_hub import errors
+    from webnn_lab.inference import hub
 
-    def listing() -> list[str]:
-        try:
-            return hub.list_repo_files(repository, revision=revision)
-        except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
-            raise
-        except Exception:  # offline: what an earlier download left will do
-            folder = Path(hub.constants.HF_HUB_CACHE, "models--" + repository.replace("/", "--"), "snapshots")
-            if cached := {Path(*p.relative_to(folder).parts[1:]).as_posix() for p in folder.rglob("*.onnx")}:
-                return sorted(cached)
-            raise
-
-    try:
-        file = file or _choose([name for name in listing() if name.endswith(".onnx")], repository)
-        path = Path(hub.hf_hub_download(repository, file, revision=revision))
-        model = _from_file(path, repository if Path(file).name == "model.onnx" else f"{repository}/{file}")
-        tensors = stored_tensors(model.skeleton)
-        for location in sorted({e.value for t in tensors for e in t.external_data if e.key == "location"}):
-            if ".." not in location:
-                hub.hf_hub_download(repository, (Path(file).parent / location).as_posix(), revision=revision)
-    except LabError:
-        raise
-    except errors.GatedRepoError:
-        raise LabError(
-            f"{repository} is gated. Accept its terms on huggingface.co, then run `hf auth login`."
-        ) from None
-    except (errors.RepositoryNotFoundError, errors.RevisionNotFoundError):
-        what = f"{repository} at {revision}" if revision else repository
-        raise LabError(f"{what} is neither a file nor a repository that you can see on the Hub.") from None
-    except Exception as error:  # the HTTP client's own errors differ between versions of huggingface_hub
-        status = getattr(getattr(error, "response", None), "status_code", None)
-        if status == 404 and file:
-            raise FormatError(f"{repository} has no file {file}. Leave file= out to see the choices.") from None
-        why = f"it answered with status {status}" if status else f"no connection: {type(error).__name__}"
-        raise LabError(
-            f"Cannot download {repository} from the Hub ({why}). Try again, or give a local path."
-        ) from error
+    file = file or _choose(hub.onnx_files(repository, revision), repository)
+    path = hub.download(repository, file, revision)
+    model = _from_file(path, repository if path.name == "model.onnx" else f"{repository}/{file}")
+    tensors = stored_tensors(model.skeleton)
+    for location in sorted({e.value for t in tensors for e in t.external_data if e.key == "location"}):
+        beside = inside(path.parent, location).relative_to(path.parent)
+        hub.download(repository, (Path(file).parent / beside).as_posix(), revision)
     return model
 
 
 def _from_file(path: Path, name: str = "") -> Model:
     path = path.absolute()
+    if path.suffix.lower() == ".onnxtxt":
+        return Model(_parse_text(path), name or path.stem, path)
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise FormatError(f"{path} is not an ordinary file. Save the model to one, or pass its bytes.")
     try:
         with path.open("rb") as file:
             stamp = Region.stamp_of(path) or (0, 0)
-            if path.suffix.lower() == ".onnxtxt":
-                return Model(_parse_text(file.read(), path), name or path.stem, path)
             _reject_other_formats(file.read(256), str(path))
             try:
                 data, places = read_without_weights(file, stamp[0])
@@ -128,21 +105,11 @@ def _from_file(path: Path, name: str = "") -> Model:
     return Model(_parse(data, str(path)), name or path.stem, path, regions)
 
 
-def decode_text(data: bytes, where: object) -> str:
-    """Text as editors and shells save it: UTF-8 or UTF-16, with or without a byte order mark, any line ends."""
-    wide = "utf-16-le" if data[1:2] == b"\0" else "utf-16-be" if data[:1] == b"\0" else "utf-8-sig"
+def _parse_text(path: Path) -> onnx.ModelProto:
     try:
-        encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else wide
-        return io.TextIOWrapper(io.BytesIO(data), encoding).read()
-    except UnicodeError as error:
-        raise FormatError(f"{where} is not text in UTF-8 or UTF-16 ({error}). Save it as UTF-8.") from None
-
-
-def _parse_text(data: bytes, path: Path) -> onnx.ModelProto:
-    try:
-        return onnx.parser.parse_model(decode_text(data, path))
-    except onnx.parser.ParseError as error:
-        raise FormatError(f"{path} is not in ONNX's text syntax: {_decoded(error.args[0])}") from None
+        return onnx.parser.parse_model(read_file(path))
+    except (onnx.parser.ParseError, DecodeError) as error:
+        raise FormatError(f"{path} is not in ONNX's text syntax: {_decoded(error.args[0])[:1000]}") from None
 
 
 def _decoded(message: str | bytes) -> str:
@@ -154,7 +121,8 @@ def _parse(data: bytes, where: str) -> onnx.ModelProto:
     try:
         return cast(onnx.ModelProto, onnx.ModelProto.FromString(data))
     except DecodeError:
-        raise FormatError(f"{where} is not a whole ONNX model. Download or export it again.") from None
+        what = f"not a whole ONNX model, or nests subgraphs more than {MAX_SUBGRAPH_DEPTH} deep"
+        raise FormatError(f"{where} is {what}. Download or export it again.") from None
 
 
 def _reject_other_formats(head: bytes, where: str) -> None:

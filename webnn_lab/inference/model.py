@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto
 
+from webnn_lab.disk import inside
 from webnn_lab.errors import FormatError
 from webnn_lab.inference.nodes import DTYPES, Body
 from webnn_lab.symbolic.text import shape_text
@@ -152,18 +152,6 @@ def declared_shape(type_proto: onnx.TypeProto) -> list[int | str | None] | None:
         return None
     dims = type_proto.tensor_type.shape.dim
     return [d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None for d in dims]
-
-
-def inside(folder: Path, location: str) -> Path:
-    """A file that a model refers to. It cannot leave the folder, except by the Hub cache's own links."""
-    windows = PureWindowsPath(location)
-    if location and "\0" not in location and not windows.anchor and ".." not in windows.parts:
-        path = folder.joinpath(*windows.parts)
-        real = Path(os.path.realpath(path))
-        roots = [folder, *[p.parent / "blobs" for p in folder.parents if p.name == "snapshots"]]
-        if any(real.is_relative_to(os.path.realpath(root)) for root in roots):
-            return path
-    raise FormatError(f"The data file {location!r} is outside the model's folder {folder}. Copy it into the folder.")
 
 
 def stored_tensors(proto: onnx.ModelProto) -> Iterator[TensorProto]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import gc
 import heapq
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -12,6 +13,7 @@ import onnx
 from onnx import AttributeProto, TensorProto
 
 from webnn_lab.errors import FormatError
+from webnn_lab.limits import MAX_SUBGRAPH_DEPTH
 
 DTYPES: dict[int, str] = {
     code: "string" if code == TensorProto.STRING else onnx.helper.tensor_dtype_to_np_dtype(code).name
@@ -36,12 +38,12 @@ def paused_collector() -> Iterator[None]:
 class Node:
     __slots__ = ("_attributes", "domain", "graphs", "inputs", "key", "op", "outputs", "proto")
 
-    def __init__(self, proto: onnx.NodeProto) -> None:
+    def __init__(self, proto: onnx.NodeProto, depth: int = 0) -> None:
         self.proto = proto
         self.op = op = proto.op_type
         self.domain = domain = proto.domain
         self.inputs: list[str] = proto.input[:]
-        self.outputs: list[str] = proto.output[:]
+        self.outputs: list[str] = proto.output[:] or [""]
         self._attributes: dict[str, Any] | None = None
         self.graphs: dict[str, Body] | None = None
         self.key: tuple[Any, ...]
@@ -54,7 +56,7 @@ class Node:
         elif op == "Constant":
             self.key = (op, domain, 1, attributes[0].SerializeToString())
         elif (domain or op in _WITH_GRAPHS) and any(a.HasField("g") for a in attributes):
-            self.graphs = {a.name: Body(a.g) for a in attributes if a.HasField("g")}
+            self.graphs = {a.name: Body(a.g, depth + 1) for a in attributes if a.HasField("g")}
             self.key = (self,)
         else:
             self.key = (op, domain, len(self.outputs), *[a.SerializeToString() for a in attributes[:]])
@@ -93,14 +95,24 @@ def _attribute_value(attribute: AttributeProto) -> Any:
 class Body:
     """A graph: the model's own, a branch, or a function with its attributes bound."""
 
-    def __init__(self, proto: onnx.GraphProto) -> None:
+    def __init__(self, proto: onnx.GraphProto, depth: int = 0) -> None:
+        if depth > MAX_SUBGRAPH_DEPTH:
+            raise FormatError(f"The model nests subgraphs more than {MAX_SUBGRAPH_DEPTH} deep. Flatten some of them.")
         self.proto = proto
         with paused_collector():
-            self.nodes = list(map(Node, proto.node[:]))
+            self.nodes = [Node(node, depth) for node in proto.node[:]]
+        made = [name for node in self.nodes for name in node.outputs if name]
+        if len(set(made)) < len(made):
+            twice = Counter(made).most_common(1)[0][0]
+            raise FormatError(f"Several nodes define the tensor {twice!r}, so the model is not valid. Export it again.")
         self.initializers: dict[str, Any] = {t.name: t for t in proto.initializer[:]}
         self.initializers.update({t.values.name: t for t in proto.sparse_initializer})
         self.inputs = [value.name for value in proto.input]
         self.outputs = [value.name for value in proto.output]
+        sizes = [size.dim_param for value in proto.input for size in value.type.tensor_type.shape.dim]
+        labels = [text for node in self.nodes for text in (node.proto.name, node.op, node.domain)]
+        if bytes in map(type, [proto.name, *made, *labels, *self.initializers, *self.inputs, *self.outputs, *sizes]):
+            raise FormatError("A name in the model is not UTF-8, so the file is damaged. Download or export it again.")
 
     def captures(self) -> list[str]:
         own = {"", *self.inputs, *self.initializers, *[name for node in self.nodes for name in node.outputs]}
@@ -117,7 +129,10 @@ class Body:
             needs = set(node.reads()) - ready
             for name in needs:
                 if name not in made:
-                    raise FormatError(f"The node {node.name} reads the tensor {name!r}, which nothing defines.")
+                    raise FormatError(
+                        f"The node {node.name} reads the tensor {name!r}, "
+                        "which nothing defines. Export the model again."
+                    )
                 waiting.setdefault(name, []).append(index)
             missing.append(len(needs))
         queue = [index for index, count in enumerate(missing) if not count]
@@ -131,7 +146,10 @@ class Body:
                         heapq.heappush(queue, index)
         if len(order) < len(self.nodes):
             stuck = next(node for node, count in zip(self.nodes, missing) if count)
-            raise FormatError(f"The graph has a cycle: {stuck.name} waits for a tensor that depends on itself.")
+            raise FormatError(
+                f"The graph has a cycle: {stuck.name} waits for a tensor that "
+                "depends on itself. Export the model again."
+            )
         self.nodes = order
 
     def walk(self) -> Iterable[Node]:

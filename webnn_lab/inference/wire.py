@@ -10,6 +10,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import BinaryIO
 
+from webnn_lab.limits import MAX_GRAPH_BYTES
+
 _GRAPH, _INITIALIZER, _NAME, _RAW_DATA = 7, 5, 8, 9  # field numbers in ModelProto, GraphProto and TensorProto
 _LARGE = 1 << 14
 
@@ -51,7 +53,12 @@ def read_without_weights(file: BinaryIO, size: int) -> tuple[bytes, dict[str, tu
     """The serialised model less its large raw initializers, and the offset and length of each by name."""
     places: dict[str, tuple[int, int]] = {}
 
+    kept = 0
+
     def read(start: int, end: int) -> bytes:
+        nonlocal kept
+        if (kept := kept + end - start) > MAX_GRAPH_BYTES:
+            raise ValueError("it passes protobuf's limit of 2 GiB, so its weights belong in external data")
         file.seek(start)
         return file.read(end - start)
 

@@ -114,8 +114,8 @@ class Lowering(Builder):
             return self.index_type
         return WIDENED.get(dtype, dtype)
 
-    def array(self, values: Weight | Array | Sequence[Any], dtype: str | None = None, name: str = "folded") -> Operand:
-        """A constant. Small equal ones are shared."""
+    def array(self, values: Weight | Array | Sequence[Any], dtype: str | None = None, name: str = "") -> Operand:
+        """A constant, with the `name` that it has in the model if it is not computed. Small equal ones are shared."""
         weight = values if isinstance(values, Weight) else Weight.of(np.asarray(values))
         if dtype is not None and dtype != weight.dtype:
             narrow = weight.dtype == "int64" and not is_float(dtype)
@@ -123,13 +123,18 @@ class Lowering(Builder):
                 (lambda a: np.clip(a, *integer_range(dtype))) if narrow else np.asarray, dtype, weight.shape
             )
         if weight.nbytes > 4096 or not weight.available:
-            return self.constant(weight, name=name)
+            return self._constant(weight, name)
         with np.errstate(over="ignore"):
             data = weight.read()
         key = (weight.dtype, weight.shape, data.tobytes(), name if weight.nbytes > 64 else "")
         if key not in self._shared:
-            self._shared[key] = [self.constant(Weight.of(data), name=name)]
+            self._shared[key] = [self._constant(Weight.of(data), name)]
         return self._shared[key][0]
+
+    def _constant(self, weight: Weight, name: str) -> Operand:
+        operand = self.constant(weight, name=name or "folded")
+        operand.computed = not name
+        return operand
 
     def scalar(self, value: float | Size, dtype: str) -> Operand:
         if isinstance(value, Expr):

@@ -74,7 +74,8 @@ def _reported(name: str, reported: Mapping[str, Any]) -> Limits:
         table = {}
     if not {"input", "constant", "output"} <= table.keys():
         raise LabError('limits must be "chromium", "spec", or the whole result of context.opSupportLimits() as a dict.')
-    return Limits(name, table, reported.get("maxTensorByteLength"))
+    most = reported.get("maxTensorByteLength")
+    return Limits(name, table, int(most) if isinstance(most, float) else most)
 
 
 def _required() -> Limits:

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 from webnn_lab.errors import ShapeError
 from webnn_lab.inference import functions
 from webnn_lab.inference.context import Unresolved
+from webnn_lab.inference.engine import MALFORMED, malformed
 from webnn_lab.inference.nodes import Body, Node
 from webnn_lab.inference.registry import Entry, Registry
 from webnn_lab.lowering.blockers import Blocked, Blocker
@@ -135,9 +136,10 @@ class Walk:
             if control:
                 return list(control.call(self, inputs, node.attributes))
             return self._lower(node, self._check(node, entry, inputs), inputs)
-        except (Blocked, ShapeError, Unresolved) as error:
+        except (Blocked, ShapeError, Unresolved, *MALFORMED) as error:
             self.enter(node)
-            return self._blocked(error, [scope[name] for name in node.reads() if name], out)
+            cause = Blocked("no-primitive", malformed(node, error)) if isinstance(error, MALFORMED) else error
+            return self._blocked(cause, [scope[name] for name in node.reads() if name], out)
 
     def _folds(self, x: Tensor) -> bool:
         if not x.known or not all(isinstance(v, int | float | Expr) for v in x.value or ()):
@@ -158,7 +160,8 @@ class Walk:
                 raise Blocked("data-dependent-shape", unknown.reason)
             if entry and not (entry.partial and b.proposal):
                 kind = "shape-dependent-rank" if b.op == "Squeeze" else "operand-to-option"
-                raise Blocked(kind, "the rank of its result depends on sizes or on data")
+                found = [d.message for d in b.c.walk.diagnostics[-1:] if d.node == b.label]
+                raise Blocked(kind, found[0] if found else "the rank of its result depends on sizes or on data")
 
     def _check(self, node: Node, entry: Entry | None, inputs: list[Value | None]) -> Entry:
         """The lowering, or the reason why the node cannot have one."""

@@ -8,8 +8,8 @@ import importlib.util
 import json
 import os
 import queue
+import re
 import shutil
-import signal
 import subprocess
 import sys
 import tempfile
@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 from webnn_lab.errors import BackendError
+from webnn_lab.runtime.browser_worker import kill_tree
 
 TEST_BROWSER = Path.home() / ".cache" / "webnn-lab" / "chromium-158" / "chromium"
 HOW_TO_GET = (
@@ -52,6 +53,13 @@ def candidates() -> list[str]:
     return list(dict.fromkeys(os.path.realpath(path) for path in paths if os.path.isfile(path)))
 
 
+def _timeout() -> float:
+    given = os.environ.get("WEBNN_LAB_TIMEOUT") or "300"
+    if not re.fullmatch(r"\d+(\.\d*)?", given):
+        raise BackendError(f"WEBNN_LAB_TIMEOUT must be a number of seconds, not {given!r}.")
+    return min(float(given), threading.TIMEOUT_MAX)
+
+
 class Browser:
     """One browser with one page. Any failure that leaves its state in doubt closes it."""
 
@@ -74,7 +82,7 @@ class Browser:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
-            text=True,
+            encoding="utf-8",
             start_new_session=True,
         )
         threading.Thread(target=self._listen, daemon=True).start()
@@ -97,7 +105,7 @@ class Browser:
         return self._exchange(json.dumps({"module": f"./{module}", "call": function, "args": args}))
 
     def _exchange(self, request: str | None) -> Any:
-        timeout = float(os.environ.get("WEBNN_LAB_TIMEOUT", "300"))
+        timeout = _timeout()
         with self._lock:
             try:
                 if request is not None and self._child.stdin is not None:
@@ -126,12 +134,8 @@ class Browser:
         try:
             self._child.wait(patience)
         except subprocess.TimeoutExpired:
-            for leader in filter(None, (self._pid, self._child.pid)):  # each leads a process group of its own
-                if sys.platform == "win32":
-                    subprocess.run(["taskkill", "/F", "/T", "/PID", str(leader)], capture_output=True, check=False)
-                else:
-                    with contextlib.suppress(OSError):
-                        os.killpg(leader, signal.SIGKILL)
+            for leader in filter(None, (self._pid, self._child.pid)):
+                kill_tree(leader)
             self._child.wait()
         self._pid = None
         shutil.rmtree(self.folder, ignore_errors=True)
@@ -146,6 +150,7 @@ def shared_browser() -> Browser:
     if _running and _running[0].alive and _running[0].executable in found:
         return _running[0]
     close_browser()
+    _timeout()  # before anything is started
     if importlib.util.find_spec("playwright") is None:
         raise BackendError(
             f'The browser back end needs Playwright: pip install ".[browser]" in the checkout. {HOW_TO_GET}'

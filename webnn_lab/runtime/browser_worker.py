@@ -6,13 +6,20 @@ It ends, and closes the browser, when its input closes.
 
 from __future__ import annotations
 
+import contextlib
 import http.server
 import json
+import os
+import queue
 import re
 import secrets
 import shutil
+import signal
+import subprocess
 import sys
 import threading
+import time
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +31,7 @@ FLAGS = [
     "--disable-quic",
     "--no-first-run",
 ]
+_PATIENCE = 4
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".mjs": "text/javascript", ".wasm": "application/wasm"}
 
 
@@ -67,6 +75,30 @@ def serve(folder: Path) -> tuple[http.server.ThreadingHTTPServer, str]:
     return server, f"http://127.0.0.1:{server.server_port}/{token}/"
 
 
+def requests(browser_pid: int) -> Iterator[str]:
+    """The lines of our input. Once that has closed, a browser that does not end by itself is ended."""
+    lines: queue.Queue[str] = queue.Queue()
+
+    def listen() -> None:
+        for line in sys.stdin:
+            lines.put(line)
+        lines.put("")
+        time.sleep(_PATIENCE)
+        kill_tree(browser_pid)
+
+    threading.Thread(target=listen, daemon=True).start()
+    return iter(lines.get, "")
+
+
+def kill_tree(leader: int) -> None:
+    """End a process that leads a group of its own, with all that it started."""
+    if sys.platform == "win32":
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(leader)], capture_output=True, check=False)
+    else:
+        with contextlib.suppress(OSError):
+            os.killpg(leader, signal.SIGKILL)
+
+
 def main(folder: Path, executable: str) -> None:
     from playwright.sync_api import Error, sync_playwright
 
@@ -84,8 +116,9 @@ def main(folder: Path, executable: str) -> None:
             processes = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")["processInfo"]
         except Error as error:
             return reply(error=error.message.split("\n")[0], fatal=True)
-        reply(result={"version": browser.version, "pid": next(p["id"] for p in processes if p["type"] == "browser")})
-        for line in sys.stdin:
+        pid = next(process["id"] for process in processes if process["type"] == "browser")
+        reply(result={"version": browser.version, "pid": pid})
+        for line in requests(pid):
             request = json.loads(line)
             try:
                 if request["call"] == "reload":

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from webnn_lab.errors import LabError, unknown_name
+from webnn_lab.errors import LabError, at_least, unknown_name
 from webnn_lab.inference.loading import Source, load
 from webnn_lab.inference.model import Model
 from webnn_lab.inference.shapes import Shapes, infer
@@ -144,11 +144,12 @@ def decode(
         raise LabError(unknown_name("strategy", strategy, STRATEGIES))
     if not decoder.can_pad and {"buckets", "fixed"} & set(chosen):
         raise LabError(f"{model.name} has no mask and positions to hide padding with. Leave out buckets and fixed.")
+    at_least(1, tokens=tokens, bucket=bucket, prompt=len(prompt) if isinstance(prompt, Sized) else prompt)
+    tokens, bucket = int(tokens), int(bucket)  # a NumPy integer could be narrow or unsigned
     start = decoder.start(prompt, seed)
     longest = len(start[0]) + tokens - 2
     maximum = longest if maximum is None else maximum
-    if tokens < 1 or bucket < 1 or maximum < longest:
-        raise LabError(f"tokens and bucket must be at least 1, and maximum at least the longest cache, {longest}.")
+    at_least(longest, maximum=maximum)
     places = backend_list(backends)
     for backend in places:
         probe(backend)
@@ -157,7 +158,7 @@ def decode(
     for backend in places:
         runs += [(graph, backend, strategy) for strategy in chosen if strategy != "dynamic"]
         runs += [(make_dynamic(graph), backend, "dynamic")] if "dynamic" in chosen and not is_browser(backend) else []
-    rows = [_generate(decoder, *run, start, tokens, bucket, maximum) for run in runs]
+    rows = [_generate(decoder, *run, start, tokens, bucket, int(maximum)) for run in runs]
     frame = pd.DataFrame([row | {"same_tokens": row["tokens"] == rows[0]["tokens"]} for row in rows])
     stamp(frame, model, prompt=list(map(int, start[0])), bucket=bucket, maximum=maximum, tf32=False)
     return frame

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from webnn_lab.errors import ShapeError, unknown_name
+from webnn_lab.errors import ShapeError, at_least, unknown_name
 from webnn_lab.inference.inputs import named_shape
 from webnn_lab.inference.loading import Source
 from webnn_lab.inference.model import Model
@@ -17,6 +18,7 @@ from webnn_lab.symbolic.expr import Shape, Size
 from webnn_lab.symbolic.tensor import integer_range, is_float, is_integer
 from webnn_lab.symbolic.text import shape_text
 from webnn_lab.symbolic.walk import Evaluator
+from webnn_lab.webnn.arguments import MAX_SIZE
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.weights import Array, numpy_type
 
@@ -67,6 +69,7 @@ def make_feeds(
     Indices stay inside their tables. Inputs named like masks, positions and lengths agree with each other and with
     the cache. Without a cache, every row of a mask but the first ends in padding.
     """
+    at_least(0, seed=seed)
     subject = subject if isinstance(subject, Shapes | Graph) else infer(subject)
     sizes = subject.constraints.example(dims)
     at, random = Evaluator(sizes), np.random.default_rng(seed)
@@ -83,6 +86,9 @@ def make_feeds(
                 f"The input {name} has no declared rank, so no feed can be made up for it. Pass your own feeds."
             )
     shapes = {name: tuple(map(at, shape or ())) for name, (_, shape) in specs.items()}
+    for name, numbers in shapes.items():
+        if math.prod(numbers) > MAX_SIZE:
+            raise ShapeError(f"The input {name} would be {list(numbers)}, over 2^31 - 1 elements. Use smaller sizes.")
     tables = {name: min(filter(None, map(at, rows)), default=2) for name, rows in table_sizes(subject).items()}
     every = {**{name: at(size) for name, size in subject.constraints.aliases.items()}, **sizes}
     past = next((value for name, value in every.items() if "past" in name.lower() and name.isidentifier()), None)
@@ -185,3 +191,12 @@ def model_feeds(model: Model, feeds: Mapping[str, Any]) -> tuple[dict[str, Any],
                 {a: b for a, b in zip(declared or (), array.shape) if isinstance(a, str) and name in model.inputs}
             )
     return arrays, dims
+
+
+def check_agreement(model: Model, feeds: Mapping[str, Any]) -> None:
+    """Raise if two feeds give one name different sizes. onnxruntime does not insist on it, so neither does `run`."""
+    first: dict[str, tuple[str, int]] = {}
+    for name, type_proto in model.inputs.items():
+        for size, given in zip(named_shape(name, type_proto) or (), getattr(feeds.get(name), "shape", ())):
+            if isinstance(size, str) and (earlier := first.setdefault(size, (name, given)))[1] != given:
+                raise ShapeError(f"The feeds disagree: {size} is {earlier[1]} in {earlier[0]}, but {given} in {name}.")

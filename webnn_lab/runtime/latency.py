@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from tqdm.std import tqdm
 
-from webnn_lab.errors import LabError, ShapeError, unknown_name
+from webnn_lab.errors import LabError, ShapeError, at_least, unknown_name
 from webnn_lab.inference.model import Model
 from webnn_lab.inference.reports import size_grid
 from webnn_lab.inference.shapes import infer
@@ -31,7 +31,7 @@ _MEASURES = ["build_ms", "first_ms", "median_ms", "q1_ms", "q3_ms", "spread_ms",
 def interleaved(sessions: Mapping[Any, Session], repeats: int, warmup: int) -> dict[Any, list[Timing] | LabError]:
     """Time bound sessions in turns, so that a change in the machine's load meets all alike."""
     results: dict[Any, list[Timing] | LabError] = {key: [] for key in sessions}
-    for turn in range(warmup + repeats):
+    for turn in range(int(warmup) + int(repeats)):
         for key in list(sessions)[:: -1 if turn % 2 else 1]:
             if isinstance(timings := results[key], list):
                 try:
@@ -39,7 +39,7 @@ def interleaved(sessions: Mapping[Any, Session], repeats: int, warmup: int) -> d
                 except LabError as error:
                     results[key] = error
                 else:
-                    timings += [timing] * (turn >= warmup)
+                    timings += [timing] if turn >= warmup else []
     return results
 
 
@@ -136,8 +136,10 @@ def sweep(
     for variant in set(chosen) - set(offered):
         raise LabError(unknown_name("variant", variant, offered))
     pairs = [(b, v) for b in backend_list(backends) for v in chosen if v == "pinned" or not is_browser(b)]
-    if repeats < 1 or warmup < 0 or not pairs:
-        raise LabError('A sweep needs at least one repeat, and a browser runs only the "pinned" variant.')
+    at_least(1, repeats=repeats)
+    at_least(0, warmup=warmup)
+    if not pairs:
+        raise LabError('There is nothing to measure: a browser runs only the "pinned" variant.')
     for backend in dict(pairs):
         probe(backend)
     points = size_grid(dims)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -169,8 +170,12 @@ def compare(
     converted = convert(model, values=values) if graph is None else open_subject(graph)
     if not isinstance(converted, Graph):
         raise LabError("The second argument of compare is the WebNN graph. Leave it out to convert the model.")
-    rows = []
-    for point in [{}] if feeds is not None else size_grid(dims):
+    if tolerance is not None and not (isinstance(tolerance, numbers.Real) and float(tolerance) >= 0):
+        raise LabError(f"tolerance must be a number of at least 0, such as 1e-3, not {tolerance!r}.")
+    rows, points = [], [{}] if feeds is not None else size_grid(dims)
+    if not points:
+        raise LabError("dims holds no sizes to compare at. Leave it out for small valid ones.")
+    for point in points:
         given = {**converted.provenance.values, **(make_feeds(converted, point, seed=seed) if feeds is None else feeds)}
         arrays, sizes = model_feeds(model, given)
         reference = execute(model, arrays, "cpu")[0]

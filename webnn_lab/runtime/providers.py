@@ -69,7 +69,7 @@ def _cuda_device() -> str:
         return "CUDA device 0"
     index = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     query = [tool, "--query-gpu=name", "--format=csv,noheader", f"--id={index}"]
-    answer = subprocess.run(query, capture_output=True, text=True, check=False)
+    answer = subprocess.run(query, capture_output=True, encoding="utf-8", check=False)
     return answer.stdout.strip() if answer.returncode == 0 else "CUDA device 0"
 
 

@@ -7,13 +7,16 @@ import numbers
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from webnn_lab.disk import PathLike, as_path, write_together
 from webnn_lab.errors import FormatError
-from webnn_lab.formats.files import PathLike, as_path, write_together
 from webnn_lab.formats.sidecars import read_json
 from webnn_lab.inference.model import Model
 from webnn_lab.runtime.machine import environment
+from webnn_lab.symbolic.expr import Expr
+from webnn_lab.symbolic.text import to_full_text
 
 FORMAT, VERSION = "webnn-lab-results", 1
 
@@ -24,23 +27,32 @@ def stamp(frame: pd.DataFrame, model: Model | None, **method: Any) -> None:
     frame.attrs.update((environment() | identity | method).items())
 
 
+def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
+    if not isinstance(frame, pd.DataFrame):
+        raise FormatError(f"Only a DataFrame can be saved as results, not a {type(frame).__name__}.")
+    return frame.reset_index(drop=not any(frame.index.names) or not {*frame.index.names}.isdisjoint(frame.columns))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, Expr):
+        return to_full_text(value)
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
 def save_results(frame: pd.DataFrame, path: PathLike) -> Path:
-    """Write a table as JSON, one row a line, together with its `attrs`."""
-
-    def plain(value: Any) -> Any:
-        if value is pd.NA or (isinstance(value, float) and value != value):
-            return None
-        return value.item() if hasattr(value, "item") else value
-
-    head = {
-        "format": FORMAT,
-        "version": VERSION,
-        "attrs": frame.attrs,
-        "columns": {str(n): str(t) for n, t in frame.dtypes.items()},
-    }
+    """Write a table as JSON, one row a line, together with its `attrs`. A named index is saved as a column."""
+    table = _with_index(frame)
+    columns = {str(name): str(dtype) for name, dtype in table.dtypes.items()}
+    head = {"format": FORMAT, "version": VERSION, "attrs": frame.attrs, "columns": columns}
+    rows = [
+        [None if cell is pd.NA or (isinstance(cell, float) and cell != cell) else cell for cell in row]
+        for row in table.itertuples(index=False, name=None)
+    ]
     try:
-        rows = ",\n".join(json.dumps(list(map(plain, row))) for row in frame.itertuples(index=False, name=None))
-        text = f'{json.dumps(head, indent=1)[:-2]},\n "rows": [\n{rows}\n]}}\n'
+        lines = ",\n".join(json.dumps(row, default=_plain) for row in rows)
+        text = f'{json.dumps(head, indent=1, default=_plain)[:-2]},\n "rows": [\n{lines}\n]}}\n'
     except (TypeError, ValueError) as error:
         raise FormatError(f"The table cannot be written as JSON: {error}.") from None
     write_together({as_path(path): text})
@@ -57,11 +69,13 @@ def load_results(path: PathLike) -> pd.DataFrame:
             f"{path} has results format {document.get('version')}, and this release reads {VERSION}. Upgrade webnn-lab."
         )
     try:
+        if any(len(row) != len(document["columns"]) for row in document["rows"]):
+            raise ValueError("a row does not have one value for each column")
         frame = pd.DataFrame(document["rows"], columns=list(document["columns"]), dtype=object).astype(
             document["columns"]
         )
         frame.attrs = dict(document["attrs"])
-    except (KeyError, TypeError, ValueError) as error:
+    except (KeyError, TypeError, ValueError, OverflowError, AttributeError, SyntaxError) as error:
         raise FormatError(f"{path} is damaged: {error!r}.") from None
     return frame
 
@@ -73,7 +87,7 @@ def save_csv(frame: pd.DataFrame, path: PathLike) -> Path:
         risky = not isinstance(value, numbers.Number) and str(value).lstrip().startswith(("=", "+", "-", "@"))
         return f"'{value}" if risky else value
 
-    table = pd.DataFrame(frame.reset_index() if any(frame.index.names) else frame, dtype=object)
+    table = pd.DataFrame(_with_index(frame), dtype=object)
     text = table.map(inert).rename(columns=inert).to_csv(index=False, lineterminator="\r\n")
     write_together({as_path(path): "\N{BYTE ORDER MARK}" + text})  # without the mark, Excel does not read UTF-8
     return as_path(path)

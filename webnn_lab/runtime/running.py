@@ -18,7 +18,7 @@ from webnn_lab.inference.shapes import infer
 from webnn_lab.lowering.convert import convert
 from webnn_lab.runtime import providers
 from webnn_lab.runtime.browser import BrowserSession
-from webnn_lab.runtime.feeds import graph_feeds, model_feeds
+from webnn_lab.runtime.feeds import check_agreement, graph_feeds, model_feeds
 from webnn_lab.runtime.native import NativeSession
 from webnn_lab.runtime.session import Feeds, Placement, Session
 from webnn_lab.webnn.builder import Builder
@@ -38,7 +38,7 @@ def is_browser(backend: str) -> bool:
 
 
 def backend_list(backends: str | Iterable[str]) -> list[str]:
-    chosen = [backends] if isinstance(backends, str) else list(backends)
+    chosen = list(backends) if isinstance(backends, Iterable) and not isinstance(backends, str) else [backends]
     if not chosen:
         raise BackendError("No back end is given. backends() shows those of this machine.")
     return chosen
@@ -85,16 +85,20 @@ def execute(subject: Model | Graph, feeds: Mapping[str, Any], backend: str) -> t
             subject if isinstance(subject, Graph) else converted_for(subject, arrays, dims), dims, backend
         ) as page:
             return page.run(arrays), page.placement
+    providers.find_provider(backend)
     used, session = _last_session.pop(subject, (None, None))
     if session is None or used != backend or session.dims not in (None, dims):
         if session is not None:
             session.close()
-        session = open_session(subject, dims, backend)
+        session = None
     try:
+        session = session or open_session(subject, dims, backend)
         outputs = session.run(arrays)
     except BackendError:
-        session.close()
-        if isinstance(subject, Model):  # if the sizes are the cause, ours is the better message
+        if session is not None:
+            session.close()
+        if isinstance(subject, Model):  # if the sizes or the graph are the cause, ours is the better message
+            check_agreement(subject, arrays)
             infer(subject, dims)
         raise
     _last_session[subject] = backend, session

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from webnn_lab.errors import ShapeError, unknown_name
 from webnn_lab.symbolic.expr import Size, of, symbol, symbols_of, terms_of, weight_of
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _SEARCH_STEPS = 200
+_Attempt: TypeAlias = tuple[Prover, Truth, dict[str, int]]
+"""What is known so far, a further condition, and the sizes that are chosen with it."""
 
 
 @dataclass(frozen=True)
@@ -254,31 +257,26 @@ class Constraints(Sequence[Constraint]):
         names = sorted((n for n in wishes if n not in fixed), key=lambda n: n in follow and n in self.followers)
         budget = iter(range(_SEARCH_STEPS + len(names)))
 
-        def settle(
-            prover: Prover, conds: list[Truth], chosen: dict[str, int], rest: list[str]
-        ) -> dict[str, int] | None:
-            if self.broken(chosen):
-                return None
-            try:
-                (prover := prover.fork()).learn(all_of(*conds))
-            except Contradiction:
-                return None
-            if not rest:
-                return chosen
-            name = rest[0]
+        def options(prover: Prover, chosen: dict[str, int], name: str) -> Iterator[_Attempt]:
             wish = Evaluator(chosen)(self.followers.get(name)) if name in follow else None
             forced = prover.solved.get(name)
             domain = Domain(forced, forced) if isinstance(forced, int) else prover.domains[name]
             nearby = itertools.islice(_by_distance(name, domain, wishes[name] if wish is None else wish), 32)
-            for value in dict.fromkeys(itertools.chain(nearby, chosen.values())):
-                if next(budget, None) is None:
-                    break
-                if (found := settle(prover, [eq(symbol(name), value)], chosen | {name: value}, rest[1:])) is not None:
-                    return found
-            return None
+            for value, _ in zip(dict.fromkeys(itertools.chain(nearby, chosen.values())), budget):
+                yield prover, eq(symbol(name), value), chosen | {name: value}
 
-        pins = [eq(symbol(name), value) for name, value in fixed.items()]
-        found = settle(self._solved, pins + equations, fixed, names)
+        pins = all_of(*[eq(symbol(name), value) for name, value in fixed.items()], *equations)
+        stack, found = [iter([(self._solved, pins, fixed)])], None
+        while stack and found is None:  # depth first, one size a level
+            if (attempt := next(stack[-1], None)) is None:
+                stack.pop()
+            elif not self.broken(chosen := attempt[2]):
+                with contextlib.suppress(Contradiction):
+                    (prover := attempt[0].fork()).learn(attempt[1])
+                    if len(stack) > len(names):
+                        found = chosen
+                    else:
+                        stack.append(options(prover, chosen, names[len(stack) - 1]))
         if found is None and not equations:  # sizes that are all alike get through most broadcasts and reshapes
             alike = (dict.fromkeys(names, size) | fixed for size in (2, 1))
             found = next((point for point in alike if not self.broken(point) and not self.outside(point)), None)

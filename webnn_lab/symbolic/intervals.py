@@ -15,6 +15,7 @@ INF = math.inf
 Interval: TypeAlias = tuple[float, float]
 """Each end is an int, or infinite."""
 _DEPTH = 4
+_HUGE = 2**300
 
 
 class Domain(NamedTuple):
@@ -31,7 +32,14 @@ ANY = Domain()
 
 def _times(a: Interval, b: Interval) -> Interval:
     corners = [x * y if x and y else 0 for x in a for y in b]
-    return min(corners), max(corners)
+    return _widened(min(corners), max(corners))
+
+
+def _widened(low: float, high: float) -> Interval:
+    """Looser ends in place of huge ones, which could not be added to an infinity."""
+    if -_HUGE <= low <= _HUGE and (high == INF or -_HUGE <= high <= _HUGE):
+        return low, high
+    return -INF if low < -_HUGE else min(low, _HUGE), INF if high > _HUGE else max(high, -_HUGE)
 
 
 def _floor_div(a: float, d: float) -> float:
@@ -75,7 +83,7 @@ class Intervals:
         low: float = 0
         high: float = 0
         for monomial, c in size.terms:
-            term: Interval = (c, c)
+            term = _widened(c, c)
             for atom in monomial:
                 if atom not in self._atoms:
                     for part in atoms_in_order(atom, self._atoms):

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from typing import Any
 
 from webnn_lab.errors import FormatError, ShapeError
+from webnn_lab.limits import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH
 from webnn_lab.symbolic import logic, reals
 from webnn_lab.symbolic.expr import Expr, Size, bounded, ceildiv, extreme, floordiv, named, product, symbol
 from webnn_lab.symbolic.logic import Cond, Truth
 from webnn_lab.symbolic.text import KEYWORDS
 
-MAX_NESTING = 60
-MAX_LENGTH = 1_000_000
 _TOKEN = re.compile(r"\s*(`(?:[^`]|``)*`|\d{1,40}(?:\.\d+)?(?:e[-+]?\d+)?|[^\W\d]\w*|//|\*\*|[<>=!]=|[-+*/%(),<>=;])")
 _COMPARISONS = {">=": "ge", "<=": "le", ">": "gt", "<": "lt", "==": "eq", "!=": "ne"}
 _REAL = re.compile(f"({'|'.join(reals.OPERATIONS)})(16|32|64)")
@@ -26,13 +26,23 @@ class _Fraction:
         self.top, self.bottom = top, bottom
 
 
+class _Group:
+    """What stood in brackets, already read."""
+
+    def __init__(self, values: list[Any]) -> None:
+        self.values = values
+
+    def __repr__(self) -> str:
+        return "'('"
+
+
 class _Parser:
     def __init__(self, text: str) -> None:
-        self.text, self.at, self.depth = text, 0, 0
+        self.text, self.at = text, 0
         self.names: dict[str, Size] = {}
-        if len(text) > MAX_LENGTH:
-            raise self.error(f"it is longer than {MAX_LENGTH} characters")
-        self.tokens: list[str] = []
+        if len(text) > MAX_FORMULA_LENGTH:
+            raise self.error(f"it is longer than {MAX_FORMULA_LENGTH} characters")
+        self.tokens: list[Any] = []
         position, end = 0, len(text.rstrip())
         while position < end:
             match = _TOKEN.match(text, position)
@@ -44,30 +54,54 @@ class _Parser:
     def error(self, why: str) -> FormatError:
         return FormatError(f"Cannot read the formula {self.text[:200]!r}: {why}.")
 
-    def take(self, *choices: str) -> str | None:
+    def take(self, *choices: str) -> Any:
         if self.at < len(self.tokens) and (not choices or self.tokens[self.at] in choices):
             self.at += 1
             return self.tokens[self.at - 1]
         return None
 
-    def expect(self, token: str) -> None:
-        if not self.take(token):
-            raise self.error(f"{token!r} is missing")
-
     def whole(self) -> Any:
-        if "where" in self.tokens:
-            start = self.tokens.index("where")
-            self.at = start
-            while self.take("where", ";"):
-                name = self.take() or ""
-                self.expect("=")
-                value = self.size(self.choice())
-                self.names[name] = named(value) if isinstance(value, Expr) else value
-            self.tokens, self.at = self.tokens[:start] + self.tokens[self.at :], 0
-        result = self.choice()
+        tokens = self.tokens
+        start = tokens.index("where") if "where" in tokens else len(tokens)
+        for is_separator, group in itertools.groupby(tokens[start + 1 :], lambda token: token == ";"):
+            clause = list(group)
+            if not is_separator:
+                if clause[1:2] != ["="]:
+                    raise self.error("'=' is missing")
+                value = self.size(self.bracketed(clause[2:]))
+                self.names[clause[0]] = named(value) if isinstance(value, Expr) else value
+        return self.bracketed(tokens[:start])
+
+    def bracketed(self, tokens: list[str]) -> Any:
+        """Each pair of brackets is read as it closes, so that their depth costs no recursion."""
+        levels: list[list[Any]] = [[]]
+        for token in tokens:
+            if token == "(":
+                levels.append([])
+                if len(levels) > MAX_FORMULA_DEPTH + 1:
+                    raise self.error(f"it nests more than {MAX_FORMULA_DEPTH} deep")
+            elif token == ")" and len(levels) > 1:
+                group = _Group(self.listed(levels.pop()))
+                levels[-1].append(group)
+            else:
+                levels[-1].append(token)
+        if len(levels) > 1:
+            raise self.error("')' is missing")
+        return self.single(self.listed(levels[0]))
+
+    def listed(self, tokens: list[Any]) -> list[Any]:
+        self.tokens, self.at = tokens, 0
+        values = [self.choice()]
+        while self.take(","):
+            values.append(self.choice())
         if extra := self.take():
             raise self.error(f"{extra!r} is not expected")
-        return result
+        return values
+
+    def single(self, values: list[Any]) -> Any:
+        if len(values) > 1:
+            raise self.error("',' is not expected")
+        return values[0]
 
     def size(self, value: Any) -> Size:
         if isinstance(value, _Fraction):
@@ -89,15 +123,14 @@ class _Parser:
         return _Fraction(self.size(value), 1)
 
     def choice(self) -> Any:
-        self.depth += 1
-        if self.depth > MAX_NESTING:
-            raise self.error(f"it nests more than {MAX_NESTING} deep")
-        value = self.joined("or")
-        if self.take("if"):
-            cond = self.truth(self.joined("or"))
-            self.expect("else")
-            value = logic.select(cond, self.size(value), self.size(self.choice()))
-        self.depth -= 1
+        arms, value = [], self.joined("or")
+        while self.take("if"):
+            arms.append((self.truth(self.joined("or")), self.size(value)))
+            if not self.take("else"):
+                raise self.error("'else' is missing")
+            value = self.joined("or")
+        for cond, then in reversed(arms):
+            value = logic.select(cond, then, self.size(value))
         return value
 
     def joined(self, op: str) -> Any:
@@ -149,10 +182,8 @@ class _Parser:
         token = self.take()
         if token is None:
             raise self.error("it ends too early")
-        if token == "(":
-            value = self.choice()
-            self.expect(")")
-            return value
+        if isinstance(token, _Group):
+            return self.single(token.values)
         if token in ("True", "False"):
             return token == "True"
         if token[0].isdecimal():
@@ -161,13 +192,9 @@ class _Parser:
             return symbol(token[1:-1].replace("``", "`"))
         if token in KEYWORDS or not (token[0].isalnum() or token[0] == "_"):
             raise self.error(f"{token!r} is not expected")
-        if not self.take("("):
-            return self.names[token] if token in self.names else symbol(token)
-        args = [self.choice()]
-        while self.take(","):
-            args.append(self.choice())
-        self.expect(")")
-        return self.call(token.lower(), args)
+        if self.at < len(self.tokens) and isinstance(self.tokens[self.at], _Group):
+            return self.call(token.lower(), self.take().values)
+        return self.names[token] if token in self.names else symbol(token)
 
     def call(self, name: str, args: list[Any]) -> Any:
         if (real := _REAL.fullmatch(name)) and len(args) == (1 if real[1] in _UNARY else 2):

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from webnn_lab.errors import FormatError, ShapeError
+from webnn_lab.limits import MAX_NUMBER_BITS
 from webnn_lab.symbolic import logic, reals
 from webnn_lab.symbolic.expr import Atom, Expr, bounded, extreme, floordiv, of, product, symbol, total
 
@@ -69,11 +70,18 @@ class Walker:
         raise NotImplementedError
 
 
+def _manageable(value: Any) -> Any:
+    """Named parts can square a number again and again, which would take all memory."""
+    if isinstance(value, int) and value.bit_length() > MAX_NUMBER_BITS:
+        raise ShapeError(f"At these sizes a formula has a value of more than {MAX_NUMBER_BITS} bits. Use smaller ones.")
+    return value
+
+
 _ON_NUMBERS: dict[str, Callable[..., Any]] = {
     "floordiv": lambda a, b: a // b if b else None,
     "min": min,
     "max": max,
-    "named": lambda a: a,
+    "named": _manageable,
     "trunc": reals.truncate,
     "ge": lambda a: a >= 0,
     "eq": lambda a: a == 0,
@@ -173,7 +181,7 @@ def rebuild(atom: Atom, args: list[Any]) -> Any:
         case "select":
             return logic.select(*args)
         case "named":
-            return of(atom) if args[0] == atom.args[0] else bounded(args[0])
+            return of(atom) if args[0] == atom.args[0] else bounded(_manageable(args[0]))
         case "trunc":
             return reals.truncate(args[0]) or 0
         case "and" | "or":

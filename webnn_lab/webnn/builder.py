@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from webnn_lab.errors import LabError, ShapeError, unknown_name
+from webnn_lab.errors import LabError, ShapeError, at_least, unknown_name
 from webnn_lab.symbolic.constraints import Constraints
 from webnn_lab.symbolic.expr import Expr, Size, bounded, symbol, symbols_of
 from webnn_lab.symbolic.facts import Constraint, Facts, Origin
@@ -110,7 +110,8 @@ class Builder:
     ) -> None:
         if validation not in ("expressions", "names"):
             raise LabError(unknown_name("validation", validation, ["expressions", "names"]))
-        self.settings = Settings(validation, empty_tensors, max_bytes)
+        at_least(1, max_bytes=1 if max_bytes is None else max_bytes)
+        self.settings = Settings(validation, bool(empty_tensors), max_bytes and int(max_bytes))
         self.facts = Checks(defer=validation == "names")
         self.aliases: dict[str, Size] = {}
         self.inputs: dict[str, Operand] = {}

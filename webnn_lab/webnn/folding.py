@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from webnn_lab.limits import MAX_FOLDED_BYTES
 from webnn_lab.symbolic.tensor import bits_of, static
 from webnn_lab.webnn.nodes import Node
 from webnn_lab.weights import Array, Weight, byte_length, numpy_type
@@ -75,13 +76,12 @@ def fold(node: Node) -> Weight | None:
     if node.op not in _BY_POSITION and node.op not in _BY_NAME:
         return None
     given, size = sum(weight.nbytes for weight in weights), byte_length(result.dtype, shape)
-    quantised = (
-        node.op == "cast" and bits_of(weights[0].dtype) <= 8 and node.operands[0].name != "folded" and given > 64
-    )
-    if quantised or (node.op != "constant" and size > given + MAX_GROWTH) or not all(w.available for w in weights):
+    quantised = node.op == "cast" and bits_of(weights[0].dtype) <= 8 and not node.operands[0].computed and given > 64
+    grows = node.op != "cast" and size > max((weight.nbytes for weight in weights), default=0)
+    too_large = (node.op != "constant" and size > given + MAX_GROWTH) or (grows and size > MAX_FOLDED_BYTES)
+    if quantised or too_large or not all(weight.available for weight in weights):
         return None
-    if given > MAX_GROWTH and all(weight.depth < 8 for weight in weights):  # large ones are computed when written
-        return Weight(
-            result.dtype, shape, functools.partial(_compute, node, result.dtype), 1 + max(w.depth for w in weights)
-        )
+    depth = 1 + max((weight.depth for weight in weights), default=0)
+    if max(given, size) > MAX_GROWTH and depth <= 8:  # large ones are computed when written
+        return Weight(result.dtype, shape, functools.partial(_compute, node, result.dtype), depth)
     return Weight.of(_compute(node, result.dtype).reshape(shape))

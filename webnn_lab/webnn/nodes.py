@@ -25,6 +25,8 @@ class Operand:
     weight: Weight | None = None
     key: str | None = None
     """A constant's key in the weights file that it was read from; "" if any key will do; None to write it inline."""
+    computed: bool = False
+    """Whether a constant was made by us, rather than stored in a model. Stored bytes are never widened."""
 
     @property
     def shape(self) -> Shape | None:

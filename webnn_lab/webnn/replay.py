@@ -9,12 +9,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from webnn_lab.errors import ShapeError
+from webnn_lab.limits import MAX_FOLDED_BYTES
 from webnn_lab.symbolic.expr import Expr, Size
+from webnn_lab.symbolic.tensor import static
 from webnn_lab.symbolic.walk import Evaluator
 from webnn_lab.webnn import folding
 from webnn_lab.webnn.builder import Builder
 from webnn_lab.webnn.nodes import Node, Operand, reachable
-from webnn_lab.weights import Weight, numpy_type
+from webnn_lab.weights import Weight, byte_length, numpy_type
 
 if TYPE_CHECKING:
     from webnn_lab.webnn.graph import Graph
@@ -134,7 +136,13 @@ class Specializer(Interpreter):
             return [self._fixed(Weight.of(result.tensor.array().astype(numpy_type(result.dtype))))]
         if node.op == "range":
             start, _, delta = (operand.tensor.array().item() for operand in checked.operands)
-            values = start + delta * np.arange(int(result.dims[0]))  # type: ignore[arg-type]
+            shape = static(result.dims) or ()
+            if byte_length(result.dtype, shape) > MAX_FOLDED_BYTES and start % 1 == delta % 1 == 0:
+                ramp = {"dataType": result.dtype, "shape": shape, "start": int(start), "step": int(delta)}
+                return self.b.emit("constant", ramp, node.label)
+            if byte_length(result.dtype, shape) > MAX_FOLDED_BYTES:
+                raise ShapeError(f"range ({node.label}) would be a constant of over {MAX_FOLDED_BYTES >> 20} MiB.")
+            values = start + delta * np.arange(shape[0])
             return [self._fixed(Weight.of(values.astype(numpy_type(result.dtype))))]
         if on_chain and (weight := folding.fold(checked)) is not None:
             return [self._fixed(weight)]
@@ -150,6 +158,7 @@ class Specializer(Interpreter):
 
     def _fixed(self, weight: Weight) -> Operand:
         operand = self.b.constant(weight, name="folded")
+        operand.computed = True
         self.from_shapes.add(operand)
         return operand
 

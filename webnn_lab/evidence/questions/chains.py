@@ -151,7 +151,7 @@ def shape_type(study: Study) -> Figures:
             takes_size = index in SIZE_INPUTS.get(node.op, {})
             if takes_size or not as_size.isdisjoint(node.outputs):
                 as_size.add(name)
-            enters_data = not takes_size and not shapes.tensors[node.outputs[0]].known
+            enters_data = not takes_size and not all(shapes.tensors[n].known for n in node.outputs if n)
             if enters_data or (not takes_size and not as_data.isdisjoint(node.outputs)):
                 as_data.add(name)
             receivers.update([node.op] * enters_data)

@@ -63,7 +63,7 @@ def expand(study: Study) -> Figures:
 
 def _lacking(study: Study, node: Node) -> str:
     """What a node needs that the proposal's operator for it cannot take."""
-    inputs, attributes, shape = [*node.inputs, "", ""], node.attributes, study.shapes[node.outputs[0]].shape or ()
+    inputs, attributes = [*node.inputs, "", ""], node.attributes
     if node.op == "Pad" and study.is_open(inputs[1]):
         filled = inputs[2] and study.shapes.tensors[inputs[2]].value not in ((0,), ())
         return "pad_mode" if attributes.get("mode", "constant") != "constant" else "pad_value" if filled else ""
@@ -73,13 +73,9 @@ def _lacking(study: Study, node: Node) -> str:
     if node.op == "Trilu" and study.is_open(inputs[1]):
         return "diagonal"
     if attributes.get("auto_pad", "").startswith("SAME") and node.op != "ConvTranspose":
-        strided = [size for size, stride in zip(shape[2:], attributes.get("strides", ())) if stride > 1]
         sides = (study.shapes[inputs[0]].shape or ())[2:]
-        steady = all(
-            isinstance(study.shapes.facts.simplify(side % stride), int)
-            for side, stride in zip(sides, attributes.get("strides", ()))
-        )
-        return "window_padding" if any(isinstance(size, Expr) for size in strided) and not steady else ""
+        rests = study.values(tuple(side % stride for side, stride in zip(sides, attributes.get("strides", ()))))
+        return "window_padding" if any(isinstance(rest, Expr) for rest in rests) else ""
     return ""
 
 

@@ -46,7 +46,9 @@ class Study:
         self.whole, self._typical = shapes, typical
         self.shapes = without_decided_branches(shapes)
         self.nodes: list[Node] = [
-            node for node in self.shapes.model.body.walk() if node.op != "Constant" and node.outputs[0] in self.shapes
+            node
+            for node in self.shapes.model.body.walk()
+            if node.op != "Constant" and any(map(self.shapes.__contains__, node.outputs))
         ]
         """The nodes that can run."""
         self.tensors = [

@@ -97,7 +97,7 @@ def _unroll(c: Context, body: Body, count: int, cond: Tensor | None, carried: li
     turns: list[dict[str, Tensor]] = []
     rows: list[list[Tensor]] = []
     going = cond or Tensor("bool", (), (1,), None, False)
-    listed = len(c.walk.inner)
+    listed, before = len(c.walk.inner), c.walk.bodies
     while len(turns) < count and (cond is None or going.value != (0,)):
         if (cond is not None and not _is_true(going)) or len(turns) == MAX_UNROLLED:
             return None
@@ -107,6 +107,8 @@ def _unroll(c: Context, body: Body, count: int, cond: Tensor | None, carried: li
         carried = outputs[: len(carried)]
         rows.append(outputs[len(carried) :])
         turns.append(tensors)
+        if len(turns) == 1 and count <= MAX_UNROLLED:  # so that nested loops are refused before they are run
+            c.walk.expect_bodies((c.walk.bodies - before) * (count - 1))
     del c.walk.inner[listed:]  # what is nested differs from turn to turn
     if turns:
         _list(c, "body", body, {name: common(c, [turn[name] for turn in turns], None) for name in turns[0]})
