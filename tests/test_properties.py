@@ -32,6 +32,15 @@ PIECES = [
     "[]",
     "{}",
 ]
+FORMS = [
+    lambda a, b, k: a * b + k,
+    lambda a, b, k: (a + b) // k,
+    lambda a, b, k: (k * a + 1) // (k + 1),
+    lambda a, b, k: a % k + b,
+    lambda a, b, k: b - a,
+    lambda a, b, k: extreme("min", [a, b + k]),
+    lambda a, b, k: logic.select(logic.ge(a, b), a, k),
+]
 
 
 @pytest.fixture(params=SEEDS)
@@ -47,15 +56,7 @@ def a_size(rng, steps):
     sizes = [symbol(name) for name in ("n", "m", a_name(rng))]
     for _ in range(steps):
         a, b, k = sizes[-1], rng.choice(sizes[:3]), rng.randint(2, 9)
-        forms = [
-            lambda: a * b + k,
-            lambda: (a + b) // k,
-            lambda: (k * a + 1) // (k + 1),
-            lambda: a % k + b,
-            lambda: b - a,
-        ]  # noqa: B023
-        forms += [lambda: extreme("min", [a, b + k]), lambda: logic.select(logic.ge(a, b), a, k)]  # noqa: B023
-        sizes.append(rng.choice(forms)())
+        sizes.append(rng.choice(FORMS)(a, b, k))
     return sizes[-1]
 
 

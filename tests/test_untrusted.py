@@ -30,7 +30,8 @@ NAMES = [
     "@someone #12 **bold** [a](b)",
     "_}{^%&~",
 ]
-TAGS = set("div style b details summary table thead tbody tr th td span math mi mn mo mtext pre".split())
+TAGS = {"div", "style", "b", "details", "summary", "table", "thead", "tbody", "tr", "th", "td", "span", "pre"}
+TAGS |= {"math", "mi", "mn", "mo", "mtext"}
 
 
 def named(name):

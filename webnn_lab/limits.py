@@ -10,6 +10,10 @@ MAX_DEPTH = 64
 """Levels of function calls and subgraphs together."""
 MAX_BODIES = 100_000
 """Function calls, branches and turns of loops in one pass, plus ten for each node of the model."""
+MAX_UNROLLED = 512
+"""Turns of a loop, or steps of a recurrent layer, that a conversion spells out."""
+MAX_TAPS = 4096
+"""Positions along one side of a filter that a conversion spells out."""
 MAX_ONNX_RANK = 256
 """Axes of an ONNX tensor."""
 MAX_FORMULA_LENGTH = 1_000_000

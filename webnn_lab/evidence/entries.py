@@ -38,12 +38,14 @@ class Entry:
     """Who made the file, and how."""
 
     def load(self) -> Model:
+        """The model, under this entry's name."""
         if isinstance(self.source, Path) and self.origin and not self.source.exists():
             raise LabError(f"{self.name} is not on this machine. Its origin: {self.origin}")
         model = load(self.source, self.file, revision=self.revision)
         return Model(model.skeleton, self.name, model.path, model.regions) if self.name else model
 
     def infer(self) -> Shapes:
+        """Its shapes, with `dims` and `values` applied."""
         return infer(self.load(), self.dims, values=self.values)
 
     @property

@@ -4,72 +4,20 @@ from __future__ import annotations
 
 import base64
 import functools
-import json
-import math
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 from webnn_lab.errors import ShapeError
+from webnn_lab.formats.js_formulas import Formulas, literal, quote
 from webnn_lab.formats.names import Names
-from webnn_lab.symbolic import reals
 from webnn_lab.symbolic.expr import Atom, Expr, Size, symbols_of
 from webnn_lab.symbolic.logic import Truth, all_of, any_of, ge
-from webnn_lab.symbolic.text import CHOICE, OR, Piece, Printer, short_name
 from webnn_lab.webnn.dynamic import make_dynamic
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Node, Operand
 from webnn_lab.webnn.rules import relaid
-
-
-def quote(text: str) -> str:
-    """A string literal that is also safe inside a script element."""
-    return re.sub("<(?=[/!a-zA-Z])", r"\\u003c", json.dumps(text))
-
-
-class _Formulas(Printer):
-    times = " * "
-    operators = {"and": "&&", "or": "||", "eq": "===", "ne": "!=="}  # noqa: RUF012
-
-    def __init__(self, variables: dict[str, str]) -> None:
-        super().__init__()
-        self.variables = variables
-        self.definitions: dict[str, str] = {}
-
-    def constant(self, number: Any) -> Piece:
-        return (
-            Piece(_number(number))
-            if isinstance(number, bool) or not math.isfinite(number)
-            else super().constant(number)
-        )
-
-    def symbol(self, name: str) -> Piece:
-        return Piece(self.variables.get(name) or f"named(dims, {quote(name)})")
-
-    def call(self, name: str, args: list[Piece]) -> Piece:
-        if name[:-2] in reals.OPERATIONS:
-            return super().call("real", [Piece(name[-2:]), Piece(quote(name[:-2])), *args])
-        return super().call(name if name.startswith("floor") else f"Math.{name}", args)
-
-    def quotient(self, a: Piece, b: Piece) -> Piece:
-        return self.call("floorDiv", [a, b])
-
-    def remainder(self, a: Piece, b: Piece) -> Piece:
-        return self.call("floorMod", [a, b])
-
-    def choice(self, cond: Piece, a: Piece, b: Piece) -> Piece:
-        return Piece(f"{cond.at(OR)} ? {a.at(OR)} : {b.at(OR)}", CHOICE)
-
-    def named(self, atom: Atom, value: Piece) -> Piece:
-        self.definitions[f"${short_name(atom)}"] = value.text
-        return Piece(f"${short_name(atom)}")
-
-
-def _number(value: float) -> str:
-    if isinstance(value, int) and abs(value) > 2**53:
-        return f"{value}n"
-    return json.dumps(value)  # NaN and Infinity are spelled alike
 
 
 def liveness(graph: Graph) -> dict[Operand, Truth]:
@@ -104,7 +52,7 @@ class _Module:
         """Whether only the inputs have names, so that the same calls serve today's API and the proposal."""
         self.dynamic = self.either or graph.target == "proposal"
         self.variables = {name: self.names.identifiers.make(name) for name in graph.constraints.minimums}
-        self.formulas = _Formulas(self.variables)
+        self.formulas = Formulas(self.variables)
         self.live = {} if self.dynamic else liveness(graph)
         try:
             self.exact = graph.with_formulas
@@ -118,7 +66,7 @@ class _Module:
             return self.names.operands[item]
         if isinstance(item, Expr | Atom):
             return str(self.formulas(item).text)
-        return quote(item) if isinstance(item, str) else _number(item)
+        return quote(item) if isinstance(item, str) else literal(item)
 
     def descriptor(self, x: Operand, by_name: bool = False) -> str:
         def spelled(size: Size) -> str:
@@ -237,7 +185,7 @@ class _Module:
         yield f"return [{', '.join(self.variables.values())}];"
 
     def function(self, comment: str, head: str, body: Iterable[str], sized: bool = True) -> str:
-        self.formulas = _Formulas(self.variables)
+        self.formulas = Formulas(self.variables)
         lines = list(body)
         definitions = [f"const {name} = {text};" for name, text in self.formulas.definitions.items()]
         if not sized:  # each definition follows the sizes that it uses

@@ -18,7 +18,7 @@ from webnn_lab.symbolic.logic import Truth
 from webnn_lab.symbolic.tensor import MAX_VALUES, Tensor, of_constant, unranked, worth_reading
 
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
-MALFORMED = (IndexError, KeyError, TypeError, ValueError, AttributeError, ZeroDivisionError, OverflowError)
+MALFORMED = (IndexError, KeyError, TypeError, ValueError, AttributeError, ArithmeticError, AssertionError)
 """What a rule or a lowering raises on a node that its operator's schema does not allow."""
 
 

@@ -16,7 +16,7 @@ from onnx import TensorProto
 from webnn_lab.disk import inside
 from webnn_lab.errors import FormatError
 from webnn_lab.inference.nodes import DTYPES, Body
-from webnn_lab.symbolic.text import shape_text
+from webnn_lab.symbolic.text import shape_text, shorten
 from webnn_lab.weights import Absent, Array, Region, Weight, byte_length, numpy_type
 
 
@@ -50,6 +50,7 @@ class Model:
 
     @property
     def outputs(self) -> list[str]:
+        """The names of the outputs."""
         return self.body.outputs
 
     @property
@@ -134,7 +135,7 @@ class Model:
     def __repr__(self) -> str:
         rows = [f"  {role} {name}: {dtype}{shape}" for role, name, dtype, shape in self.signature()]
         head = f"Model {self.name}: {sum(self.operators.values())} nodes, opset {self.opsets.get('', '?')}"
-        return "\n".join([head, *rows[:12], *([f"  and {len(rows) - 12} more"] if len(rows) > 12 else [])])
+        return "\n".join([head, *shorten(rows)])
 
     def _repr_html_(self) -> str:
         from webnn_lab.display.summaries import model_html

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from webnn_lab.errors import LabError
 from webnn_lab.symbolic.expr import Expr, Size
-from webnn_lab.symbolic.text import definitions, shape_text, sizes_text
+from webnn_lab.symbolic.text import definitions, shape_text, shorten, sizes_text
 from webnn_lab.weights import byte_length
 
 if TYPE_CHECKING:
@@ -44,10 +44,6 @@ def notes(shapes: Shapes) -> list[str]:
     missing = Counter(d.message.split(",")[0] for d in shapes.diagnostics if d.kind == "unknown-operator")
     lines += [f"{message} ({count} nodes)" for message, count in missing.items()]
     return lines + [d.message for d in shapes.diagnostics if d.kind != "unknown-operator"]
-
-
-def shorten(lines: list[str], limit: int = 10) -> list[str]:
-    return lines if len(lines) <= limit else [*lines[: limit - 1], f"and {len(lines) - limit + 1} more"]
 
 
 def summary(shapes: Shapes) -> str:

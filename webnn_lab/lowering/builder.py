@@ -10,6 +10,7 @@ import numpy as np
 
 from webnn_lab.inference.context import Context
 from webnn_lab.inference.registry import Registry
+from webnn_lab.limits import MAX_TAPS
 from webnn_lab.lowering import empties, fusions, legalise
 from webnn_lab.lowering.blockers import Blocked
 from webnn_lab.lowering.catalogue import KINDS
@@ -49,6 +50,11 @@ class Lowering(Builder):
         self.dequantised_bytes = 0
         """How much the quantised constants so far take as floats."""
         self._shared: dict[Any, list[Operand]] = {}
+
+    @property
+    def given_type(self) -> str:
+        """The ONNX type of the node's first input, for which WebNN may use another."""
+        return (self.given[0] and self.given[0].dtype) or ""
 
     def note(self, kind: str, onnx: object = "", webnn: object = "", result: str = "") -> None:
         """Record a bridge. The nodes that follow count as its cost."""
@@ -221,6 +227,15 @@ class Lowering(Builder):
 
     def lowest(self, dtype: str) -> float:
         return -math.inf if is_float(dtype) else integer_range(dtype)[0]
+
+    def highest(self, dtype: str) -> float:
+        return math.inf if is_float(dtype) else integer_range(dtype)[1]
+
+    def taps(self, count: Size) -> range:
+        """The positions of a filter that is spelled out one position at a time."""
+        if not isinstance(count, int) or count > MAX_TAPS:
+            raise Blocked("no-primitive", f"its filter is spelled out, which takes at most {MAX_TAPS} positions a side")
+        return range(count)
 
     def mismatches(self, kept: Sequence[Node]) -> list[Mismatch]:
         """The bridges, each with the nodes that it added to the finished graph. One node per ONNX node is free."""

@@ -208,16 +208,9 @@ class Conversion:
             x.node and x.node.is_placeholder and x.node not in self.walk.blockers for x in node.operands
         ):
             return Blocker(objection[0], node.label, node.op, objection[1])
-        formulas = [
-            name for name, value in node.args.items() if symbols_of(*(value if isinstance(value, tuple) else [value]))
-        ]
-        if b.proposal and formulas and node.op in ("gru", "lstm"):
-            return Blocker(
-                "still-static",
-                node.label,
-                node.op,
-                f"the proposal keeps {formulas[0]} a number, but here it is {node[formulas[0]]}",
-            )
+        for name, size in node.formulas.items() if b.proposal and node.op in ("gru", "lstm") else ():
+            reason = f"the proposal keeps {name} a number, but here it is {size}"
+            return Blocker("still-static", node.label, node.op, reason)
         return None
 
     def graph(self) -> Graph:

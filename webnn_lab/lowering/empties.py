@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 from webnn_lab.symbolic.expr import product
 from webnn_lab.symbolic.logic import all_of, any_of, eq, ge
-from webnn_lab.symbolic.tensor import integer_range, is_float
 from webnn_lab.webnn.nodes import Node, Operand
 
 if TYPE_CHECKING:
@@ -27,7 +26,7 @@ def _at_least_one(b: Lowering, x: Operand, axes: list[int], fill: float) -> Oper
 
 def _neutral(b: Lowering, op: str, dtype: str) -> float:
     if op == "reduceMin":
-        return float("inf") if is_float(dtype) else integer_range(dtype)[1]
+        return b.highest(dtype)
     return b.lowest(dtype) if op in ("reduceMax", "reduceLogSumExp") else int(op == "reduceProduct")
 
 

@@ -135,6 +135,7 @@ class Constraints(Sequence[Constraint]):
         return constraints_html(self)
 
     def to_frame(self) -> pd.DataFrame:
+        """A row for each constraint."""
         import pandas as pd
 
         rows = [(str(c.condition), c.node, c.reason) for c in self]

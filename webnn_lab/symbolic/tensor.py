@@ -23,6 +23,8 @@ class Ramp(NamedTuple):
 
 
 class Tensor(NamedTuple):
+    """What a shape rule takes and returns: a `dtype`, a `shape`, and the elements in `value` if they are known."""
+
     dtype: str | None
     shape: Shape
     value: tuple[Any, ...] | None = None

@@ -14,7 +14,7 @@ from webnn_lab.errors import LabError, ShapeError, unknown_name
 from webnn_lab.symbolic.constraints import Constraints
 from webnn_lab.symbolic.expr import Expr, Shape
 from webnn_lab.symbolic.facts import Facts
-from webnn_lab.symbolic.text import shape_text
+from webnn_lab.symbolic.text import shape_text, shorten
 from webnn_lab.symbolic.walk import Evaluator, whole_number
 from webnn_lab.webnn import replay
 from webnn_lab.webnn.builder import Builder, size_problem
@@ -49,11 +49,12 @@ class Graph:
 
     @functools.cached_property
     def target(self) -> str:
-        """ "proposal" if the graph needs the dynamic shape proposal or was converted for it, else "spec"."""
+        """Whether the graph is for today's "spec", or needs the "proposal" or was converted for it."""
         return "proposal" if any(node.operator.proposal for node in self.nodes) or self.facts.unknowns else "spec"
 
     @functools.cached_property
     def is_static(self) -> bool:
+        """Whether every size is a number."""
         operands = [*self.inputs.values(), *[operand for node in self.nodes for operand in node.outputs]]
         open_sizes = any(isinstance(size, Expr) for operand in operands for size in operand.dims)
         return not open_sizes and not any(node.has_formulas or node.operator.proposal for node in self.nodes)
@@ -195,7 +196,10 @@ class Graph:
         return {name: shapes[operand.dims] for name, operand in graph.outputs.items()}
 
     def save(self, path: str | os.PathLike[str], **options: Any) -> Path:
-        """Write `m.webnn` (or `m.json`) with `m.weights` and `m.manifest.json`. See `formats.files.save`."""
+        """Write `m.webnn` (or `m.json`) with `m.weights` and `m.manifest.json`.
+
+        `weights=` and `manifest=` override those paths, and `inline_weights=True` puts the weights in the graph.
+        """
         from webnn_lab.formats.files import save
 
         return save(self, path, **options)
@@ -242,9 +246,7 @@ class Graph:
             for role, ends in (("input", self.inputs), ("output", self.outputs))
             for name, x in ends.items()
         ]
-        return "\n".join(
-            [f"Graph {self.name}: {self.headline()}", *rows[:12], *[f"  and {len(rows) - 12} more"] * (len(rows) > 12)]
-        )
+        return "\n".join([f"Graph {self.name}: {self.headline()}", *shorten(rows)])
 
     def _repr_html_(self) -> str:
         from webnn_lab.display.summaries import graph_html

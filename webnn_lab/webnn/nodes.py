@@ -81,6 +81,11 @@ class Node:
     def has_formulas(self) -> bool:
         return any(isinstance(item, Expr) for item in leaves(self.args.values()))
 
+    @property
+    def formulas(self) -> dict[str, Any]:
+        """The arguments that hold a formula."""
+        return {name: v for name, v in self.args.items() if any(isinstance(item, Expr) for item in leaves([v]))}
+
     def mapped(
         self, operand: Callable[[Operand], Any], size: Callable[[Expr], Size] = lambda size: size
     ) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from webnn_lab.inference.rules.layout import concat, unsqueeze
 from webnn_lab.symbolic import kernels
 from webnn_lab.symbolic.expr import ceildiv, total
 from webnn_lab.symbolic.logic import eq
-from webnn_lab.symbolic.tensor import Tensor, unranked
+from webnn_lab.symbolic.tensor import MAX_VALUES, Tensor, unranked
 
 
 def sequence(dtype: str | None, items: Sequence[Tensor] | None) -> Tensor:
@@ -92,7 +92,7 @@ def split_to_sequence(
     else:
         part = 1 if split is None else c.values(split)[0]
         count = None if part is None else c.simplify(ceildiv(size, part))
-        if not isinstance(count, int) or count > 4096:
+        if not isinstance(count, int) or count > MAX_VALUES:
             raise Unresolved("the length of the sequence is not a number")
         sizes = [c.min(part, size - i * part) for i in range(count)]
     parts = kernels.split(x, axis, sizes)

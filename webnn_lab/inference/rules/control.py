@@ -11,12 +11,11 @@ from webnn_lab.inference.engine import Inner
 from webnn_lab.inference.nodes import Body
 from webnn_lab.inference.registry import rule
 from webnn_lab.inference.rules.containers import common, sequence
+from webnn_lab.limits import MAX_UNROLLED
 from webnn_lab.symbolic import kernels
 from webnn_lab.symbolic.expr import Size, symbols_of
 from webnn_lab.symbolic.logic import Truth, any_of, eq, ge, ne, negate
 from webnn_lab.symbolic.tensor import Tensor, is_float, static, unranked
-
-MAX_UNROLLED = 512
 
 
 def _run(

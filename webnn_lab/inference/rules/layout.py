@@ -200,6 +200,7 @@ def space_to_depth(c: Context, x: Tensor, *, blocksize: int) -> Tensor:
 def pack(
     c: Context, x: Tensor, *, axis: int = -1, bits: int = 0, radix: int = 0, group_size: int = 1, output_type: int = 2
 ) -> Tensor:
+    c.require(group_size <= 64, "a group must fit a word")
     axis, width = c.axis(axis, x.rank), bits or (radix**group_size - 1).bit_length()
     words = ceildiv(ceildiv(x.shape[axis], group_size) * width, 8 if output_type == 2 else 32)
     return Tensor(DTYPES[output_type], (*x.shape[:axis], words, *x.shape[axis + 1 :]))

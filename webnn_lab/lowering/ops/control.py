@@ -9,7 +9,7 @@ from typing import Any
 from webnn_lab.errors import ShapeError
 from webnn_lab.inference.nodes import Body
 from webnn_lab.inference.rules.containers import position_in, sequence
-from webnn_lab.inference.rules.control import MAX_UNROLLED
+from webnn_lab.limits import MAX_UNROLLED
 from webnn_lab.lowering.blockers import Blocked
 from webnn_lab.lowering.ops.layout import cut_up, joined
 from webnn_lab.lowering.walk import Value, Walk, controls

@@ -50,7 +50,7 @@ def convolve(b: Lowering, x: Operand, w: Operand, bias: Operand | None, axes: Se
         options = window_options(axes) | {"bias": bias, "groups": groups if groups > 1 else None}
         return b.reshape(b.conv2d(as_image(b, x), as_image(b, w), **options), result)
     depth, total = axes[0], None
-    for tap in range(b.numbers([depth.kernel])[0]):
+    for tap in b.taps(b.numbers([depth.kernel])[0]):
         planes = b.moved(b.cut(x, 2, tap * depth.dilation, depth.output, depth.stride), 2, 1)
         planes = b.reshape(planes, (x.dims[0] * depth.output, *planes.dims[2:]))
         layer = b.reshape(b.cut(w, 2, tap, 1), w.dims[:2] + w.dims[3:])

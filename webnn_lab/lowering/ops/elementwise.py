@@ -99,7 +99,7 @@ def mod(b: Lowering, x: Operand, y: Operand, *, fmod: int = 0) -> Operand:
 
 @lowers("Cast", "CastLike", partial=True)
 def cast(b: Lowering, x: Operand, like: Tensor | None = None) -> Operand:
-    source, target = b.given[0] and b.given[0].dtype, b.out[0].dtype
+    source, target = b.given_type, b.out[0].dtype
     if target == "bool" and source != "bool":
         b.note("cast-to-bool", f"{source} to bool", "notEqual with zero")
         return b.notEqual(x, 0)

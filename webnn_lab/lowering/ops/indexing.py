@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
-
 from webnn_lab.inference.context import Ints
 from webnn_lab.inference.rules.indexing import slice_cuts
 from webnn_lab.lowering.blockers import Blocked
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.symbolic.expr import Shape, Size, product
-from webnn_lab.symbolic.tensor import Tensor, integer_range, is_float
+from webnn_lab.symbolic.tensor import Tensor
 from webnn_lab.symbolic.text import shape_text
 from webnn_lab.webnn.nodes import Operand
 
@@ -131,12 +129,11 @@ def _scattered(b: Lowering, rows: Operand, places: Operand, updates: Operand, re
             "colliding updates combined first, by comparing all pairs",
             "exact",
         )
-        highest = math.inf if is_float(rows.dtype) else integer_range(rows.dtype)[1]
         reduce, combine, neutral = {
             "add": (b.reduceSum, b.add, 0),
             "mul": (b.reduceProduct, b.mul, 1),
             "max": (b.reduceMax, b.max, b.lowest(rows.dtype)),
-            "min": (b.reduceMin, b.min, highest),
+            "min": (b.reduceMin, b.min, b.highest(rows.dtype)),
         }[reduction]
         collide = b.equal(b.reshape(places, [count, 1, 1]), b.reshape(places, [1, count, 1]))
         updates = combine(b.gather(rows, places), reduce(b.where(collide, updates, neutral), axes=[1]))

@@ -45,8 +45,7 @@ def _native(b: Lowering, op: str, x: Operand, axes: Sequence[Window]) -> Operand
 
 def _taps(b: Lowering, x: Operand, axis: int, w: Window) -> list[Operand]:
     """What each position of the window sees along one axis."""
-    assert isinstance(w.kernel, int)
-    return [b.cut(x, axis, tap * w.dilation, w.output, w.stride) for tap in range(w.kernel)]
+    return [b.cut(x, axis, tap * w.dilation, w.output, w.stride) for tap in b.taps(w.kernel)]
 
 
 def _pooled(b: Lowering, op: str, x: Operand, axes: Sequence[Window]) -> Operand:

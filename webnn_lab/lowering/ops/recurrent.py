@@ -6,12 +6,12 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from webnn_lab.limits import MAX_UNROLLED
 from webnn_lab.lowering.blockers import Blocked
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.lowering.ops.layout import joined
 from webnn_lab.webnn.nodes import Operand
 
-MAX_STEPS = 512
 _DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 _PLAIN = {"Relu": "relu", "Sigmoid": "sigmoid", "Tanh": "tanh", "Softsign": "softsign"}
 Activation = Callable[[Operand], Operand]
@@ -67,9 +67,9 @@ def _unrolled(
 ) -> list[Operand]:
     """One direction: the sequence and the final states, each with an axis of 1 for the direction."""
     steps, batch, _ = x.dims
-    if not isinstance(steps, int) or steps > MAX_STEPS:
+    if not isinstance(steps, int) or steps > MAX_UNROLLED:
         raise Blocked(
-            "rnn-feature", f"this form must be unrolled, which takes a fixed number of at most {MAX_STEPS} steps"
+            "rnn-feature", f"this form must be unrolled, which takes a fixed number of at most {MAX_UNROLLED} steps"
         )
     w, r, w_bias, r_bias, peepholes = weights
     projected = b.add(b.matmul(x, b.transpose(w, permutation=[1, 0])), w_bias)
@@ -114,7 +114,8 @@ def recurrent(
     b.note("rnn-layout")
     x, initial = b.moved(x, layout, 0), [v and b.moved(v, layout, 0) for v in (hidden, cell)]
     (directions, _, size), count = r.dims, len(_DEFAULTS[b.op])
-    assert isinstance(directions, int)
+    if not isinstance(directions, int) or directions > 2:
+        raise Blocked("rnn-feature", f"its weights must be for 1 or 2 directions, not {directions}")
     names = [name.capitalize() for name in activations] or _DEFAULTS[b.op] * directions
     biases = b.parts(bias or b.full((directions, 2 * w.dims[1]), 0, x.dtype), 1, 2)
     if lengths is not None and lengths.tensor.known and set(lengths.tensor.value or ()) == {x.dims[0]}:

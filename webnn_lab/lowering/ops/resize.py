@@ -71,7 +71,7 @@ def _interpolated(
 ) -> Operand:
     """A weighted sum of neighbours. `shrink` below 1 widens the filter, for antialiasing."""
     reach, base = math.ceil((1 if cubic is None else 2) / shrink), b.floor(at)
-    places = [b.add(base, tap) for tap in range(1 - reach, reach + 1)]
+    places = [b.add(base, tap + 1 - reach) for tap in b.taps(2 * reach)]
     weights = [_weight(b, b.mul(b.abs(b.sub(place, at)), shrink), cubic) for place in places]
     if exclude:
         inside = [b.logicalAnd(b.greaterOrEqual(place, 0), b.lesser(place, x.dims[axis])) for place in places]
