@@ -139,6 +139,14 @@ def test_a_named_index_and_formulas_are_saved():
     assert wl.load_results(wl.save_results(cut, "r.json")).attrs["crossing_bytes"] == "4*n"
 
 
+@pytest.mark.parametrize("space", ["\t", "\N{NO-BREAK SPACE}"])
+def test_another_kind_of_space_does_not_hide_the_constraints(space):
+    path = wl.convert("tiny_unet").save("m.webnn")
+    path.write_text(path.read_text("utf-8").replace("# webnn-lab ", f"#{space}webnn-lab{space}"), "utf-8")
+    with pytest.raises(wl.ShapeError, match="height % 8 == 0"):
+        wl.read_graph(path).specialize({"batch": 1, "height": 12, "width": 8})
+
+
 VARIATIONS = {
     "CRLF": lambda text: text.replace("\n", "\r\n").encode(),
     "BOM": lambda text: text.encode("utf-8-sig"),

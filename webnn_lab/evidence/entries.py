@@ -69,5 +69,8 @@ def read_catalogue(path: PathLike) -> dict[str, Entry]:
             source = file.parent / fields.pop("path") if "path" in fields else fields.pop("repository")
             entries[name] = Entry(source, name=name, **fields)
     except (KeyError, TypeError, AttributeError) as error:
-        raise FormatError(f"{path} is damaged: each model needs a path or a repository ({error!r}).") from None
+        raise FormatError(
+            f"{path} is damaged: each model needs a path or a repository, and may have the other fields of "
+            f"wl.Entry ({error!r})."
+        ) from None
     return entries

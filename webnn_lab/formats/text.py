@@ -71,7 +71,8 @@ def write_text(document: Document) -> str:
 
 def _read_comments(text: str) -> Document:
     extra: Document = {}
-    for match in re.finditer(rf"^[ \t]*{_MARK}(\w+):(.*)$", text, re.MULTILINE):
+    space = r"[^\S\n]"  # of any kind: a line that passed for a plain comment would lose its constraints in silence
+    for match in re.finditer(rf"^{space}*{_MARK.replace(' ', space)}(\w+):(.*)$", text, re.MULTILINE):
         try:
             value = json.loads(match[2])
         except (ValueError, RecursionError) as error:

@@ -46,6 +46,7 @@ def save_results(frame: pd.DataFrame, path: PathLike) -> Path:
     table = _with_index(frame)
     columns = {str(name): str(dtype) for name, dtype in table.dtypes.items()}
     head = {"format": FORMAT, "version": VERSION, "attrs": frame.attrs, "columns": columns}
+    head["order"] = list(columns)  # tools that sort an object's keys must not be able to swap columns
     rows = [
         [None if cell is pd.NA or (isinstance(cell, float) and cell != cell) else cell for cell in row]
         for row in table.itertuples(index=False, name=None)
@@ -66,14 +67,14 @@ def load_results(path: PathLike) -> pd.DataFrame:
         raise FormatError(f"{path} is not a webnn-lab results file.")
     if document.get("version") != VERSION:
         raise FormatError(
-            f"{path} has results format {document.get('version')}, and this release reads {VERSION}. Upgrade webnn-lab."
+            f"{path} has results format {document.get('version')!r}, "
+            f"and this release reads {VERSION}. Upgrade webnn-lab."
         )
     try:
-        if any(len(row) != len(document["columns"]) for row in document["rows"]):
-            raise ValueError("a row does not have one value for each column")
-        frame = pd.DataFrame(document["rows"], columns=list(document["columns"]), dtype=object).astype(
-            document["columns"]
-        )
+        names = list(document.get("order", document["columns"]))
+        if sorted(names) != sorted(document["columns"]) or any(len(row) != len(names) for row in document["rows"]):
+            raise ValueError("the order or a row does not have one entry for each column")
+        frame = pd.DataFrame(document["rows"], columns=names, dtype=object).astype(document["columns"])
         frame.attrs = dict(document["attrs"])
     except (KeyError, TypeError, ValueError, OverflowError, AttributeError, SyntaxError) as error:
         raise FormatError(f"{path} is damaged: {error!r}.") from None

@@ -1,0 +1,124 @@
+import concurrent.futures as futures
+import json
+import multiprocessing
+import os
+
+import onnx
+import pandas as pd
+import pytest
+from support import ROOT, hub
+
+import webnn_lab as wl
+from webnn_lab.evidence import survey as surveying
+
+CATALOGUE = wl.read_catalogue(ROOT / "data" / "models.json")
+MODELS = ["tiny_unet", "absent.onnx", wl.load("tiny_transformer"), b"not a model"]
+UNTIMED = [number for number in range(1, 15) if number not in (5, 10)]
+
+
+def survey(models, **options):
+    return wl.survey(models, **{"cache": False, "progress": False, "questions": UNTIMED} | options)
+
+
+def test_a_failure_is_a_row():
+    result = survey(MODELS)
+    assert list(result.model) == ["tiny_unet", "absent.onnx", "tiny_transformer", ""]
+    assert list(result.status) == ["ok", "failed", "ok", "failed"] and "absent.onnx" in result.note[1]
+    assert list(wl.answer(result, 4).multiples.items()) == [("tiny_unet", 2), ("tiny_transformer", 0)]
+    assert list(survey(["absent.onnx"]).status) == ["failed"] and survey([]).empty
+
+
+def test_a_question_that_fails_leaves_the_others(tmp_path):
+    onnx.save(wl.load("tiny_unet").to_proto(), tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    (tmp_path / "m.data").unlink()
+    row = survey(tmp_path / "m.onnx").iloc[0]
+    assert (row.status, row.q4_multiples) == ("partial", 2) and row.note.startswith("Question 13")
+
+
+def test_an_interrupted_survey_resumes_by_content(tmp_path, monkeypatch):
+    for name in ("tiny_unet", "tiny_transformer"):
+        onnx.save(wl.load(name).to_proto(), tmp_path / f"{name}.onnx")
+    paths, cache = [tmp_path / "tiny_unet.onnx", tmp_path / "tiny_transformer.onnx"], tmp_path / "cache"
+    measure = surveying._measure
+
+    def interrupted(entry, questions):
+        if entry.source == paths[1]:
+            raise KeyboardInterrupt
+        return measure(entry, questions)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(surveying, "_measure", interrupted)
+        survey(paths, cache=cache)
+    resumed = survey(paths, cache=cache)
+    assert list(resumed.cached) == [True, False]
+    pd.testing.assert_frame_equal(resumed.drop(columns="cached"), survey(paths).drop(columns="cached"))
+    moved = paths[0].rename(tmp_path / "moved.onnx")
+    onnx.save(wl.load("tiny_decoder").to_proto(), paths[1])
+    again = survey([moved, paths[1], wl.Entry(moved, dims={"batch": 1})], cache=cache)
+    assert list(again.cached) == [True, False, False] and again.model[0] == "moved"
+    for path in cache.iterdir():
+        path.write_text("{")
+    assert list(survey([moved], cache=cache).status) == ["ok"]
+
+
+@pytest.mark.parametrize("kind", ["threads", "processes", "dask"])
+def test_any_executor_gives_the_same(kind, tmp_path):
+    if kind == "dask":
+        from distributed import Client, LocalCluster
+
+        options = {"host": "127.0.0.1", "dashboard_address": None, "worker_dashboard_address": "127.0.0.1:0"}
+        options["scheduler_kwargs"] = {"dashboard_address": "127.0.0.1:0", "dashboard": False}
+        with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
+            result = survey(MODELS, executor=client.get_executor(), cache=tmp_path)
+            assert list(survey(MODELS[:1], executor=client, cache=tmp_path).cached) == [True]
+    else:
+        spawn = multiprocessing.get_context("spawn")
+        with futures.ThreadPoolExecutor(2) if kind == "threads" else futures.ProcessPoolExecutor(2, spawn) as executor:
+            result = survey(MODELS, executor=executor)
+    pd.testing.assert_frame_equal(result, survey(MODELS))
+
+
+def test_workers_that_die_are_rows():
+    with futures.ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), os._exit, (1,)) as executor:
+        result = survey(["tiny_unet"] * 3, executor=executor)
+    assert list(result.status) == ["failed"] * 3 and "BrokenProcessPool" in result.note[0]
+
+
+def test_a_survey_saves_and_opens(tmp_path):
+    result = survey(MODELS, questions=None)
+    opened = wl.load_results(wl.save_results(result, tmp_path / "s.json"))
+    pd.testing.assert_frame_equal(opened, result)
+    assert opened.attrs == result.attrs
+    with pytest.raises(wl.LabError, match="q8_cases"):
+        wl.details(opened, "q8_case")
+    with pytest.raises(wl.LabError, match="question 15"):
+        wl.answer(opened, 15)
+
+
+def test_results_keep_their_columns_when_a_tool_sorts_the_keys(tmp_path):
+    frame = pd.DataFrame({"whole_ms": [1.0], "cut_ms": [2.0]})
+    path = wl.save_results(frame, tmp_path / "results.json")
+    document = json.loads(path.read_text())
+    path.write_text(json.dumps(document, sort_keys=True))
+    pd.testing.assert_frame_equal(wl.load_results(path), frame)
+    del document["order"]  # it is optional
+    path.write_text(json.dumps(document))
+    pd.testing.assert_frame_equal(wl.load_results(path), frame)
+
+
+def test_operators_unlock_models():
+    needs = {"a": ["Shape"], "b": ["Div", "Add"], "c": ["Div", "Mod", "Where"], "d": ["Where"], "e": ["Div"], "f": None}
+    result = wl.unlocked(pd.DataFrame({"model": list(needs), "q1_exported_operators": list(needs.values())}))
+    assert list(zip(result.operator[1:], result.unlocks[1:])) == [("Div", "b, e"), ("Where", "d"), ("Mod", "c")]
+    assert list(result.models) == [1, 3, 4, 5]
+
+
+def test_the_recorded_survey_is_of_this_catalogue_and_this_code():
+    recorded = wl.load_results(ROOT / "data" / "survey.json").set_index("model")
+    assert list(recorded.index) == list(CATALOGUE) and set(recorded.status) == {"ok"}
+    tiny = {name: entry for name, entry in CATALOGUE.items() if entry.weights == "random"}
+    assert all("random-weight export" in entry.origin for entry in tiny.values())
+    hub(CATALOGUE["MiniLM"].source, CATALOGUE["MiniLM"].file)
+    fresh = survey(tiny | {"MiniLM": CATALOGUE["MiniLM"]}, questions=UNTIMED[:-2]).set_index("model")
+    for column in fresh.columns.drop(["processor", "cached"]):
+        assert list(fresh[column].dropna()) == list(recorded[column][fresh.index].dropna()), "run `make survey`"
