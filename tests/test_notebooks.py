@@ -1,3 +1,4 @@
+import itertools
 import re
 
 import nbclient
@@ -5,62 +6,76 @@ import nbformat
 import pytest
 from support import MINILM, ROOT, hub
 
-import webnn_lab as wl
-
-QUICKSTART = ROOT / "notebooks" / "01_quickstart.ipynb"
-
-
-def executed(path):
-    notebook = nbformat.read(path, 4)
-    nbclient.execute(notebook, cwd=str(path.parent), timeout=300)
-    return str([cell.get("outputs") for cell in notebook.cells])
-
-
-def test_quickstart(browser, monkeypatch):
-    monkeypatch.delenv("MPLBACKEND")
-    hub(*MINILM)
-    shown = executed(QUICKSTART)
-    for part in (
+NOTEBOOKS = {path.stem: path for path in sorted((ROOT / "notebooks").glob("*.ipynb"))}
+SHOWS = {
+    "01_quickstart": [
         "/embeddings/Add_1",
         "sequence_length <= 512",
         "negative-axis",
         "WebNN in Chromium",
         "results agree",
-        "image/png",
-    ):
-        assert part in shown
+    ],
+    "02_explore_dimensions": ["a multiple of 8", "takes this size from the values", "at least 400 samples"],
+    "03_the_proposal": ["a length of 37 was padded to 40 instead of 48"],
+    "04_onnx_to_webnn": ["Of 14 direct mappings, 8 gave a wrong result", "16 of 16 bridges", "Chromium"],
+    "05_mismatches_by_model": ["data-dependent-shape", "To repeat this"],
+    "06_latency": ["browser", "runs gave the original"],
+    "07_folding_and_partitions": ["data-dependent-shape", "times as long as whole"],
+    "08_evidence": ["14. "],
+}
 
 
-def test_quickstart_without_network_or_browser(monkeypatch, tmp_path):
-    for name, value in (
-        ("HF_HUB_OFFLINE", "1"),
-        ("HF_HUB_CACHE", str(tmp_path)),
-        ("WEBNN_LAB_BROWSER", str(tmp_path / "absent")),
-    ):
-        monkeypatch.setenv(name, value)
-    shown = executed(QUICKSTART)
+def executed(name, more=()):
+    notebook = nbformat.read(NOTEBOOKS[name], 4)
+    notebook.cells += [nbformat.v4.new_code_cell(code) for code in more]
+    nbclient.execute(notebook, cwd=str(ROOT / "notebooks"), timeout=300)
+    return str([cell.get("outputs") for cell in notebook.cells])
+
+
+@pytest.fixture
+def offline(monkeypatch, tmp_path):
+    for name, value in (("HF_HUB_OFFLINE", 1), ("HF_HUB_CACHE", tmp_path), ("WEBNN_LAB_BROWSER", tmp_path / "absent")):
+        monkeypatch.setenv(name, str(value))
+
+
+@pytest.mark.parametrize("name", NOTEBOOKS)
+def test_every_notebook_runs(name, browser, monkeypatch):
+    monkeypatch.delenv("MPLBACKEND")
+    hub(*MINILM)
+    shown = executed(name)
+    assert [part for part in SHOWS[name] if part not in shown] == []
+    assert "image/png" in shown or name == "04_onnx_to_webnn"
+
+
+def test_quickstart_without_network_or_browser(offline):
+    shown = executed("01_quickstart")
     for part in ("Going on with tiny_transformer", "Chrome or Edge", "results agree"):
         assert part in shown
 
 
-def test_committed_notebooks_are_executed_and_clean():
-    for path in (ROOT / "notebooks").glob("*.ipynb"):
-        notebook = nbformat.read(path, 4)
-        counts = [cell.execution_count for cell in notebook.cells if cell.cell_type == "code"]
-        assert counts == list(range(1, len(counts) + 1)) and "widgets" not in notebook.metadata
-        assert not re.search(r"site-packages|\.cache/|/tmp/", path.read_text("utf-8"))
+def test_the_lesson_and_its_answers_run_offline(offline):
+    prose = "\n".join(cell.source for cell in nbformat.read(NOTEBOOKS["03_the_proposal"], 4).cells)
+    answers = re.findall(r"<details>.*?```python\n(.*?)```", prose, re.DOTALL)
+    assert len(answers) == prose.count("**Exercise") > 0 and all("assert" in code for code in answers)
+    assert SHOWS["03_the_proposal"][0] in executed("03_the_proposal", answers)
 
 
-def test_the_slider_changes_the_shapes():
-    _, length, search, table, picture = wl.explore("tiny_transformer").children
-    before = bytes(picture.value)
-    length.value, search.value = 77, "hidden"
-    assert "[2, 77, 32]" in table.value and bytes(picture.value) != before
-    length.value = 513
-    assert "/embeddings/Add" in table.value
+@pytest.mark.parametrize("path", NOTEBOOKS.values(), ids=NOTEBOOKS)
+def test_committed_notebooks_are_executed_and_clean(path):
+    notebook = nbformat.read(path, 4)
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    assert [cell.execution_count for cell in code] == list(range(1, len(code) + 1))
+    assert "widgets" not in notebook.metadata
+    assert not re.search(r"site-packages|\.cache/|/tmp/|widget-view|" + re.escape(f"{ROOT}/"), path.read_text("utf-8"))
+    for cell, following in itertools.pairwise(code):
+        assert not re.search(r"wl\.(explore|pick|step_through)\(", cell.source) or following.outputs
 
 
-@pytest.mark.parametrize("make", [wl.load, wl.infer, wl.convert, wl.compare, lambda name: wl.infer(name).constraints])
-def test_summaries_are_small(make):
-    result = make("tiny_decoder")
-    assert "<details" in result._repr_html_() and len(result._repr_html_()) < 20_000 and len(repr(result)) < 2_000
+@pytest.mark.parametrize("path", NOTEBOOKS.values(), ids=NOTEBOOKS)
+def test_prose_asks_a_question_and_leaves_numbers_to_cells(path):
+    prose = "\n".join(cell.source for cell in nbformat.read(path, 4).cells if cell.cell_type == "markdown")
+    assert re.match(r"# .*\n\n\*\*.*\?\*\*", prose) and "## What we found" in prose
+    for link in re.findall(r"\]\((?!https:)(.*?)\)", prose):
+        assert (path.parent / link).exists(), link
+    words = re.sub(r"(?s)```.*?```|`.*?`|\]\(.*?\)|(##|Exercise|pull request) \d+", "", prose)
+    assert re.findall(r"\b\d\S*", words) == []

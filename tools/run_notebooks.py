@@ -1,15 +1,21 @@
-"""Execute the notebooks in place. Widgets, timings and progress bars are dropped: they do not outlive the kernel."""
+"""Execute the notebooks in place, or those that are named. Widgets and progress bars do not outlive the kernel."""
 
+import sys
+import time
 from pathlib import Path
 
 import nbclient
 import nbformat
 
-for path in sorted((Path(__file__).resolve().parents[1] / "notebooks").glob("*.ipynb")):
-    notebook = nbformat.read(path, 4)
+WIDGET = "application/vnd.jupyter.widget-view+json"
+
+for path in list(map(Path, sys.argv[1:])) or sorted(
+    (Path(__file__).resolve().parents[1] / "notebooks").glob("*.ipynb")
+):
+    notebook, start = nbformat.read(path, 4), time.perf_counter()
     nbclient.execute(notebook, cwd=str(path.parent), timeout=600, record_timing=False, store_widget_state=False)
     for cell in notebook.cells:
         if cell.cell_type == "code":
-            live = "application/vnd.jupyter.widget-view+json"
-            cell.outputs = [o for o in cell.outputs if live not in o.get("data", {}) and o.get("name") != "stderr"]
+            cell.outputs = [o for o in cell.outputs if WIDGET not in o.get("data", {}) and o.get("name") != "stderr"]
     nbformat.write(notebook, path)
+    print(f"{path.name}: {time.perf_counter() - start:.0f} s")

@@ -97,4 +97,4 @@ def error(message: object) -> str:
 
 
 def preformatted(content: object) -> str:
-    return f"<pre>{text(content, 6000)}</pre>"
+    return f'<pre style="text-align:left">{text(content, 6000)}</pre>'  # an untrusted notebook drops the style sheet

@@ -49,7 +49,9 @@ class Lesson:
 
     def _repr_html_(self) -> str:
         sides = (f"ONNX: {self.kind.onnx}", self.onnx, 36), (f"WebNN: {self.kind.webnn}", self.javascript, 64)
-        head = "".join(f'<th style="width:{width}%">{html.text(title)}</th>' for title, _, width in sides)
+        head = "".join(
+            f'<th style="width:{width}%;text-align:left">{html.text(title)}</th>' for title, _, width in sides
+        )
         code = "".join(f"<td>{html.preformatted(code)}</td>" for _, code, _ in sides)
         both = f'<table style="width:97%"><thead><tr>{head}</tr></thead><tbody><tr>{code}</tr></tbody></table>'
         results = html.table(["Results", f"on {self.provider}", ""], self._rows()) if self.results else ""
