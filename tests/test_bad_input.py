@@ -143,7 +143,7 @@ def test_a_named_index_and_formulas_are_saved():
 def test_another_kind_of_space_does_not_hide_the_constraints(space):
     path = wl.convert("tiny_unet").save("m.webnn")
     path.write_text(path.read_text("utf-8").replace("# webnn-lab ", f"#{space}webnn-lab{space}"), "utf-8")
-    with pytest.raises(wl.ShapeError, match="height % 8 == 0"):
+    with pytest.raises(wl.ShapeError, match="height = 12 is not valid"):
         wl.read_graph(path).specialize({"batch": 1, "height": 12, "width": 8})
 
 

@@ -71,7 +71,7 @@ def load_results(path: PathLike) -> pd.DataFrame:
             f"and this release reads {VERSION}. Upgrade webnn-lab."
         )
     try:
-        names = list(document.get("order", document["columns"]))
+        names = list(document.get("order") or document["columns"])
         if sorted(names) != sorted(document["columns"]) or any(len(row) != len(names) for row in document["rows"]):
             raise ValueError("the order or a row does not have one entry for each column")
         frame = pd.DataFrame(document["rows"], columns=names, dtype=object).astype(document["columns"])
