@@ -29,7 +29,7 @@ def executed(name, more=()):
     notebook = nbformat.read(NOTEBOOKS[name], 4)
     notebook.cells += [nbformat.v4.new_code_cell(code) for code in more]
     nbclient.execute(notebook, cwd=str(ROOT / "notebooks"), timeout=300)
-    return str([cell.get("outputs") for cell in notebook.cells])
+    return re.sub(r"\\n *", " ", str([cell.get("outputs") for cell in notebook.cells]))  # prose wraps anywhere
 
 
 @pytest.fixture
