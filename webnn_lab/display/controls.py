@@ -17,7 +17,7 @@ from webnn_lab.display.plot.axes import COLOURS, size_axis
 from webnn_lab.display.tree import Row, Scope, TensorTree
 from webnn_lab.inference.reports import measure
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.symbolic.constraints import Constraints
+from webnn_lab.symbolic.constraints import Constraints, is_batch
 from webnn_lab.symbolic.text import clip, one_line
 
 _OPEN_END = 1024
@@ -39,7 +39,7 @@ class SizeControl(widgets.HBox):  # type: ignore[misc]
     def __init__(self, constraints: Constraints, name: str, value: int) -> None:
         low, high, step = (0, 1, 1) if name in constraints.flags else constraints.range(name)
         self.description, self._open = name, high is None
-        end = high or max(64 if "batch" in name.lower() else _OPEN_END, 64 * low, 4 * value)
+        end = high or max(64 if is_batch(name) else _OPEN_END, 64 * low, 4 * value)
         follows = constraints.followers.get(name)
         self.slider = widgets.IntSlider(value, low, max(end, low), step, readout=False, disabled=follows is not None)
         self.box = widgets.IntText(value, step=step, layout={"width": "7em", "flex": "none"})

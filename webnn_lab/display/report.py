@@ -22,6 +22,7 @@ from webnn_lab.inference.reports import headline
 from webnn_lab.runtime.machine import environment
 from webnn_lab.runtime.parity import compare
 from webnn_lab.runtime.running import backend_list, probe
+from webnn_lab.symbolic.constraints import is_batch
 
 _GITHUB_LIMIT = 65536
 _PAGE = (
@@ -107,9 +108,7 @@ def _parity(study: Study, sizes: Any, backends: list[str]) -> tuple[str, list[Se
         return "not checked, as " + ("no back end was chosen" if graph else "the model does not convert"), []
     try:
         small = graph.constraints.example()
-        larger = graph.constraints.nearest(
-            {name: 1 if "batch" in name.lower() else 4 * n + 9 for name, n in small.items()}
-        )
+        larger = graph.constraints.nearest({name: 1 if is_batch(name) else 4 * n + 9 for name, n in small.items()})
         result = compare(model, graph, dims=sizes or [small, *[larger] * (larger != small)], backends=backends)
     except (BackendError, FormatError, ShapeError) as error:  # the rest of the report still holds
         private = str(model.path.parent) if model.path else "\0"

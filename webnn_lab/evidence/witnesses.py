@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
 from webnn_lab.errors import ShapeError
-from webnn_lab.symbolic.constraints import Constraints
+from webnn_lab.symbolic.constraints import Constraints, is_batch
 from webnn_lab.symbolic.expr import symbols_of
 from webnn_lab.symbolic.logic import Truth
 from webnn_lab.symbolic.walk import Evaluator
@@ -24,7 +24,7 @@ class Witnesses:
 
     def __init__(self, constraints: Constraints, typical: Mapping[str, int] | None = None) -> None:
         self.constraints = constraints
-        wishes = {name: 1 for name in constraints.minimums if "batch" in name.lower()}
+        wishes = {name: 1 for name in constraints.minimums if is_batch(name)}
         self.typical = constraints.example(typical) if typical else constraints.nearest(wishes)
         self.free = [name for name in constraints.minimums if name not in constraints.followers]
 

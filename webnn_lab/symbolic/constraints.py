@@ -35,6 +35,11 @@ class Bounds:
     multiple_of: int | str | None = None
 
 
+def is_batch(name: str) -> bool:
+    """Whether a size is named like a batch. This chooses examples and defaults, never a formula or a constraint."""
+    return "batch" in name.lower()
+
+
 class Constraints(Sequence[Constraint]):
     """What the input sizes must satisfy. Each entry has a `condition`, a `node` and a `reason`."""
 
@@ -214,7 +219,7 @@ class Constraints(Sequence[Constraint]):
     def example(self, fixed: Mapping[str, Any] | None = None) -> dict[str, int]:
         """Small valid sizes that keep the `fixed` ones. They differ from each other where they can."""
         spread = itertools.cycle((5, 7, 3, 11, 13))
-        wishes = {name: 2 if "batch" in name.lower() else next(spread) for name in self.minimums}
+        wishes = {name: 2 if is_batch(name) else next(spread) for name in self.minimums}
         return self._search(self.read(fixed or {}), wishes, follow=set(wishes))
 
     def nearest(self, dims: Mapping[str, Any], keep: Iterable[str] = ()) -> dict[str, int]:

@@ -137,10 +137,11 @@ class Specializer(Interpreter):
         if node.op == "range":
             start, _, delta = (operand.tensor.array().item() for operand in checked.operands)
             shape = static(result.dims) or ()
-            if byte_length(result.dtype, shape) > MAX_FOLDED_BYTES and start % 1 == delta % 1 == 0:
+            too_large = byte_length(result.dtype, shape) > MAX_FOLDED_BYTES
+            if too_large and start % 1 == delta % 1 == 0:
                 ramp = {"dataType": result.dtype, "shape": shape, "start": int(start), "step": int(delta)}
                 return self.b.emit("constant", ramp, node.label)
-            if byte_length(result.dtype, shape) > MAX_FOLDED_BYTES:
+            if too_large:
                 raise ShapeError(f"range ({node.label}) would be a constant of over {MAX_FOLDED_BYTES >> 20} MiB.")
             values = start + delta * np.arange(shape[0])
             return [self._fixed(Weight.of(values.astype(numpy_type(result.dtype))))]

@@ -14,6 +14,7 @@ from webnn_lab.evidence.memory import bytes_of, is_activation, peak_memory
 from webnn_lab.evidence.witnesses import Point, Witnesses
 from webnn_lab.inference.loading import Source
 from webnn_lab.inference.shapes import Shapes, shapes_of
+from webnn_lab.symbolic.constraints import is_batch
 from webnn_lab.symbolic.expr import Size, symbols_of
 from webnn_lab.symbolic.text import shape_text, sizes_text
 from webnn_lab.symbolic.walk import Evaluator
@@ -54,7 +55,7 @@ def _points(
     witnesses = Witnesses(shapes.constraints, sizes)
     if not witnesses.free:
         raise LabError(f"{shapes.model.name} has no open size to plot against.")
-    dim = dim or next((name for name in witnesses.free if "batch" not in name.lower()), witnesses.free[0])
+    dim = dim or next((name for name in witnesses.free if not is_batch(name)), witnesses.free[0])
     if dim not in witnesses.free:
         raise ShapeError(unknown_name("free size", dim, witnesses.free))
     others = {name: witnesses.typical[name] for name in witnesses.free if name != dim}

@@ -57,6 +57,7 @@ class Study:
         ]
         """The inputs, and what those nodes compute."""
         self._converted: dict[str, Graph | ConversionError] = {}
+        self._crossings: dict[tuple[str, str], tuple[Point, Point] | None] = {}
 
     def converted(self, style: str) -> Graph | ConversionError:
         """The graph for today's "spec", or the proposal's in the "minimal" or "literal" style; or the error."""
@@ -128,4 +129,6 @@ class Study:
 
     def crossing(self, size: str, limit: str) -> tuple[Point, Point] | None:
         """The sizes just before and at which a tensor becomes `oversized`, as one size grows."""
-        return self.witnesses.crossing(size, lambda point: bool(self.oversized(point, limit)))
+        if (size, limit) not in self._crossings:
+            self._crossings[size, limit] = self.witnesses.crossing(size, lambda at: bool(self.oversized(at, limit)))
+        return self._crossings[size, limit]
