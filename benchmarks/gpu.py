@@ -13,7 +13,7 @@ import pandas as pd
 from common import MINILM
 
 import webnn_lab as wl
-from webnn_lab.runtime.results import stamp
+from webnn_lab.measure.results import stamp
 
 
 def measurements(backends, repeats):

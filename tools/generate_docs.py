@@ -13,18 +13,18 @@ import webnn_lab.lowering.ops
 from webnn_lab.evidence.questions import QUESTIONS
 from webnn_lab.inference.registry import MICROSOFT, rule
 from webnn_lab.lowering.builder import lowers
-from webnn_lab.lowering.catalogue import KINDS
+from webnn_lab.lowering.mismatch_kinds import KINDS
 from webnn_lab.lowering.walk import controls
 from webnn_lab.webnn.operators import OPERATORS
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 SECTIONS = {
-    "Shapes": ("inference", "symbolic"),
+    "Shapes": ("inference", "models", "symbolic"),
     "Graphs": ("lowering", "webnn", "formats"),
-    "Running": ("runtime",),
+    "Running": ("runtime", "measure"),
     "Evidence": ("evidence",),
     "Notebooks and reports": ("display",),
-    "Errors": ("errors",),
+    "Errors": ("base",),
 }
 INTERNAL = {"Model": ("weight", "detach"), "Expr": ("atom",), "Builder": ("emit", "check"), "Graph": ("types",)}
 NOTICE = "<!-- Written by `make docs`. -->"
@@ -115,9 +115,9 @@ def limits():
     yield from [NOTICE, "# Limits", ""]
     yield from prose("Input beyond these is refused at once with a `LabError`, unless the row says otherwise.")
     yield from ["| Limit | Of |", "|---|---|"]
-    body = ast.parse(inspect.getsource(webnn_lab.limits)).body[1:]
+    body = ast.parse(inspect.getsource(webnn_lab.base.caps)).body[1:]
     for assignment, note in zip(body[::2], body[1::2]):
-        yield f"| {getattr(webnn_lab.limits, assignment.targets[0].id):,} | {note.value.value} |"
+        yield f"| {getattr(webnn_lab.base.caps, assignment.targets[0].id):,} | {note.value.value} |"
     yield ""
     yield from prose("""External weights have no limit of ours. A WebNN tensor has at most 2^31 - 1 elements. A formula
         that grows is not refused: its large parts get names.""")

@@ -3,8 +3,8 @@
 import json
 from pathlib import Path
 
-from webnn_lab.lowering import targets
 from webnn_lab.runtime.browser_process import shared_browser
+from webnn_lab.webnn import limits as targets
 
 browser = shared_browser()
 limits = browser.call("limits", device="cpu")

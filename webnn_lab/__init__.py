@@ -7,7 +7,7 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from webnn_lab.errors import BackendError, ConversionError, FormatError, LabError, ShapeError
+from webnn_lab.base.errors import BackendError, ConversionError, FormatError, LabError, ShapeError
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # onnxruntime reads it when it loads
 __version__ = "0.1.0"
@@ -21,23 +21,23 @@ if TYPE_CHECKING:
     from webnn_lab.evidence.answers import answer, details, unlocked
     from webnn_lab.evidence.chains import chain_steps, shape_chains
     from webnn_lab.evidence.cutting import partition_cost
-    from webnn_lab.evidence.entries import Entry, read_catalogue
     from webnn_lab.evidence.folding import folding
     from webnn_lab.evidence.memory import peak_memory
     from webnn_lab.evidence.partitions import partitions
     from webnn_lab.evidence.survey import survey
     from webnn_lab.formats.files import read_graph
-    from webnn_lab.inference.loading import load
-    from webnn_lab.inference.model import Model
+    from webnn_lab.inference.entries import Entry, read_catalogue
     from webnn_lab.inference.registry import rule
     from webnn_lab.inference.shapes import Shapes, infer
-    from webnn_lab.lowering.catalogue import mismatch_kind
     from webnn_lab.lowering.convert import convert, mismatches
-    from webnn_lab.runtime.decoding import decode
+    from webnn_lab.lowering.mismatch_kinds import mismatch_kind
+    from webnn_lab.measure.decoding import decode
+    from webnn_lab.measure.latency import sweep
+    from webnn_lab.measure.parity import compare
+    from webnn_lab.measure.results import load_results, save_csv, save_results
+    from webnn_lab.models.loading import load
+    from webnn_lab.models.model import Model
     from webnn_lab.runtime.feeds import make_feeds
-    from webnn_lab.runtime.latency import sweep
-    from webnn_lab.runtime.parity import compare
-    from webnn_lab.runtime.results import load_results, save_csv, save_results
     from webnn_lab.runtime.running import backends, run
     from webnn_lab.symbolic.constraints import Bounds, Constraints
     from webnn_lab.symbolic.expr import Expr
@@ -101,28 +101,28 @@ _HOMES = {
     "symbolic.expr": "Expr",
     "symbolic.constraints": "Bounds Constraints",
     "symbolic.tensor": "Tensor",
-    "inference.loading": "load",
-    "inference.model": "Model",
+    "models.loading": "load",
+    "models.model": "Model",
     "inference.shapes": "Shapes infer",
     "inference.registry": "rule",
     "webnn.builder": "Builder",
     "webnn.graph": "Graph",
     "webnn.replay": "ONNX_SHAPE_OPERATORS",
-    "lowering.catalogue": "mismatch_kind",
+    "lowering.mismatch_kinds": "mismatch_kind",
     "lowering.convert": "convert mismatches",
     "formats.files": "read_graph",
     "runtime.running": "backends run",
     "runtime.feeds": "make_feeds",
-    "runtime.parity": "compare",
-    "runtime.latency": "sweep",
-    "runtime.results": "load_results save_csv save_results",
-    "runtime.decoding": "decode",
+    "measure.parity": "compare",
+    "measure.latency": "sweep",
+    "measure.results": "load_results save_csv save_results",
+    "measure.decoding": "decode",
     "evidence.chains": "chain_steps shape_chains",
     "evidence.memory": "peak_memory",
     "evidence.folding": "folding",
     "evidence.partitions": "partitions",
     "evidence.cutting": "partition_cost",
-    "evidence.entries": "Entry read_catalogue",
+    "inference.entries": "Entry read_catalogue",
     "evidence.survey": "survey",
     "evidence.answers": "answer details unlocked",
     "display.explorer": "explore",

@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import webnn_lab as wl
-from webnn_lab.disk import as_path, write_together
-from webnn_lab.errors import FormatError, LabError
+from webnn_lab.base.errors import FormatError, LabError
+from webnn_lab.base.files import as_path, write_together
 
 
 def _pairs(texts: Sequence[str], flag: str) -> dict[str, str]:

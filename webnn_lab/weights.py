@@ -12,7 +12,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from webnn_lab.errors import FormatError
+from webnn_lab.base.errors import FormatError
 from webnn_lab.symbolic.tensor import bits_of
 
 Array: TypeAlias = NDArray[Any]

@@ -7,12 +7,12 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from webnn_lab.base.errors import ShapeError
 from webnn_lab.display.controls import LiveTrace, SizeControl, TensorTable
 from webnn_lab.display.lifetime import replace_earlier
-from webnn_lab.errors import ShapeError
-from webnn_lab.evidence.entries import Entry
-from webnn_lab.inference.loading import Source
+from webnn_lab.inference.entries import Entry
 from webnn_lab.inference.shapes import Shapes, shapes_of
+from webnn_lab.models.loading import Source
 
 
 class Explorer(widgets.VBox):  # type: ignore[misc]

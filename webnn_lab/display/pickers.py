@@ -7,13 +7,13 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from webnn_lab.base.errors import LabError
 from webnn_lab.display import html, lifetime
 from webnn_lab.display.explorer import Explorer
-from webnn_lab.errors import LabError
 from webnn_lab.evidence.chains import chain_steps
-from webnn_lab.evidence.entries import Entry
-from webnn_lab.inference.examples import EXAMPLES
-from webnn_lab.inference.loading import Source
+from webnn_lab.inference.entries import Entry
+from webnn_lab.models.examples import EXAMPLES
+from webnn_lab.models.loading import Source
 from webnn_lab.webnn.graph import Graph
 
 

@@ -8,19 +8,19 @@ from html import escape
 from pathlib import Path
 from typing import Any, Self
 
-from webnn_lab.disk import PathLike, as_path, write_together
+from webnn_lab.base.errors import BackendError, ConversionError, FormatError, ShapeError
+from webnn_lab.base.files import PathLike, as_path, write_together
 from webnn_lab.display import html, markdown
 from webnn_lab.display.html import Section
 from webnn_lab.display.summaries import comparison_sections, shape_sections
-from webnn_lab.errors import BackendError, ConversionError, FormatError, ShapeError
 from webnn_lab.evidence.chains import shape_chains
-from webnn_lab.evidence.entries import Entry
 from webnn_lab.evidence.questions import Study
+from webnn_lab.inference.entries import Entry
 from webnn_lab.inference.inputs import Dims
-from webnn_lab.inference.loading import Source
 from webnn_lab.inference.reports import headline
+from webnn_lab.measure.parity import compare
+from webnn_lab.models.loading import Source
 from webnn_lab.runtime.machine import environment
-from webnn_lab.runtime.parity import compare
 from webnn_lab.runtime.running import backend_list, probe
 from webnn_lab.symbolic.constraints import is_batch
 

@@ -9,9 +9,9 @@ from webnn_lab.display.html import Formula, Section, block, card, cell
 from webnn_lab.inference import reports
 
 if TYPE_CHECKING:
-    from webnn_lab.inference.model import Model
     from webnn_lab.inference.shapes import Shapes
-    from webnn_lab.runtime.parity import Comparison
+    from webnn_lab.measure.parity import Comparison
+    from webnn_lab.models.model import Model
     from webnn_lab.symbolic.constraints import Constraints
     from webnn_lab.symbolic.expr import Expr
     from webnn_lab.webnn.graph import Graph

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pandas as pd
 
-from webnn_lab.errors import LabError, unknown_name
+from webnn_lab.base.errors import LabError, unknown_name
 from webnn_lab.webnn.replay import ONNX_SHAPE_OPERATORS
 
 _ELEVEN = {

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import pandas as pd
 
-from webnn_lab.errors import LabError
-from webnn_lab.inference.nodes import Node
+from webnn_lab.base.errors import LabError
 from webnn_lab.inference.shapes import Shapes, shapes_of
+from webnn_lab.models.nodes import Node
 from webnn_lab.runtime.running import Subject, open_subject
 from webnn_lab.symbolic.expr import Expr
 from webnn_lab.symbolic.facts import Facts

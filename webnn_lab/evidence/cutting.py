@@ -10,18 +10,18 @@ import numpy as np
 import onnx
 import pandas as pd
 
-from webnn_lab.errors import BackendError, at_least
+from webnn_lab.base.errors import BackendError, at_least
 from webnn_lab.evidence.folding import shape_nodes
 from webnn_lab.evidence.partitions import split
-from webnn_lab.inference.loading import Source, load
-from webnn_lab.inference.model import Model
-from webnn_lab.inference.nodes import DTYPE_CODES, Node
 from webnn_lab.inference.shapes import Shapes, infer
+from webnn_lab.measure.latency import summarise
+from webnn_lab.measure.parity import difference
+from webnn_lab.measure.results import stamp
+from webnn_lab.models.loading import Source, load
+from webnn_lab.models.model import Model
+from webnn_lab.models.nodes import DTYPE_CODES, Node
 from webnn_lab.runtime.feeds import make_feeds
-from webnn_lab.runtime.latency import summarise
 from webnn_lab.runtime.native import NativeSession
-from webnn_lab.runtime.parity import difference
-from webnn_lab.runtime.results import stamp
 from webnn_lab.runtime.running import is_browser
 from webnn_lab.runtime.session import Timing
 

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import pandas as pd
 
-from webnn_lab.inference.loading import Source, load
-from webnn_lab.inference.nodes import Node
 from webnn_lab.inference.shapes import Shapes, infer
+from webnn_lab.measure.results import stamp
+from webnn_lab.models.loading import Source, load
+from webnn_lab.models.nodes import Node
 from webnn_lab.runtime.native import NativeSession
-from webnn_lab.runtime.results import stamp
 from webnn_lab.symbolic.expr import symbols_of
 from webnn_lab.symbolic.tensor import Tensor
 from webnn_lab.symbolic.text import sizes_text

@@ -19,14 +19,14 @@ import pandas as pd
 from tqdm.std import tqdm
 
 import webnn_lab
-from webnn_lab.disk import PathLike, as_path, write_together
-from webnn_lab.errors import FormatError, LabError
-from webnn_lab.evidence.entries import Entry
+from webnn_lab.base.errors import FormatError, LabError
+from webnn_lab.base.files import PathLike, as_path, write_together
 from webnn_lab.evidence.questions import QUESTIONS, Study
 from webnn_lab.formats.sidecars import read_json
-from webnn_lab.inference.loading import Source
+from webnn_lab.inference.entries import Entry
+from webnn_lab.measure.results import stamp
+from webnn_lab.models.loading import Source
 from webnn_lab.runtime.machine import cache_folder, processor, versions
-from webnn_lab.runtime.results import stamp
 
 Row: TypeAlias = dict[str, Any]
 _HEAD = ["model", "status", "note", "sha256", "weights", "nodes", "converts", "converts_for_proposal"]

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, TypeAlias
 
-from webnn_lab.errors import ShapeError
+from webnn_lab.base.errors import ShapeError
 from webnn_lab.symbolic.constraints import Constraints, is_batch
 from webnn_lab.symbolic.expr import symbols_of
 from webnn_lab.symbolic.logic import Truth

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from webnn_lab.errors import FormatError
+from webnn_lab.base.errors import FormatError
 from webnn_lab.symbolic.expr import ceildiv, floordiv, product
 from webnn_lab.webnn.builder import Builder
 from webnn_lab.webnn.operators import Operator

@@ -6,14 +6,14 @@ import json
 import os
 from pathlib import Path
 
-from webnn_lab.disk import Content, PathLike, as_path, inside, read_file, write_together
-from webnn_lab.errors import FormatError
+from webnn_lab.base.caps import MAX_TEXT_BYTES
+from webnn_lab.base.errors import FormatError
+from webnn_lab.base.files import Content, PathLike, as_path, inside, read_file, write_together
 from webnn_lab.formats import sidecars
 from webnn_lab.formats.names import Names
 from webnn_lab.formats.reading import from_document
 from webnn_lab.formats.text import EXTRA, read_text, write_text
 from webnn_lab.formats.writing import to_document
-from webnn_lab.limits import MAX_TEXT_BYTES
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.weights import Region, Weight
 

@@ -9,12 +9,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from webnn_lab.errors import ShapeError
+from webnn_lab.base.errors import ShapeError
 from webnn_lab.formats.js_formulas import Formulas, literal, quote
 from webnn_lab.formats.names import Names
+from webnn_lab.passes.dynamic import make_dynamic
 from webnn_lab.symbolic.expr import Atom, Expr, Size, symbols_of
 from webnn_lab.symbolic.logic import Truth, all_of, any_of, ge
-from webnn_lab.webnn.dynamic import make_dynamic
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Node, Operand
 from webnn_lab.webnn.rules import relaid

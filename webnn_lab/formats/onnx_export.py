@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import onnx
 
-from webnn_lab.errors import ConversionError, FormatError
+from webnn_lab.base.errors import ConversionError, FormatError
 from webnn_lab.formats import onnx_layers, onnx_tensors  # noqa: F401 (they fill the table)
 from webnn_lab.formats.onnx_writer import EXPORTS, NeedsSizes, Writer
-from webnn_lab.inference.nodes import DTYPE_CODES
+from webnn_lab.models.nodes import DTYPE_CODES
+from webnn_lab.passes.dynamic import make_dynamic
 from webnn_lab.symbolic.expr import Expr
-from webnn_lab.webnn.dynamic import make_dynamic
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Operand
 from webnn_lab.weights import Weight

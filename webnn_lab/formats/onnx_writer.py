@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 
-from webnn_lab.errors import FormatError
+from webnn_lab.base.errors import FormatError
 from webnn_lab.formats.names import Identifiers
-from webnn_lab.inference.nodes import DTYPE_CODES
+from webnn_lab.models.nodes import DTYPE_CODES
 from webnn_lab.symbolic.expr import Size
 from webnn_lab.symbolic.tensor import static
 from webnn_lab.webnn.nodes import Node, Operand

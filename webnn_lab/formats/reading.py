@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from webnn_lab.errors import FormatError, LabError, ShapeError, unknown_name
+from webnn_lab.base.errors import FormatError, LabError, ShapeError, unknown_name
 from webnn_lab.formats import dialects
 from webnn_lab.formats.text import EXTRA, Document
 from webnn_lab.formats.writing import VERSION

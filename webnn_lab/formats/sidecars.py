@@ -9,8 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from webnn_lab.disk import decode_text, inside, read_file
-from webnn_lab.errors import FormatError
+from webnn_lab.base.errors import FormatError
+from webnn_lab.base.files import decode_text, inside, read_file
 from webnn_lab.formats.text import Document
 from webnn_lab.symbolic.tensor import bits_of
 from webnn_lab.weights import Absent, Region, Weight, byte_length

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import lark
 
-from webnn_lab.errors import FormatError
+from webnn_lab.base.errors import FormatError
 
 Document: TypeAlias = dict[str, Any]
 EXTRA = "webnnLab"

@@ -1,1 +1,1 @@
-"""Loading ONNX models, and inferring a formula for each of their tensors."""
+"""Inferring a formula for each tensor of a model, and resolving whatever a user gives as a model."""

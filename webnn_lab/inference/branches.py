@@ -6,9 +6,9 @@ from collections.abc import Mapping
 
 import onnx
 
-from webnn_lab.inference.model import Model
-from webnn_lab.inference.nodes import Body
 from webnn_lab.inference.shapes import Shapes, infer
+from webnn_lab.models.model import Model
+from webnn_lab.models.nodes import Body
 
 
 def inline_branches(model: Model, taken: Mapping[str, str]) -> Model:

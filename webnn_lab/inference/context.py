@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
-from webnn_lab.inference.nodes import Node
+from webnn_lab.models.nodes import Node
 from webnn_lab.symbolic.expr import Expr, Size, symbols_of
 from webnn_lab.symbolic.facts import Facts, Origin
 from webnn_lab.symbolic.tensor import MAX_VALUES, Tensor

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 
 import onnx
 
-from webnn_lab.errors import ShapeError
+from webnn_lab.base.errors import ShapeError
 from webnn_lab.inference.engine import Diagnostic
 from webnn_lab.inference.inputs import formula_in
-from webnn_lab.inference.model import declared_shape
-from webnn_lab.inference.nodes import DTYPE_CODES
+from webnn_lab.models.model import declared_shape
+from webnn_lab.models.nodes import DTYPE_CODES
 from webnn_lab.symbolic.expr import Size, symbol, symbols_of
 from webnn_lab.symbolic.text import shape_text, to_full_text
 from webnn_lab.symbolic.walk import Evaluator

@@ -6,13 +6,13 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from webnn_lab.errors import FormatError, ShapeError
+from webnn_lab.base.caps import MAX_BODIES, MAX_DEPTH, MAX_ONNX_RANK
+from webnn_lab.base.errors import FormatError, ShapeError
 from webnn_lab.inference import functions
 from webnn_lab.inference.context import Context, Unresolved
-from webnn_lab.inference.model import Model
-from webnn_lab.inference.nodes import DTYPES, Body, Node
 from webnn_lab.inference.registry import rule
-from webnn_lab.limits import MAX_BODIES, MAX_DEPTH, MAX_ONNX_RANK
+from webnn_lab.models.model import Model
+from webnn_lab.models.nodes import DTYPES, Body, Node
 from webnn_lab.symbolic.expr import MAX_WEIGHT, Expr, bounded
 from webnn_lab.symbolic.logic import Truth
 from webnn_lab.symbolic.tensor import MAX_VALUES, Tensor, of_constant, unranked, worth_reading

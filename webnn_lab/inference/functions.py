@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import onnx
 
-from webnn_lab.inference.model import Model, opsets_of
-from webnn_lab.inference.nodes import DTYPE_CODES, DTYPES, Body, Node
-from webnn_lab.limits import MAX_DEPTH
+from webnn_lab.base.caps import MAX_DEPTH
+from webnn_lab.models.model import Model, opsets_of
+from webnn_lab.models.nodes import DTYPE_CODES, DTYPES, Body, Node
 from webnn_lab.symbolic.tensor import Tensor
 
 

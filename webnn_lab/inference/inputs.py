@@ -8,10 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 
-from webnn_lab.errors import FormatError, ShapeError, unknown_name
+from webnn_lab.base.errors import FormatError, ShapeError, unknown_name
 from webnn_lab.inference.context import Context
-from webnn_lab.inference.model import Model, declared_shape
-from webnn_lab.inference.nodes import DTYPES
+from webnn_lab.models.model import Model, declared_shape
+from webnn_lab.models.nodes import DTYPES
 from webnn_lab.symbolic import kernels
 from webnn_lab.symbolic.constraints import Bounds
 from webnn_lab.symbolic.expr import Expr, Size, symbol, symbols_of

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from webnn_lab.errors import LabError
+from webnn_lab.base.errors import LabError
 from webnn_lab.symbolic.expr import Expr, Size
 from webnn_lab.symbolic.text import definitions, shape_text, shorten, sizes_text
 from webnn_lab.weights import byte_length

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnx
 
-from webnn_lab.errors import LabError, ShapeError, unknown_name
+from webnn_lab.base.errors import LabError, ShapeError, unknown_name
 from webnn_lab.inference import declared, reports, rules
 from webnn_lab.inference.context import Context
 from webnn_lab.inference.engine import Diagnostic, Pass
 from webnn_lab.inference.inputs import Dims, declare_inputs, read_values
-from webnn_lab.inference.loading import Source, load
-from webnn_lab.inference.model import Model
-from webnn_lab.inference.nodes import Node, paused_collector
+from webnn_lab.models.loading import Source, load
+from webnn_lab.models.model import Model
+from webnn_lab.models.nodes import Node, paused_collector
 from webnn_lab.symbolic.constraints import Constraints
 from webnn_lab.symbolic.expr import Expr, Shape, Size, symbols_of
 from webnn_lab.symbolic.facts import Unknown
@@ -279,7 +279,7 @@ class Shapes(Mapping[str, TensorInfo]):
         self, sizes: Sequence[Mapping[str, int]] | None = None, feeds: Mapping[str, Any] | None = None
     ) -> pd.DataFrame:
         """Run onnxruntime, at boundary sizes by default, and compare every tensor. A row for each set of sizes."""
-        from webnn_lab.runtime.verify import verify
+        from webnn_lab.measure.verify import verify
 
         return verify(self, sizes, feeds)
 

@@ -1,1 +1,1 @@
-"""ONNX to WebNN: lowerings, fusions, targets and the catalogue of mismatches."""
+"""ONNX to WebNN: the walk, the lowering of each operator, and the kinds of mismatch."""

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from webnn_lab.errors import ConversionError, ShapeError
-from webnn_lab.lowering.catalogue import KINDS
+from webnn_lab.base.errors import ConversionError, ShapeError
+from webnn_lab.lowering.mismatch_kinds import KINDS
 from webnn_lab.webnn.graph import mismatch_frame
 from webnn_lab.webnn.nodes import Mismatch
 

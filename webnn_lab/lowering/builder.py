@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
+from webnn_lab.base.caps import MAX_TAPS
 from webnn_lab.inference.context import Context
 from webnn_lab.inference.registry import Registry
-from webnn_lab.limits import MAX_TAPS
-from webnn_lab.lowering import empties, fusions, legalise
 from webnn_lab.lowering.blockers import Blocked
-from webnn_lab.lowering.catalogue import KINDS
-from webnn_lab.lowering.targets import Limits
+from webnn_lab.lowering.mismatch_kinds import KINDS
+from webnn_lab.passes import empties, folding, fusions, legalise
 from webnn_lab.symbolic.expr import Expr, Size, product, symbols_of
 from webnn_lab.symbolic.tensor import Tensor, integer_range, is_float, static
-from webnn_lab.webnn import folding
 from webnn_lab.webnn.builder import Builder
+from webnn_lab.webnn.limits import Limits
 from webnn_lab.webnn.nodes import Mismatch, Node, Operand
 from webnn_lab.webnn.operators import DATA_TYPES, OPERATORS
 from webnn_lab.webnn.replay import empty_constant

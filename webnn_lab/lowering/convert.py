@@ -7,19 +7,19 @@ import re
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from webnn_lab.errors import ConversionError, LabError, ShapeError, unknown_name
+from webnn_lab.base.errors import ConversionError, LabError, ShapeError, unknown_name
 from webnn_lab.inference.engine import Pass
 from webnn_lab.inference.inputs import Dims
-from webnn_lab.inference.loading import Source, load
 from webnn_lab.inference.shapes import Shapes, infer
 from webnn_lab.lowering import ops  # noqa: F401 (it fills the tables)
 from webnn_lab.lowering.blockers import Blocked, Blocker, NeverValid, conversion_error
 from webnn_lab.lowering.builder import Lowering
-from webnn_lab.lowering.targets import LimitsLike, read_limits
 from webnn_lab.lowering.walk import Value, Walk
+from webnn_lab.models.loading import Source, load
+from webnn_lab.passes.dynamic import make_dynamic
 from webnn_lab.symbolic.expr import symbols_of
-from webnn_lab.webnn.dynamic import make_dynamic
 from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.limits import LimitsLike, read_limits
 from webnn_lab.webnn.nodes import Node, Operand, Provenance, reachable
 from webnn_lab.weights import Weight
 

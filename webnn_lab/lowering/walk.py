@@ -8,14 +8,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
-from webnn_lab.errors import ShapeError
+from webnn_lab.base.errors import ShapeError
 from webnn_lab.inference import functions
 from webnn_lab.inference.context import Unresolved
 from webnn_lab.inference.engine import MALFORMED, malformed
-from webnn_lab.inference.nodes import Body, Node
 from webnn_lab.inference.registry import Entry, Registry
 from webnn_lab.lowering.blockers import Blocked, Blocker
 from webnn_lab.lowering.builder import WIDENED, Lowering, lowers
+from webnn_lab.models.nodes import Body, Node
 from webnn_lab.symbolic.expr import Expr, symbols_of
 from webnn_lab.symbolic.logic import eq
 from webnn_lab.symbolic.tensor import Tensor, unranked

@@ -1,1 +1,1 @@
-"""Running models and graphs, natively and in a browser; comparing and timing them."""
+"""Running models and graphs, natively and in a browser."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from webnn_lab.errors import BackendError, unknown_name
+from webnn_lab.base.errors import BackendError, unknown_name
 from webnn_lab.formats import sidecars
 from webnn_lab.formats.names import Names
 from webnn_lab.runtime.browser_process import Browser, shared_browser

@@ -17,7 +17,7 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from webnn_lab.errors import BackendError
+from webnn_lab.base.errors import BackendError
 from webnn_lab.runtime.browser_worker import kill_tree
 
 TEST_BROWSER = Path.home() / ".cache" / "webnn-lab" / "chromium-158" / "chromium"

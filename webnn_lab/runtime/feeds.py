@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from webnn_lab.errors import ShapeError, at_least, unknown_name
+from webnn_lab.base.errors import ShapeError, at_least, unknown_name
 from webnn_lab.inference.inputs import named_shape
-from webnn_lab.inference.loading import Source
-from webnn_lab.inference.model import Model
-from webnn_lab.inference.nodes import DTYPES
 from webnn_lab.inference.shapes import Shapes, infer
+from webnn_lab.models.loading import Source
+from webnn_lab.models.model import Model
+from webnn_lab.models.nodes import DTYPES
 from webnn_lab.symbolic.expr import Shape, Size
 from webnn_lab.symbolic.tensor import integer_range, is_float, is_integer
 from webnn_lab.symbolic.text import shape_text

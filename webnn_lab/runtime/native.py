@@ -13,9 +13,9 @@ import numpy as np
 import onnx
 import onnxruntime as ort
 
-from webnn_lab.errors import BackendError
+from webnn_lab.base.errors import BackendError
 from webnn_lab.formats.onnx_export import export
-from webnn_lab.inference.model import Model
+from webnn_lab.models.model import Model
 from webnn_lab.runtime.providers import PROVIDERS, Provider, find_provider
 from webnn_lab.runtime.session import Feeds, Placement, Session, Timing
 from webnn_lab.webnn.graph import Graph

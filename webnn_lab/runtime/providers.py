@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import onnxruntime as ort
 
-from webnn_lab.errors import BackendError, unknown_name
+from webnn_lab.base.errors import BackendError, unknown_name
 from webnn_lab.runtime.machine import processor
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider", "webgpu": "WebGpuExecutionProvider"}

@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
-from webnn_lab.errors import BackendError
+from webnn_lab.base.errors import BackendError
 from webnn_lab.formats.files import read_graph
 from webnn_lab.formats.onnx_writer import NeedsSizes
-from webnn_lab.inference.loading import Source, load
-from webnn_lab.inference.model import Model
 from webnn_lab.inference.shapes import infer
 from webnn_lab.lowering.convert import convert
+from webnn_lab.models.loading import Source, load
+from webnn_lab.models.model import Model
 from webnn_lab.runtime import providers
 from webnn_lab.runtime.browser import BrowserSession
 from webnn_lab.runtime.feeds import check_agreement, graph_feeds, model_feeds

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
-from webnn_lab.errors import ShapeError, unknown_name
+from webnn_lab.base.errors import ShapeError, unknown_name
 from webnn_lab.symbolic.expr import Size, of, symbol, symbols_of, terms_of, weight_of
 from webnn_lab.symbolic.facts import Constraint, Facts
 from webnn_lab.symbolic.intervals import INF, Domain, Effort

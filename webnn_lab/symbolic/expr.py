@@ -14,7 +14,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Self, TypeAlias
 
-from webnn_lab.errors import ShapeError
+from webnn_lab.base.errors import ShapeError
 
 MAX_WEIGHT = 96
 """An expression with more parts than this gets a name when it becomes part of another."""

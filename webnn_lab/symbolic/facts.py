@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Self
 
-from webnn_lab.errors import ShapeError
+from webnn_lab.base.errors import ShapeError
 from webnn_lab.symbolic.expr import Expr, Size, symbol
 from webnn_lab.symbolic.intervals import INF, Domain
 from webnn_lab.symbolic.logic import Cond, Truth, all_of, any_of, eq, ge, le, negate

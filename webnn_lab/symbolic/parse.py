@@ -6,8 +6,8 @@ import itertools
 import re
 from typing import Any
 
-from webnn_lab.errors import FormatError, ShapeError
-from webnn_lab.limits import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH
+from webnn_lab.base.caps import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH
+from webnn_lab.base.errors import FormatError, ShapeError
 from webnn_lab.symbolic import logic, reals
 from webnn_lab.symbolic.expr import Expr, Size, bounded, ceildiv, extreme, floordiv, named, product, symbol
 from webnn_lab.symbolic.logic import Cond, Truth

@@ -6,8 +6,8 @@ import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from webnn_lab.errors import FormatError, ShapeError
-from webnn_lab.limits import MAX_NUMBER_BITS
+from webnn_lab.base.caps import MAX_NUMBER_BITS
+from webnn_lab.base.errors import FormatError, ShapeError
 from webnn_lab.symbolic import logic, reals
 from webnn_lab.symbolic.expr import Atom, Expr, bounded, extreme, floordiv, of, product, symbol, total
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from webnn_lab.errors import unknown_name
+from webnn_lab.base.errors import unknown_name
 from webnn_lab.symbolic.expr import Expr
 from webnn_lab.webnn.nodes import Operand, leaves
 from webnn_lab.webnn.operators import ENUMS, Operator, Parameter

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from webnn_lab.errors import LabError, ShapeError, at_least, unknown_name
+from webnn_lab.base.errors import LabError, ShapeError, at_least, unknown_name
 from webnn_lab.symbolic.constraints import Constraints
 from webnn_lab.symbolic.expr import Expr, Size, bounded, symbol, symbols_of
 from webnn_lab.symbolic.facts import Constraint, Facts, Origin

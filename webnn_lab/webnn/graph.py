@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
-from webnn_lab.errors import LabError, ShapeError, unknown_name
+from webnn_lab.base.errors import LabError, ShapeError, unknown_name
 from webnn_lab.symbolic.constraints import Constraints
 from webnn_lab.symbolic.expr import Expr, Shape
 from webnn_lab.symbolic.facts import Facts

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from webnn_lab.errors import ShapeError
-from webnn_lab.limits import MAX_FOLDED_BYTES
+from webnn_lab.base.caps import MAX_FOLDED_BYTES
+from webnn_lab.base.errors import ShapeError
+from webnn_lab.passes import folding
 from webnn_lab.symbolic.expr import Expr, Size
 from webnn_lab.symbolic.tensor import static
 from webnn_lab.symbolic.walk import Evaluator
-from webnn_lab.webnn import folding
 from webnn_lab.webnn.builder import Builder
 from webnn_lab.webnn.nodes import Node, Operand, reachable
 from webnn_lab.weights import Weight, byte_length, numpy_type

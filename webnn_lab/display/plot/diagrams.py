@@ -10,8 +10,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
+from webnn_lab.base.errors import LabError, unknown_name
 from webnn_lab.display.plot.axes import COLOURS, axes, legend_above, need_columns, plain
-from webnn_lab.errors import LabError, unknown_name
 from webnn_lab.evidence.chains import Chain, Step, chains_of, value_text
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.runtime.running import Subject

@@ -10,8 +10,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch, Rectangle
 
+from webnn_lab.base.errors import LabError, unknown_name
 from webnn_lab.display.plot.axes import COLOURS, axes, legend_above, need_columns, plain, styles
-from webnn_lab.errors import LabError, unknown_name
 from webnn_lab.evidence.answers import details
 
 _MEASURES = {"median_ms": "median latency (ms)", "build_ms": "build (ms)", "first_ms": "first run (ms)"}

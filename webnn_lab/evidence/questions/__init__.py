@@ -5,6 +5,6 @@ The docstrings define the figures, and the manual's page of questions is generat
 """
 
 from webnn_lab.evidence.questions import chains, operators, runs, sizes  # noqa: F401 (they fill the table)
-from webnn_lab.evidence.questions.study import QUESTIONS, Study
+from webnn_lab.evidence.study import QUESTIONS, Study
 
 __all__ = ["QUESTIONS", "Study"]

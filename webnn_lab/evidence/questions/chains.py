@@ -9,7 +9,7 @@ from typing import Any
 
 from webnn_lab.evidence.chains import SIZE_INPUTS, size_operands
 from webnn_lab.evidence.folding import shape_nodes
-from webnn_lab.evidence.questions.study import UINT32_MAX, Figures, Study, question
+from webnn_lab.evidence.study import UINT32_MAX, Figures, Study, question
 from webnn_lab.evidence.witnesses import Point
 from webnn_lab.symbolic.expr import Expr, Size
 from webnn_lab.symbolic.logic import Truth, all_of, gt, lt

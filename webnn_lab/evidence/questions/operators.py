@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections import Counter
 
-from webnn_lab.evidence.questions.study import Figures, Study, question
-from webnn_lab.inference.nodes import Node
+from webnn_lab.evidence.study import Figures, Study, question
+from webnn_lab.models.nodes import Node
 from webnn_lab.symbolic.expr import Expr
 from webnn_lab.symbolic.logic import all_of, any_of, ne
 from webnn_lab.symbolic.text import clip, shape_text, sizes_text

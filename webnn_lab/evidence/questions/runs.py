@@ -6,10 +6,10 @@ import statistics
 import time
 from typing import Any
 
-from webnn_lab.errors import ShapeError
+from webnn_lab.base.errors import ShapeError
 from webnn_lab.evidence.folding import folding
-from webnn_lab.evidence.questions.study import Figures, Study, question
-from webnn_lab.runtime.decoding import STRATEGIES, NotADecoder, decode
+from webnn_lab.evidence.study import Figures, Study, question
+from webnn_lab.measure.decoding import STRATEGIES, NotADecoder, decode
 from webnn_lab.symbolic.expr import Atom, Expr
 from webnn_lab.symbolic.logic import Truth
 from webnn_lab.symbolic.walk import Evaluator, Walker

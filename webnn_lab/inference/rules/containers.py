@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from webnn_lab.inference.context import Context, Unresolved
-from webnn_lab.inference.nodes import DTYPES
 from webnn_lab.inference.registry import rule
 from webnn_lab.inference.rules.layout import concat, unsqueeze
+from webnn_lab.models.nodes import DTYPES
 from webnn_lab.symbolic import kernels
 from webnn_lab.symbolic.expr import ceildiv, total
 from webnn_lab.symbolic.logic import eq

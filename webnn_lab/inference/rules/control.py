@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from webnn_lab.errors import ShapeError
+from webnn_lab.base.caps import MAX_UNROLLED
+from webnn_lab.base.errors import ShapeError
 from webnn_lab.inference.context import Context
 from webnn_lab.inference.engine import Inner
-from webnn_lab.inference.nodes import Body
 from webnn_lab.inference.registry import rule
 from webnn_lab.inference.rules.containers import common, sequence
-from webnn_lab.limits import MAX_UNROLLED
+from webnn_lab.models.nodes import Body
 from webnn_lab.symbolic import kernels
 from webnn_lab.symbolic.expr import Size, symbols_of
 from webnn_lab.symbolic.logic import Truth, any_of, eq, ge, ne, negate

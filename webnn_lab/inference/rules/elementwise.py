@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from webnn_lab.inference.context import Context
-from webnn_lab.inference.nodes import DTYPES
 from webnn_lab.inference.registry import MICROSOFT, rule
+from webnn_lab.models.nodes import DTYPES
 from webnn_lab.symbolic import kernels
 from webnn_lab.symbolic.expr import ceildiv
 from webnn_lab.symbolic.logic import any_of, eq

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from webnn_lab.inference.context import Context, Ints, Unresolved
-from webnn_lab.inference.nodes import DTYPES
 from webnn_lab.inference.registry import rule
+from webnn_lab.models.nodes import DTYPES
 from webnn_lab.symbolic import kernels, ramps
 from webnn_lab.symbolic.expr import Shape, product
 from webnn_lab.symbolic.logic import ge

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from webnn_lab.inference.context import Context, Ints, Unresolved
-from webnn_lab.inference.nodes import DTYPES
 from webnn_lab.inference.registry import MICROSOFT, rule
 from webnn_lab.inference.rules.generators import checked_sizes
+from webnn_lab.models.nodes import DTYPES
 from webnn_lab.symbolic import kernels
 from webnn_lab.symbolic.expr import Size, ceildiv, floordiv, product, total
 from webnn_lab.symbolic.logic import all_of, any_of, eq, ge, gt, le, lt, ne

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from webnn_lab.inference.context import Context, Ints
-from webnn_lab.inference.nodes import DTYPES
 from webnn_lab.inference.registry import MICROSOFT, rule
+from webnn_lab.models.nodes import DTYPES
 from webnn_lab.symbolic import kernels
 from webnn_lab.symbolic.logic import eq, ge, le
 from webnn_lab.symbolic.tensor import Tensor, is_float, small_count

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from webnn_lab.inference.context import Context
-from webnn_lab.inference.nodes import DTYPES
 from webnn_lab.inference.registry import rule
 from webnn_lab.inference.rules.generators import checked_sizes
+from webnn_lab.models.nodes import DTYPES
 from webnn_lab.symbolic.expr import floordiv
 from webnn_lab.symbolic.logic import all_of, ge
 from webnn_lab.symbolic.tensor import Tensor

@@ -6,13 +6,13 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from webnn_lab.errors import ShapeError
-from webnn_lab.inference.nodes import Body
+from webnn_lab.base.caps import MAX_UNROLLED
+from webnn_lab.base.errors import ShapeError
 from webnn_lab.inference.rules.containers import position_in, sequence
-from webnn_lab.limits import MAX_UNROLLED
 from webnn_lab.lowering.blockers import Blocked
 from webnn_lab.lowering.ops.layout import cut_up, joined
 from webnn_lab.lowering.walk import Value, Walk, controls
+from webnn_lab.models.nodes import Body
 from webnn_lab.symbolic.expr import product, symbols_of
 from webnn_lab.symbolic.logic import Truth, ne
 from webnn_lab.symbolic.tensor import Tensor

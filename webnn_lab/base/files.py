@@ -1,0 +1,92 @@
+"""Paths that users give or files name, text as editors save it, and writing that never leaves half a result."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import os
+import secrets
+from collections.abc import Callable, Mapping
+from pathlib import Path, PureWindowsPath
+from typing import BinaryIO, TypeAlias
+
+from webnn_lab.base.caps import MAX_TEXT_BYTES
+from webnn_lab.base.errors import FormatError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+Content: TypeAlias = str | Callable[[BinaryIO], object]
+
+
+def as_path(path: PathLike) -> Path:
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path) or "\0" in str(path):
+        raise FormatError(f"{path!r} is not the path of a file.")
+    return Path(os.path.expanduser(path)).absolute()
+
+
+def inside(folder: Path, location: str) -> Path:
+    """A file that a model refers to. It cannot leave the folder, except by the Hub cache's own links."""
+    windows = PureWindowsPath(location)
+    if location and "\0" not in location and not windows.anchor and ".." not in windows.parts:
+        path = folder.joinpath(*windows.parts)
+        real = Path(os.path.realpath(path))
+        roots = [folder, *[p.parent / "blobs" for p in folder.parents if p.name == "snapshots"]]
+        if any(real.is_relative_to(os.path.realpath(root)) for root in roots):
+            return path
+    raise FormatError(f"The data file {location!r} is outside the model's folder {folder}. Copy it into the folder.")
+
+
+def decode_text(data: bytes, where: object) -> str:
+    """Text as editors and shells save it: UTF-8 or UTF-16, with or without a byte order mark, any line ends."""
+    wide = "utf-16-le" if data[1:2] == b"\0" else "utf-16-be" if data[:1] == b"\0" else "utf-8-sig"
+    try:
+        encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else wide
+        return io.TextIOWrapper(io.BytesIO(data), encoding).read()
+    except UnicodeError as error:
+        raise FormatError(f"{where} is not text in UTF-8 or UTF-16 ({error}). Save it as UTF-8.") from None
+
+
+def read_file(path: Path) -> str:
+    try:
+        if path.is_char_device() or path.stat().st_size > MAX_TEXT_BYTES:
+            raise FormatError(f"{path} is not a text file of at most {MAX_TEXT_BYTES >> 30} GiB. Check the path.")
+        return decode_text(path.read_bytes(), path)
+    except OSError as error:
+        raise FormatError(f"Cannot open {path}: {error.strerror}.") from None
+
+
+def write_together(files: Mapping[Path, Content]) -> None:
+    """Replace several files. If anything fails, the earlier files stay as they were."""
+    for target in files:
+        if os.path.isdir(target):
+            raise FormatError(f"Cannot write {target}: it is a folder.")
+    tag = secrets.token_hex(4)
+    drafts, backups = (
+        {path: path.with_name(f".{tag}-{i}.{kind}") for i, path in enumerate(files)} for kind in ("new", "old")
+    )
+    touched: list[Path] = []
+    path = None
+    try:
+        for path, content in files.items():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with drafts[path].open("wb") as file:
+                file.write(content.encode(errors="backslashreplace")) if isinstance(content, str) else content(file)
+        for path in files:
+            touched.append(path)
+            if path.exists():
+                os.replace(path, backups[path])
+            os.replace(drafts[path], path)
+    except BaseException as error:
+        for done in touched:
+            if backups[done].exists():
+                os.replace(backups[done], done)
+            elif not drafts[done].exists():
+                done.unlink(missing_ok=True)
+        if isinstance(error, OSError):
+            raise FormatError(f"Cannot write {path}: {error.strerror or error}. No file was changed.") from None
+        raise
+    finally:
+        for draft in drafts.values():
+            with contextlib.suppress(OSError):
+                draft.unlink()
+    for backup in backups.values():
+        backup.unlink(missing_ok=True)

@@ -1,0 +1,76 @@
+"""`Entry` and `read_catalogue`: models with all that it takes to load and study them."""
+
+from __future__ import annotations
+
+import dataclasses
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from webnn_lab.base.errors import FormatError, LabError
+from webnn_lab.base.files import PathLike, as_path
+from webnn_lab.formats.sidecars import read_json
+from webnn_lab.inference.inputs import Dims
+from webnn_lab.inference.shapes import Shapes, infer
+from webnn_lab.models.loading import Source, load
+from webnn_lab.models.model import Model
+
+FORMAT, VERSION = "webnn-lab-catalogue", 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """A model to study. `source`, `file` and `revision` are as for `load`; `dims` and `values` as for `infer`."""
+
+    source: Source = dataclasses.field(repr=False)
+    file: str | None = None
+    revision: str | None = None
+    dims: Dims | None = None
+    values: Mapping[str, Any] | None = None
+    sizes: Mapping[str, int] | None = None
+    """Typical sizes, for figures that need numbers. Those left out get small valid values."""
+    name: str = ""
+    task: str = ""
+    weights: str = ""
+    """"trained" or "random"."""
+    origin: str = ""
+    """Who made the file, and how."""
+
+    def load(self) -> Model:
+        """The model, under this entry's name."""
+        if isinstance(self.source, Path) and self.origin and not self.source.exists():
+            raise LabError(f"{self.name} is not on this machine. Its origin: {self.origin}")
+        model = load(self.source, self.file, revision=self.revision)
+        return Model(model.skeleton, self.name, model.path, model.regions) if self.name else model
+
+    def infer(self) -> Shapes:
+        """Its shapes, with `dims` and `values` applied."""
+        return infer(self.load(), self.dims, values=self.values)
+
+    @property
+    def label(self) -> str:
+        """A name that is known before the model is loaded, or ""."""
+        if self.name or isinstance(self.source, Model):
+            return self.name or getattr(self.source, "name", "")
+        given = os.fspath(self.source) if isinstance(self.source, str | os.PathLike) else ""
+        return f"{given}/{self.file}" if self.file else given
+
+
+def read_catalogue(path: PathLike) -> dict[str, Entry]:
+    """The entries of a file such as `data/models.json`, by name. Nothing is downloaded until an entry is loaded."""
+    file = as_path(path)
+    document = read_json(file)
+    if not isinstance(document, dict) or (document.get("format"), document.get("version")) != (FORMAT, VERSION):
+        raise FormatError(f"{path} is not a {FORMAT} of version {VERSION}.")
+    entries = {}
+    try:
+        for name, fields in document["models"].items():
+            source = file.parent / fields.pop("path") if "path" in fields else fields.pop("repository")
+            entries[name] = Entry(source, name=name, **fields)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise FormatError(
+            f"{path} is damaged: each model needs a path or a repository, and may have the other fields of "
+            f"wl.Entry ({error!r})."
+        ) from None
+    return entries

@@ -1,0 +1,1 @@
+"""Comparing, verifying and timing, and the tables of results."""

@@ -1,0 +1,94 @@
+"""Result tables that remember how they were measured, and their files."""
+
+from __future__ import annotations
+
+import json
+import numbers
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from webnn_lab.base.errors import FormatError
+from webnn_lab.base.files import PathLike, as_path, write_together
+from webnn_lab.formats.sidecars import read_json
+from webnn_lab.models.model import Model
+from webnn_lab.runtime.machine import environment
+from webnn_lab.symbolic.expr import Expr
+from webnn_lab.symbolic.text import to_full_text
+
+FORMAT, VERSION = "webnn-lab-results", 1
+
+
+def stamp(frame: pd.DataFrame, model: Model | None, **method: Any) -> None:
+    """Put the hardware, the versions, the model's hash and the method in the frame's `attrs`."""
+    identity = {"model": model.name, "sha256": model.sha256} if model else {}
+    frame.attrs.update((environment() | identity | method).items())
+
+
+def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
+    if not isinstance(frame, pd.DataFrame):
+        raise FormatError(f"Only a DataFrame can be saved as results, not a {type(frame).__name__}.")
+    return frame.reset_index(drop=not any(frame.index.names) or not {*frame.index.names}.isdisjoint(frame.columns))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, np.generic | np.ndarray):
+        return value.tolist()
+    if isinstance(value, Expr):
+        return to_full_text(value)
+    raise TypeError(f"it holds a {type(value).__name__}")
+
+
+def save_results(frame: pd.DataFrame, path: PathLike) -> Path:
+    """Write a table as JSON, one row a line, together with its `attrs`. A named index is saved as a column."""
+    table = _with_index(frame)
+    columns = {str(name): str(dtype) for name, dtype in table.dtypes.items()}
+    head = {"format": FORMAT, "version": VERSION, "attrs": frame.attrs, "columns": columns}
+    head["order"] = list(columns)  # tools that sort an object's keys must not be able to swap columns
+    rows = [
+        [None if cell is pd.NA or (isinstance(cell, float) and cell != cell) else cell for cell in row]
+        for row in table.itertuples(index=False, name=None)
+    ]
+    try:
+        lines = ",\n".join(json.dumps(row, default=_plain) for row in rows)
+        text = f'{json.dumps(head, indent=1, default=_plain)[:-2]},\n "rows": [\n{lines}\n]}}\n'
+    except (TypeError, ValueError) as error:
+        raise FormatError(f"The table cannot be written as JSON: {error}.") from None
+    write_together({as_path(path): text})
+    return as_path(path)
+
+
+def load_results(path: PathLike) -> pd.DataFrame:
+    """A table that `save_results` wrote. Its `attrs` say where and how it was measured."""
+    document = read_json(as_path(path))
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise FormatError(f"{path} is not a webnn-lab results file.")
+    if document.get("version") != VERSION:
+        raise FormatError(
+            f"{path} has results format {document.get('version')!r}, "
+            f"and this release reads {VERSION}. Upgrade webnn-lab."
+        )
+    try:
+        names = list(document.get("order") or document["columns"])
+        if sorted(names) != sorted(document["columns"]) or any(len(row) != len(names) for row in document["rows"]):
+            raise ValueError("the order or a row does not have one entry for each column")
+        frame = pd.DataFrame(document["rows"], columns=names, dtype=object).astype(document["columns"])
+        frame.attrs = dict(document["attrs"])
+    except (KeyError, TypeError, ValueError, OverflowError, AttributeError, SyntaxError) as error:
+        raise FormatError(f"{path} is damaged: {error!r}.") from None
+    return frame
+
+
+def save_csv(frame: pd.DataFrame, path: PathLike) -> Path:
+    """Write a table for a spreadsheet. A text that one would take for a formula gets an apostrophe in front."""
+
+    def inert(value: Any) -> Any:
+        risky = not isinstance(value, numbers.Number) and str(value).lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{value}" if risky else value
+
+    table = pd.DataFrame(_with_index(frame), dtype=object)
+    text = table.map(inert).rename(columns=inert).to_csv(index=False, lineterminator="\r\n")
+    write_together({as_path(path): "\N{BYTE ORDER MARK}" + text})  # without the mark, Excel does not read UTF-8
+    return as_path(path)

@@ -1,0 +1,1 @@
+"""ONNX as data: reading, the Hub, the bundled examples, and cutting models apart."""

@@ -1,0 +1,52 @@
+"""Downloads from the Hugging Face Hub, and says why one failed."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+
+import huggingface_hub as hub
+from huggingface_hub import errors
+
+from webnn_lab.base.errors import FormatError, LabError, unknown_name
+
+
+def _listed(repository: str, revision: str | None) -> list[str]:
+    return [name for name in hub.list_repo_files(repository, revision=revision) if name.endswith(".onnx")]
+
+
+def onnx_files(repository: str, revision: str | None) -> list[str]:
+    """Those in the repository, or without a connection those that an earlier download left."""
+    try:
+        return _listed(repository, revision)
+    except Exception as error:  # the HTTP client's own errors differ between versions of huggingface_hub
+        folder = Path(hub.constants.HF_HUB_CACHE, "models--" + repository.replace("/", "--"), "snapshots")
+        cached = {Path(*path.relative_to(folder).parts[1:]).as_posix() for path in folder.rglob("*.onnx")}
+        if cached and not isinstance(error, errors.RepositoryNotFoundError | errors.RevisionNotFoundError):
+            return sorted(cached)
+        raise _explained(error, repository, revision) from None
+
+
+def download(repository: str, file: str, revision: str | None) -> Path:
+    try:
+        return Path(hub.hf_hub_download(repository, file, revision=revision))
+    except Exception as error:
+        choices = [file]
+        with contextlib.suppress(Exception):
+            choices = _listed(repository, revision) if file.endswith(".onnx") else choices
+        if file not in choices:
+            raise FormatError(f"In {repository}: {unknown_name('file', file, choices)}") from None
+        raise _explained(error, repository, revision, file) from None
+
+
+def _explained(error: Exception, repository: str, revision: str | None, file: str = "") -> LabError:
+    status = getattr(getattr(error, "response", None), "status_code", None)
+    if isinstance(error, errors.GatedRepoError):
+        return LabError(f"{repository} is gated. Accept its terms on huggingface.co, then run `hf auth login`.")
+    if isinstance(error, errors.RepositoryNotFoundError | errors.RevisionNotFoundError):
+        what = f"{repository} at {revision}" if revision else repository
+        return LabError(f"{what} is neither a file nor a repository that you can see on the Hub. Check its spelling.")
+    if status == 404 and file:
+        return FormatError(f"{repository} has no file {file}. Leave file= out to see the choices.")
+    why = f"it answered with status {status}" if status else f"offline, or no connection: {type(error).__name__}"
+    return LabError(f"Cannot download {repository} from the Hub ({why}). Try again, or give a local path.")

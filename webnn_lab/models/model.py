@@ -1,0 +1,182 @@
+"""A loaded ONNX model."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import TensorProto
+
+from webnn_lab.base.errors import FormatError
+from webnn_lab.base.files import inside
+from webnn_lab.models.nodes import DTYPES, Body
+from webnn_lab.symbolic.text import shape_text, shorten
+from webnn_lab.weights import Absent, Array, Region, Weight, byte_length, numpy_type
+
+
+class Model:
+    """An ONNX model whose weights are read only when they are needed. Made by `load`."""
+
+    def __init__(
+        self,
+        proto: onnx.ModelProto,
+        name: str = "",
+        path: Path | None = None,
+        regions: Mapping[str, Region] | None = None,
+    ) -> None:
+        if not proto.HasField("graph") or not proto.graph.output:
+            raise FormatError(f"{name or 'The model'} is not a complete ONNX model: it has no graph with outputs.")
+        self.skeleton = proto
+        """The model without the bytes of its large weights. `to_proto` gives the whole."""
+        self.name = name or proto.graph.name or "model"
+        self.path = path
+        self.regions = dict(regions or {})
+        self.opsets = opsets_of(proto)
+        self.functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
+        self.body = Body(proto.graph)
+
+    @property
+    def inputs(self) -> dict[str, onnx.TypeProto]:
+        """The inputs that need a feed: those without an initializer."""
+        return {
+            value.name: value.type for value in self.skeleton.graph.input if value.name not in self.body.initializers
+        }
+
+    @property
+    def outputs(self) -> list[str]:
+        """The names of the outputs."""
+        return self.body.outputs
+
+    @property
+    def operators(self) -> dict[str, int]:
+        """How often each operator occurs."""
+        return dict(Counter(node.op for node in self.body.walk()).most_common())
+
+    @functools.cached_property
+    def sha256(self) -> str:
+        """The hash of the model file, followed by any external weights."""
+        digest = hashlib.sha256()
+        if self.path is None:
+            digest.update(self.skeleton.SerializeToString(deterministic=True))
+        files = {self._external(t).path for t in stored_tensors(self.skeleton) if t.data_location == t.EXTERNAL}
+        for path in [self.path, *sorted(files)]:
+            if path is not None and (stamp := Region.stamp_of(path)):
+                for chunk in Region(path, 0, stamp[0], stamp).chunks():
+                    digest.update(chunk)
+        return digest.hexdigest()
+
+    def weight(self, tensor: Any) -> Weight:
+        """An initializer or a tensor attribute, dense or sparse."""
+        if isinstance(tensor, onnx.SparseTensorProto):
+            values, indices, dims = self.weight(tensor.values), self.weight(tensor.indices), tuple(tensor.dims)
+            return Weight(values.dtype, dims, lambda: _densify(values.read(), indices.read(), dims))
+        shape = tuple(tensor.dims)
+        if tensor.data_type not in DTYPES or min(shape, default=0) < 0:
+            raise FormatError(f"The tensor {tensor.name!r} has no valid type and shape.")
+        dtype = DTYPES[tensor.data_type]
+        if tensor.data_location == TensorProto.EXTERNAL:
+            if self.path is None:
+                return Weight(
+                    dtype, shape, Absent(f"The data of {tensor.name!r} is in another file. Load the model by its path.")
+                )
+            return Weight(dtype, shape, self._external(tensor))
+        if self.regions and (region := self.regions.get(tensor.name)) and self.body.initializers[tensor.name] is tensor:
+            if region.length != byte_length(dtype, shape):
+                raise FormatError(f"The tensor {tensor.name!r} has {region.length} bytes, which do not fit its shape.")
+            return Weight(dtype, shape, region)
+        return Weight(dtype, shape, functools.partial(_read_inline, tensor))
+
+    def _external(self, tensor: TensorProto) -> Region:
+        entries = {entry.key: entry.value for entry in tensor.external_data}
+        path = inside(self.path.parent if self.path else Path(), entries.get("location", ""))
+        if not entries.get("offset", "0").isdecimal():
+            raise FormatError(f"The tensor {tensor.name!r} has the invalid offset {entries['offset']!r}.")
+        length = byte_length(DTYPES[tensor.data_type], tuple(tensor.dims))
+        return Region(path, int(entries.get("offset", "0")), length, None)
+
+    def detach(self) -> tuple[onnx.ModelProto, list[tuple[TensorProto, Weight]]]:
+        """A copy of the skeleton, and each of its tensors that lacks its bytes with the weight that has them."""
+        proto = onnx.ModelProto()
+        proto.CopyFrom(self.skeleton)
+        initializers = [t for t in proto.graph.initializer if t.name in self.regions]
+        external = [t for t in stored_tensors(proto) if t.data_location == TensorProto.EXTERNAL]
+        pairs = [(t, self.weight(self.body.initializers[t.name])) for t in initializers]
+        for tensor in external:
+            pairs.append((tensor, self.weight(TensorProto.FromString(tensor.SerializeToString()))))
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
+        return proto, pairs
+
+    def to_proto(self) -> onnx.ModelProto:
+        """A new ModelProto that holds all the weights."""
+        proto, pairs = self.detach()
+        for tensor, weight in pairs:
+            tensor.raw_data = b"".join(weight.chunks())
+        return proto
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Model, (self.skeleton, self.name, self.path, self.regions)
+
+    def signature(self) -> list[tuple[str, str, str, str]]:
+        """Each input and output as the file declares it: role, name, type and shape."""
+        graph = self.skeleton.graph
+        values = [("input", v) for v in graph.input if v.name in self.inputs] + [("output", v) for v in graph.output]
+        return [
+            (role, v.name, DTYPES.get(v.type.tensor_type.elem_type, "?"), shape_text(declared_shape(v.type)))
+            for role, v in values
+        ]
+
+    def __repr__(self) -> str:
+        rows = [f"  {role} {name}: {dtype}{shape}" for role, name, dtype, shape in self.signature()]
+        head = f"Model {self.name}: {sum(self.operators.values())} nodes, opset {self.opsets.get('', '?')}"
+        return "\n".join([head, *shorten(rows)])
+
+    def _repr_html_(self) -> str:
+        from webnn_lab.display.summaries import model_html
+
+        return model_html(self)
+
+
+def opsets_of(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
+    return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in proto.opset_import}
+
+
+def declared_shape(type_proto: onnx.TypeProto) -> list[int | str | None] | None:
+    """Numbers, names and None for anonymous sizes; or None if no shape is declared."""
+    if not type_proto.tensor_type.HasField("shape"):
+        return None
+    dims = type_proto.tensor_type.shape.dim
+    return [d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None for d in dims]
+
+
+def stored_tensors(proto: onnx.ModelProto) -> Iterator[TensorProto]:
+    graphs: list[Any] = [proto.graph, *proto.functions]
+    while graphs:
+        graph = graphs.pop()
+        yield from getattr(graph, "initializer", ())
+        for attribute in (a for node in graph.node for a in node.attribute):
+            if attribute.HasField("t"):
+                yield attribute.t
+            if attribute.HasField("g"):
+                graphs.append(attribute.g)
+
+
+def _read_inline(tensor: TensorProto) -> Array:
+    try:
+        if tensor.data_type in (TensorProto.INT64, TensorProto.FLOAT) and (raw := tensor.raw_data):
+            return np.frombuffer(raw, DTYPES[tensor.data_type]).reshape(tensor.dims[:])
+        return onnx.numpy_helper.to_array(tensor)
+    except (ValueError, TypeError) as error:
+        raise FormatError(f"The data of the tensor {tensor.name!r} does not fit its type and shape: {error}") from None
+
+
+def _densify(values: Array, indices: Array, shape: tuple[int, ...]) -> Array:
+    dense = np.zeros(shape, numpy_type(values.dtype.name))
+    dense.reshape(-1)[indices if indices.ndim == 1 else np.ravel_multi_index(tuple(indices.T), shape)] = values
+    return dense
