@@ -12,7 +12,7 @@ import numpy as np
 import traitlets
 from matplotlib.figure import Figure
 
-from webnn_lab.display import html
+from webnn_lab.base import card as html
 from webnn_lab.display.plot.axes import COLOURS, size_axis
 from webnn_lab.display.tree import Row, Scope, TensorTree
 from webnn_lab.inference.reports import measure

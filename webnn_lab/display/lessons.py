@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from webnn_lab.base.errors import BackendError, ConversionError, LabError, ShapeError
-from webnn_lab.display import html
+from webnn_lab.base import card as html
 from webnn_lab.formats.javascript import builder_calls
 from webnn_lab.lowering.convert import convert
 from webnn_lab.lowering.mismatch_kinds import Kind, mismatch_kind

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from webnn_lab.display.html import Section
+from webnn_lab.base.card import Section
 from webnn_lab.symbolic.text import clip, one_line
 
 _HARMLESS = re.compile(r"[A-Za-z][A-Za-z0-9 ,]*(-[a-z]+)*|\d[\d.]*(e[-+]\d+)?|")

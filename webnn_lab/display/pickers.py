@@ -8,7 +8,8 @@ from typing import Any
 import ipywidgets as widgets
 
 from webnn_lab.base.errors import LabError
-from webnn_lab.display import html, lifetime
+from webnn_lab.display import lifetime
+from webnn_lab.base import card as html
 from webnn_lab.display.explorer import Explorer
 from webnn_lab.evidence.chains import chain_steps
 from webnn_lab.inference.entries import Entry

@@ -10,8 +10,9 @@ from typing import Any, Self
 
 from webnn_lab.base.errors import BackendError, ConversionError, FormatError, ShapeError
 from webnn_lab.base.files import PathLike, as_path, write_together
-from webnn_lab.display import html, markdown
-from webnn_lab.display.html import Section
+from webnn_lab.display import markdown
+from webnn_lab.base import card as html
+from webnn_lab.base.card import Section
 from webnn_lab.display.summaries import comparison_sections, shape_sections
 from webnn_lab.evidence.chains import shape_chains
 from webnn_lab.evidence.questions import Study

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import TYPE_CHECKING
 
-from webnn_lab.display.html import Formula, Section, block, card, cell
+from webnn_lab.base.card import Formula, Section, block, card, cell
 from webnn_lab.inference import reports
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from html import escape
 from typing import Any, NamedTuple
 
-from webnn_lab.display.mathml import mathml
+from webnn_lab.symbolic.mathml import mathml
 from webnn_lab.symbolic.expr import Atom, Expr, Shape
 from webnn_lab.symbolic.text import clip, shape_text
 
