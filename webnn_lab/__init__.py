@@ -28,7 +28,8 @@ if TYPE_CHECKING:
     from webnn_lab.formats.files import read_graph
     from webnn_lab.inference.entries import Entry, read_catalogue
     from webnn_lab.inference.registry import rule
-    from webnn_lab.inference.shapes import Shapes, infer
+    from webnn_lab.inference.resolve import infer
+    from webnn_lab.inference.shapes import Shapes
     from webnn_lab.lowering.convert import convert, mismatches
     from webnn_lab.lowering.mismatch_kinds import mismatch_kind
     from webnn_lab.measure.decoding import decode
@@ -103,7 +104,8 @@ _HOMES = {
     "symbolic.tensor": "Tensor",
     "models.loading": "load",
     "models.model": "Model",
-    "inference.shapes": "Shapes infer",
+    "inference.shapes": "Shapes",
+    "inference.resolve": "infer",
     "inference.registry": "rule",
     "webnn.builder": "Builder",
     "webnn.graph": "Graph",

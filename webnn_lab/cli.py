@@ -23,7 +23,7 @@ def _pairs(texts: Sequence[str], flag: str) -> dict[str, str]:
 
 def _dims(args: argparse.Namespace) -> dict[str, Any]:
     """Sizes from the flags, which beat the file. With neither, from `X.dims.json` beside the model."""
-    from webnn_lab.formats.sidecars import read_json
+    from webnn_lab.base.files import read_json
 
     path = args.override_dims_file
     if (
@@ -40,7 +40,7 @@ def _dims(args: argparse.Namespace) -> dict[str, Any]:
 
 
 def _values(args: argparse.Namespace) -> dict[str, Any]:
-    from webnn_lab.formats.sidecars import parse_json
+    from webnn_lab.base.files import parse_json
 
     return {
         name: parse_json(text.lower(), f"The value of {name}") for name, text in _pairs(args.value, "--value").items()
@@ -63,7 +63,7 @@ def shapes(args: argparse.Namespace) -> int:
 
 
 def convert_onnx(args: argparse.Namespace) -> int:
-    from webnn_lab.formats.sidecars import read_json
+    from webnn_lab.base.files import read_json
 
     model = _model(args)
     limits = args.limits if args.limits in (None, "chromium", "spec") else read_json(as_path(args.limits))

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import abc
 import re
 from collections.abc import Sequence
 from html import escape
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from webnn_lab.symbolic.mathml import mathml
-from webnn_lab.symbolic.expr import Atom, Expr, Shape
-from webnn_lab.symbolic.text import clip, shape_text
+from webnn_lab.base.text import clip
 
 MAX_ROWS = 30
-_LONGEST_FORMULA = 200
+FEW_ROWS = 12
+"""A section with up to this many rows starts open."""
 STYLE = (
     "<style>.wl{color:var(--jp-content-font-color1,inherit);line-height:1.5}"
     ".wl summary{cursor:pointer;color:var(--jp-content-font-color2,inherit)}"
@@ -29,19 +29,17 @@ STYLE = (
 )
 
 
-class Formula(NamedTuple):
-    """A cell that is shown as mathematics: a shape, a size, a condition, or a line of `Constraints.summary`."""
+class Markup(abc.ABC):
+    """A cell that sets itself in HTML. As plain text it is its `str`, like any other cell."""
 
-    value: Shape | Expr | Atom | str | int | None
-
-    def __str__(self) -> str:
-        return shape_text(self.value) if isinstance(self.value, tuple | None) else str(self.value)
+    @abc.abstractmethod
+    def html(self) -> str: ...
 
 
 class Section(NamedTuple):
     title: str
     columns: Sequence[str]
-    rows: Sequence[Sequence[Any]]
+    rows: Sequence[Sequence[object]]
     opened: bool = False
     note: str = ""
     """Our own words. Names from a file belong in the rows."""
@@ -52,21 +50,12 @@ def text(value: object, length: int = 400) -> str:
     return re.sub(r"[$\\]", r"<span>\g<0></span>", escape(clip(value, length)))
 
 
-def cell(value: Any, longest: int = _LONGEST_FORMULA) -> str:
-    if not isinstance(value, Formula) or isinstance(value.value, int | None):
-        return text(value)
-    if len(shown := str(value)) > longest or re.search(r"[$\\]", shown):
-        return text(shown, 2 * longest)
-    if isinstance(value.value, tuple):
-        return f"[{', '.join(cell(Formula(size)) for size in value.value)}]"
-    return mathml(value.value)
+def _data(value: object) -> str:
+    content = value.html() if isinstance(value, Markup) else text(value)
+    return f'<td class="wl-long">{content}</td>' if len(str(value)) > 40 else f"<td>{content}</td>"
 
 
-def _data(value: Any) -> str:
-    return f'<td class="wl-long">{cell(value)}</td>' if len(str(value)) > 40 else f"<td>{cell(value)}</td>"
-
-
-def table(columns: Sequence[str], rows: Sequence[Sequence[Any]], most: int = MAX_ROWS) -> str:
+def table(columns: Sequence[str], rows: Sequence[Sequence[object]], most: int = MAX_ROWS) -> str:
     head = "<tr>" + "".join(f"<th>{text(name)}</th>" for name in columns) + "</tr>" if any(columns) else ""
     body = "".join("<tr>" + "".join(map(_data, row)) + "</tr>" for row in rows[:most])
     more = f'<div class="wl-note">The first {most} of {len(rows)}.</div>' if len(rows) > most else ""

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import io
+import json
 import os
 import secrets
 from collections.abc import Callable, Mapping
 from pathlib import Path, PureWindowsPath
-from typing import BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
 
 from webnn_lab.base.caps import MAX_TEXT_BYTES
 from webnn_lab.base.errors import FormatError
@@ -90,3 +91,20 @@ def write_together(files: Mapping[Path, Content]) -> None:
                 draft.unlink()
     for backup in backups.values():
         backup.unlink(missing_ok=True)
+
+
+def read_json(path: Path) -> Any:
+    return parse_json(read_file(path), path)
+
+
+def parse_json(text: str, where: object) -> Any:
+    """JSON, which may open with comment lines."""
+    lines = text.split("\n")
+    for number, line in enumerate(lines):
+        if line.strip() and not line.lstrip().startswith(("#", "//")):
+            break
+        lines[number] = ""
+    try:
+        return json.loads("\n".join(lines))
+    except (ValueError, RecursionError) as error:
+        raise FormatError(f"{where} is not valid JSON: {error}.") from None

@@ -12,13 +12,13 @@ import numpy as np
 import traitlets
 from matplotlib.figure import Figure
 
-from webnn_lab.base import card as html
+from webnn_lab.base import card
+from webnn_lab.base.text import clip, one_line
 from webnn_lab.display.plot.axes import COLOURS, size_axis
 from webnn_lab.display.tree import Row, Scope, TensorTree
 from webnn_lab.inference.reports import measure
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.symbolic.constraints import Constraints, is_batch
-from webnn_lab.symbolic.text import clip, one_line
 
 _OPEN_END = 1024
 _MAX_ROWS = 300
@@ -45,8 +45,8 @@ class SizeControl(widgets.HBox):  # type: ignore[misc]
         self.box = widgets.IntText(value, step=step, layout={"width": "7em", "flex": "none"})
         hint = f"at least {low}" if high is None else f"{low} to {high}"
         hint = f"follows {follows}" if follows is not None else hint + f", in steps of {step}" * (step > 1)
-        label = widgets.HTML(html.block(html.text(name, 60)), layout={"width": "17em", "flex": "none"})
-        parts = [label, self.slider, self.box, widgets.HTML(html.block(html.text(hint, 100)))]
+        label = widgets.HTML(card.block(card.text(name, 60)), layout={"width": "17em", "flex": "none"})
+        parts = [label, self.slider, self.box, widgets.HTML(card.block(card.text(hint, 100)))]
         super().__init__(parts, value=value, layout={"align_items": "center"})
         self._moving = False
         for source in (self.slider, self.box, self):
@@ -82,7 +82,7 @@ class TensorTable(widgets.VBox):  # type: ignore[misc]
         self._concrete: Mapping[str, Any] | None = None
         self.problem, self.explanation = (
             widgets.HTML(),
-            widgets.HTML(html.block("Choose a tensor to see where its sizes come from.")),
+            widgets.HTML(card.block("Choose a tensor to see where its sizes come from.")),
         )
         self.list = widgets.Select(rows=14, layout={"width": "auto"})
         header = widgets.HTML(f"{_STYLE}<pre>{_line('tensor', 'formula', 'shape now')}</pre>")
@@ -98,7 +98,7 @@ class TensorTable(widgets.VBox):  # type: ignore[misc]
 
     def show(self, concrete: Mapping[str, Any] | None, search: str, problem: object = None) -> None:
         self._concrete, self._search = concrete, search.strip()
-        self.problem.value = html.block(html.error(problem)) if problem else ""
+        self.problem.value = card.block(card.error(problem)) if problem else ""
         self._fill()
 
     def _fill(self) -> None:
@@ -121,7 +121,7 @@ class TensorTable(widgets.VBox):  # type: ignore[misc]
         if self._filling or change["new"] is None or change["new"] >= len(self.rows):
             return
         if isinstance(key := self.rows[change["new"]].key, str):
-            self.explanation.value = html.block(html.preformatted(self.shapes.explain(key)))
+            self.explanation.value = card.block(card.preformatted(self.shapes.explain(key)))
             self.selected = key
         else:
             self.opened ^= {key}

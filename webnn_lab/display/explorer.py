@@ -11,7 +11,8 @@ from webnn_lab.base.errors import ShapeError
 from webnn_lab.display.controls import LiveTrace, SizeControl, TensorTable
 from webnn_lab.display.lifetime import replace_earlier
 from webnn_lab.inference.entries import Entry
-from webnn_lab.inference.shapes import Shapes, shapes_of
+from webnn_lab.inference.resolve import shapes_of
+from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.loading import Source
 
 

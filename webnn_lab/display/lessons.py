@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from webnn_lab.base import card
 from webnn_lab.base.errors import BackendError, ConversionError, LabError, ShapeError
-from webnn_lab.base import card as html
+from webnn_lab.base.text import clip
 from webnn_lab.formats.javascript import builder_calls
 from webnn_lab.lowering.convert import convert
 from webnn_lab.lowering.mismatch_kinds import Kind, mismatch_kind
@@ -19,7 +20,6 @@ from webnn_lab.measure.parity import TOLERANCES, difference
 from webnn_lab.models.loading import load
 from webnn_lab.runtime.feeds import make_feeds, model_feeds
 from webnn_lab.runtime.running import probe, run
-from webnn_lab.symbolic.text import clip
 from webnn_lab.webnn.builder import Builder
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.weights import Array, numpy_type
@@ -50,12 +50,12 @@ class Lesson:
     def _repr_html_(self) -> str:
         sides = (f"ONNX: {self.kind.onnx}", self.onnx, 36), (f"WebNN: {self.kind.webnn}", self.javascript, 64)
         head = "".join(
-            f'<th style="width:{width}%;text-align:left">{html.text(title)}</th>' for title, _, width in sides
+            f'<th style="width:{width}%;text-align:left">{card.text(title)}</th>' for title, _, width in sides
         )
-        code = "".join(f"<td>{html.preformatted(code)}</td>" for _, code, _ in sides)
+        code = "".join(f"<td>{card.preformatted(code)}</td>" for _, code, _ in sides)
         both = f'<table style="width:97%"><thead><tr>{head}</tr></thead><tbody><tr>{code}</tr></tbody></table>'
-        results = html.table(["Results", f"on {self.provider}", ""], self._rows()) if self.results else ""
-        return html.card(self.kind.id, f"· The bridge: {self.kind.bridge}", both, results)
+        results = card.table(["Results", f"on {self.provider}", ""], self._rows()) if self.results else ""
+        return card.card(self.kind.id, f"· The bridge: {self.kind.bridge}", both, results)
 
 
 def _values(array: Array) -> str:

@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from webnn_lab.base.card import Section
-from webnn_lab.symbolic.text import clip, one_line
+from webnn_lab.base.text import clip, one_line
 
 _HARMLESS = re.compile(r"[A-Za-z][A-Za-z0-9 ,]*(-[a-z]+)*|\d[\d.]*(e[-+]\d+)?|")
 

@@ -7,9 +7,9 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from webnn_lab.base import card
 from webnn_lab.base.errors import LabError
 from webnn_lab.display import lifetime
-from webnn_lab.base import card as html
 from webnn_lab.display.explorer import Explorer
 from webnn_lab.evidence.chains import chain_steps
 from webnn_lab.inference.entries import Entry
@@ -31,11 +31,11 @@ def pick(models: Mapping[str, Source | Entry] | None = None) -> Any:
             lifetime.close(old)
 
     def show(source: Source | Entry) -> None:
-        put(widgets.HTML(html.block("Loading…")))
+        put(widgets.HTML(card.block("Loading…")))
         try:
             put(Explorer(source))
         except LabError as error:
-            put(widgets.HTML(html.block(html.error(error))))
+            put(widgets.HTML(card.block(card.error(error))))
 
     listed.observe(lambda change: show(choices[listed.value]), "value")
     own.observe(lambda change: show(own.value.strip() or choices[listed.value]), "value")
@@ -52,8 +52,8 @@ def step_through(graph: Graph, input_shapes: Mapping[str, Sequence[int]]) -> Any
     slider, shown = widgets.IntSlider(0, 0, len(steps) - 1, description="step"), widgets.HTML()
 
     def reveal(change: Any = None) -> None:
-        rows = steps[: slider.value + 1].tail(html.MAX_ROWS)
-        shown.value = html.block(html.table(list(rows.columns), rows.to_numpy().tolist()))
+        rows = steps[: slider.value + 1].tail(card.MAX_ROWS)
+        shown.value = card.block(card.table(list(rows.columns), rows.to_numpy().tolist()))
 
     slider.observe(reveal, "value")
     reveal()

@@ -8,12 +8,11 @@ from html import escape
 from pathlib import Path
 from typing import Any, Self
 
+from webnn_lab.base import card
+from webnn_lab.base.card import Section
 from webnn_lab.base.errors import BackendError, ConversionError, FormatError, ShapeError
 from webnn_lab.base.files import PathLike, as_path, write_together
 from webnn_lab.display import markdown
-from webnn_lab.base import card as html
-from webnn_lab.base.card import Section
-from webnn_lab.display.summaries import comparison_sections, shape_sections
 from webnn_lab.evidence.chains import shape_chains
 from webnn_lab.evidence.questions import Study
 from webnn_lab.inference.entries import Entry
@@ -58,8 +57,8 @@ class Report(str):
     def __repr__(self) -> str:
         return str(self)
 
-    def _repr_html_(self, most: int = html.MAX_ROWS) -> str:
-        return html.card(self.name, "in WebNN", *[html.section(part, most) for part in self.sections])
+    def _repr_html_(self, most: int = card.MAX_ROWS) -> str:
+        return card.card(self.name, "in WebNN", *[card.section(part, most) for part in self.sections])
 
     def to_html(self) -> str:
         """One HTML document that needs no other file."""
@@ -114,7 +113,7 @@ def _parity(study: Study, sizes: Any, backends: list[str]) -> tuple[str, list[Se
     except (BackendError, FormatError, ShapeError) as error:  # the rest of the report still holds
         private = str(model.path.parent) if model.path else "\0"
         return f"not checked: {str(error).replace(private, '.')}", []
-    results, places = comparison_sections(result)
+    results, places = result.sections()
     note = f"On seeded random inputs, with a tolerance of {result['tolerance'].max():g} of an output's largest value."
     return result.headline(), [results._replace(title="Parity", note=note), places]
 
@@ -165,7 +164,7 @@ def report(
         ("The dynamic shape proposal", _conversion(study, "minimal")),
         ("Parity", verdict),
     ]
-    sections = [Section("Findings", ["", ""], findings, True), *shape_sections(shapes), _chains(study)]
+    sections = [Section("Findings", ["", ""], findings, True), *shapes.sections(), _chains(study)]
     sections += [_mismatches(study), _blockers(study), *parity, _to_repeat(entry, study)]
     result = Report(shapes.model.name, sections)
     if path is not None:

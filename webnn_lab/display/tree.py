@@ -6,8 +6,9 @@ import dataclasses
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
+from webnn_lab.base.text import clip
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.symbolic.text import clip, shape_text
+from webnn_lab.symbolic.text import shape_text
 
 Scope: TypeAlias = tuple[str, ...]
 _DEEPEST = 16

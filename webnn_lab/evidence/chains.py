@@ -9,13 +9,15 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from webnn_lab.base.errors import LabError
-from webnn_lab.inference.shapes import Shapes, shapes_of
+from webnn_lab.base.text import clip
+from webnn_lab.inference.resolve import shapes_of
+from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.nodes import Node
 from webnn_lab.runtime.running import Subject, open_subject
 from webnn_lab.symbolic.expr import Expr
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.tensor import Tensor
-from webnn_lab.symbolic.text import clip, shape_text
+from webnn_lab.symbolic.text import shape_text
 from webnn_lab.webnn import replay
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Operand

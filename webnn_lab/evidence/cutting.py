@@ -13,7 +13,8 @@ import pandas as pd
 from webnn_lab.base.errors import BackendError, at_least
 from webnn_lab.evidence.folding import shape_nodes
 from webnn_lab.evidence.partitions import split
-from webnn_lab.inference.shapes import Shapes, infer
+from webnn_lab.inference.resolve import infer
+from webnn_lab.inference.shapes import Shapes
 from webnn_lab.measure.latency import summarise
 from webnn_lab.measure.parity import difference
 from webnn_lab.measure.results import stamp

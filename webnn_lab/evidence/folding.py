@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from webnn_lab.inference.shapes import Shapes, infer
+from webnn_lab.inference.resolve import infer
+from webnn_lab.inference.shapes import Shapes
 from webnn_lab.measure.results import stamp
 from webnn_lab.models.loading import Source, load
 from webnn_lab.models.nodes import Node

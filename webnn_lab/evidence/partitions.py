@@ -10,7 +10,8 @@ import pandas as pd
 from webnn_lab.base.errors import LabError, unknown_name
 from webnn_lab.evidence.memory import bytes_of
 from webnn_lab.inference.inputs import Dims
-from webnn_lab.inference.shapes import Shapes, infer
+from webnn_lab.inference.resolve import infer
+from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.convert import Conversion
 from webnn_lab.models.loading import Source, load
 from webnn_lab.models.nodes import Node

@@ -20,9 +20,8 @@ from tqdm.std import tqdm
 
 import webnn_lab
 from webnn_lab.base.errors import FormatError, LabError
-from webnn_lab.base.files import PathLike, as_path, write_together
+from webnn_lab.base.files import PathLike, as_path, read_json, write_together
 from webnn_lab.evidence.questions import QUESTIONS, Study
-from webnn_lab.formats.sidecars import read_json
 from webnn_lab.inference.entries import Entry
 from webnn_lab.measure.results import stamp
 from webnn_lab.models.loading import Source

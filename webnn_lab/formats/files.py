@@ -8,7 +8,7 @@ from pathlib import Path
 
 from webnn_lab.base.caps import MAX_TEXT_BYTES
 from webnn_lab.base.errors import FormatError
-from webnn_lab.base.files import Content, PathLike, as_path, inside, read_file, write_together
+from webnn_lab.base.files import Content, PathLike, as_path, inside, parse_json, read_file, write_together
 from webnn_lab.formats import sidecars
 from webnn_lab.formats.names import Names
 from webnn_lab.formats.reading import from_document
@@ -83,7 +83,7 @@ def read_graph(path: PathLike, *, weights: PathLike | None = None, manifest: Pat
     start = next((line.strip() for line in text.split("\n") if line.strip()[:1] not in ("", "#", "/")), "")
     if not start:
         raise FormatError(f"{source} is empty.")
-    document = sidecars.parse_json(text, source) if start.startswith("{") else None
+    document = parse_json(text, source) if start.startswith("{") else None
     try:
         document = read_text(text) if document is None else document
         extra = document.get(EXTRA)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from webnn_lab.base.errors import FormatError
-from webnn_lab.base.files import decode_text, inside, read_file
+from webnn_lab.base.files import decode_text, inside, parse_json, read_json
 from webnn_lab.formats.text import Document
 from webnn_lab.symbolic.tensor import bits_of
 from webnn_lab.weights import Absent, Region, Weight, byte_length
@@ -52,23 +52,6 @@ def write_weights(file: BinaryIO, weights: Mapping[str, Weight], safetensors: bo
     for weight in weights.values():
         for chunk in weight.chunks():
             file.write(chunk)
-
-
-def read_json(path: Path) -> Any:
-    return parse_json(read_file(path), path)
-
-
-def parse_json(text: str, where: object) -> Any:
-    """JSON, which may open with comment lines."""
-    lines = text.split("\n")
-    for number, line in enumerate(lines):
-        if line.strip() and not line.lstrip().startswith(("#", "//")):
-            break
-        lines[number] = ""
-    try:
-        return json.loads("\n".join(lines))
-    except (ValueError, RecursionError) as error:
-        raise FormatError(f"{where} is not valid JSON: {error}.") from None
 
 
 class Sidecar:

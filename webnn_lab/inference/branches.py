@@ -6,7 +6,8 @@ from collections.abc import Mapping
 
 import onnx
 
-from webnn_lab.inference.shapes import Shapes, infer
+from webnn_lab.inference.resolve import infer
+from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.model import Model
 from webnn_lab.models.nodes import Body
 

@@ -9,10 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from webnn_lab.base.errors import FormatError, LabError
-from webnn_lab.base.files import PathLike, as_path
-from webnn_lab.formats.sidecars import read_json
+from webnn_lab.base.files import PathLike, as_path, read_json
 from webnn_lab.inference.inputs import Dims
-from webnn_lab.inference.shapes import Shapes, infer
+from webnn_lab.inference.resolve import infer
+from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.loading import Source, load
 from webnn_lab.models.model import Model
 

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from webnn_lab.base.errors import LabError
+from webnn_lab.base.card import FEW_ROWS, Section
+from webnn_lab.base.text import shorten
 from webnn_lab.symbolic.expr import Expr, Size
-from webnn_lab.symbolic.text import definitions, shape_text, shorten, sizes_text
+from webnn_lab.symbolic.mathml import Formula
+from webnn_lab.symbolic.points import size_grid
+from webnn_lab.symbolic.text import definitions, shape_text, sizes_text
 from webnn_lab.weights import byte_length
 
 if TYPE_CHECKING:
@@ -83,21 +85,6 @@ def tensor_frame(shapes: Shapes, dims: Mapping[str, int] | None) -> pd.DataFrame
     )
     frame = pd.DataFrame(rows, columns=columns)
     return frame if dims is None else frame.astype({"elements": "Int64", "bytes": "Int64"})
-
-
-def size_grid(sizes: Mapping[str, Any] | Sequence[Mapping[str, int]] | None) -> list[dict[str, Any]]:
-    """A list of dicts of sizes, from such a list or from one dict whose values may be lists."""
-    if sizes is None or isinstance(sizes, Mapping):
-        axes = {
-            name: list(v) if isinstance(v, Iterable) and not isinstance(v, str) else [v]
-            for name, v in (sizes or {}).items()
-        }
-        return [dict(zip(axes, point)) for point in itertools.product(*axes.values())]
-    if not isinstance(sizes, Iterable) or not all(isinstance(point, Mapping) for point in sizes):
-        raise LabError(
-            f"Give sizes as a dict such as {{'batch': 1, 'length': [8, 64]}}, or a list of dicts; not {sizes!r}."
-        )
-    return [dict(point) for point in sizes]
 
 
 def trace_frame(
@@ -173,3 +160,20 @@ def explain(shapes: Shapes, name: str) -> Text:
         lines += [f"  {d.message}" for d in shapes.diagnostics if d.node == node.name]
         node = next((shapes.producers.get(n) for n in node.inputs if n in shapes and shapes[n].shape is None), None)
     return Text("\n".join(lines + [f"  where {key} = {size}" for key, size in definitions(info.shape or ()).items()]))
+
+
+def sections(shapes: Shapes) -> list[Section]:
+    ends = [
+        (role, name, shapes.tensors[name].dtype or "?", Formula(shapes[name].shape))
+        for role, names in (("input", shapes.model.inputs), ("output", shapes.model.outputs))
+        for name in names
+    ]
+    named = {info.shape: name for name, info in reversed(list(shapes.items()))}
+    counts = Counter(info.shape for info in shapes.values() if info.kind != "static")
+    formulas = [(Formula(shape), count, named[shape]) for shape, count in counts.most_common()]
+    return [
+        Section("Inputs and outputs", ["", "name", "type", "shape"], ends, len(ends) <= FEW_ROWS),
+        *shapes.constraints.sections(),
+        Section("Different formulas", ["shape", "tensors", "the first"], formulas),
+        Section("Assumptions and notes", [], [[line] for line in notes(shapes)]),
+    ]

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import onnx
 
+from webnn_lab.base.card import Section, card
 from webnn_lab.base.errors import LabError, ShapeError, unknown_name
 from webnn_lab.inference import declared, reports, rules
 from webnn_lab.inference.context import Context
 from webnn_lab.inference.engine import Diagnostic, Pass
 from webnn_lab.inference.inputs import Dims, declare_inputs, read_values
-from webnn_lab.models.loading import Source, load
 from webnn_lab.models.model import Model
-from webnn_lab.models.nodes import Node, paused_collector
+from webnn_lab.models.nodes import Node
 from webnn_lab.symbolic.constraints import Constraints
 from webnn_lab.symbolic.expr import Expr, Shape, Size, symbols_of
 from webnn_lab.symbolic.facts import Unknown
@@ -29,23 +29,6 @@ from webnn_lab.weights import numpy_type
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-def infer(
-    model: Source, dims: Dims | None = None, *, values: Mapping[str, Any] | None = None, strict: bool = True
-) -> Shapes:
-    """Give every tensor of a model a formula in its input sizes, and find the sizes that the model accepts.
-
-    `dims` maps the name of a size to a number, a `Bounds` or a formula. `values` pins the contents of inputs.
-    A model that no sizes satisfy raises ShapeError, unless `strict` is false: then see `diagnostics`.
-    """
-    model = model if isinstance(model, onnx.ModelProto) else load(model)  # a download runs with the collector on
-    with paused_collector():
-        return Shapes(load(model), {} if dims is None else dims, values or {}, strict)
-
-
-def shapes_of(model: Source | Shapes) -> Shapes:
-    return model if isinstance(model, Shapes) else infer(model)
 
 
 @dataclass(frozen=True)
@@ -290,7 +273,8 @@ class Shapes(Mapping[str, TensorInfo]):
     def __repr__(self) -> str:
         return reports.summary(self)
 
-    def _repr_html_(self) -> str:
-        from webnn_lab.display.summaries import shapes_html
+    def sections(self) -> list[Section]:
+        return reports.sections(self)
 
-        return shapes_html(self)
+    def _repr_html_(self) -> str:
+        return card(f"Shapes of {self.model.name}", reports.headline(self), *self.sections())

@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 from webnn_lab.base.errors import ConversionError, LabError, ShapeError, unknown_name
 from webnn_lab.inference.engine import Pass
 from webnn_lab.inference.inputs import Dims
-from webnn_lab.inference.shapes import Shapes, infer
+from webnn_lab.inference.resolve import ModelLike, infer
+from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering import ops  # noqa: F401 (it fills the tables)
 from webnn_lab.lowering.blockers import Blocked, Blocker, NeverValid, conversion_error
 from webnn_lab.lowering.builder import Lowering
 from webnn_lab.lowering.walk import Value, Walk
-from webnn_lab.models.loading import Source, load
 from webnn_lab.passes.dynamic import make_dynamic
 from webnn_lab.symbolic.expr import symbols_of
 from webnn_lab.webnn.graph import Graph
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 
 def convert(
-    model: Source,
+    model: ModelLike,
     dims: Dims | None = None,
     target: str = "spec",
     *,
@@ -50,7 +50,7 @@ def convert(
     if style == "literal" and target != "proposal":
         raise LabError('The literal style keeps shape operators, so it needs target="proposal".')
     try:
-        shapes = infer(load(model), dims, values=values)
+        shapes = infer(model, dims, values=values)
     except ShapeError as error:
         raise NeverValid(str(error)) from None
     return Conversion(
@@ -58,7 +58,7 @@ def convert(
     ).graph()
 
 
-def mismatches(model: Source, dims: Dims | None = None, target: str = "spec", **options: Any) -> pd.DataFrame:
+def mismatches(model: ModelLike, dims: Dims | None = None, target: str = "spec", **options: Any) -> pd.DataFrame:
     """The bridges that converting a model takes. If it cannot be converted, its blockers are rows too."""
     try:
         return convert(model, dims, target, **options).mismatches

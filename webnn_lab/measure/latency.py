@@ -13,8 +13,7 @@ import pandas as pd
 from tqdm.std import tqdm
 
 from webnn_lab.base.errors import LabError, ShapeError, at_least, unknown_name
-from webnn_lab.inference.reports import size_grid
-from webnn_lab.inference.shapes import infer
+from webnn_lab.inference.resolve import infer
 from webnn_lab.lowering.convert import convert
 from webnn_lab.measure.results import stamp
 from webnn_lab.models.model import Model
@@ -22,6 +21,7 @@ from webnn_lab.passes.dynamic import make_dynamic
 from webnn_lab.runtime.feeds import make_feeds
 from webnn_lab.runtime.running import Subject, backend_list, is_browser, open_session, open_subject, probe
 from webnn_lab.runtime.session import Feeds, Placement, Session, Timing
+from webnn_lab.symbolic.points import size_grid
 from webnn_lab.webnn.graph import Graph
 
 VARIANTS = ("original", "pinned", "dynamic")

@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from webnn_lab.base.card import FEW_ROWS, Section, card
 from webnn_lab.base.errors import BackendError, LabError
 from webnn_lab.formats.names import Identifiers
 from webnn_lab.inference.branches import inline_branches
-from webnn_lab.inference.reports import size_grid
-from webnn_lab.inference.shapes import infer
+from webnn_lab.inference.resolve import infer
 from webnn_lab.lowering.convert import convert
 from webnn_lab.measure.results import stamp
 from webnn_lab.models.loading import Source, load
@@ -23,6 +23,7 @@ from webnn_lab.models.model import Model
 from webnn_lab.runtime.feeds import make_feeds, model_feeds
 from webnn_lab.runtime.native import NativeSession
 from webnn_lab.runtime.running import Subject, backend_list, execute, is_browser, open_subject
+from webnn_lab.symbolic.points import size_grid
 from webnn_lab.symbolic.text import sizes_text
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Operand
@@ -60,10 +61,21 @@ class Comparison(pd.DataFrame):
         brief = pd.DataFrame(self)[["sizes", "backend", "subject", "output", "relative_error", "verdict"]]
         return f"{self.headline()}\n{brief.to_string(index=False, max_rows=20)}"
 
-    def _repr_html_(self) -> str:
-        from webnn_lab.display.summaries import comparison_html
+    def sections(self) -> list[Section]:
+        shown = ["sizes", "backend", "subject", "output", "absolute_error", "relative_error", "cosine", "verdict"]
+        rows = [
+            (*row[:4], f"{row[4]:.1e}", f"{row[5]:.1e}", f"{row[6]:.6f}", row[7])
+            for row in self.sort_values("agrees", kind="stable")[shown].itertuples(index=False)
+        ]
+        columns = [name.replace("_", " ") for name in shown]
+        places = ["backend", "provider", "device", "nodes_elsewhere", "software_adapter"]
+        return [
+            Section("Results", columns, rows, len(rows) <= FEW_ROWS or not self.ok),
+            Section("Where they ran", places, list(dict.fromkeys(zip(*[self[name] for name in places])))),
+        ]
 
-        return comparison_html(self)
+    def _repr_html_(self) -> str:
+        return card("Comparison", self.headline(), *self.sections())
 
 
 class Difference(NamedTuple):

@@ -11,8 +11,7 @@ import numpy as np
 import pandas as pd
 
 from webnn_lab.base.errors import FormatError
-from webnn_lab.base.files import PathLike, as_path, write_together
-from webnn_lab.formats.sidecars import read_json
+from webnn_lab.base.files import PathLike, as_path, read_json, write_together
 from webnn_lab.models.model import Model
 from webnn_lab.runtime.machine import environment
 from webnn_lab.symbolic.expr import Expr

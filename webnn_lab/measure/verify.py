@@ -13,12 +13,13 @@ import pandas as pd
 from webnn_lab.base.errors import BackendError, ShapeError
 from webnn_lab.inference.branches import inline_branches
 from webnn_lab.inference.inputs import named_shape
-from webnn_lab.inference.reports import measure, size_grid
+from webnn_lab.inference.reports import measure
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.model import Model
 from webnn_lab.runtime.feeds import make_feeds, model_feeds
 from webnn_lab.runtime.native import NativeSession
 from webnn_lab.symbolic.constraints import Constraints
+from webnn_lab.symbolic.points import size_grid
 
 _MAX_BYTES = 1 << 29
 """Boundary sizes at which one tensor would be larger are passed over."""

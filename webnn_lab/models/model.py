@@ -13,10 +13,12 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
+from webnn_lab.base.card import FEW_ROWS, Section, card
 from webnn_lab.base.errors import FormatError
 from webnn_lab.base.files import inside
+from webnn_lab.base.text import shorten
 from webnn_lab.models.nodes import DTYPES, Body
-from webnn_lab.symbolic.text import shape_text, shorten
+from webnn_lab.symbolic.text import shape_text
 from webnn_lab.weights import Absent, Array, Region, Weight, byte_length, numpy_type
 
 
@@ -138,9 +140,13 @@ class Model:
         return "\n".join([head, *shorten(rows)])
 
     def _repr_html_(self) -> str:
-        from webnn_lab.display.summaries import model_html
-
-        return model_html(self)
+        ends = self.signature()
+        return card(
+            self.name,
+            f"ONNX opset {self.opsets.get('', '?')}, {sum(self.operators.values())} nodes",
+            Section("Inputs and outputs", ["", "name", "type", "declared shape"], ends, len(ends) <= FEW_ROWS),
+            Section("Operators", ["operator", "nodes"], list(self.operators.items())),
+        )
 
 
 def opsets_of(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:

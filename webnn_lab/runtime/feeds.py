@@ -10,7 +10,8 @@ import numpy as np
 
 from webnn_lab.base.errors import ShapeError, at_least, unknown_name
 from webnn_lab.inference.inputs import named_shape
-from webnn_lab.inference.shapes import Shapes, infer
+from webnn_lab.inference.resolve import infer
+from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.loading import Source
 from webnn_lab.models.model import Model
 from webnn_lab.models.nodes import DTYPES

@@ -9,11 +9,13 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
+from webnn_lab.base.card import FEW_ROWS, Section, card
 from webnn_lab.base.errors import ShapeError, unknown_name
 from webnn_lab.symbolic.expr import Size, of, symbol, symbols_of, terms_of, weight_of
 from webnn_lab.symbolic.facts import Constraint, Facts
 from webnn_lab.symbolic.intervals import INF, Domain, Effort
 from webnn_lab.symbolic.logic import Cond, Truth, all_of, eq
+from webnn_lab.symbolic.mathml import Formula
 from webnn_lab.symbolic.periodic import solve
 from webnn_lab.symbolic.prover import Contradiction, Prover
 from webnn_lab.symbolic.walk import Evaluator, whole_number
@@ -134,10 +136,15 @@ class Constraints(Sequence[Constraint]):
         because = ["Because:\n  " + "\n  ".join(map(str, self))] if len(self) else []
         return "\n".join(["\n  ".join(lines), *because])
 
-    def _repr_html_(self) -> str:
-        from webnn_lab.display.summaries import constraints_html
+    def sections(self) -> list[Section]:
+        reasons = [(Formula(c.condition), c.node or "your bounds", c.reason) for c in self]
+        return [
+            Section("Valid sizes", [], [[Formula(line)] for line in self.summary], opened=True),
+            Section("Because", ["condition", "node", "reason"], reasons, len(reasons) <= FEW_ROWS // 2),
+        ]
 
-        return constraints_html(self)
+    def _repr_html_(self) -> str:
+        return card("Constraints", f"on {len(self.minimums)} open sizes", *self.sections())
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each constraint."""

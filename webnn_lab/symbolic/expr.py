@@ -14,6 +14,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Self, TypeAlias
 
+from webnn_lab.base.card import block
 from webnn_lab.base.errors import ShapeError
 
 MAX_WEIGHT = 96
@@ -170,9 +171,9 @@ class Expr:
         return to_sympy(self)
 
     def _repr_html_(self) -> str:
-        from webnn_lab.display.summaries import size_html
+        from webnn_lab.symbolic.mathml import Formula
 
-        return size_html(self)
+        return block(Formula(self, longest=2000).html())
 
     def _repr_latex_(self) -> str:
         from webnn_lab.symbolic.to_sympy import to_latex

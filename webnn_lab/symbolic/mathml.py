@@ -6,10 +6,13 @@ They stay on one line, without fractions, so that they still read right where a 
 from __future__ import annotations
 
 import re
+from dataclasses import dataclass
 from html import escape
 from typing import Any
 
-from webnn_lab.symbolic.text import DIVISION, PRODUCT, TIGHT, Piece, Printer
+from webnn_lab.base import card
+from webnn_lab.symbolic.expr import Atom, Expr, Shape
+from webnn_lab.symbolic.text import DIVISION, PRODUCT, TIGHT, Piece, Printer, shape_text
 
 _TOKEN = re.compile(r"(?P<quoted>`(?:[^`]|``)*`)|(?P<mn>\d[\d.]*)|(?P<mi>\w+)|(?P<mo>[<>=!]=|//|\S)")
 _SIGNS = {">=": "≥", "<=": "≤", "==": "=", "!=": "≠", "*": "⋅", "-": "\N{MINUS SIGN}"}
@@ -41,3 +44,23 @@ def mathml(formula: Any) -> str:
         if token in ("+", ",") and match.end() - start > _LINE:
             parts, start = [*parts, ""], match.end()
     return " ".join(f"<math>{part}</math>" for part in parts)
+
+
+@dataclass(frozen=True)
+class Formula(card.Markup):
+    """A cell that is shown as mathematics: a shape, a size, a condition, or a line of `Constraints.summary`."""
+
+    value: Shape | Expr | Atom | str | int | None
+    longest: int = 200
+    """A formula with more characters than this is shown as text."""
+
+    def __str__(self) -> str:
+        return shape_text(self.value) if isinstance(self.value, tuple | None) else str(self.value)
+
+    def html(self) -> str:
+        shown = str(self)
+        if isinstance(self.value, int | None) or len(shown) > self.longest or re.search(r"[$\\]", shown):
+            return card.text(shown, 2 * self.longest)
+        if isinstance(self.value, tuple):
+            return f"[{', '.join(Formula(size).html() for size in self.value)}]"
+        return mathml(self.value)

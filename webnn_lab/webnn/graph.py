@@ -10,11 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from webnn_lab.base.card import FEW_ROWS, Section, card
 from webnn_lab.base.errors import LabError, ShapeError, unknown_name
+from webnn_lab.base.text import shorten
 from webnn_lab.symbolic.constraints import Constraints
 from webnn_lab.symbolic.expr import Expr, Shape
 from webnn_lab.symbolic.facts import Facts
-from webnn_lab.symbolic.text import shape_text, shorten
+from webnn_lab.symbolic.mathml import Formula
+from webnn_lab.symbolic.text import shape_text
 from webnn_lab.symbolic.walk import Evaluator, whole_number
 from webnn_lab.webnn import replay
 from webnn_lab.webnn.builder import Builder, size_problem
@@ -249,9 +252,21 @@ class Graph:
         return "\n".join([f"Graph {self.name}: {self.headline()}", *shorten(rows)])
 
     def _repr_html_(self) -> str:
-        from webnn_lab.display.summaries import graph_html
-
-        return graph_html(self)
+        ends = [
+            (role, name, x.dtype, Formula(x.shape))
+            for role, named in (("input", self.inputs), ("output", self.outputs))
+            for name, x in named.items()
+        ]
+        bridges = Counter((mismatch.kind, mismatch.result) for mismatch in self.provenance.mismatches)
+        limits = self.constraints.sections() if self.constraints.minimums else []
+        return card(
+            f"WebNN graph {self.name}",
+            self.headline(),
+            Section("Inputs and outputs", ["", "name", "type", "shape"], ends, len(ends) <= FEW_ROWS),
+            *[part._replace(opened=False) for part in limits],
+            Section("Operators", ["operator", "nodes"], list(self.operators.items())),
+            Section("Mismatches", ["kind", "result", "uses"], [(*key, n) for key, n in bridges.most_common()]),
+        )
 
 
 def mismatch_frame(mismatches: Sequence[Mismatch]) -> pd.DataFrame:

@@ -12,7 +12,8 @@ from webnn_lab.base.errors import LabError, ShapeError, unknown_name
 from webnn_lab.display.plot.axes import COLOURS, axes, legend_above, plain, size_axis, styles
 from webnn_lab.evidence.memory import bytes_of, is_activation, peak_memory
 from webnn_lab.evidence.witnesses import Point, Witnesses
-from webnn_lab.inference.shapes import Shapes, shapes_of
+from webnn_lab.inference.resolve import shapes_of
+from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.loading import Source
 from webnn_lab.symbolic.constraints import is_batch
 from webnn_lab.symbolic.expr import Size, symbols_of

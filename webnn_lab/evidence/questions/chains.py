@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from webnn_lab.base.text import clip
 from webnn_lab.evidence.chains import SIZE_INPUTS, size_operands
 from webnn_lab.evidence.folding import shape_nodes
 from webnn_lab.evidence.study import UINT32_MAX, Figures, Study, question
@@ -14,7 +15,7 @@ from webnn_lab.evidence.witnesses import Point
 from webnn_lab.symbolic.expr import Expr, Size
 from webnn_lab.symbolic.logic import Truth, all_of, gt, lt
 from webnn_lab.symbolic.tensor import Tensor, is_integer
-from webnn_lab.symbolic.text import clip, sizes_text
+from webnn_lab.symbolic.text import sizes_text
 from webnn_lab.webnn import replay
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Node

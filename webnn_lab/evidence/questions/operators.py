@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 
+from webnn_lab.base.text import clip
 from webnn_lab.evidence.study import Figures, Study, question
 from webnn_lab.models.nodes import Node
 from webnn_lab.symbolic.expr import Expr
 from webnn_lab.symbolic.logic import all_of, any_of, ne
-from webnn_lab.symbolic.text import clip, shape_text, sizes_text
+from webnn_lab.symbolic.text import shape_text, sizes_text
 
 
 @question(7, "Are unranked operands needed?")

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator
 
+from webnn_lab.base.text import clip
 from webnn_lab.evidence.memory import peak_memory
 from webnn_lab.evidence.study import Figures, Study, question
 from webnn_lab.symbolic.expr import Expr, Size
 from webnn_lab.symbolic.logic import all_of, any_of, eq
-from webnn_lab.symbolic.text import clip, shape_text, sizes_text, to_full_text
+from webnn_lab.symbolic.text import shape_text, sizes_text, to_full_text
 from webnn_lab.symbolic.walk import Evaluator
 
 

@@ -1,0 +1,24 @@
+"""Points to run at: a number for each size."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from webnn_lab.base.errors import LabError
+
+
+def size_grid(sizes: Mapping[str, Any] | Sequence[Mapping[str, int]] | None) -> list[dict[str, Any]]:
+    """A list of dicts of sizes, from such a list or from one dict whose values may be lists."""
+    if sizes is None or isinstance(sizes, Mapping):
+        axes = {
+            name: list(v) if isinstance(v, Iterable) and not isinstance(v, str) else [v]
+            for name, v in (sizes or {}).items()
+        }
+        return [dict(zip(axes, point)) for point in itertools.product(*axes.values())]
+    if not isinstance(sizes, Iterable) or not all(isinstance(point, Mapping) for point in sizes):
+        raise LabError(
+            f"Give sizes as a dict such as {{'batch': 1, 'length': [8, 64]}}, or a list of dicts; not {sizes!r}."
+        )
+    return [dict(point) for point in sizes]
