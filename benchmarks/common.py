@@ -7,7 +7,8 @@ import time
 from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-MODELS = Path(__file__).resolve().parents[2] / "shared" / "models"
+ROOT = Path(__file__).resolve().parents[1]
+MODELS = {path.stem: path for folder in ("data", "tests/fixtures") for path in (ROOT / folder).glob("models/*.onnx")}
 MINILM = "Xenova/all-MiniLM-L6-v2"
 
 

@@ -10,7 +10,7 @@ import webnn_lab as wl
 
 def main():
     print_environment()
-    explorer = wl.explore(MODELS / "llama30_torchscript.onnx")
+    explorer = wl.explore(MODELS["llama30_torchscript"])
     table, answered = explorer.table, []
     table.list.observe(lambda change: answered.append(time.perf_counter()), "options")
     actions = {

@@ -30,7 +30,7 @@ TIMED = ["llama30_torchscript", "llama_torchscript", "MiniLM"]
 
 
 def load(name):
-    proto = wl.load(MINILM if name == "MiniLM" else MODELS / f"{name}.onnx").to_proto()
+    proto = wl.load(MINILM if name == "MiniLM" else MODELS[name]).to_proto()
     del proto.graph.value_info[:]  # so that no tool is handed the exporter's answers
     return proto
 
@@ -96,7 +96,7 @@ def main():
         shapes.evaluate({"batch": 2, "seq": n, "past": 3 * n, "total": 4 * n})
         times.append(1e3 * (time.perf_counter() - start))
     print(f"evaluate on llama30 at new sizes: first {times[0]:.1f} ms, then a median of {sorted(times)[10]:.1f} ms")
-    for name in [] if "--times-only" in sys.argv else ["MiniLM", *sorted(path.stem for path in MODELS.glob("*.onnx"))]:
+    for name in [] if "--times-only" in sys.argv else ["MiniLM", *sorted(MODELS)]:
         count, scores = score(load(name))
         print(f"| {name} | {count} | {' | '.join(scores.values())} |", flush=True)
 

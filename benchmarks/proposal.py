@@ -9,7 +9,7 @@ import webnn_lab as wl
 
 def main():
     print_environment()
-    model = wl.load(MODELS / "llama30_torchscript.onnx")
+    model = wl.load(MODELS["llama30_torchscript"])
     print(f"ONNX: {sum(model.operators.values())} nodes; today's WebNN: {len(wl.convert(model).nodes)}")
     for style in ("minimal", "literal"):
         graph = wl.convert(model, target="proposal", style=style)

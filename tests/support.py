@@ -13,6 +13,7 @@ import pytest
 import webnn_lab as wl
 
 ROOT = Path(__file__).resolve().parents[1]
+FIXTURES = ROOT / "tests" / "fixtures"
 SHARED = ROOT.parent / "shared"
 MINILM = ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 
@@ -22,15 +23,29 @@ def unavailable(reason):
     (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
+def fixture(relative):
+    """The path of a file in tests/fixtures, such as "zoo/bert_ts.onnx". The catalogue's models are in data/models."""
+    for folder in (FIXTURES, ROOT / "data"):
+        if (folder / relative).exists():
+            return folder / relative
+    raise FileNotFoundError(f"There is no fixture {relative}")
+
+
+def fixture_index(folder):
+    """What is known of each model in "cases", "models" or "zoo", by its name."""
+    return json.loads(fixture(f"{folder}/index.json").read_text("utf-8"))
+
+
+def fault(name):
+    """The ModelProto of a graph in tests/fixtures/faults."""
+    return onnx.parser.parse_model(fixture(f"faults/{name}.onnxtxt").read_text("utf-8"))
+
+
 def shared(relative):
+    """The path of a file that may not be stored here, and is kept in a folder beside the checkout."""
     if not (SHARED / relative).exists():
         unavailable(f"../shared/{relative} is absent")
     return SHARED / relative
-
-
-def shared_names(pattern):
-    """Test parameters from the shared folder; if it is absent, one that makes the test say so."""
-    return sorted(path.stem for path in SHARED.glob(pattern)) or ["absent"]
 
 
 def shared_json(relative):

@@ -4,7 +4,7 @@ from html.parser import HTMLParser
 import matplotlib
 import pytest
 from matplotlib.figure import Figure
-from support import ROOT, parse, shared
+from support import ROOT, fixture, parse
 
 import webnn_lab as wl
 
@@ -35,7 +35,7 @@ def test_summaries_are_small(make):
 
 @pytest.mark.parametrize("make", RESULTS)
 def test_summaries_of_8000_nodes_stay_small_and_load_nothing(make):
-    result = make(shared("models/llama30_torchscript.onnx"))
+    result = make(fixture("models/llama30_torchscript.onnx"))
     html = result._repr_html_()
     assert len(html) < 40_000 and len(repr(result)) < 4_000
     assert not re.search(r"<script|<link|<img|url\(|@import|https?:", html)

@@ -5,7 +5,7 @@ import re
 import onnx
 import onnxruntime
 from markdown_it import MarkdownIt
-from support import MINILM, hub, shared
+from support import MINILM, fixture, hub
 
 import webnn_lab as wl
 from webnn_lab.cli import main
@@ -41,7 +41,7 @@ def test_blockers_and_missing_weights_are_findings(tmp_path):
 
 
 def test_a_report_fits_a_github_comment():
-    assert len(wl.report(shared("models/llama30_torchscript.onnx"), backends=None)) < 65536
+    assert len(wl.report(fixture("models/llama30_torchscript.onnx"), backends=None)) < 65536
 
 
 def test_a_hub_model_names_its_revision(browser):

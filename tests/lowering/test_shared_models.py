@@ -1,21 +1,21 @@
-"""The shared edge cases and real architectures: shapes, conversion for today's WebNN, and the proposal."""
+"""The edge cases and real architectures: shapes, conversion for today's WebNN, and the proposal."""
 
 import numpy as np
 import onnx
 import pytest
-from support import assert_close, assert_shapes, random_feeds, session, shared, shared_json, shared_names
+from support import assert_close, assert_shapes, fixture, fixture_index, random_feeds, session
 
 import webnn_lab as wl
 
-CASES, MODELS = shared_names("cases/*.onnxtxt"), shared_names("models/*.onnx")
+CASES, MODELS = sorted(fixture_index("cases")), sorted(fixture_index("models"))
 EVERYTHING = [f"cases/{name}" for name in CASES] + [f"models/{name}" for name in MODELS]
 
 
 class Subject:
     def __init__(self, key):
         folder, name = key.split("/")
-        self.entry = shared_json(f"{folder}/index.json")[name]
-        self.path = shared(f"{key}.onnxtxt" if folder == "cases" else f"{key}.onnx")
+        self.entry = fixture_index(folder)[name]
+        self.path = fixture(f"{key}.onnxtxt" if folder == "cases" else f"{key}.onnx")
         self.proto = onnx.parser.parse_model(self.path.read_text()) if folder == "cases" else onnx.load(self.path)
         self.sizes = [point.get("dims", point) for point in self.entry["valid"]]
         self.tolerance = min(self.entry.get("tolerance", 1e-5), 0.05)
@@ -118,5 +118,5 @@ def test_specialised_proposal_graph_runs_in_chromium(key, style, browser):
     ],
 )
 def test_the_valid_sizes_are_stated_in_short(name, statement):
-    constraints = wl.infer(shared(f"models/{name}.onnx")).constraints
+    constraints = wl.infer(fixture(f"models/{name}.onnx")).constraints
     assert statement in constraints.summary and len(constraints) <= 2

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from support import session, shared
+from support import fixture, session
 
 import webnn_lab as wl
 from webnn_lab.runtime.browser import BrowserSession
@@ -26,7 +26,7 @@ def test_every_strategy_gives_the_tokens_of_a_run_without_a_cache(backend):
 
 @pytest.mark.parametrize("name", ["llama_torchscript", "llama_gqa_int4"])
 def test_strategies_agree_on_exported_decoders(name, backend):
-    frame = wl.decode(shared(f"models/{name}.onnx"), 5, 6, backends=backend, bucket=4, maximum=16)
+    frame = wl.decode(fixture(f"models/{name}.onnx"), 5, 6, backends=backend, bucket=4, maximum=16)
     assert len({tuple(tokens) for tokens in frame.tokens[1:]}) == 1
     assert frame.same_tokens.all() or name == "llama_gqa_int4"  # there onnxruntime rounds the activations
 
