@@ -2,13 +2,16 @@ PYTHON ?= python3
 BIN := .venv/bin
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: lab test lint check-install browser survey notebooks docs benchmarks
+.PHONY: lab test test-long lint check-install browser survey notebooks docs benchmarks
 
 lab: .venv/.installed
 	$(BIN)/jupyter lab --ip=127.0.0.1 $$([ "$$(id -u)" = 0 ] && echo --allow-root) notebooks/01_quickstart.ipynb
 
 test: .venv/.installed
-	$(BIN)/pytest -n 2 -ra --dist worksteal
+	$(BIN)/pytest -n 2 -ra --dist worksteal -m "not long and not slow"
+
+test-long: .venv/.installed
+	$(BIN)/pytest -n 2 -ra --dist worksteal -m "long and not slow"
 
 lint: .venv/.installed
 	$(BIN)/ruff check .
