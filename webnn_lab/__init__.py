@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from webnn_lab.formats.files import read_graph
     from webnn_lab.inference.entries import Entry, read_catalogue
     from webnn_lab.inference.registry import rule
-    from webnn_lab.inference.resolve import infer
+    from webnn_lab.inference.resolve import infer, load
     from webnn_lab.inference.shapes import Shapes
     from webnn_lab.lowering.convert import convert, mismatches
     from webnn_lab.lowering.mismatch_kinds import mismatch_kind
@@ -36,7 +36,6 @@ if TYPE_CHECKING:
     from webnn_lab.measure.latency import sweep
     from webnn_lab.measure.parity import compare
     from webnn_lab.measure.results import load_results, save_csv, save_results
-    from webnn_lab.models.loading import load
     from webnn_lab.models.model import Model
     from webnn_lab.runtime.feeds import make_feeds
     from webnn_lab.runtime.running import backends, run
@@ -102,10 +101,9 @@ _HOMES = {
     "symbolic.expr": "Expr",
     "symbolic.constraints": "Bounds Constraints",
     "symbolic.tensor": "Tensor",
-    "models.loading": "load",
     "models.model": "Model",
     "inference.shapes": "Shapes",
-    "inference.resolve": "infer",
+    "inference.resolve": "infer load",
     "inference.registry": "rule",
     "webnn.builder": "Builder",
     "webnn.graph": "Graph",

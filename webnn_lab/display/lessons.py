@@ -14,10 +14,10 @@ from webnn_lab.base import card
 from webnn_lab.base.errors import BackendError, ConversionError, LabError, ShapeError
 from webnn_lab.base.text import clip
 from webnn_lab.formats.javascript import builder_calls
+from webnn_lab.inference.resolve import load
 from webnn_lab.lowering.convert import convert
 from webnn_lab.lowering.mismatch_kinds import Kind, mismatch_kind
 from webnn_lab.measure.parity import TOLERANCES, difference
-from webnn_lab.models.loading import load
 from webnn_lab.runtime.feeds import make_feeds, model_feeds
 from webnn_lab.runtime.running import probe, run
 from webnn_lab.webnn.builder import Builder

@@ -13,12 +13,12 @@ import pandas as pd
 from webnn_lab.base.errors import BackendError, at_least
 from webnn_lab.evidence.folding import shape_nodes
 from webnn_lab.evidence.partitions import split
-from webnn_lab.inference.resolve import infer
+from webnn_lab.inference.resolve import infer, load
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.measure.latency import summarise
 from webnn_lab.measure.parity import difference
 from webnn_lab.measure.results import stamp
-from webnn_lab.models.loading import Source, load
+from webnn_lab.models.loading import Source
 from webnn_lab.models.model import Model
 from webnn_lab.models.nodes import DTYPE_CODES, Node
 from webnn_lab.runtime.feeds import make_feeds

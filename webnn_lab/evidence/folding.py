@@ -9,10 +9,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from webnn_lab.inference.resolve import infer
+from webnn_lab.inference.resolve import infer, load
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.measure.results import stamp
-from webnn_lab.models.loading import Source, load
+from webnn_lab.models.loading import Source
 from webnn_lab.models.nodes import Node
 from webnn_lab.runtime.native import NativeSession
 from webnn_lab.symbolic.expr import symbols_of

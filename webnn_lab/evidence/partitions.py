@@ -10,10 +10,10 @@ import pandas as pd
 from webnn_lab.base.errors import LabError, unknown_name
 from webnn_lab.evidence.memory import bytes_of
 from webnn_lab.inference.inputs import Dims
-from webnn_lab.inference.resolve import infer
+from webnn_lab.inference.resolve import infer, load
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.convert import Conversion
-from webnn_lab.models.loading import Source, load
+from webnn_lab.models.loading import Source
 from webnn_lab.models.nodes import Node
 from webnn_lab.symbolic.expr import Size, symbols_of, total
 from webnn_lab.webnn.limits import LimitsLike

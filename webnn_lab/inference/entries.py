@@ -6,14 +6,13 @@ import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from webnn_lab.base.errors import FormatError, LabError
 from webnn_lab.base.files import PathLike, as_path, read_json
-from webnn_lab.inference.inputs import Dims
-from webnn_lab.inference.resolve import infer
+from webnn_lab.inference.inputs import Dims, Values, dims_dict, read_values
+from webnn_lab.inference.narrowing import shapes_under
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.models.loading import Source, load
+from webnn_lab.models.loading import Source, open_model
 from webnn_lab.models.model import Model
 
 FORMAT, VERSION = "webnn-lab-catalogue", 1
@@ -23,11 +22,11 @@ FORMAT, VERSION = "webnn-lab-catalogue", 1
 class Entry:
     """A model to study. `source`, `file` and `revision` are as for `load`; `dims` and `values` as for `infer`."""
 
-    source: Source = dataclasses.field(repr=False)
+    source: Source | Shapes = dataclasses.field(repr=False)
     file: str | None = None
     revision: str | None = None
     dims: Dims | None = None
-    values: Mapping[str, Any] | None = None
+    values: Values | None = None
     sizes: Mapping[str, int] | None = None
     """Typical sizes, for figures that need numbers. Those left out get small valid values."""
     name: str = ""
@@ -41,18 +40,24 @@ class Entry:
         """The model, under this entry's name."""
         if isinstance(self.source, Path) and self.origin and not self.source.exists():
             raise LabError(f"{self.name} is not on this machine. Its origin: {self.origin}")
-        model = load(self.source, self.file, revision=self.revision)
-        return Model(model.skeleton, self.name, model.path, model.regions) if self.name else model
+        source = self.source.model if isinstance(self.source, Shapes) else self.source
+        model = open_model(source, self.file, revision=self.revision)
+        return model.renamed(self.name) if self.name else model
 
-    def infer(self) -> Shapes:
-        """Its shapes, with `dims` and `values` applied."""
-        return infer(self.load(), self.dims, values=self.values)
+    def infer(self, dims: Dims | None = None, *, values: Values | None = None, strict: bool = True) -> Shapes:
+        """Its shapes, with its `dims` and `values` applied. Those given here replace them name by name."""
+        subject = self.source if isinstance(self.source, Shapes) else self.load()
+        model = subject.model if isinstance(subject, Shapes) else subject
+        all_values = read_values(model, self.values or {}) | read_values(model, values or {})
+        return shapes_under(subject, dims_dict(self.dims) | dims_dict(dims), all_values, strict)
 
     @property
     def label(self) -> str:
         """A name that is known before the model is loaded, or ""."""
-        if self.name or isinstance(self.source, Model):
-            return self.name or getattr(self.source, "name", "")
+        if self.name:
+            return self.name
+        if isinstance(self.source, Model | Shapes):
+            return self.load().name
         given = os.fspath(self.source) if isinstance(self.source, str | os.PathLike) else ""
         return f"{given}/{self.file}" if self.file else given
 

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import onnx
+from numpy.typing import ArrayLike
 
 from webnn_lab.base.errors import FormatError, ShapeError, unknown_name
 from webnn_lab.inference.context import Context
@@ -21,7 +23,17 @@ from webnn_lab.symbolic.tensor import Tensor, of_constant, small_count, unranked
 from webnn_lab.symbolic.walk import Substitution, whole_number
 from webnn_lab.weights import Array, numpy_type
 
-Dims: TypeAlias = Mapping[str, int | str | Bounds | Expr]
+
+@dataclass(frozen=True)
+class AllOf:
+    """Several things that hold of one size. Narrowing a `Shapes` makes one where a formula is among them."""
+
+    parts: tuple[Dim, ...]
+
+
+Dim: TypeAlias = int | str | Bounds | Expr | AllOf
+Dims: TypeAlias = Mapping[str, Dim]
+Values: TypeAlias = Mapping[str, ArrayLike]
 _ANONYMOUS = (None, "?", "-1")
 _GIVEN = "you set this in dims"
 
@@ -47,7 +59,7 @@ def formula_in(name: str) -> Expr | None:
     return size if isinstance(size, Expr) and size.name is None else None
 
 
-def _read_size(name: str, value: Any, names: list[str]) -> Size:
+def _read_size(name: str, value: object, names: list[str]) -> Size:
     if isinstance(value, str):
         value = symbol(value) if value in names else parse_size(value)
     if isinstance(value, Expr):
@@ -59,6 +71,13 @@ def _read_size(name: str, value: Any, names: list[str]) -> Size:
     return number
 
 
+def dims_dict(dims: Dims | None) -> dict[str, Dim]:
+    """A copy, so that a result does not change with the caller's dict."""
+    if dims is not None and not isinstance(dims, Mapping):
+        raise ShapeError(f"dims is a dict from name to number, formula or Bounds, not {dims!r}.")
+    return dict(dims or {})
+
+
 def declare_sizes(c: Context, names: list[str], dims: Dims, least: int) -> tuple[dict[str, Size], dict[str, Size]]:
     """The size that each name stands for, and the aliases among them.
 
@@ -66,25 +85,23 @@ def declare_sizes(c: Context, names: list[str], dims: Dims, least: int) -> tuple
     give them a value at run time, so the name stays one symbol that may also be set through its parts.
     """
     formulas = {name: formula for name in names if (formula := formula_in(name)) is not None}
-    valid = list(dict.fromkeys([*names, *[part for f in formulas.values() for part in sorted(f.symbols)]]))
-    if not isinstance(dims, Mapping):
-        raise ShapeError(f"dims is a dict from name to number, formula or Bounds, not {dims!r}.")
-    for name, value in dims.items():
-        if name not in (names if isinstance(value, Bounds) else valid):
-            raise ShapeError(unknown_name("size", name, names))
-    given = {name: _read_size(name, value, names) for name, value in dims.items() if not isinstance(value, Bounds)}
+    formula_parts = {part for formula in formulas.values() for part in formula.symbols}
+    bounds: dict[str, list[Bounds]] = {}
+    equals: dict[str, list[Size]] = {}
+    for name, dim in dims.items():
+        for part in dim.parts if isinstance(dim, AllOf) else [dim]:
+            if name not in names and (isinstance(part, Bounds) or name not in formula_parts):
+                raise ShapeError(unknown_name("size", name, names))
+            if isinstance(part, Bounds):
+                bounds.setdefault(name, []).append(part)
+            else:
+                equals.setdefault(name, []).append(_read_size(name, part, names))
+    given = {name: min(sizes, key=lambda size: isinstance(size, Expr)) for name, sizes in equals.items()}
     related = {name: f for name, f in formulas.items() if f.symbols <= {*names, *given}}
-    aliases: dict[str, Size] = given | related
-    for _ in range(len(aliases) + 1):
-        if not any(symbols_of(size) & aliases.keys() for size in aliases.values()):
-            break
-        aliases = {name: Substitution(aliases)(size) for name, size in aliases.items()}
-    else:
-        raise ShapeError(f"The formulas in dims refer to each other in a circle: {dict(dims)}.")
+    aliases = _without_aliases(given | related, dims)
     for name in names:
         if name not in aliases:
-            bounds = dims.get(name)
-            has_minimum = isinstance(bounds, Bounds) and not isinstance(bounds.min, str | Expr | None)
+            has_minimum = any(not isinstance(each.min, str | Expr | None) for each in bounds.get(name, ()))
             c.declare(name, 0 if has_minimum or "past" in name.lower() or "cache" in name.lower() else least)
     resolve = Substitution(aliases)
     sizes = {name: resolve(symbol(name)) for name in names}
@@ -93,20 +110,38 @@ def declare_sizes(c: Context, names: list[str], dims: Dims, least: int) -> tuple
             c.require(ge(size, 0), f"{name} cannot be negative")
         if name in given and name in related:
             c.require(eq(size, resolve(given[name])), f"the size named {name!r} must equal that formula, and {_GIVEN}")
-        if isinstance(bounds := dims.get(name), Bounds):
-            low, high, step = (v if v is None else resolve(_read_size(name, v, names)) for v in vars(bounds).values())
-            if step == 0:
-                raise ShapeError(f"multiple_of must be at least 1 for {name}.")
-            for cond in (
-                low is None or ge(size, low),
-                high is None or le(size, high),
-                not isinstance(step, int | Expr) or eq(size % step, 0),
-            ):
-                c.require(cond, f"the bounds that you gave for {name}")
+        for each in bounds.get(name, ()):
+            low, high, step = (v if v is None else resolve(_read_size(name, v, names)) for v in vars(each).values())
+            _require_bounds(c, name, size, low, high, step)
+    for name, equal in equals.items():
+        for other in equal:
+            if other != given[name]:
+                c.require(eq(aliases[name], resolve(other)), f"you set {name} to both {given[name]} and {other}")
     return sizes, formulas | aliases
 
 
-def read_values(model: Model, values: Mapping[str, Any]) -> dict[str, Array]:
+def _without_aliases(aliases: dict[str, Size], dims: Dims) -> dict[str, Size]:
+    """The same aliases, none of which refers to another."""
+    for _ in range(len(aliases) + 1):
+        if not any(symbols_of(size) & aliases.keys() for size in aliases.values()):
+            return aliases
+        aliases = {name: Substitution(aliases)(size) for name, size in aliases.items()}
+    raise ShapeError(f"The formulas in dims refer to each other in a circle: {dict(dims)}.")
+
+
+def _require_bounds(c: Context, name: str, size: Size, low: Size | None, high: Size | None, step: Size | None) -> None:
+    reason = f"the bounds that you gave for {name}"
+    if step == 0:
+        raise ShapeError(f"multiple_of must be at least 1 for {name}.")
+    if low is not None:
+        c.require(ge(size, low), reason)
+    if high is not None:
+        c.require(le(size, high), reason)
+    if step is not None:
+        c.require(eq(size % step, 0), reason)
+
+
+def read_values(model: Model, values: Values) -> dict[str, Array]:
     """Pinned input values, as arrays of the inputs' types."""
     if not isinstance(values, Mapping):
         raise ShapeError(f"values is a dict from the name of an input to its contents, not {str(values)[:80]}.")

@@ -3,30 +3,56 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
-import onnx
-
-from webnn_lab.inference.inputs import Dims
+from webnn_lab.inference.entries import Entry
+from webnn_lab.inference.inputs import Dims, Values
+from webnn_lab.inference.narrowing import shapes_under
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.models.loading import Source, load
-from webnn_lab.models.nodes import paused_collector
+from webnn_lab.models.loading import Source, open_model
+from webnn_lab.models.model import Model
 
-ModelLike: TypeAlias = Source
+ModelLike: TypeAlias = Source | Entry | Shapes
 
 
-def infer(
-    model: Source, dims: Dims | None = None, *, values: Mapping[str, Any] | None = None, strict: bool = True
-) -> Shapes:
+def load(
+    source: ModelLike, file: str | None = None, *, revision: str | None = None, fallback: str | None = None
+) -> Model:
+    """Load an ONNX model from a path, a ModelProto, bytes, a Hub id, or the name of a bundled example.
+
+    `file` and `revision` choose within a Hub repository. If the Hub cannot supply the model and `fallback` names
+    another source, this says so and loads that one instead. An `Entry` or a `Shapes` gives its model.
+    """
+    if isinstance(source, Entry):
+        return source.load()
+    if isinstance(source, Shapes):
+        return source.model
+    return open_model(source, file, revision=revision, fallback=fallback)
+
+
+def infer(model: ModelLike, dims: Dims | None = None, *, values: Values | None = None, strict: bool = True) -> Shapes:
     """Give every tensor of a model a formula in its input sizes, and find the sizes that the model accepts.
 
     `dims` maps the name of a size to a number, a `Bounds` or a formula. `values` pins the contents of inputs.
     A model that no sizes satisfy raises ShapeError, unless `strict` is false: then see `diagnostics`.
+
+    The dims and values of an `Entry` are defaults, which these replace name by name. Those of a `Shapes` go on holding:
+    these narrow them, and a contradiction is an error. With nothing new, the `Shapes` itself is returned.
     """
-    model = model if isinstance(model, onnx.ModelProto) else load(model)  # a download runs with the collector on
-    with paused_collector():
-        return Shapes(load(model), {} if dims is None else dims, values or {}, strict)
+    if isinstance(model, Entry):
+        return model.infer(dims, values=values, strict=strict)
+    return shapes_under(model if isinstance(model, Shapes) else open_model(model), dims, values, strict)
 
 
-def shapes_of(model: Source | Shapes) -> Shapes:
+def shapes_of(model: ModelLike) -> Shapes:
+    """`infer` for what only shows shapes: a `Shapes` is taken as it is, with any errors that it passed over."""
     return model if isinstance(model, Shapes) else infer(model)
+
+
+def typical_sizes(model: object, shapes: Shapes) -> Mapping[str, int]:
+    """An entry's sizes, for figures that need numbers. Those that `shapes` pins or bounds otherwise are left out."""
+    if not isinstance(model, Entry):
+        return {}
+    own = model.dims or {}
+    changed = {name for name, given in shapes.dims.items() if given != own.get(name)}
+    return {name: size for name, size in (model.sizes or {}).items() if name not in changed}

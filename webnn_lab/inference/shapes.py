@@ -62,6 +62,7 @@ class Shapes(Mapping[str, TensorInfo]):
 
     def __init__(self, model: Model, dims: Dims, values: Mapping[str, Any], strict: bool) -> None:
         self.model, self.dims, self.pinned_values = model, dims, read_values(model, values)
+        self.strict = strict
         least = 1
         try:
             aliases = self._pass(strict, thorough=False, least=least)

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 
 from webnn_lab.base.errors import LabError, at_least, unknown_name
-from webnn_lab.inference.resolve import infer
+from webnn_lab.inference.resolve import infer, load
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.convert import convert
 from webnn_lab.measure.results import stamp
-from webnn_lab.models.loading import Source, load
+from webnn_lab.models.loading import Source
 from webnn_lab.models.model import Model
 from webnn_lab.passes.dynamic import make_dynamic
 from webnn_lab.runtime.feeds import make_feeds, model_feeds

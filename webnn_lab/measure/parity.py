@@ -15,10 +15,10 @@ from webnn_lab.base.card import FEW_ROWS, Section, card
 from webnn_lab.base.errors import BackendError, LabError
 from webnn_lab.formats.names import Identifiers
 from webnn_lab.inference.branches import inline_branches
-from webnn_lab.inference.resolve import infer
+from webnn_lab.inference.resolve import infer, load
 from webnn_lab.lowering.convert import convert
 from webnn_lab.measure.results import stamp
-from webnn_lab.models.loading import Source, load
+from webnn_lab.models.loading import Source
 from webnn_lab.models.model import Model
 from webnn_lab.runtime.feeds import make_feeds, model_feeds
 from webnn_lab.runtime.native import NativeSession

@@ -23,12 +23,10 @@ _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".ort", ".pb", ".webnn", ".json", ".tflite", ".safetensors")
 
 
-def load(source: Source, file: str | None = None, *, revision: str | None = None, fallback: str | None = None) -> Model:
-    """Load an ONNX model from a path, a ModelProto, bytes, a Hub id, or the name of a bundled example.
-
-    `file` and `revision` choose within a Hub repository. If the Hub cannot supply the model and `fallback` names
-    another source, this says so and loads that one instead.
-    """
+def open_model(
+    source: Source, file: str | None = None, *, revision: str | None = None, fallback: str | None = None
+) -> Model:
+    """The model that a source holds or names. `resolve.load` is the public form."""
     if isinstance(source, Model):
         return source
     if isinstance(source, onnx.ModelProto):
@@ -55,7 +53,7 @@ def load(source: Source, file: str | None = None, *, revision: str | None = None
                 if fallback is None:
                     raise
                 print(f"{error}\nGoing on with {fallback} instead.")
-                return load(fallback)
+                return open_model(fallback)
         if re.fullmatch(r"\w+", source):
             raise FormatError(f"There is no file {source}. " + unknown_name("example", source, examples.EXAMPLES))
     return _from_file(path)

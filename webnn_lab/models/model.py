@@ -122,6 +122,11 @@ class Model:
             tensor.raw_data = b"".join(weight.chunks())
         return proto
 
+    def renamed(self, name: str) -> Model:
+        twin = Model.__new__(Model)
+        vars(twin).update(vars(self), name=name)
+        return twin
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.skeleton, self.name, self.path, self.regions)
 

@@ -12,9 +12,9 @@ import numpy as np
 from webnn_lab.base.errors import BackendError
 from webnn_lab.formats.files import read_graph
 from webnn_lab.formats.onnx_writer import NeedsSizes
-from webnn_lab.inference.resolve import infer
+from webnn_lab.inference.resolve import infer, load
 from webnn_lab.lowering.convert import convert
-from webnn_lab.models.loading import Source, load
+from webnn_lab.models.loading import Source
 from webnn_lab.models.model import Model
 from webnn_lab.runtime import providers
 from webnn_lab.runtime.browser import BrowserSession
