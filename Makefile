@@ -1,21 +1,27 @@
 PYTHON ?= python3
 BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile -e
+PYTEST := $(BIN)/pytest -n 2 --dist worksteal
+OXLINT := npx --yes oxlint@1.99.0
 export ORT_DISABLE_TELEMETRY := 1
 
 .PHONY: lab test test-long lint check-install browser survey notebooks docs benchmarks
 
-lab: .venv/.installed
-	$(BIN)/jupyter lab --ip=127.0.0.1 $$([ "$$(id -u)" = 0 ] && echo --allow-root) notebooks/01_quickstart.ipynb
+# The server's root is the repository's, so that the notebooks' links to data/ and docs/ open.
+lab: .venv/.lab
+	$(BIN)/jupyter lab --ip=127.0.0.1 --ServerApp.root_dir=. $$([ "$$(id -u)" = 0 ] && echo --allow-root) notebooks/01_quickstart.ipynb
 
-test: .venv/.installed
-	$(BIN)/pytest -n 2 -ra --dist worksteal -m "not long and not slow"
+test: .venv/.test
+	$(PYTEST) -m "not long and not slow"
 
 test-long: .venv/.installed
-	$(BIN)/pytest -n 2 -ra --dist worksteal -m "long and not slow"
+	$(PYTEST) -m "long and not slow" --durations=15
 
+# Ruff reads the tests and the notebooks too. Oxlint needs Node.js 20.19 or later.
 lint: .venv/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(OXLINT) --deny-warnings
 	$(BIN)/mypy --strict webnn_lab
 
 check-install: .venv/.installed
@@ -36,8 +42,18 @@ docs: .venv/.installed
 benchmarks: .venv/.installed
 	for name in inference conversion proposal browser explorer scale; do $(BIN)/python benchmarks/$$name.py || exit 1; done
 
-.venv/.installed: pyproject.toml
+.venv/pyvenv.cfg:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "webnn-lab needs Python 3.11 or later")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -e ".[lab,browser,dev]"
+
+.venv/.lab: pyproject.toml | .venv/pyvenv.cfg
+	$(INSTALL) ".[lab,browser]"
 	touch $@
+
+.venv/.test: pyproject.toml | .venv/pyvenv.cfg
+	$(INSTALL) ".[browser,test]"
+	touch $@
+
+.venv/.installed: pyproject.toml | .venv/pyvenv.cfg
+	$(INSTALL) ".[lab,browser,dev]"
+	touch $@ .venv/.lab .venv/.test

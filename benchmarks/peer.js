@@ -8,7 +8,7 @@ export async function start({ dims, inputs }) {
   session = await ort.InferenceSession.create("model.onnx", options);
   const tensor = (row) => new ort.Tensor("int64", BigInt64Array.from(row, BigInt), [1, row.length]);
   feeds = Object.fromEntries(Object.entries(inputs).map(([name, row]) => [name, tensor(row)]));
-  return [...(await session.run(feeds)).last_hidden_state.data.slice(0, 8)];
+  return Array.from((await session.run(feeds)).last_hidden_state.data.slice(0, 8));
 }
 
 export async function run() {

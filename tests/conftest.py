@@ -1,4 +1,5 @@
 import os
+from collections import Counter
 
 import pytest
 
@@ -17,10 +18,29 @@ def browser():
     try:
         shared_browser()
     except wl.BackendError as error:
-        unavailable(str(error))
+        unavailable("a browser with WebNN (`make browser`)", error)
     return "browser"
 
 
-@pytest.fixture(params=["cpu", "browser"])
+@pytest.fixture(params=["cpu", pytest.param("browser", marks=pytest.mark.long)])
 def backend(request):
     return request.getfixturevalue("browser") if request.param == "browser" else request.param
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(config, items):
+    """A test that asks for the browser is long, whether it says so or not."""
+    for item in items:
+        if "browser" in item.fixturenames:
+            item.add_marker(pytest.mark.long)
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    """Say in one line what did not run, and how to get it."""
+    skipped = terminalreporter.stats.get("skipped", [])
+    reasons = Counter(report.longrepr[2].removeprefix("Skipped: ") for report in skipped)
+    parts = [f"{count} for {reason}" for reason, count in reasons.most_common()]
+    if "not long" in config.option.markexpr:
+        parts.insert(0, "the long suites, with the browser, the Hub and the notebooks (`make test-long`)")
+    if parts:
+        terminalreporter.write_line(f"Skipped: {'; '.join(parts)}.")

@@ -18,9 +18,14 @@ SHARED = ROOT.parent / "shared"
 MINILM = ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 
 
-def unavailable(reason):
-    """Skip a test that needs something outside the checkout. In CI it must be there."""
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+def unavailable(need, detail=""):
+    """Skip a test that needs something outside the checkout. In CI it must be there.
+
+    `need` names the thing and how to get it in a few words, since the summary of the run repeats it.
+    """
+    if os.environ.get("CI"):
+        pytest.fail(f"CI lacks {need}. {detail}")
+    pytest.skip(need)
 
 
 def fixture(relative):
@@ -44,7 +49,7 @@ def fault(name):
 def shared(relative):
     """The path of a file that may not be stored here, and is kept in a folder beside the checkout."""
     if not (SHARED / relative).exists():
-        unavailable(f"../shared/{relative} is absent")
+        unavailable("other projects' files in ../shared (tests/fixtures/README.md lists them)", f"No {relative}.")
     return SHARED / relative
 
 
@@ -57,7 +62,7 @@ def hub(repository, file):
     try:
         return wl.load(repository, file)
     except wl.LabError as error:
-        unavailable(str(error))
+        unavailable("a model from huggingface.co (go online)", error)
 
 
 def parse(signature, body, constants="", opset=21):

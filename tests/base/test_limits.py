@@ -119,10 +119,8 @@ def capped(table, case, folder):
         resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
         resource.setrlimit(resource.RLIMIT_CPU, (15, 15))
 
-    code = (
-        f"import sys; sys.path.insert(0, {str(ROOT / 'tests')!r}); import test_limits; test_limits.{table}[{case!r}]()"
-    )
-    env = {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1"}
+    code = f"from base import test_limits; test_limits.{table}[{case!r}]()"
+    env = {"ORT_DISABLE_TELEMETRY": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONPATH": f"{ROOT}:{ROOT / 'tests'}"}
     return subprocess.run(
         [sys.executable, "-c", code], cwd=folder, env=env, preexec_fn=cap, capture_output=True, text=True
     )
@@ -130,7 +128,7 @@ def capped(table, case, folder):
 
 @pytest.mark.parametrize("message", REFUSED)
 def test_refused_at_once(message, tmp_path):
-    assert re.search(rf"(?s)\nwebnn_lab\.errors\.\w+: .*{message}", capped("REFUSED", message, tmp_path).stderr)
+    assert re.search(rf"(?s)\nwebnn_lab\.base\.errors\.\w+: .*{message}", capped("REFUSED", message, tmp_path).stderr)
 
 
 @pytest.mark.parametrize("case", LEFT_TO_THE_GRAPH)

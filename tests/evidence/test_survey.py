@@ -113,6 +113,7 @@ def test_operators_unlock_models():
     assert list(result.models) == [1, 3, 4, 5]
 
 
+@pytest.mark.long
 def test_the_recorded_survey_is_of_this_catalogue_and_this_code():
     recorded = wl.load_results(ROOT / "data" / "survey.json").set_index("model")
     assert list(recorded.index) == list(CATALOGUE) and set(recorded.status) == {"ok"}

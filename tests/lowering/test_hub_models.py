@@ -10,6 +10,7 @@ from support import MINILM, assert_close, assert_shapes, hub, session
 
 import webnn_lab as wl
 
+pytestmark = pytest.mark.long
 WHISPER, KOKORO = "Xenova/whisper-tiny", "onnx-community/Kokoro-82M-v1.0-ONNX"
 PIPER = ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx")
 QUANTISED = pytest.mark.parametrize("suffix", ["", "_quantized"])

@@ -1,9 +1,11 @@
 """The catalogue, onnxruntime's own operators, quantisation, targets and errors."""
 
+import json
+
 import numpy as np
 import onnx
 import pytest
-from support import assert_close, assert_shapes, parse, random_feeds, session, shared_json
+from support import ROOT, assert_close, assert_shapes, fixture, parse, random_feeds, session, shared_json
 
 import webnn_lab as wl
 from webnn_lab.lowering.builder import lowers
@@ -27,19 +29,11 @@ def test_each_kind_has_an_example_that_meets_it(name, backend):
         assert_close(wl.run(graph, feeds, backend), expected, 2e-3 if "float16" in kind.code else 1e-5)
 
 
-def test_the_catalogue_and_the_peers_are_covered():
-    from support import shared
-
-    rows = [
-        line.split("|")[1].strip(" !")
-        for line in shared("reference/mismatches.md").read_text("utf-8").splitlines()
-        if line.startswith("| ")
-    ]
-    assert set(rows) - {"Id"} <= set(KINDS)
-    for peer in shared_json("reference/peer-operators.json").values():
-        for domain, key in (("", "ai.onnx"), ("com.microsoft", "com.microsoft")):
-            missing = {op for op in peer[key] if not lowers.find(domain, op, 99) and not controls.find(domain, op, 99)}
-            assert missing <= {"Constant", "MoE", "QMoE", "MatMulBnb4"}
+def test_no_kind_of_mismatch_and_no_operator_is_lost():
+    required = json.loads(fixture("coverage.json").read_text("utf-8"))
+    assert set(required["mismatch_kinds"]) <= set(KINDS)
+    for domain, ops in required["converted"].items():
+        assert [op for op in ops if not lowers.find(domain, op, 99) and not controls.find(domain, op, 99)] == []
 
 
 def normal(*shape):
@@ -286,19 +280,22 @@ def test_fusions_can_be_turned_off():
     assert wl.compare("tiny_transformer", plain).ok
 
 
-def test_the_specifications_minimum(backend):
+def test_the_minimum_is_the_specifications():
     limits = read_limits("spec")
     for op, entry in shared_json("reference/webnn-operators.json")["operators"].items():
         for name, allowed in entry["tensorLimits"].items():
             if name in limits.table[op]:
                 assert set(limits.of(op, name).types) <= set(allowed["requiredDataTypes"].split(", ")), (op, name)
+
+
+def test_the_specifications_minimum(backend):
     graph = wl.convert("tiny_decoder", limits="spec")
     assert {x.dtype for node in graph.nodes for x in node.operands} <= {"float32", "int32", "uint8"}
     assert wl.compare("tiny_decoder", graph, backends=backend).ok
 
 
 def test_other_limits_name_the_node_that_cannot():
-    limits = shared_json("reference/chromium-158-limits.json")["opSupportLimits"]
+    limits = json.loads((ROOT / "webnn_lab/webnn/chromium_158.json").read_text("utf-8"))["opSupportLimits"]
     del limits["softmax"]
     with pytest.raises(wl.ConversionError, match=r"no softmax.*layer\.0.*layer\.1"):
         wl.convert("tiny_transformer", limits=limits)

@@ -5,6 +5,9 @@ from collections import Counter
 import pytest
 from node_cases import cases, conversion_outcome, shape_outcome
 
+pytestmark = pytest.mark.long
+FLOOR = 0.9  # the share of these tests that the README says convert and match
+
 
 @pytest.mark.parametrize("pin_integers", [False, True])
 def test_no_wrong_shape_with_symbolic_inputs(pin_integers):
@@ -18,7 +21,7 @@ def test_most_convert_and_none_is_wrong(backend):
     counts = Counter(outcome.partition(":")[0] for outcome in outcomes.values())
     print(backend, counts)
     assert [name for name, outcome in outcomes.items() if outcome == "wrong"] == []
-    assert counts["match"] >= 0.8 * len(outcomes) > 1000
+    assert counts["match"] >= FLOOR * len(outcomes) > 1000
 
 
 def test_open_sizes_give_the_same_results():

@@ -38,7 +38,14 @@ def test_generated_pages_are_current():
         assert path.read_text("utf-8") == text, "run `make docs`"
 
 
-@pytest.mark.parametrize("page", [page for page, text in PAGES.items() if "```python" in text])
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, marks=[pytest.mark.long] if MINILM[0] in text else [])
+        for page, text in PAGES.items()
+        if "```python" in text
+    ],
+)
 def test_examples_print_what_they_say(page, tmp_path, monkeypatch, capsys):
     """A comment after a print is the start of a line of its output."""
     code = "\n".join(re.findall(r"```python\n(.*?)```", PAGES[page], re.DOTALL))

@@ -47,12 +47,14 @@ def test_every_notebook_runs(name, browser, monkeypatch):
     assert "image/png" in shown or name == "04_onnx_to_webnn"
 
 
+@pytest.mark.long
 def test_quickstart_without_network_or_browser(offline):
     shown = executed("01_quickstart")
     for part in ("Going on with tiny_transformer", "Chrome or Edge", "results agree"):
         assert part in shown
 
 
+@pytest.mark.long
 def test_the_lesson_and_its_answers_run_offline(offline):
     prose = "\n".join(cell.source for cell in nbformat.read(NOTEBOOKS["03_the_proposal"], 4).cells)
     answers = re.findall(r"<details>.*?```python\n(.*?)```", prose, re.DOTALL)

@@ -18,7 +18,9 @@ def gpu(request):
     try:
         running.probe(request.param)
     except wl.BackendError as error:
-        (pytest.skip if request.param == "cuda" else unavailable)(str(error))
+        if request.param == "cuda":
+            pytest.skip("CUDA (docs/backends.md)")
+        unavailable("WebGPU (docs/backends.md)", error)
     return request.param
 
 
