@@ -3,7 +3,7 @@ import pytest
 from support import fixture, session
 
 import webnn_lab as wl
-from webnn_lab.runtime.browser import BrowserSession
+from webnn_lab.runtime.browser import BrowserSession, serve
 from webnn_lab.runtime.browser_process import shared_browser
 
 
@@ -44,5 +44,5 @@ def test_a_cut_model_computes_the_same():
 def test_a_second_shape_does_not_fetch_the_weights_again(browser):
     graph, page = wl.convert("tiny_transformer"), shared_browser()
     BrowserSession(graph, {"batch_size": 1, "sequence_length": 2}).close()
-    (page.folder / f"{page.served[id(graph)][1]}.weights").unlink()
+    (page.folder / f"{serve(page, graph)}.weights").unlink()
     assert wl.compare("tiny_transformer", graph, backends=browser).ok

@@ -32,7 +32,6 @@ EXCEPTIONS = {
             "convTranspose2d|edge|Pool2d.*dilations|[sS]catter ?[eE]lements|gatherElements",
             "NotSupportedError",
         ),
-        "Chromium refuses a 144 MB constant here": ("add float32 large inputs", "over inline limit"),
         "Chromium's averagePool2d counts the padding": (
             "averagePool2d.*(padding|roundingType|dilations with|outputSizes)",
             "wrong",

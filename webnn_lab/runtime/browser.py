@@ -7,77 +7,110 @@ import itertools
 import json
 import weakref
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal, TypeAlias, TypedDict, get_args
 
 import numpy as np
 
-from webnn_lab.base.errors import BackendError, unknown_name
+from webnn_lab.base.errors import BackendError, LabError, unknown_name
 from webnn_lab.formats import sidecars
 from webnn_lab.formats.names import Names
-from webnn_lab.runtime.browser_process import Browser, shared_browser
+from webnn_lab.runtime.bisection import blame, failing_node
+from webnn_lab.runtime.browser_process import TURN, Browser, PageError, shared_browser
+from webnn_lab.runtime.scratch import need_room, scratch_errors
 from webnn_lab.runtime.session import Feeds, Placement, Session, Timing
 from webnn_lab.symbolic.walk import Evaluator
 from webnn_lab.webnn.graph import Graph
-from webnn_lab.weights import byte_length, numpy_type, pack, unpack
+from webnn_lab.weights import Array, byte_length, numpy_type, pack, unpack
 
 _KEPT_GRAPHS = 2
 _serial = itertools.count()
 
 
-def device_of(backend: str) -> str:
+Device: TypeAlias = Literal["cpu", "gpu", "npu"]
+_DEVICES: dict[str, Device] = {device: device for device in get_args(Device)}
+
+
+class _Built(TypedDict):
+    """What the page says of a build. A tensor is its name, type and shape."""
+
+    seconds: float
+    devices: list[str] | None
+    inputs: list[tuple[str, str, list[int]]]
+    outputs: list[tuple[str, str, list[int]]]
+
+
+class GraphFailed(PageError):
+    """The browser cannot build or dispatch a graph."""
+
+
+def device_of(backend: str) -> Device:
     device = backend.partition(":")[2] or "cpu"
-    if device not in ("cpu", "gpu", "npu"):
-        raise BackendError(unknown_name("WebNN device", device, ["cpu", "gpu", "npu"]))
-    return device
+    if device not in _DEVICES:
+        raise BackendError(unknown_name("WebNN device", device, _DEVICES))
+    return _DEVICES[device]
+
+
+def _remove(browser: Browser, stem: str) -> None:
+    for path in browser.folder.glob(f"{stem}.*"):
+        path.unlink(missing_ok=True)
 
 
 def serve(browser: Browser, graph: Graph) -> str:
     """Put a graph's module and weights in the browser's folder, once, and return the files' stem."""
-    known, stem = browser.served.get(id(graph), (lambda: None, ""))
-    if known() is graph:
+    with TURN:
+        for known, stem in browser.served:
+            if known() is graph:
+                return stem
+        while len(browser.served) >= _KEPT_GRAPHS:
+            _, oldest = browser.served.pop(0)
+            browser.call("forget", stem=oldest)
+            _remove(browser, oldest)
+        stem = f"graph{next(_serial)}"
+        with scratch_errors(), contextlib.ExitStack() as undo:
+            undo.callback(_remove, browser, stem)
+            _write(graph, browser, stem)
+            undo.pop_all()
+        browser.served.append((weakref.ref(graph), stem))
         return stem
-    for key in [*list(browser.served)[: 1 - _KEPT_GRAPHS], id(graph)]:
-        if key in browser.served:
-            browser.call("forget", stem=(old := browser.served.pop(key)[1]))
-            for path in browser.folder.glob(f"{old}.*"):
-                path.unlink()
-    stem = f"graph{next(_serial)}"
+
+
+def _write(graph: Graph, browser: Browser, stem: str) -> None:
     weights = {key: operand.weight for operand, key in Names(graph).keys.items() if operand.weight}
     (browser.folder / f"{stem}.js").write_text(graph.to_js(), "utf-8")
     (browser.folder / f"{stem}.json").write_text(json.dumps(sidecars.manifest_of(weights)), "utf-8")
     with (browser.folder / f"{stem}.weights").open("wb") as file:
         sidecars.write_weights(file, weights, safetensors=False)
-    browser.served[id(graph)] = weakref.ref(graph), stem
-    return stem
 
 
 class BrowserSession(Session):
-    """A graph, built at one set of sizes."""
+    """A graph, built at one set of sizes. With `explain`, a failure is traced to a node, which takes more builds."""
 
-    def __init__(self, graph: Graph, dims: Mapping[str, int], backend: str = "browser") -> None:
+    def __init__(
+        self, graph: Graph, dims: Mapping[str, int], backend: str = "browser", *, explain: bool = True
+    ) -> None:
         device = device_of(backend)
         if graph.target == "proposal":  # no browser has it yet
             graph = graph.specialize(dims)
-        self.browser, self.id, self.types = shared_browser(), f"run{next(_serial)}", graph.provenance.types
+        self.graph, self.backend, self.explain = graph, backend, explain
+        self.dims = dict(dims)
+        self.id = f"run{next(_serial)}"
+        self._feeds: Feeds | None = None
         at = Evaluator(dims)
-        shapes = {name: tuple(map(at, x.dims)) for name, x in graph.outputs.items()}
-        self.blank = {
-            name: np.empty(shapes[name] if 0 in shapes[name] else 0, numpy_type(x.dtype))
-            for name, x in graph.outputs.items()
-        }
-        self.built: dict[str, Any] = {"seconds": 0.0, "devices": None, "inputs": [], "outputs": []}
-        if any(0 not in shape for shape in shapes.values()):
-            self.built = self.browser.call(
-                "build", id=self.id, stem=serve(self.browser, graph), dims=dict(dims), device=device
-            )
+        self._shapes = {name: tuple(map(at, x.dims)) for name, x in graph.outputs.items()}
+        self.built = _Built(seconds=0.0, devices=None, inputs=[], outputs=[])
+        with TURN:
+            self.browser = shared_browser()
+            if any(0 not in shape for shape in self._shapes.values()):
+                stem = serve(self.browser, graph)
+                self.browser.call("prepare", stem=stem, device=device)
+                self.built = self._call_on_graph("build", stem=stem, dims=self.dims, device=device)
         self.build_seconds = self.built["seconds"]
         devices = self.built["devices"]
-        elsewhere = 0 if devices == [device] else None
         self.placement = Placement(
-            f"WebNN in Chromium {self.browser.version}",
-            "+".join(devices or ["unknown"]),
-            elsewhere,
-            None if devices != ["cpu"] else False,
+            provider=f"WebNN in Chromium {self.browser.version}",
+            device="+".join(devices or ["unknown"]),
+            nodes_elsewhere=0 if devices == [device] else None,
+            software_adapter=False if devices == ["cpu"] else None,
         )
         if devices and device not in devices:
             self.close()
@@ -85,35 +118,64 @@ class BrowserSession(Session):
                 f"The browser's {device} context runs on the {' and '.join(devices)}: it has no {device} for WebNN."
             )
 
+    def _call_on_graph(self, function: Literal["build", "run"], **args: Any) -> Any:
+        try:
+            return self.browser.call(function, id=self.id, **args)
+        except PageError as error:
+            reason = error.reason
+        # The browser keeps a copy of the weights on disk, and does not say when that is what failed.
+        need_room(self.browser.folder.parent, sum(x.weight.nbytes for x in self.graph.constants if x.weight))
+        if self.explain and self.graph.nodes:
+            with TURN, contextlib.suppress(LabError):  # if the search itself fails, the first error still stands
+                reason += "\n  " + blame(self.graph, failing_node(self.graph, self._fails))
+        raise GraphFailed(reason)
+
+    def _fails(self, part: Graph) -> bool:
+        """Whether a part of the graph fails too, when it is taken as far as the whole was."""
+        try:
+            with BrowserSession(part, self.dims or {}, self.backend, explain=False) as trial:
+                if self._feeds is not None and trial.built["outputs"]:
+                    trial.first(self._feeds)
+        except GraphFailed:
+            return True
+        return False
+
     def first(self, feeds: Feeds) -> float:
         self._bind(feeds)
         return self.time().run
 
     def _bind(self, feeds: Feeds) -> None:
-        with (self.browser.folder / f"{self.id}.in").open("wb") as file:
-            file.writelines(
-                pack(feeds[name].astype(numpy_type(dtype), copy=False)) for name, dtype, _ in self.built["inputs"]
-            )
+        self._feeds = feeds
+        with scratch_errors(), (self.browser.folder / f"{self.id}.in").open("wb") as file:
+            for name, dtype, _ in self.built["inputs"]:
+                file.write(pack(feeds[name].astype(numpy_type(dtype), copy=False)))
         self.browser.call("bind", id=self.id)
 
     def time(self) -> Timing:
-        return Timing(self.browser.call("run", id=self.id, keep=False), None)
+        return Timing(self._call_on_graph("run", keep=False), None)
 
     def run(self, feeds: Feeds) -> dict[str, Any]:
-        results = dict(self.blank)
-        if self.built["outputs"]:
-            self._bind(feeds)
-            self.run_seconds = self.browser.call("run", id=self.id, keep=True)
-            data, offset = memoryview((self.browser.folder / f"{self.id}.out").read_bytes()), 0
-            for name, dtype, shape in self.built["outputs"]:
-                results[name] = unpack(
-                    data[offset : (offset := offset + byte_length(dtype, shape))], dtype, tuple(shape)
-                )
-        return {name: array.astype(self.types.get(name, array.dtype)) for name, array in results.items()}
+        computed = self._computed(feeds) if self.built["outputs"] else {}
+        results = {}
+        for name, dtype in self.graph.types(self.graph.outputs).items():
+            if name in computed:
+                results[name] = computed[name].astype(numpy_type(dtype))
+            else:  # WebNN has no empty tensors
+                results[name] = np.empty(self._shapes[name], numpy_type(dtype))
+        return results
+
+    def _computed(self, feeds: Feeds) -> dict[str, Array]:
+        self._bind(feeds)
+        self.run_seconds = self._call_on_graph("run", keep=True)
+        self.browser.call("store", id=self.id)
+        with scratch_errors(), (self.browser.folder / f"{self.id}.out").open("rb") as file:
+            return {
+                name: unpack(file.read(byte_length(dtype, tuple(shape))), dtype, tuple(shape))
+                for name, dtype, shape in self.built["outputs"]
+            }
 
     def close(self) -> None:
         if self.browser.alive:
             with contextlib.suppress(BackendError):
                 self.browser.call("close", id=self.id)
-            for path in self.browser.folder.glob(f"{self.id}.*"):
-                path.unlink()
+            _remove(self.browser, self.id)

@@ -1,4 +1,4 @@
-"""Finds a browser whose WebNN works, and keeps one running for this Python process."""
+"""Keeps one browser with working WebNN running for this Python process, which all its threads share."""
 
 from __future__ import annotations
 
@@ -14,43 +14,29 @@ import subprocess
 import sys
 import tempfile
 import threading
+import weakref
 from pathlib import Path
 from typing import Any
 
 from webnn_lab.base.errors import BackendError
+from webnn_lab.runtime.browser_paths import HOW_TO_GET, candidates
 from webnn_lab.runtime.browser_worker import kill_tree
+from webnn_lab.runtime.scratch import ScratchError, need_room, scratch_errors
+from webnn_lab.webnn.graph import Graph
 
-TEST_BROWSER = Path.home() / ".cache" / "webnn-lab" / "chromium-158" / "chromium"
-HOW_TO_GET = (
-    "Install a recent Chrome or Edge, or set WEBNN_LAB_BROWSER to the path of a browser with WebNN. "
-    "On Linux, `make browser` fetches a headless build for testing."
-)
-_COMMANDS = (
-    "google-chrome",
-    "google-chrome-stable",
-    "google-chrome-unstable",
-    "microsoft-edge",
-    "chrome",
-    "msedge",
-    "chromium",
-    "chromium-browser",
-)
-_WINDOWS = (
-    "Google/Chrome/Application/chrome.exe",
-    "Google/Chrome SxS/Application/chrome.exe",
-    "Microsoft/Edge/Application/msedge.exe",
-)
-_MACOS = ("Google Chrome", "Google Chrome Canary", "Microsoft Edge", "Chromium")
+TURN = threading.RLock()
+"""Held by the thread that is using the shared browser. One that crashes it then spoils no other thread's run."""
 
 
-def candidates() -> list[str]:
-    if chosen := os.environ.get("WEBNN_LAB_BROWSER"):
-        return [shutil.which(chosen) or os.path.expanduser(chosen)]
-    roots = filter(None, map(os.environ.get, ("PROGRAMFILES", "PROGRAMFILES(X86)", "LOCALAPPDATA")))
-    paths: list[str | Path] = [TEST_BROWSER, *filter(None, map(shutil.which, _COMMANDS))]
-    paths += [Path(root, path) for root in roots for path in _WINDOWS]
-    paths += [f"/Applications/{name}.app/Contents/MacOS/{name}" for name in _MACOS]
-    return list(dict.fromkeys(os.path.realpath(path) for path in paths if os.path.isfile(path)))
+class PageError(BackendError):
+    """A call failed in the page, or took the page or its WebNN context down. `reason` has the browser's words."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"The browser failed: {self.reason}"
 
 
 def _timeout() -> float:
@@ -64,21 +50,19 @@ class Browser:
     """One browser with one page. Any failure that leaves its state in doubt closes it."""
 
     def __init__(self, executable: str) -> None:
-        self.executable, self.folder = executable, Path(tempfile.mkdtemp(prefix="webnn-lab-"))
-        self.served: dict[int, tuple[Any, str]] = {}
-        """The graphs whose files are in the folder, oldest first."""
+        self.executable = executable
+        self.served: list[tuple[weakref.ref[Graph], str]] = []
+        """The graphs whose files are in the folder, each with the stem of those files, oldest first."""
         self._pid: int | None = None
         self._lines: queue.Queue[str] = queue.Queue()
-        self._lock = threading.RLock()
-        command = [
-            sys.executable,
-            "-P",
-            str(Path(__file__).with_name("browser_worker.py")),
-            str(self.folder),
-            executable,
-        ]
+        with scratch_errors(), contextlib.ExitStack() as undo:
+            self.folder = Path(tempfile.mkdtemp(prefix="webnn-lab-"))
+            undo.callback(shutil.rmtree, self.folder, ignore_errors=True)
+            shutil.copy(Path(__file__).with_name("page.js"), self.folder)
+            (self.folder / "index.html").write_text("<!doctype html><title>webnn-lab</title>", "utf-8")
+            undo.pop_all()
         self._child = subprocess.Popen(
-            command,
+            [sys.executable, "-P", str(Path(__file__).with_name("browser_worker.py")), str(self.folder), executable],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -87,7 +71,8 @@ class Browser:
         )
         threading.Thread(target=self._listen, daemon=True).start()
         started = self._exchange(None)
-        self._pid, self.version = started["pid"], str(started["version"])
+        self._pid = started["pid"]
+        self.version = str(started["version"])
 
     @property
     def alive(self) -> bool:
@@ -106,7 +91,7 @@ class Browser:
 
     def _exchange(self, request: str | None) -> Any:
         timeout = _timeout()
-        with self._lock:
+        with TURN:
             try:
                 if request is not None and self._child.stdin is not None:
                     print(request, file=self._child.stdin, flush=True)
@@ -121,10 +106,13 @@ class Browser:
                 if isinstance(error, OSError | ValueError):
                     raise BackendError("The browser has closed. The next call starts another.") from None
                 raise
-        if answer.get("fatal"):
-            self.close()
-        if "error" in answer:
-            raise BackendError(f"The browser failed: {answer['error']}")
+            if "error" in answer:
+                try:
+                    need_room(self.folder.parent)
+                finally:
+                    if answer["fatal"]:
+                        self.close()
+                raise PageError(answer["error"])
         return answer["result"]
 
     def close(self, patience: float = 5) -> None:
@@ -147,23 +135,33 @@ _running: list[Browser] = []
 def shared_browser() -> Browser:
     """The running browser, or the first on this machine that can create a WebNN context."""
     found = candidates()
-    if _running and _running[0].alive and _running[0].executable in found:
+    with TURN:
+        if not (_running and _running[0].alive and _running[0].executable in found):
+            close_browser()
+            _running.append(_start(found))
         return _running[0]
-    close_browser()
+
+
+def _start(executables: list[str]) -> Browser:
     _timeout()  # before anything is started
     if importlib.util.find_spec("playwright") is None:
         raise BackendError(
             f'The browser back end needs Playwright: pip install ".[browser]" in the checkout. {HOW_TO_GET}'
         )
     tried = []
-    for executable in found:
+    for executable in executables:
         try:
-            _running.append(Browser(executable))
-            _running[0].call("limits", device="cpu")  # navigator.ml may exist without a back end
-            return _running[0]
+            with contextlib.ExitStack() as undo:
+                browser = Browser(executable)
+                undo.callback(browser.close)
+                browser.call("limits", device="cpu")  # navigator.ml may exist without a back end
+                undo.pop_all()
+            return browser
+        except ScratchError:
+            raise
         except BackendError as error:
-            tried.append(f" {Path(executable).name}: {str(error).removeprefix('The browser failed: ').rstrip('.')}.")
-            close_browser()
+            reason = error.reason if isinstance(error, PageError) else str(error)
+            tried.append(f" {Path(executable).name}: {reason.rstrip('.')}.")
     raise BackendError(f"No browser with working WebNN was found.{''.join(tried)} {HOW_TO_GET}")
 
 

@@ -1,6 +1,7 @@
 """The child process that drives the browser. Playwright's sync API cannot run inside Jupyter's event loop.
 
 It is run as a script with the folder to serve, reads one JSON request a line, and answers each with one line.
+An answer has a `result`, or an `error` and whether that is `fatal`: the page or its WebNN context is gone.
 It ends, and closes the browser, when its input closes.
 """
 
@@ -21,7 +22,6 @@ import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 FLAGS = [
     "--enable-features=WebMachineLearningNeuralNetwork",
@@ -32,6 +32,8 @@ FLAGS = [
     "--no-first-run",
 ]
 _PATIENCE = 4
+# As text both ways: Playwright's own encoding loses keys such as __proto__.
+_ANSWER = 'async (line) => (await import("./page.js")).answer(line)'
 _TYPES = {".html": "text/html", ".js": "text/javascript", ".mjs": "text/javascript", ".wasm": "application/wasm"}
 
 
@@ -64,10 +66,14 @@ def serve(folder: Path) -> tuple[http.server.ThreadingHTTPServer, str]:
         def do_PUT(self) -> None:
             if (path := self.file()) is None or path.suffix != ".out":
                 return self.send_error(404)
-            path.write_bytes(self.rfile.read(int(self.headers["Content-Length"])))
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            try:
+                path.write_bytes(body)
+            except OSError as error:
+                return self.send_error(507, error.strerror)
             self.answer(0, "text/plain")
 
-        def log_message(self, *args: Any) -> None:
+        def log_message(self, *args: object) -> None:
             pass
 
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Handler)
@@ -100,43 +106,44 @@ def kill_tree(leader: int) -> None:
 
 
 def main(folder: Path, executable: str) -> None:
-    from playwright.sync_api import Error, sync_playwright
+    from playwright.sync_api import Error, Page, sync_playwright
 
-    def reply(**message: Any) -> None:
+    def reply(**message: object) -> None:
         print(json.dumps(message), flush=True)
 
-    shutil.copy(Path(__file__).with_name("page.js"), folder)
-    (folder / "index.html").write_text("<!doctype html><title>webnn-lab</title>", "utf-8")
+    def fresh_page() -> Page:
+        earlier = context.pages
+        page = context.new_page()
+        for other in earlier:
+            other.close()
+        page.goto(address + "index.html")
+        return page
+
     _, address = serve(folder)
     with sync_playwright() as playwright:
         try:
-            browser = playwright.chromium.launch(executable_path=executable, args=FLAGS)
-            page = browser.new_page()
-            page.goto(address + "index.html")
+            # Without a profile the browser is incognito, where WebNN refuses large constants and never uses Core ML.
+            context = playwright.chromium.launch_persistent_context(
+                folder / "profile", executable_path=executable, args=FLAGS
+            )
+            page = fresh_page()
+            browser = context.browser
+            assert browser is not None
             processes = browser.new_browser_cdp_session().send("SystemInfo.getProcessInfo")["processInfo"]
         except Error as error:
-            return reply(error=error.message.split("\n")[0], fatal=True)
+            return reply(error=error.message.splitlines()[0], fatal=True)
         pid = next(process["id"] for process in processes if process["type"] == "browser")
         reply(result={"version": browser.version, "pid": pid})
         for line in requests(pid):
-            request = json.loads(line)
             try:
-                if request["call"] == "reload":
-                    page.close()
-                    page = browser.new_page()
-                    page.goto(address + "index.html")
+                if json.loads(line)["call"] == "reload":
+                    page = fresh_page()
                     reply(result=None)
-                    continue
-                # As text both ways: Playwright's own encoding loses keys such as __proto__.
-                script = (
-                    "async (line) => { const r = JSON.parse(line); return JSON.stringify(await "
-                    "(await import(r.module))[r.call](r.args) ?? null); }"
-                )
-                reply(result=json.loads(page.evaluate(script, line)))
-            except Error as error:
-                message = error.message.removeprefix("Page.evaluate: ").split("\n    at ")[0]
-                reply(error=message, fatal=not browser.is_connected() or bool(re.search("crash|closed|lost", message)))
-        browser.close()
+                else:
+                    reply(**json.loads(page.evaluate(_ANSWER, line)))
+            except Error as error:  # the page catches what a call throws, so this is the page's own end
+                reply(error=error.message.splitlines()[0], fatal=True)
+        context.close()
 
 
 if __name__ == "__main__":

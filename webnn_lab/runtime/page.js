@@ -3,13 +3,30 @@ const contexts = new Map();
 const modules = new Map();
 const sessions = new Map();
 const BITS = { float32: 32, float16: 16, int32: 32, uint32: 32, int64: 64, uint64: 64, int8: 8, uint8: 8 };
+let lost = null;
+
+/** Calls the function that a request names, and answers with its result or its error. */
+export async function answer(line) {
+  const { module, call, args } = JSON.parse(line);
+  try {
+    return JSON.stringify({ result: (await (await import(module))[call](args)) ?? null });
+  } catch (error) {
+    await new Promise((resolve) => setTimeout(resolve, 20)); // news of a lost context can follow the error
+    const cause = lost === null ? "" : ` (the WebNN context was lost: ${lost})`;
+    return JSON.stringify({ error: `${error}${cause}`, fatal: lost !== null });
+  }
+}
 
 async function contextFor(deviceType) {
   if (!navigator.ml) throw new Error("it has no navigator.ml");
   if (!contexts.has(deviceType)) {
     const context = await navigator.ml.createContext({ deviceType, accelerated: deviceType !== "cpu" });
-    context.lost.then(() => contexts.delete(deviceType));
+    context.lost.then(({ message }) => {
+      lost = message;
+      contexts.delete(deviceType);
+    });
     contexts.set(deviceType, context);
+    lost = null;
   }
   return contexts.get(deviceType);
 }
@@ -18,12 +35,17 @@ export async function limits({ device }) {
   return (await contextFor(device)).opSupportLimits();
 }
 
-export async function build({ id, stem, dims, device }) {
-  const context = await contextFor(device);
+/** All that a build needs. A failure here is no fault of any node. */
+export async function prepare({ stem, device }) {
+  await contextFor(device);
   if (!modules.has(stem)) {
     const module = await import(`./${stem}.js`);
     modules.set(stem, { module, weights: await module.WeightsFile.load(`${stem}.weights`, `${stem}.json`) });
   }
+}
+
+export async function build({ id, stem, dims, device }) {
+  const context = await contextFor(device);
   const { module, weights } = modules.get(stem);
   const start = performance.now();
   const graph = await module.buildGraph(context, weights, dims);
@@ -56,9 +78,18 @@ export async function run({ id, keep }) {
   context.dispatch(graph, Object.fromEntries(inputs), Object.fromEntries(outputs));
   const results = await Promise.all(outputs.map(([, tensor]) => context.readTensor(tensor)));
   const seconds = (performance.now() - start) / 1000;
-  // As a Blob, because the debugging protocol would copy any other body to Playwright, as text.
-  if (keep) await fetch(`${id}.out`, { method: "PUT", body: new Blob(results) });
+  if (keep) sessions.get(id).results = results;
   return seconds;
+}
+
+/** Puts the outputs that the last run kept in one file. */
+export async function store({ id }) {
+  const session = sessions.get(id);
+  // As a Blob, because the debugging protocol would copy any other body to Playwright, as text.
+  const body = new Blob(session.results);
+  delete session.results;
+  const response = await fetch(`${id}.out`, { method: "PUT", body });
+  if (!response.ok) throw new Error(`its outputs cannot be written to the temporary folder: ${response.statusText}`);
 }
 
 export function close({ id }) {
