@@ -9,6 +9,12 @@ import nbformat
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
+
+def lasts(output):
+    data = output.get("data", {})
+    return WIDGET not in data and data != {"text/plain": ""} and output.get("name") != "stderr"
+
+
 for path in list(map(Path, sys.argv[1:])) or sorted(
     (Path(__file__).resolve().parents[1] / "notebooks").glob("*.ipynb")
 ):
@@ -16,6 +22,6 @@ for path in list(map(Path, sys.argv[1:])) or sorted(
     nbclient.execute(notebook, cwd=str(path.parent), timeout=600, record_timing=False, store_widget_state=False)
     for cell in notebook.cells:
         if cell.cell_type == "code":
-            cell.outputs = [o for o in cell.outputs if WIDGET not in o.get("data", {}) and o.get("name") != "stderr"]
+            cell.outputs = list(filter(lasts, cell.outputs))
     nbformat.write(notebook, path)
     print(f"{path.name}: {time.perf_counter() - start:.0f} s")

@@ -16,11 +16,11 @@ from typing import Any, TypeAlias
 import numpy as np
 import onnx
 import pandas as pd
-from tqdm.std import tqdm
 
 import webnn_lab
 from webnn_lab.base.errors import FormatError, LabError
 from webnn_lab.base.files import PathLike, as_path, read_json, write_together
+from webnn_lab.base.progress import progress_bar
 from webnn_lab.evidence.questions import QUESTIONS, Study
 from webnn_lab.inference.entries import Entry
 from webnn_lab.measure.results import stamp
@@ -118,8 +118,10 @@ def _entries(models: Any) -> list[Entry]:
 class _Run:
     """Two tasks for each model. One finds its hash; the other is only needed if the cache lacks that."""
 
-    def __init__(self, entries: list[Entry], executor: futures.Executor, cache: _Cache, bar: Any) -> None:
-        self.entries, self.executor, self.cache, self.bar = entries, executor, cache, bar
+    def __init__(
+        self, entries: list[Entry], executor: futures.Executor, cache: _Cache, advance: Callable[[], object]
+    ) -> None:
+        self.entries, self.executor, self.cache, self.advance = entries, executor, cache, advance
         self.rows: list[Row] = [{"model": entry.label, "weights": entry.weights or None} for entry in entries]
         self.pending: dict[futures.Future[Row], int] = {}
 
@@ -131,7 +133,7 @@ class _Run:
 
     def finish(self, index: int, figures: Row) -> None:
         self.rows[index] |= figures
-        self.bar.update()
+        self.advance()
 
     def collect(self, timeout: float | None) -> None:
         """Take in what is done. With a timeout of None, until nothing is pending."""
@@ -178,8 +180,8 @@ def survey(
     if not hasattr(executor, "submit"):
         raise LabError(f"executor must be one from concurrent.futures or a Dask client, not {executor!r}.")
     entries = _entries(models)
-    with tqdm(total=len(entries), desc="survey", unit="model", disable=not progress, leave=False) as bar:
-        run = _Run(entries, executor, _Cache(folder, chosen), bar)
+    with progress_bar(len(entries), "survey", "model", progress) as advance:
+        run = _Run(entries, executor, _Cache(folder, chosen), advance)
         try:
             for index in range(len(entries)):
                 run.start(index, _identify)

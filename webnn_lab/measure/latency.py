@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm.std import tqdm
 
 from webnn_lab.base.errors import LabError, ShapeError, at_least, unknown_name
+from webnn_lab.base.progress import with_progress
 from webnn_lab.inference.resolve import infer
 from webnn_lab.lowering.convert import convert
 from webnn_lab.measure.results import stamp
@@ -147,7 +147,7 @@ def sweep(
         known.constraints.read(point)  # a misspelt name is an error, not a point to skip
     work, rows, skipped, interrupted = _Sweep(subject, values, tf32), [], [], False
     try:
-        for point in tqdm(points, desc="sweep", unit="point", disable=not progress, leave=False):
+        for point in with_progress(points, "sweep", "point", progress):
             try:
                 sizes = known.constraints.example(point)
             except ShapeError as error:
