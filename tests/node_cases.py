@@ -106,5 +106,6 @@ def shape_outcome(case, pin_integers):
                 f"{output.name}: {info}, {evaluated[output.name]}, "
                 f"not {getattr(real, 'dtype', '')}{getattr(real, 'shape', '')}"
             )
-    wrong += [d.message for d in shapes._walk.diagnostics if "does not have the inputs" in d.message]
+    wrong += [d.message for d in shapes.pass_diagnostics if "does not have the inputs" in d.message]
+    wrong += [d.message for d in shapes.pass_diagnostics if d.kind == "rule-failed"]
     return all(shapes[output.name].kind in ("static", "symbolic") for output in model.graph.output), wrong

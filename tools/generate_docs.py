@@ -26,7 +26,13 @@ SECTIONS = {
     "Notebooks and reports": ("display",),
     "Errors": ("base",),
 }
-INTERNAL = {"Model": ("weight", "detach"), "Expr": ("atom",), "Builder": ("emit", "check"), "Graph": ("types",)}
+INTERNAL = {
+    "Model": ("weight", "detach"),
+    "Expr": ("atom",),
+    "Builder": ("emit", "check"),
+    "Graph": ("types",),
+    "Shapes": ("context",),
+}
 NOTICE = "<!-- Written by `make docs`. -->"
 
 
@@ -82,8 +88,13 @@ def signature(function):
     return str(inspect.Signature([p for p in parameters if p.name not in ("self", "cls")]))
 
 
+def own_members(kind):
+    """With those that Shapes inherits from its data."""
+    return (vars(kind.__base__) if kind is webnn_lab.Shapes else {}) | vars(kind)
+
+
 def members(kind):
-    for name, member in vars(kind).items():
+    for name, member in own_members(kind).items():
         documented = hasattr(member, "__get__") and member.__doc__ and name not in getattr(kind, "_fields", ())
         if documented and not name.startswith("_") and name not in INTERNAL.get(kind.__name__, ()):
             call = signature(member) if inspect.isfunction(member) else ""

@@ -46,7 +46,7 @@ class _Reader:
     def restore_sizes(self) -> None:
         facts, extra = self.b.facts, self.extra
         self.b.aliases = {name: parse_size(text) for name, text in extra.get("aliases", {}).items()}
-        facts.usual = {name: parse_size(text) for name, text in extra.get("usual", {}).items()}
+        facts.conventions = {name: parse_size(text) for name, text in extra.get("usual", {}).items()}
         constraints, assumptions = (
             [Constraint(parse_condition(text), *map(str, rest)) for text, *rest in extra.get(key, [])]
             for key in ("constraints", "assumptions")

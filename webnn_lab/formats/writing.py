@@ -80,7 +80,7 @@ def to_document(graph: Graph, names: Names, inline: bool = False) -> Document:
         "outputs": {name: names.operands[operand] for name, operand in graph.outputs.items()},
         "minimums": constraints.minimums,
         "aliases": {name: to_full_text(size) for name, size in constraints.aliases.items()},
-        "usual": {name: to_full_text(size) for name, size in constraints.usual.items()},
+        "usual": {name: to_full_text(size) for name, size in constraints.conventions.items()},
         "constraints": list(map(_constraint, constraints.recorded)),
         "assumptions": list(map(_constraint, constraints.assumptions)),
         "converted": provenance.converted,

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from collections.abc import Hashable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
+from webnn_lab.inference.state import Diagnostic, DiagnosticKind, Pass, Scope
 from webnn_lab.models.nodes import Node
 from webnn_lab.symbolic.expr import Expr, Size, symbols_of
 from webnn_lab.symbolic.facts import Facts, Origin
+from webnn_lab.symbolic.logic import Truth
 from webnn_lab.symbolic.tensor import MAX_VALUES, Tensor
 from webnn_lab.symbolic.text import shape_text
-
-if TYPE_CHECKING:
-    from webnn_lab.inference.engine import Pass
 
 Ints: TypeAlias = Tensor | Sequence[int]
 """A list that is an attribute in old opsets and an input in new ones."""
@@ -22,22 +21,54 @@ class Unresolved(Exception):
     """Raised by a rule that cannot tell even the rank of its outputs. The argument says why."""
 
 
-class Context(Facts):
-    def __init__(self, walk: Pass) -> None:
-        super().__init__()
+class Context:
+    """The node that a rule is applied to, and the facts that hold there.
+
+    Which prover to ask: that of the graph whose size you hold. A size of an ONNX tensor goes to `context.facts`
+    (after the pass, `shapes.facts`), which alone knows the present branch and the sizes that come from data.
+    A size of a WebNN operand goes to the facts of its builder or graph, which alone know what WebNN requires.
+    """
+
+    def __init__(self, walk: Pass, facts: Facts | None = None) -> None:
         self.walk = walk
+        self.facts = Facts() if facts is None else facts
+        self.facts.locate = self.origin
         self.node: Node | None = None
         self.inputs: Sequence[Tensor | None] = ()
-        self.scope: dict[str, Any] = {}
+        self.scope: Scope = {}
         self.opsets = walk.model.opsets
         self.prefix = ""
         """Inside a function: the calling node's name and a slash."""
-        self.memo: dict[tuple[Any, ...], Sequence[Tensor]] = {}
+        self.memo: dict[Hashable, Sequence[Tensor]] = {}
+        """The outputs of earlier nodes under these same facts."""
 
-    def fork(self) -> Self:
-        twin = super().fork()
-        twin.memo = {}
+    if not TYPE_CHECKING:  # hidden from the type checker, so that our own rules say whom they ask
+
+        def __getattr__(self, name):
+            """A user's rule may write `c.require(...)` for `c.facts.require(...)`, and so on."""
+            if name == "facts":  # a copy that is not filled in yet
+                raise AttributeError(name)
+            return getattr(self.facts, name)
+
+    def _with(self, facts: Facts) -> Context:
+        twin = Context(self.walk, facts)
+        twin.node, twin.inputs, twin.scope = self.node, self.inputs, self.scope
+        twin.opsets, twin.prefix = self.opsets, self.prefix
         return twin
+
+    def branch(self, cond: Truth) -> Context | None:
+        """The same place under a further condition, or None if that never holds. See `Facts.branch`."""
+        facts = self.facts.branch(cond)
+        return None if facts is None else self._with(facts)
+
+    def detached(self) -> Context:
+        """The same place, with facts whose further requirements do not reach these."""
+        return self._with(Facts(self.facts))
+
+    def note(self, kind: DiagnosticKind, message: str) -> None:
+        """Leave a diagnostic on the present node."""
+        assert self.node is not None
+        self.walk.diagnostics.append(Diagnostic(kind, self.prefix + self.node.name, message, self.full_op))
 
     def origin(self) -> Origin:
         if self.node is None:
@@ -53,6 +84,11 @@ class Context(Facts):
         return self.node.op
 
     @property
+    def full_op(self) -> str:
+        assert self.node is not None
+        return f"{self.node.domain}.{self.node.op}" if self.node.domain else self.node.op
+
+    @property
     def opset(self) -> int:
         return self.opsets.get("", 1)
 
@@ -63,16 +99,18 @@ class Context(Facts):
 
     def axis(self, axis: int, rank: int) -> int:
         if not -rank <= axis < rank:
-            raise self.failure(f"axis {axis} does not exist at rank {rank}")
+            raise self.facts.failure(f"axis {axis} does not exist at rank {rank}")
         return axis + rank if axis < 0 else axis
 
     def axes(self, axes: Ints, rank: int) -> list[int]:
         return [self.axis(axis, rank) for axis in self.numbers(axes)]
 
     def need_rank(self, x: Tensor, low: int, high: int | None = None) -> None:
-        if x.rank < low or (high is not None and x.rank > high):
-            wanted = f"at least {low}" if high is None else low if low == high else f"{low} to {high}"
-            raise self.failure(f"the rank must be {wanted}")
+        if low <= x.rank and (high is None or x.rank <= high):
+            return
+        if high is None:
+            raise self.facts.failure(f"the rank must be at least {low}")
+        raise self.facts.failure(f"the rank must be {low}" if low == high else f"the rank must be {low} to {high}")
 
     def values(self, x: Tensor | Sequence[Any]) -> Sequence[Any]:
         """The elements of a list, each None if it is not known."""
@@ -80,8 +118,8 @@ class Context(Facts):
             return x
         if x.value is not None:
             return x.value
-        length = self.simplify(x.shape[0]) if x.rank == 1 else 1 if x.rank == 0 else None
-        if not x.ranked or not isinstance(length, int):
+        length = self.facts.simplify(x.shape[0]) if x.rank else 1
+        if not x.ranked or x.rank > 1 or not isinstance(length, int):
             raise Unresolved("the length of a list of sizes is not a number")
         if length > MAX_VALUES:
             raise Unresolved(f"a list of sizes has more than {MAX_VALUES} entries")
@@ -89,7 +127,7 @@ class Context(Facts):
 
     def numbers(self, x: Ints) -> list[int]:
         """The elements of a list that must be plain numbers for the rank to be known."""
-        values = [self.simplify(v) if isinstance(v, Expr) else v for v in self.values(x)]
+        values = [self.facts.simplify(v) if isinstance(v, Expr) else v for v in self.values(x)]
         for value in values:
             if not isinstance(value, int):
                 raise Unresolved("its axes or counts are not constant")
@@ -99,18 +137,24 @@ class Context(Facts):
         tensors = [x for x in causes if isinstance(x, Tensor)]
         return any(x.data or self.has_data_size((*x.shape, *(x.value or ()))) for x in tensors)
 
-    def has_data_size(self, sizes: Iterable[Any]) -> bool:
-        if not self.unknowns:
+    def has_data_size(self, sizes: Iterable[object]) -> bool:
+        if not self.facts.unknowns:
             return False
-        return any(name in self.unknowns and self.unknowns[name].kind != "unknown" for name in symbols_of(*sizes))
+        return any(
+            name in self.facts.unknowns and self.facts.unknowns[name].kind != "unknown" for name in symbols_of(*sizes)
+        )
 
     def fresh(self, *causes: Tensor | Sequence[Any] | None, low: Size = 0, high: Size | None = None) -> Size:
         """A new symbol for a size that the values in `causes` decide."""
         assert self.node is not None
-        stem = f"{self.node.op.lower()}_{len(self.unknowns) + 1}"
+        stem = f"{self.node.op.lower()}_{len(self.facts.unknowns) + 1}"
         if self.from_data(*causes):
-            return self.unknown(stem, "data", f"{self.node.op} takes this size from the values in a tensor", low, high)
-        return self.unknown(stem, "unknown", f"the values that {self.node.op} reads could not be followed", low, high)
+            return self.facts.unknown(
+                stem, "data", f"{self.node.op} takes this size from the values in a tensor", low, high
+            )
+        return self.facts.unknown(
+            stem, "unknown", f"the values that {self.node.op} reads could not be followed", low, high
+        )
 
     def sizes(self, x: Ints) -> list[Size]:
         """The elements of a list of sizes, with a new symbol for each that is not known."""

@@ -3,37 +3,39 @@
 from __future__ import annotations
 
 import functools
-from typing import TYPE_CHECKING
+from collections.abc import Mapping
 
 import onnx
 
 from webnn_lab.base.errors import ShapeError
-from webnn_lab.inference.engine import Diagnostic
 from webnn_lab.inference.inputs import formula_in
-from webnn_lab.models.model import declared_shape
-from webnn_lab.models.nodes import DTYPE_CODES
-from webnn_lab.symbolic.expr import Size, symbol, symbols_of
+from webnn_lab.inference.state import Diagnostic
+from webnn_lab.models.model import Model, declared_shape
+from webnn_lab.models.nodes import DTYPE_CODES, Node
+from webnn_lab.symbolic.constraints import Constraints
+from webnn_lab.symbolic.expr import Shape, Size, symbol, symbols_of
 from webnn_lab.symbolic.text import shape_text, to_full_text
 from webnn_lab.symbolic.walk import Evaluator
 
-if TYPE_CHECKING:
-    from webnn_lab.inference.shapes import Shapes
+_ROLES = {"then_branch": "then", "else_branch": "else", "body": "body"}
 
 
-def contradictions(shapes: Shapes) -> list[Diagnostic]:
+def contradictions(
+    model: Model, constraints: Constraints, shapes: Mapping[str, Shape | None], producers: Mapping[str, Node]
+) -> list[Diagnostic]:
     """Declared shapes that differ from ours at valid sizes. Each is shown with sizes that prove it."""
     try:
-        small = shapes.constraints.example()
-        points = [small, shapes.constraints.nearest({name: 3 * value + 20 for name, value in small.items()})]
+        small = constraints.example()
+        points = [small, constraints.nearest({name: 3 * value + 20 for name, value in small.items()})]
     except ShapeError:
         return []
-    witnesses = [(point, Evaluator(shapes.constraints.read(point))) for point in points]
+    witnesses = [(point, Evaluator(constraints.read(point))) for point in points]
 
     @functools.cache
     def differs(declared: int | str | None, ours: Size) -> str | None:
         theirs: Size | None = None if isinstance(declared, str) else declared
         if isinstance(declared, str):
-            formula = None if declared in shapes.symbols else formula_in(declared)
+            formula = None if declared in constraints.minimums else formula_in(declared)
             theirs = symbol(declared) if formula is None else formula
         for point, at in witnesses:
             if None not in (pair := (at(theirs), at(ours))) and pair[0] != pair[1]:
@@ -42,14 +44,14 @@ def contradictions(shapes: Shapes) -> list[Diagnostic]:
         return None
 
     found = []
-    graph = shapes.model.skeleton.graph
+    graph = model.skeleton.graph
     for value in [*graph.value_info, *graph.output]:
         declared = declared_shape(value.type)
-        ours = shapes[value.name].shape if value.name in shapes else None
+        ours = shapes.get(value.name)
         if declared is not None and ours is not None:
             proofs = [differs(a, b) for a, b in zip(declared, ours)] if len(declared) == len(ours) else [""]
             if (proof := next((proof for proof in proofs if proof is not None), None)) is not None:
-                node = shapes.producers.get(value.name)
+                node = producers.get(value.name)
                 message = (
                     f"The file declares {value.name} as {shape_text(declared)}, but it is {shape_text(ours)}.{proof}"
                 )
@@ -57,19 +59,16 @@ def contradictions(shapes: Shapes) -> list[Diagnostic]:
     return list(dict.fromkeys(found))
 
 
-def annotate(shapes: Shapes) -> onnx.ModelProto:
-    def described(key: str, name: str) -> onnx.ValueInfoProto | None:
-        info = shapes.get(key)
-        if info is None or info.shape is None or info.dtype is None:
-            return None
-        sizes = [size if isinstance(size, int) else size.name or to_full_text(size) for size in info.shape]
-        return onnx.helper.make_tensor_value_info(name, DTYPE_CODES[shapes.tensors[key].dtype or ""], sizes)
+def annotate(model: Model, types: Mapping[str, tuple[str | None, Shape | None]]) -> onnx.ModelProto:
+    """A copy of the model that declares these types and shapes."""
 
     def fill(graph: onnx.GraphProto, label: str) -> None:
         def lookup(name: str) -> onnx.ValueInfoProto | None:
-            return (
-                described(f"{label}/{name}", name) if label and f"{label}/{name}" in shapes else described(name, name)
-            )
+            dtype, shape = (label and types.get(f"{label}/{name}")) or types.get(name, (None, None))
+            if dtype is None or shape is None:
+                return None
+            sizes = [size if isinstance(size, int) else size.name or to_full_text(size) for size in shape]
+            return onnx.helper.make_tensor_value_info(name, DTYPE_CODES[dtype], sizes)
 
         ends = {value.name for value in graph.output}
         for value in [*graph.input, *graph.output]:
@@ -81,11 +80,8 @@ def annotate(shapes: Shapes) -> onnx.ModelProto:
         for node in graph.node:
             for attribute in node.attribute:
                 if attribute.HasField("g"):
-                    fill(
-                        attribute.g,
-                        f"{node.name or f'{node.op_type}({node.output[0]})'}/{attribute.name.removesuffix('_branch')}",
-                    )
+                    fill(attribute.g, f"{Node(node).name}/{_ROLES.get(attribute.name, attribute.name)}")
 
-    proto = shapes.model.to_proto()
+    proto = model.to_proto()
     fill(proto.graph, "")
     return proto

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import onnx
 
@@ -12,13 +12,17 @@ from webnn_lab.models.model import Model, opsets_of
 from webnn_lab.models.nodes import DTYPE_CODES, DTYPES, Body, Node
 from webnn_lab.symbolic.tensor import Tensor
 
+_SCHEMA_TYPES = {f"tensor({onnx.TensorProto.DataType.Name(code).lower()})": name for code, name in DTYPES.items()}
+_FunctionKey: TypeAlias = tuple[str, str, str]
+
 
 class Expansion(NamedTuple):
     body: Body
     opsets: dict[str, int]
 
 
-def _schema(node: Node, opsets: Mapping[str, int]) -> Any:
+def schema_of(node: Node, opsets: Mapping[str, int]) -> Any:
+    """The operator's `OpSchema`, whose type stubs are incomplete, or None."""
     try:
         return onnx.defs.get_schema(node.op, opsets.get(node.domain, 1), node.domain)
     except onnx.defs.SchemaError:
@@ -27,20 +31,20 @@ def _schema(node: Node, opsets: Mapping[str, int]) -> Any:
 
 def output_types(node: Node, inputs: Sequence[Tensor | None], opsets: Mapping[str, int]) -> list[str | None]:
     """The output types that the operator's schema fixes."""
-    schema = _schema(node, opsets)
+    schema = schema_of(node, opsets)
     if schema is None:
         return [None] * len(node.outputs)
     bound = {formal.type_str: x.dtype for formal, x in zip(schema.inputs, inputs) if x and formal.is_homogeneous}
     for formal in schema.outputs:
-        if len(formal.types) == 1 and (only := next(iter(formal.types))).startswith("tensor("):
-            bound[formal.type_str] = DTYPES[onnx.TensorProto.DataType.Value(only[7:-1].upper())]
+        if len(formal.types) == 1 and (only := next(iter(formal.types))) in _SCHEMA_TYPES:
+            bound[formal.type_str] = _SCHEMA_TYPES[only]
     return [bound.get(schema.outputs[min(i, len(schema.outputs) - 1)].type_str) for i in range(len(node.outputs))]
 
 
 def _standard_function(
     node: Node, inputs: Sequence[Tensor | None], opsets: Mapping[str, int]
 ) -> onnx.FunctionProto | None:
-    schema = _schema(node, opsets)
+    schema = schema_of(node, opsets)
     if schema is None:
         return None
 
@@ -52,7 +56,7 @@ def _standard_function(
             data = schema.get_function_with_opset_version(closest(schema.function_opset_versions))
         elif schema.has_context_dependent_function:
             version = closest(schema.context_dependent_function_opset_versions)
-            types = [_type_proto(x).SerializeToString() for x in inputs]
+            types = [type_proto(x).SerializeToString() for x in inputs]
             data = schema.get_context_dependent_function_with_opset_version(
                 version, node.proto.SerializeToString(), types
             )
@@ -65,7 +69,7 @@ def _standard_function(
     return function if function.node else None
 
 
-def _type_proto(x: Tensor | None) -> onnx.TypeProto:
+def type_proto(x: Tensor | None) -> onnx.TypeProto:
     if x is None or x.dtype is None:
         return onnx.TypeProto()
     shape = [size if isinstance(size, int) else str(size) for size in x.shape] if x.ranked else None
@@ -73,7 +77,7 @@ def _type_proto(x: Tensor | None) -> onnx.TypeProto:
     return onnx.helper.make_sequence_type_proto(tensor) if x.container == "sequence" else tensor
 
 
-def _bind(nodes: Any, attributes: Mapping[str, onnx.AttributeProto], absent: set[str]) -> None:
+def _bind(nodes: Iterable[onnx.NodeProto], attributes: Mapping[str, onnx.AttributeProto], absent: set[str]) -> None:
     for node in nodes:
         node.input[:] = ["" if name in absent else name for name in node.input]
         for attribute in list(node.attribute):
@@ -106,9 +110,9 @@ def expand(model: Model, node: Node, inputs: Sequence[Tensor | None], opsets: Ma
 
 def count_calls(model: Model) -> int:
     """How many calls of the model's own functions one pass makes, not counting those inside subgraphs."""
-    counts: dict[Any, int] = {}
+    counts: dict[_FunctionKey, int] = {}
 
-    def calls(nodes: Any, depth: int) -> int:
+    def calls(nodes: Iterable[onnx.NodeProto], depth: int) -> int:
         keys = [key for node in nodes if (key := (node.domain, node.op_type, node.overload)) in model.functions]
         for key in keys:
             if key not in counts:

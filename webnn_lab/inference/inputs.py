@@ -11,12 +11,12 @@ import onnx
 from numpy.typing import ArrayLike
 
 from webnn_lab.base.errors import FormatError, ShapeError, unknown_name
-from webnn_lab.inference.context import Context
 from webnn_lab.models.model import Model, declared_shape
 from webnn_lab.models.nodes import DTYPES
 from webnn_lab.symbolic import kernels
 from webnn_lab.symbolic.constraints import Bounds
 from webnn_lab.symbolic.expr import Expr, Size, symbol, symbols_of
+from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.logic import eq, ge, le
 from webnn_lab.symbolic.parse import parse_size
 from webnn_lab.symbolic.tensor import Tensor, of_constant, small_count, unranked
@@ -78,7 +78,7 @@ def dims_dict(dims: Dims | None) -> dict[str, Dim]:
     return dict(dims or {})
 
 
-def declare_sizes(c: Context, names: list[str], dims: Dims, least: int) -> tuple[dict[str, Size], dict[str, Size]]:
+def declare_sizes(facts: Facts, names: list[str], dims: Dims, least: int) -> tuple[dict[str, Size], dict[str, Size]]:
     """The size that each name stands for, and the aliases among them.
 
     A name that is a formula is replaced by it if its parts are sizes of the model. If they are not, nothing could
@@ -102,21 +102,23 @@ def declare_sizes(c: Context, names: list[str], dims: Dims, least: int) -> tuple
     for name in names:
         if name not in aliases:
             has_minimum = any(not isinstance(each.min, str | Expr | None) for each in bounds.get(name, ()))
-            c.declare(name, 0 if has_minimum or "past" in name.lower() or "cache" in name.lower() else least)
+            facts.declare(name, 0 if has_minimum or "past" in name.lower() or "cache" in name.lower() else least)
     resolve = Substitution(aliases)
     sizes = {name: resolve(symbol(name)) for name in names}
     for name, size in sizes.items():
         if name in aliases:
-            c.require(ge(size, 0), f"{name} cannot be negative")
+            facts.require(ge(size, 0), f"{name} cannot be negative")
         if name in given and name in related:
-            c.require(eq(size, resolve(given[name])), f"the size named {name!r} must equal that formula, and {_GIVEN}")
+            facts.require(
+                eq(size, resolve(given[name])), f"the size named {name!r} must equal that formula, and {_GIVEN}"
+            )
         for each in bounds.get(name, ()):
             low, high, step = (v if v is None else resolve(_read_size(name, v, names)) for v in vars(each).values())
-            _require_bounds(c, name, size, low, high, step)
+            _require_bounds(facts, name, size, low, high, step)
     for name, equal in equals.items():
         for other in equal:
             if other != given[name]:
-                c.require(eq(aliases[name], resolve(other)), f"you set {name} to both {given[name]} and {other}")
+                facts.require(eq(aliases[name], resolve(other)), f"you set {name} to both {given[name]} and {other}")
     return sizes, formulas | aliases
 
 
@@ -129,16 +131,18 @@ def _without_aliases(aliases: dict[str, Size], dims: Dims) -> dict[str, Size]:
     raise ShapeError(f"The formulas in dims refer to each other in a circle: {dict(dims)}.")
 
 
-def _require_bounds(c: Context, name: str, size: Size, low: Size | None, high: Size | None, step: Size | None) -> None:
+def _require_bounds(
+    facts: Facts, name: str, size: Size, low: Size | None, high: Size | None, step: Size | None
+) -> None:
     reason = f"the bounds that you gave for {name}"
     if step == 0:
         raise ShapeError(f"multiple_of must be at least 1 for {name}.")
     if low is not None:
-        c.require(ge(size, low), reason)
+        facts.require(ge(size, low), reason)
     if high is not None:
-        c.require(le(size, high), reason)
+        facts.require(le(size, high), reason)
     if step is not None:
-        c.require(eq(size % step, 0), reason)
+        facts.require(eq(size % step, 0), reason)
 
 
 def read_values(model: Model, values: Values) -> dict[str, Array]:
@@ -160,13 +164,13 @@ def read_values(model: Model, values: Values) -> dict[str, Array]:
 
 
 def declare_inputs(
-    c: Context, model: Model, dims: Dims, values: Mapping[str, Array], least: int
+    facts: Facts, model: Model, dims: Dims, values: Mapping[str, Array], least: int
 ) -> tuple[list[Tensor | None], dict[str, Size]]:
     """A tensor for each input of the graph (None where its initializer applies), and the aliases of sizes."""
     types = model.inputs
     shapes = {name: named_shape(name, type_proto) for name, type_proto in types.items()}
     names = list(dict.fromkeys(size for shape in shapes.values() for size in shape or () if isinstance(size, str)))
-    sizes, aliases = declare_sizes(c, names, dims, least)
+    sizes, aliases = declare_sizes(facts, names, dims, least)
     tensors: dict[str, Tensor] = {}
     for name, type_proto in types.items():
         shape = shapes[name]
@@ -174,11 +178,13 @@ def declare_inputs(
             type_proto, None if shape is None else tuple(sizes[s] if isinstance(s, str) else s for s in shape)
         )
         if x.dtype == "bool" and x.ranked and small_count(x.shape) == 1 and name not in values:
-            x = x._replace(value=(c.unknown(name, "flag", "the value of this input", 0, 1),))
+            x = x._replace(value=(facts.unknown(name, "flag", "the value of this input", 0, 1),))
         tensors[name] = x
     for name, array in values.items():
         if name in tensors and tensors[name].ranked:
-            kernels.same_shape(c, tensors[name].shape, array.shape, f"the value given for {name} must have its shape")
+            kernels.same_shape(
+                facts, tensors[name].shape, array.shape, f"the value given for {name} must have its shape"
+            )
         tensors[name] = of_constant(array.dtype.name, array)
     return [tensors.get(name) for name in model.body.inputs], aliases
 

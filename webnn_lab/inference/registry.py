@@ -10,25 +10,42 @@ F = TypeVar("F", bound=Callable[..., Any])
 MICROSOFT = "com.microsoft"
 
 
-class Entry(NamedTuple):
+class Handler(NamedTuple):
+    """A rule or a lowering, and how to call it."""
+
     function: Callable[..., Any]
     since: int
     partial: bool
     keywords: frozenset[str] | None
     """The attributes that the function takes; None if it takes all."""
 
-    def call(self, context: Any, inputs: Sequence[Any], attributes: Mapping[str, Any]) -> Any:
+    def call(self, context: object, inputs: Sequence[object], attributes: Mapping[str, object]) -> Any:
+        inputs, attributes = self._arguments(inputs, attributes)
+        return self.function(context, *inputs, **attributes)
+
+    def objection(self, inputs: Sequence[object], attributes: Mapping[str, object]) -> str | None:
+        """Why the function's signature does not take these inputs and attributes, if it does not."""
+        inputs, attributes = self._arguments(inputs, attributes)
+        try:
+            inspect.signature(self.function).bind(None, *inputs, **attributes)
+        except TypeError as error:
+            return str(error)
+        return None
+
+    def _arguments(
+        self, inputs: Sequence[object], attributes: Mapping[str, object]
+    ) -> tuple[Sequence[object], Mapping[str, object]]:
         count = len(inputs)
         while count and inputs[count - 1] is None:
             count -= 1
         if attributes and self.keywords is not None:
             attributes = {name: value for name, value in attributes.items() if name in self.keywords}
-        return self.function(context, *inputs[:count], **attributes)
+        return inputs[:count], attributes
 
 
 class Registry:
     def __init__(self) -> None:
-        self.entries: dict[tuple[str, str], list[Entry]] = {}
+        self.entries: dict[tuple[str, str], list[Handler]] = {}
 
     def __call__(self, *ops: str, domain: str = "", since: int = 1, partial: bool = False) -> Callable[[F], F]:
         """Register a function for these operators, from opset `since` on.
@@ -40,18 +57,18 @@ class Registry:
         def register(function: F) -> F:
             parameters = list(inspect.signature(function).parameters.values())[1:]
             takes_all = any(p.kind == p.VAR_KEYWORD for p in parameters)
-            entry = Entry(function, since, partial, None if takes_all else frozenset(p.name for p in parameters))
+            handler = Handler(function, since, partial, None if takes_all else frozenset(p.name for p in parameters))
             for op in ops:
                 others = [e for e in self.entries.get((domain, op), []) if e.since != since]
-                self.entries[domain, op] = sorted([entry, *others], key=lambda e: -e.since)
+                self.entries[domain, op] = sorted([handler, *others], key=lambda e: -e.since)
             return function
 
         return register
 
-    def find(self, domain: str, op: str, opset: int) -> Entry | None:
-        for entry in self.entries.get((domain, op), ()):
-            if entry.since <= opset:
-                return entry
+    def find(self, domain: str, op: str, opset: int) -> Handler | None:
+        for handler in self.entries.get((domain, op), ()):
+            if handler.since <= opset:
+                return handler
         return None
 
 

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from webnn_lab.base.card import FEW_ROWS, Section
+from webnn_lab.base.errors import unknown_name
 from webnn_lab.base.text import shorten
+from webnn_lab.inference.inferred import Inferred, UnknownTensor
 from webnn_lab.symbolic.expr import Expr, Size
 from webnn_lab.symbolic.mathml import Formula
 from webnn_lab.symbolic.points import size_grid
@@ -18,8 +21,6 @@ from webnn_lab.weights import byte_length
 if TYPE_CHECKING:
     import pandas as pd
 
-    from webnn_lab.inference.shapes import Shapes
-
 
 class Text(str):
     """A string that a notebook shows as it would print."""
@@ -28,12 +29,12 @@ class Text(str):
         return str(self)
 
 
-def headline(shapes: Shapes) -> str:
+def headline(shapes: Inferred) -> str:
     kinds = Counter(info.kind for info in shapes.values())
     return f"{len(shapes)} tensors ({', '.join(f'{count} {kind}' for kind, count in kinds.most_common())})"
 
 
-def notes(shapes: Shapes) -> list[str]:
+def notes(shapes: Inferred) -> list[str]:
     """What a reader must know before quoting the formulas."""
     constraints = shapes.constraints
     assumed = [f"{name} >= {low}" for name, low in constraints.minimums.items() if low]
@@ -43,12 +44,12 @@ def notes(shapes: Shapes) -> list[str]:
         most = "" if unknown.max is None or unknown.kind == "flag" else f", at most {unknown.max}"
         lines.append(f"{unknown.name}: {unknown.reason}{f' ({unknown.node})' if unknown.node else ''}{most}")
     lines += [f"{name} = {size}" for name, size in shapes.definitions.items()]
-    missing = Counter(d.message.split(",")[0] for d in shapes.diagnostics if d.kind == "unknown-operator")
-    lines += [f"{message} ({count} nodes)" for message, count in missing.items()]
+    missing = Counter(d.op for d in shapes.diagnostics if d.kind == "unknown-operator")
+    lines += [f"There is no rule for {op} ({count} nodes)" for op, count in missing.items()]
     return lines + [d.message for d in shapes.diagnostics if d.kind != "unknown-operator"]
 
 
-def summary(shapes: Shapes) -> str:
+def summary(shapes: Inferred) -> str:
     outputs = [f"  {name}: {shapes[name]}" for name in shapes.model.outputs]
     head = f"Shapes of {shapes.model.name}: {headline(shapes)}"
     return "\n".join(
@@ -63,19 +64,19 @@ def measure(shape: Any, dtype: str | None) -> tuple[int | None, int | None]:
     return math.prod(shape), None if dtype in (None, "string") else byte_length(dtype or "", shape)
 
 
-def tensor_frame(shapes: Shapes, dims: Mapping[str, int] | None) -> pd.DataFrame:
+def tensor_frame(shapes: Inferred, dims: Mapping[str, int] | None) -> pd.DataFrame:
     import pandas as pd
 
     concrete = None if dims is None else shapes.evaluate(dims)
-    texts: dict[int, str] = {}
-    rows: list[list[Any]] = []
+    text_of = functools.cache(shape_text)
+    inputs = shapes.model.inputs
+    rows: list[list[object]] = []
     for name, info in shapes.items():
         node, dtype = shapes.producers.get(name), shapes.tensors[name].dtype
-        op = node.op if node else "input" if name in shapes.model.inputs else "initializer"
-        formula = texts.get(id(info)) or texts.setdefault(
-            id(info), shape_text(info.shape) if info.items is None else repr(info)
-        )
-        row = [name, node.name if node else "", op, dtype, formula, info.kind]
+        leaf = "input" if name in inputs else "initializer"
+        producer = ["", leaf] if node is None else [node.name, node.op]
+        formula = text_of(info.shape) if info.items is None else repr(info)
+        row: list[object] = [name, *producer, dtype, formula, info.kind]
         if concrete is None:
             rows.append(row)
         elif name in concrete:
@@ -88,14 +89,17 @@ def tensor_frame(shapes: Shapes, dims: Mapping[str, int] | None) -> pd.DataFrame
 
 
 def trace_frame(
-    shapes: Shapes, sizes: Mapping[str, Any] | Sequence[Mapping[str, int]] | None, tensors: Iterable[str] | None
+    shapes: Inferred, sizes: Mapping[str, Any] | Sequence[Mapping[str, int]] | None, tensors: Iterable[str] | None
 ) -> pd.DataFrame:
     import pandas as pd
 
     steps = {name: step for step, name in enumerate(n for n, node in shapes.producers.items() if node.op != "Constant")}
-    chosen = list(steps) if tensors is None else [tensors] if isinstance(tensors, str) else list(tensors)
-    for name in chosen if tensors is not None else ():
-        shapes[name]
+    if isinstance(tensors, str):
+        tensors = [tensors]
+    chosen = list(steps if tensors is None else tensors)
+    for name in chosen:
+        if name not in shapes:
+            raise UnknownTensor(unknown_name("tensor", name, shapes))
     rows = []
     for point in size_grid(sizes):
         dims = shapes.constraints.example(point)
@@ -109,12 +113,12 @@ def trace_frame(
     return pd.DataFrame(rows).astype({"elements": "Int64", "bytes": "Int64"}) if rows else pd.DataFrame()
 
 
-def _holds(shapes: Shapes, name: str, size: Size, as_value: bool) -> bool:
+def _holds(shapes: Inferred, name: str, size: Size, as_value: bool) -> bool:
     x = shapes.tensors.get(name)
     return x is not None and size in map(shapes.facts.simplify, (*x.shape, *((x.value or ()) if as_value else ())))
 
 
-def _source(shapes: Shapes, name: str, size: Size, explained: set[Size]) -> list[str]:
+def _source(shapes: Inferred, name: str, size: Size, explained: set[Size]) -> list[str]:
     """Follow a size back to the tensor where it first appears, then its parts."""
     while (node := shapes.producers.get(name)) is not None:
         earlier = [
@@ -148,7 +152,7 @@ def _source(shapes: Shapes, name: str, size: Size, explained: set[Size]) -> list
     return lines
 
 
-def explain(shapes: Shapes, name: str) -> Text:
+def explain(shapes: Inferred, name: str) -> Text:
     info, node = shapes[name], shapes.producers.get(name)
     lines = [f"{name}: {info}" + (f", from {node.name} ({node.op})" if node else "")]
     if shapes.when.get(name, True) is not True:
@@ -162,7 +166,7 @@ def explain(shapes: Shapes, name: str) -> Text:
     return Text("\n".join(lines + [f"  where {key} = {size}" for key, size in definitions(info.shape or ()).items()]))
 
 
-def sections(shapes: Shapes) -> list[Section]:
+def sections(shapes: Inferred) -> list[Section]:
     ends = [
         (role, name, shapes.tensors[name].dtype or "?", Formula(shapes[name].shape))
         for role, names in (("input", shapes.model.inputs), ("output", shapes.model.outputs))

@@ -170,7 +170,7 @@ class Lowering(Builder):
 
     def numbers(self, values: Tensor | Sequence[Any]) -> list[Any]:
         """The elements of an attribute, or of an input that must be constant."""
-        result = [self.c.simplify(value) for value in self.c.values(values)]
+        result = [self.c.facts.simplify(value) for value in self.c.values(values)]
         if not all(isinstance(value, int | float) for value in result):
             raise Blocked("operand-to-option", "a value that WebNN needs as a number is not constant")
         if isinstance(values, Tensor):

@@ -8,7 +8,6 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from webnn_lab.base.errors import ConversionError, LabError, ShapeError, unknown_name
-from webnn_lab.inference.engine import Pass
 from webnn_lab.inference.inputs import Dims
 from webnn_lab.inference.resolve import ModelLike, infer
 from webnn_lab.inference.shapes import Shapes
@@ -82,8 +81,7 @@ class Conversion:
         literal: bool = False,
     ) -> None:
         self.shapes, self.model = shapes, shapes.model
-        c = shapes.facts.detached()
-        c.walk = Pass(self.model, thorough=shapes.thorough)
+        c = shapes.context
         self.b = b = Lowering(
             c, read_limits(limits), optimize=optimize and not literal, proposal=proposal, literal=literal
         )
@@ -93,7 +91,7 @@ class Conversion:
             for entries in (known.recorded, known.assumptions)
         ]
         b.facts.restore(known.minimums, *on_sizes)
-        b.facts.usual, b.aliases = dict(known.usual), dict(known.aliases)
+        b.facts.conventions, b.aliases = dict(known.conventions), dict(known.aliases)
         self.walk = Walk(b)
         self.types: dict[str, str] = {}
         inputs = [x and self._input(name, x) for name, x in zip(self.model.body.inputs, shapes.input_tensors)]
@@ -118,7 +116,7 @@ class Conversion:
     def _input(self, name: str, x: Any) -> Value:
         b = self.b
         b.label, b.op = name, "input"
-        value = Value(x._replace(shape=tuple(map(b.c.simplify, x.shape))), name)
+        value = Value(x._replace(shape=tuple(map(b.c.facts.simplify, x.shape))), name)
         try:
             if not x.ranked:
                 raise Blocked(

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from webnn_lab.base.errors import ShapeError
-from webnn_lab.inference import functions
+from webnn_lab.inference import engine, functions
 from webnn_lab.inference.context import Unresolved
-from webnn_lab.inference.engine import MALFORMED, malformed
-from webnn_lab.inference.registry import Entry, Registry
+from webnn_lab.inference.faults import CRASHES, fault_of
+from webnn_lab.inference.registry import Handler, Registry
 from webnn_lab.lowering.blockers import Blocked, Blocker
 from webnn_lab.lowering.builder import WIDENED, Lowering, lowers
 from webnn_lab.models.nodes import Body, Node
@@ -76,7 +76,7 @@ class Walk:
                     "non-tensor-value", f"WebNN has no {'optional' if x.container == 'maybe' else x.container}"
                 )
             if value.weight is None:
-                value.operand = b.sizes([b.c.simplify(v) for v in x.value or ()], x.shape, b.type_of(x))
+                value.operand = b.sizes([b.c.facts.simplify(v) for v in x.value or ()], x.shape, b.type_of(x))
             else:
                 value.operand = b.array(value.weight, b.type_of(x), value.name)
         return value.operand
@@ -116,10 +116,12 @@ class Walk:
             and (expansion := functions.expand(c.walk.model, node, given, c.opsets))
         ):
             b.note("function-or-domain", f"the function {node.op}", "its body, inlined", "exact")
-            with c.walk.calling(c, node, expansion):
+            with engine.calling(c, node, expansion):
                 return self.body(expansion.body, inputs, None)
-        tensors = {name: scope[name].tensor for name in node.reads() if name} if node.graphs else {}
-        out = [x._replace(shape=tuple(map(c.simplify, x.shape))) for x in c.walk.step(c, node, given, tensors)]
+        tensors: dict[str, Tensor | None] = (
+            {name: scope[name].tensor for name in node.reads() if name} if node.graphs else {}
+        )
+        out = [x._replace(shape=tuple(map(c.facts.simplify, x.shape))) for x in engine.step(c, node, given, tensors)]
         if node.op == "Constant" and (proto := node.attributes.get("value") or node.attributes.get("sparse_value")):
             return [Value(out[0], node.outputs[0], weight=c.walk.model.weight(proto))]
         if all(self._folds(x) for x, used in zip(out, wanted) if used) and not (b.literal and entry and node.inputs):
@@ -136,39 +138,41 @@ class Walk:
             if control:
                 return list(control.call(self, inputs, node.attributes))
             return self._lower(node, self._check(node, entry, inputs), inputs)
-        except (Blocked, ShapeError, Unresolved, *MALFORMED) as error:
+        except (Blocked, ShapeError, Unresolved, *CRASHES) as error:
             self.enter(node)
-            cause = Blocked("no-primitive", malformed(node, error)) if isinstance(error, MALFORMED) else error
+            cause: Exception = error
+            if isinstance(error, CRASHES):
+                cause = Blocked("no-primitive", fault_of(node, given, c.opsets, error).message)
             return self._blocked(cause, [scope[name] for name in node.reads() if name], out)
 
     def _folds(self, x: Tensor) -> bool:
         if not x.known or not all(isinstance(v, int | float | Expr) for v in x.value or ()):
             return False
-        return symbols_of(*map(self.b.c.simplify, x.value or ())) <= self.b.facts.declared.keys()
+        return symbols_of(*map(self.b.c.facts.simplify, x.value or ())) <= self.b.facts.declared.keys()
 
     def _is_open(self, x: Tensor | None) -> bool:
         """Whether a tensor's shape is no formula in the input sizes."""
         if x is None or x.container:
             return False
-        return not x.ranked or not symbols_of(*map(self.b.c.simplify, x.shape)) <= self.b.facts.declared.keys()
+        return not x.ranked or not symbols_of(*map(self.b.c.facts.simplify, x.shape)) <= self.b.facts.declared.keys()
 
-    def _check_shapes(self, entry: Entry | None) -> None:
+    def _check_shapes(self, entry: Handler | None) -> None:
         b = self.b
         for x in [x for x, used in zip(b.out, b.wanted) if used and self._is_open(x)]:
             if x.ranked:
-                unknown = b.c.unknowns[min(symbols_of(*x.shape) - b.facts.declared.keys())]
+                unknown = b.c.facts.unknowns[min(symbols_of(*x.shape) - b.facts.declared.keys())]
                 raise Blocked("data-dependent-shape", unknown.reason)
             if entry and not (entry.partial and b.proposal):
                 kind = "shape-dependent-rank" if b.op == "Squeeze" else "operand-to-option"
                 found = [d.message for d in b.c.walk.diagnostics[-1:] if d.node == b.label]
                 raise Blocked(kind, found[0] if found else "the rank of its result depends on sizes or on data")
 
-    def _check(self, node: Node, entry: Entry | None, inputs: list[Value | None]) -> Entry:
+    def _check(self, node: Node, entry: Handler | None, inputs: list[Value | None]) -> Handler:
         """The lowering, or the reason why the node cannot have one."""
         b = self.b
         if not any(map(self._is_open, b.given)):
             self._check_shapes(entry)
-        elif entry and not (entry.partial and b.proposal and not b.c.unknowns):
+        elif entry and not (entry.partial and b.proposal and not b.c.facts.unknowns):
             producers = [value.operand.node for value in inputs if value and value.operand]
             if any(producer and producer.is_placeholder for producer in producers):
                 raise Blocked("", "")  # the cause lies earlier
@@ -186,7 +190,7 @@ class Walk:
                 raise Blocked("missing-type", f"WebNN has no arithmetic in {x.dtype}")
         return entry
 
-    def _lower(self, node: Node, entry: Entry, inputs: list[Value | None]) -> list[Value]:
+    def _lower(self, node: Node, entry: Handler, inputs: list[Value | None]) -> list[Value]:
         b, out, wanted = self.b, self.b.out, self.b.wanted
         if node.domain:
             b.note("function-or-domain", f"{node.domain}.{node.op}", "basic operators, which may round differently")
@@ -211,7 +215,7 @@ class Walk:
             values.append(Value(x, name, result))
         return values
 
-    def _call(self, entry: Entry, node: Node, inputs: list[Value | None]) -> list[Operand | None] | None:
+    def _call(self, entry: Handler, node: Node, inputs: list[Value | None]) -> list[Operand | None] | None:
         wants = _wants_operand(entry.function)
         args = [value and (self.operand(value) if wants(i) else value.tensor) for i, value in enumerate(inputs)]
         self.b.c.node, self.b.c.inputs = node, self.b.given

@@ -9,7 +9,7 @@ from typing import Any
 from webnn_lab.base.errors import ConversionError
 from webnn_lab.passes.chains import Chains
 from webnn_lab.symbolic.expr import Size, product
-from webnn_lab.webnn.builder import Builder
+from webnn_lab.webnn.builder import Builder, Checks
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Mismatch, Node, Operand
 from webnn_lab.webnn.operators import OPERATORS
@@ -19,7 +19,7 @@ from webnn_lab.webnn.replay import ONNX_SHAPE_OPERATORS, Replay
 class _Dynamic(Replay):
     def __init__(self, graph: Graph, keep_static_options: bool) -> None:
         b = Builder(empty_tensors=graph.settings.empty_tensors, max_bytes=graph.settings.max_bytes)
-        b.facts.adopt(graph.facts)
+        b.facts = Checks(b.facts.defer, graph.facts)
         b.aliases = graph.constraints.aliases
         super().__init__(graph, b)
         self.chains = Chains(b)

@@ -58,7 +58,7 @@ class Constraints(Sequence[Constraint]):
         self.on_data = [c for c in facts.constraints if not symbols_of(c.condition) <= checkable]
         """Requirements on sizes that depend on data, which only a run can check."""
         self.assumptions = [c for c in facts.assumptions if symbols_of(c.condition) <= checkable]
-        self.usual = dict(facts.usual)
+        self.conventions = dict(facts.conventions)
         self._effort = Effort()
 
     def _prover(self, conds: Iterable[Truth] = ()) -> Prover:
@@ -246,7 +246,7 @@ class Constraints(Sequence[Constraint]):
     @functools.cached_property
     def followers(self) -> dict[str, Size]:
         """Sizes that are normally a formula in the others, such as a mask that covers past and new tokens."""
-        found = dict(self.usual)
+        found = dict(self.conventions)
         for cond in self._solved.known:
             terms = terms_of(cond.args[0]) if cond.op == "ge" else ()
             leaders = [(m, c) for m, c in terms if c > 0]

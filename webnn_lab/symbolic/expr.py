@@ -47,6 +47,9 @@ class Atom(str):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.op, *self.args)
 
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
     def __str__(self) -> str:
         from webnn_lab.symbolic.text import to_text
 
@@ -116,6 +119,9 @@ class Expr:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Expr, (self.terms,)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
     def __add__(self, other: Size) -> Size:
         return self if other == 0 else _combine(self, other, 1)

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Literal, Self, TypeAlias
 
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.symbolic.expr import Expr, Size, symbol
 from webnn_lab.symbolic.intervals import INF, Domain
 from webnn_lab.symbolic.logic import Cond, Truth, all_of, any_of, eq, ge, le, negate
 from webnn_lab.symbolic.prover import Contradiction, Prover
+
+UnknownKind: TypeAlias = Literal["data", "flag", "unknown"]
 
 
 @dataclass(frozen=True)
@@ -47,7 +50,7 @@ class Unknown:
     """
 
     name: str
-    kind: str
+    kind: UnknownKind
     node: str
     reason: str
     min: Size = 0
@@ -55,7 +58,9 @@ class Unknown:
 
 
 class Facts(Prover):
-    def __init__(self) -> None:
+    """A prover that also records what it is told. With `start` it begins as a copy, and then goes its own way."""
+
+    def __init__(self, start: Facts | None = None) -> None:
         super().__init__()
         self.constraints: list[Constraint] = []
         self.assumptions: list[Constraint] = []
@@ -63,27 +68,61 @@ class Facts(Prover):
         self.unknowns: dict[str, Unknown] = {}
         self.declared: dict[str, Domain] = {}
         """Each symbol's domain before any constraint."""
-        self.usual: dict[str, Size] = {}
+        self.conventions: dict[str, Size] = {}
         """Relations that callers keep although the graph does not enforce them; for choosing example sizes."""
         self.broadcasts: dict[Size, frozenset[Size]] = {}
+        """For a size that is the broadcast of others, those."""
         self.when: Truth = True
         """The condition under which the present branch runs."""
+        self.locate: Callable[[], Origin] = Origin
+        """Whoever walks the graph sets this, to say which node is being looked at."""
+        self._frozen = False
+        if start is not None:
+            self._copy(start)
+
+    def _copy(self, other: Facts) -> None:
+        self.domains.update(other.domains)
+        self.solved.update(other.solved)
+        self.known.update(other.known)
+        self.constraints += other.constraints
+        self.assumptions += other.assumptions
+        self.unknowns.update(other.unknowns)
+        self.declared.update(other.declared)
+        self.conventions.update(other.conventions)
+        self.broadcasts.update(other.broadcasts)
+        self.when = other.when
+
+    def frozen(self) -> Facts:
+        """A copy for a finished result: it answers questions, and refuses to be told anything new."""
+        twin = Facts(self)
+        twin._frozen = True
+        return twin
+
+    def _check_not_frozen(self) -> None:
+        if self._frozen:
+            raise RuntimeError("These facts belong to a finished result. Work on a copy: Facts(facts).")
+
+    def learn(self, cond: Truth) -> None:
+        self._check_not_frozen()
+        super().learn(cond)
 
     def origin(self) -> Origin:
         """Where a requirement that is made now comes from."""
-        return Origin()
+        return self.locate()
 
     def is_internal(self, name: str) -> bool:
         return name in self.unknowns
 
     def declare(self, name: str, low: float, high: float = INF) -> Expr:
+        self._check_not_frozen()
         self.domains[name] = self.declared[name] = Domain(low, high)
         return symbol(name)
 
-    def unknown(self, name: str, kind: str, reason: str, low: Size = 0, high: Size | None = None) -> Size:
+    def unknown(self, name: str, kind: UnknownKind, reason: str, low: Size = 0, high: Size | None = None) -> Size:
         """A fresh symbol for a size without a formula."""
         if high is not None and self.same(low, high):
             return low
+        self._check_not_frozen()
         stem, count = name, 1
         while name in self.declared:
             count += 1
@@ -119,20 +158,28 @@ class Facts(Prover):
     def assume(self, cond: Truth, reason: str) -> bool:
         """Record a limit of the formulas. False if the condition never holds."""
         cond = self.simplify(cond)
-        for part in () if isinstance(cond, bool) else cond.args if cond.op == "and" else (cond,):
-            if self.when is True and part.op == "ge":  # of limits on one quantity, the tightest is enough
-                gaps = [
-                    (a, part.args[0] - a.condition.args[0])
-                    for a in self.assumptions
-                    if isinstance(a.condition, Cond) and a.condition.op == "ge"
-                ]
-                if any(isinstance(gap, int) and gap >= 0 for _, gap in gaps):
-                    continue
-                self.assumptions[:] = [
-                    a for a in self.assumptions if not any(a is b and isinstance(gap, int) for b, gap in gaps)
-                ]
-            self._record(self.assumptions, part, reason)
-        return cond is not False
+        if isinstance(cond, bool):
+            return cond
+        self._check_not_frozen()
+        for part in cond.args if cond.op == "and" else (cond,):
+            if self.when is not True or self._drop_looser_assumptions(part):
+                self._record(self.assumptions, part, reason)
+        return True
+
+    def _drop_looser_assumptions(self, limit: Cond) -> bool:
+        """Of limits on one quantity the tightest is enough. False if there is one as tight as this already."""
+        if limit.op != "ge":
+            return True
+        kept = []
+        for earlier in self.assumptions:
+            other = earlier.condition
+            gap = limit.args[0] - other.args[0] if isinstance(other, Cond) and other.op == "ge" else None
+            if not isinstance(gap, int):
+                kept.append(earlier)
+            elif gap >= 0:
+                return False
+        self.assumptions[:] = kept
+        return True
 
     def _record(self, ledger: list[Constraint], cond: Truth, reason: str) -> None:
         cond = any_of(negate(self.when), cond)
@@ -151,7 +198,7 @@ class Facts(Prover):
 
     def fork(self) -> Self:
         twin = super().fork()
-        twin.broadcasts = dict(self.broadcasts)
+        twin.broadcasts, twin._frozen = dict(self.broadcasts), False
         return twin
 
     def branch(self, cond: Truth) -> Self | None:
@@ -168,16 +215,3 @@ class Facts(Prover):
         """Take over the symbols that a branch introduced."""
         for name in inner.domains.keys() - self.domains.keys():
             self.domains[name] = Domain(0)
-
-    def detached(self) -> Self:
-        """A copy whose further requirements do not reach this one."""
-        twin = self.fork()
-        twin.constraints, twin.assumptions = list(self.constraints), list(self.assumptions)
-        twin.unknowns, twin.declared, twin.usual = dict(self.unknowns), dict(self.declared), dict(self.usual)
-        return twin
-
-    def adopt(self, other: Facts) -> None:
-        """Start from all that another pass found."""
-        twin = other.detached()
-        vars(self).update({name: getattr(twin, name) for name in vars(Facts())})
-        self._forget()

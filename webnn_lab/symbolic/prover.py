@@ -66,7 +66,17 @@ class Prover:
         self._verdicts: dict[Cond, bool | None] = {}
         self._simple: dict[Any, Any] = {}
 
+    def __getstate__(self) -> dict[str, object]:
+        """Without what `_forget` makes anew."""
+        caches = ("intervals", "_simplifier", "_verdicts", "_simple")
+        return {name: value for name, value in vars(self).items() if name not in caches}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        self._forget()
+
     def fork(self) -> Self:
+        """A prover for a supposition. It knows the same, and what it learns stays with it."""
         twin = copy.copy(self)
         twin.domains, twin.solved, twin.known = dict(self.domains), dict(self.solved), dict(self.known)
         twin._forget()

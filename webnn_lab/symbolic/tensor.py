@@ -13,6 +13,8 @@ from webnn_lab.symbolic.expr import Shape, Size
 
 MAX_VALUES = 4096
 """Values are followed only in tensors of up to this many elements."""
+FEW_VALUES = 16
+"""Floats that take part in computing a size, such as the scales of a resize, are rarely more than this."""
 
 
 class Ramp(NamedTuple):
@@ -121,12 +123,12 @@ def of_constant(dtype: str, array: NDArray[Any]) -> Tensor:
     return Tensor(dtype, array.shape, None, ramp, False)
 
 
-def worth_reading(dtype: str, shape: tuple[int, ...], few: int = 16) -> bool:
-    """Whether a constant is likely to take part in computing a size: integers, or a few of another type."""
+def worth_reading(dtype: str, shape: tuple[int, ...], most_others: int = FEW_VALUES) -> bool:
+    """Whether a constant is likely to take part in computing a size: integers, or `most_others` of another type."""
     count = math.prod(shape)
     if dtype in ("int64", "int32", "uint32"):
         return count <= MAX_VALUES or (count <= 1 << 17 and max(shape) == count)
-    return count <= few and dtype in _SMALL_TYPES
+    return count <= most_others and dtype in _SMALL_TYPES
 
 
 _SMALL_TYPES = {"float32", "float64", "float16", "bool", "int8", "uint8", "int16", "uint16", "uint64"}

@@ -40,8 +40,8 @@ _TAKE_UNRANKED = {
 class Checks(Facts):
     """The facts of a graph under construction."""
 
-    def __init__(self, defer: bool = False) -> None:
-        super().__init__()
+    def __init__(self, defer: bool = False, start: Facts | None = None) -> None:
+        super().__init__(start)
         self.defer = defer
         """Whether all that is not a contradiction between numbers waits until the sizes are known."""
         self.node: Node | None = None
@@ -268,8 +268,7 @@ class Builder:
                 raise ShapeError(f"The output {key!r} must have a name and be an operand of this builder.")
             if operand.node is None and 0 not in operand.dims:
                 raise ShapeError(f"The output {key} is an input or a constant. Pass it through identity().")
-        facts = Checks()
-        facts.adopt(self.facts)
+        facts = self.facts.frozen()
         nodes = reachable(self.nodes, outputs.values())
         constraints = Constraints(facts, self.aliases)
         return Graph(name, dict(self.inputs), nodes, dict(outputs), facts, constraints, self.settings, Provenance())

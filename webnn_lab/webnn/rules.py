@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from webnn_lab.symbolic import kernels, ramps, reals, scalars
 from webnn_lab.symbolic.expr import Shape, Size, ceildiv, floordiv, product, total
-from webnn_lab.symbolic.facts import Facts
+from webnn_lab.symbolic.facts import Facts, UnknownKind
 from webnn_lab.symbolic.logic import all_of, any_of, eq, ge, le, lt
 from webnn_lab.symbolic.tensor import Ramp, Tensor, is_float, unranked
 
@@ -231,7 +231,7 @@ def _read(f: Facts, sizes: Tensor | Sequence[Size], length: int | None = None) -
     values = sizes.value or [None] * (count if length is None else length)
     for value in values:
         f.require(value is None or ge(value, 0), "a size cannot be negative")
-    kind = "data" if sizes.data else "unknown"
+    kind: UnknownKind = "data" if sizes.data else "unknown"
     return [f.unknown("size", kind, "the value of a shape operand") if value is None else value for value in values]
 
 
@@ -355,7 +355,7 @@ def range_(f: Facts, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     first, last, step = (x.value[0] if x.value else None for x in (start, limit, delta))
     if None not in (first, last, step):
         return kernels.arange(f, start.dtype, first, last, step)
-    kind = "data" if start.data or limit.data or delta.data else "unknown"
+    kind: UnknownKind = "data" if start.data or limit.data or delta.data else "unknown"
     return start.with_shape([f.unknown("length", kind, "the length of a range")])
 
 

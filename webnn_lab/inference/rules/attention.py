@@ -22,7 +22,7 @@ def _by_heads(c: Context, x: Tensor, heads: int) -> Shape:
 
 
 def _extended(c: Context, past: Tensor | None, new: Shape) -> Shape:
-    return new if past is None else kernels.concat(c, [past.like(), past.with_shape(new)], 2).shape
+    return new if past is None else kernels.concat(c.facts, [past.like(), past.with_shape(new)], 2).shape
 
 
 @rule("Attention")
@@ -34,13 +34,13 @@ def attention(
     keys = _extended(c, past_key, _by_heads(c, k, kv_num_heads))
     values = _extended(c, past_value, _by_heads(c, v, kv_num_heads))
     kernels.same_shape(
-        c, (batch, size, *keys[:3]), (keys[0], keys[3], *values[:3]), "queries, keys and values must fit"
+        c.facts, (batch, size, *keys[:3]), (keys[0], keys[3], *values[:3]), "queries, keys and values must fit"
     )
-    c.require(eq(heads % keys[1], 0), "the key heads must divide the query heads")
+    c.facts.require(eq(heads % keys[1], 0), "the key heads must divide the query heads")
     scores = (batch, heads, length, keys[2])
     if mask is not None and mask.rank:
-        kernels.broadcast_to(c, mask.shape[:-1], scores[:-1])
-        c.require((le if c.opset >= 24 else eq)(mask.shape[-1], keys[2]), "the mask must fit the keys")
+        kernels.broadcast_to(c.facts, mask.shape[:-1], scores[:-1])
+        c.facts.require((le if c.opset >= 24 else eq)(mask.shape[-1], keys[2]), "the mask must fit the keys")
     output = (batch, heads, length, values[3]) if q.rank == 4 else (batch, length, heads * values[3])
     return [q.with_shape(output), k.with_shape(keys), v.with_shape(values), q.with_shape(scores)]
 
@@ -53,26 +53,30 @@ def group_query_attention(
 ) -> list[Tensor]:  # fmt: skip
     batch, _, length, size = _by_heads(c, q, num_heads if k else num_heads + 2 * kv_num_heads)
     for x in filter(None, (k, v)):
-        kernels.same_shape(c, x.shape, (batch, length, kv_num_heads * size), "keys and values must fit the queries")
+        kernels.same_shape(
+            c.facts, x.shape, (batch, length, kv_num_heads * size), "keys and values must fit the queries"
+        )
     (covered,) = c.sizes(total_length)
-    c.require(ge(covered, length), "the total length must cover the new tokens")
-    c.require(any_of(eq(batch, 1), eq(length, 1), eq(length, covered)), "several tokens after a past need a batch of 1")
+    c.facts.require(ge(covered, length), "the total length must cover the new tokens")
+    c.facts.require(
+        any_of(eq(batch, 1), eq(length, 1), eq(length, covered)), "several tokens after a past need a batch of 1"
+    )
     if do_rotary and cos is not None:
-        c.require(le(covered, cos.shape[0]), "each position needs a row of the rotary table")
+        c.facts.require(le(covered, cos.shape[0]), "each position needs a row of the rotary table")
     present = q.with_shape((batch, kv_num_heads, covered, size))
     if past_key is not None and past_value is not None:
-        past = kernels.same_shape(c, past_key.shape, past_value.shape, "the cached keys and values must fit")
+        past = kernels.same_shape(c.facts, past_key.shape, past_value.shape, "the cached keys and values must fit")
         wanted = (batch, kv_num_heads, past[2], past[3] if kv_cache_bit_width else size)
-        past = kernels.same_shape(c, past, wanted, "the cache must fit the queries")
+        past = kernels.same_shape(c.facts, past, wanted, "the cache must fit the queries")
         if not sliding_window_cache:
-            c.require(
+            c.facts.require(
                 any_of(eq(covered, past[2] + length), le(covered, past[2])), "the cache must hold the earlier tokens"
             )
         if isinstance(covered, Expr) and covered.name and covered.name not in symbols_of(past[2], length):
-            c.usual.setdefault(covered.name, past[2] + length)
+            c.facts.conventions.setdefault(covered.name, past[2] + length)
         # A cache that is longer than the total is a buffer that is filled in place.
         present = past_key.with_shape(
-            (*past[:2], past[2] if sliding_window_cache else c.max(past[2], covered), past[3])
+            (*past[:2], past[2] if sliding_window_cache else c.facts.max(past[2], covered), past[3])
         )
     return [
         q.with_shape((batch, length, num_heads * size)),
@@ -92,7 +96,7 @@ def multi_head_attention(
     if k is not None and v is not None:
         keys, values = _by_heads(c, k, num_heads), _by_heads(c, v, num_heads)
         wanted = (batch, num_heads, values[2], _by_heads(c, q, num_heads)[3])
-        keys = kernels.same_shape(c, keys, wanted, "queries, keys and values must fit")
+        keys = kernels.same_shape(c.facts, keys, wanted, "queries, keys and values must fit")
     else:  # packed as [batch, length, heads, 2 or 3, head size]
         packed = k or q
         keys = values = (batch, num_heads, packed.shape[1], packed.shape[4])
@@ -113,10 +117,10 @@ def multi_head_attention(
 
 def _check_masks(c: Context, padding: Tensor | None, score_bias: Tensor | None, scores: Shape) -> None:
     if padding is not None and padding.rank == 2:
-        kernels.broadcast_to(c, padding.shape, (scores[0], scores[3]))
+        kernels.broadcast_to(c.facts, padding.shape, (scores[0], scores[3]))
     if score_bias is not None:
-        kernels.broadcast_to(c, score_bias.shape[:2], scores[:2])
-        kernels.same_shape(c, score_bias.shape[2:], scores[2:], "the bias must fit the scores")
+        kernels.broadcast_to(c.facts, score_bias.shape[:2], scores[:2])
+        kernels.same_shape(c.facts, score_bias.shape[2:], scores[2:], "the bias must fit the scores")
 
 
 @rule("Attention", domain=MICROSOFT)
@@ -125,11 +129,11 @@ def packed_attention(
     past: Tensor | None = None, score_bias: Tensor | None = None, past_length: Tensor | None = None, *, num_heads: int,
     qkv_hidden_sizes: Sequence[int] = (), past_present_share_buffer: int = 0,
 ) -> list[Tensor]:  # fmt: skip
-    batch, length, packed = kernels.matmul(c, x.shape, weights.shape)
+    batch, length, packed = kernels.matmul(c.facts, x.shape, weights.shape)
     hidden = qkv_hidden_sizes[2] if qkv_hidden_sizes else packed // 3
     present = x.with_shape((2, batch, num_heads, length, hidden // num_heads))
     if past is not None:
-        present = past.like() if past_present_share_buffer else kernels.concat(c, [past.like(), present], 3)
+        present = past.like() if past_present_share_buffer else kernels.concat(c.facts, [past.like(), present], 3)
     if not past_present_share_buffer:
         _check_masks(c, mask, score_bias, (batch, num_heads, length, present.shape[3]))
     return [x.with_shape((batch, length, hidden)), present]
@@ -147,8 +151,8 @@ def quantized_attention(
 def rotary_embedding(c: Context, x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
     c.need_rank(x, 3, 4)
     if positions.rank == 2:
-        kernels.same_shape(c, positions.shape, (x.shape[0], x.shape[-2]), "each token needs one position")
-    c.require(le(x.shape[-2], cos.shape[0]), "each position needs a row of the rotary table")
+        kernels.same_shape(c.facts, positions.shape, (x.shape[0], x.shape[-2]), "each token needs one position")
+    c.facts.require(le(x.shape[-2], cos.shape[0]), "each position needs a row of the rotary table")
     return x.like()
 
 

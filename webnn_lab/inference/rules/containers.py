@@ -21,10 +21,10 @@ def sequence(dtype: str | None, items: Sequence[Tensor] | None) -> Tensor:
 
 def position_in(c: Context, items: Sequence[Any], position: Tensor | None, spare: int = 0) -> int | None:
     """The index that a position input names, the last by default. `spare` is 1 where one past the end is allowed."""
-    index = len(items) - 1 + spare if position is None else c.simplify(c.values(position)[0])
+    index = len(items) - 1 + spare if position is None else c.facts.simplify(c.values(position)[0])
     if not isinstance(index, int):
         return None
-    c.require(-len(items) <= index < len(items) + spare, "the position must fall inside the sequence")
+    c.facts.require(-len(items) <= index < len(items) + spare, "the position must fall inside the sequence")
     return index + len(items) if index < 0 else index
 
 
@@ -36,7 +36,7 @@ def common(c: Context, tensors: Sequence[Tensor], cause: Tensor | None) -> Tenso
     if not all(x.ranked and x.rank == first.rank for x in tensors):
         return first._replace(items=None) if first.container else unranked(first.dtype)
     columns = zip(*[x.shape for x in tensors])
-    return first.with_shape(s[0] if all(c.same(s[0], size) for size in s) else c.fresh(cause) for s in columns)
+    return first.with_shape(s[0] if all(c.facts.same(s[0], size) for size in s) else c.fresh(cause) for s in columns)
 
 
 @rule("SequenceEmpty")
@@ -88,13 +88,13 @@ def split_to_sequence(
     size = x.shape[axis]
     if split is not None and split.rank:
         sizes = c.sizes(split)
-        c.require(eq(total(sizes), size), "the parts must add up to the axis")
+        c.facts.require(eq(total(sizes), size), "the parts must add up to the axis")
     else:
         part = 1 if split is None else c.values(split)[0]
-        count = None if part is None else c.simplify(ceildiv(size, part))
+        count = None if part is None else c.facts.simplify(ceildiv(size, part))
         if not isinstance(count, int) or count > MAX_VALUES:
             raise Unresolved("the length of the sequence is not a number")
-        sizes = [c.min(part, size - i * part) for i in range(count)]
+        sizes = [c.facts.min(part, size - i * part) for i in range(count)]
     parts = kernels.split(x, axis, sizes)
     if split is None and not keepdims:
         parts = [kernels.regroup(part, x.shape[:axis] + x.shape[axis + 1 :]) for part in parts]
@@ -105,7 +105,7 @@ def split_to_sequence(
 def concat_from_sequence(c: Context, s: Tensor, *, axis: int, new_axis: int = 0) -> Tensor:
     if s.items is None or not all(x.ranked for x in s.items):
         return unranked(s.dtype)
-    c.require(bool(s.items), "the sequence cannot be empty")
+    c.facts.require(bool(s.items), "the sequence cannot be empty")
     return concat(c, *[unsqueeze(c, x, [axis]) if new_axis else x for x in s.items], axis=axis)
 
 
@@ -125,5 +125,5 @@ def has_element(c: Context, x: Tensor | None = None) -> Tensor:
 def get_element(c: Context, x: Tensor) -> Tensor:
     if x.container not in ("optional", "maybe"):
         return x
-    c.require(x.items != (), "the optional is empty")
+    c.facts.require(x.items != (), "the optional is empty")
     return x.items[0] if x.items else unranked(x.dtype)

@@ -3,88 +3,88 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from webnn_lab.base.caps import MAX_UNROLLED
 from webnn_lab.base.errors import ShapeError
+from webnn_lab.inference import engine
 from webnn_lab.inference.context import Context
-from webnn_lab.inference.engine import Inner
 from webnn_lab.inference.registry import rule
 from webnn_lab.inference.rules.containers import common, sequence
+from webnn_lab.inference.state import Role, Scope, Subgraph
 from webnn_lab.models.nodes import Body
 from webnn_lab.symbolic import kernels
 from webnn_lab.symbolic.expr import Size, symbols_of
+from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.logic import Truth, any_of, eq, ge, ne, negate
 from webnn_lab.symbolic.tensor import Tensor, is_float, static, unranked
 
 
-def _run(
-    c: Context, body: Body, inputs: Sequence[Tensor], outer: dict[str, Any]
-) -> tuple[list[Tensor], dict[str, Tensor]]:
+def _run(c: Context, body: Body, inputs: Sequence[Tensor], outer: Scope) -> tuple[list[Tensor], dict[str, Tensor]]:
     """A subgraph's outputs, and the tensors that it defines."""
     saved = c.node, c.inputs, c.scope
     scope = c.walk.enter(body, inputs, outer)
     try:
-        outputs = c.walk.run(c, body, scope)
+        outputs = engine.run(c, body, scope)
     finally:
         c.node, c.inputs, c.scope = saved
     own = [*body.inputs, *body.initializers, *[name for node in body.nodes for name in node.outputs if name]]
-    return outputs, {name: scope[name] for name in own}
+    return outputs, {name: x for name in own if (x := scope[name]) is not None}
 
 
 def simplified(c: Context, x: Tensor) -> Tensor:
-    return x._replace(shape=tuple(map(c.simplify, x.shape)))
+    return x._replace(shape=tuple(map(c.facts.simplify, x.shape)))
 
 
-def _list(c: Context, label: str, body: Body, tensors: dict[str, Tensor]) -> None:
+def _list(c: Context, role: Role, body: Body, tensors: dict[str, Tensor]) -> None:
     assert c.node is not None
     shown = {name: simplified(c, x) for name, x in tensors.items()}
-    c.walk.inner.append(Inner(f"{c.node.name}/{label}", body, shown, c.when))
+    c.walk.subgraphs.append(Subgraph(c.node.name, role, body, shown, c.facts.when))
 
 
-def either(c: Context, cond: Truth, a: Tensor, b: Tensor) -> Tensor:
+def either(facts: Facts, cond: Truth, a: Tensor, b: Tensor) -> Tensor:
     """`a if cond else b`."""
     if a == b:
         return a
     if a.items is not None and b.items is not None and len(a.items) == len(b.items):
-        return a._replace(items=tuple(either(c, cond, x, y) for x, y in zip(a.items, b.items)))
+        return a._replace(items=tuple(either(facts, cond, x, y) for x, y in zip(a.items, b.items)))
     if not (a.ranked and b.ranked and a.rank == b.rank):
         return Tensor(a.dtype or b.dtype, (), ranked=False, container=a.container)
     value = None
     if a.shape == b.shape and a.value is not None and b.value is not None and not is_float(a.dtype):
-        value = tuple(None if None in pair else c.select(cond, *pair) for pair in zip(a.value, b.value))
-    return Tensor(a.dtype, tuple(c.select(cond, x, y) for x, y in zip(a.shape, b.shape)), value)
+        value = tuple(None if None in pair else facts.select(cond, *pair) for pair in zip(a.value, b.value))
+    return Tensor(a.dtype, tuple(facts.select(cond, x, y) for x, y in zip(a.shape, b.shape)), value)
 
 
 @rule("If", partial=True)
 def if_(c: Context, cond: Tensor, *, then_branch: Body, else_branch: Body) -> list[Tensor]:
     flag = cond.value[0] if cond.value else None
-    truth = c.simplify(ne(c.fresh(cond, high=1) if flag is None else flag, 0))
+    truth = c.facts.simplify(ne(c.fresh(cond, high=1) if flag is None else flag, 0))
     results: list[list[Tensor]] = []
     errors: list[tuple[Truth, str]] = []
-    for label, body, test in (("then", then_branch, truth), ("else", else_branch, negate(truth))):
-        inner = c if test is True else None if test is False else c.branch(test)
+    branches: list[tuple[Role, Body, Truth]] = [("then", then_branch, truth), ("else", else_branch, negate(truth))]
+    for label, body, test in branches:
+        inner = c if test is True else c.branch(test)
         if inner is None:
             continue
-        recorded = len(c.constraints)
+        recorded = len(c.facts.constraints)
         try:
             outputs, tensors = _run(inner, body, (), c.scope)
         except ShapeError as error:
             if inner is c or errors:
                 raise
-            del c.constraints[recorded:]
+            del c.facts.constraints[recorded:]
             errors.append((test, f"its {label} branch cannot run ({str(error).rstrip('.')})"))
         else:
             _list(inner, label, body, tensors)
             results.append([simplified(inner, x) for x in outputs])
-        c.leave(inner)
+        c.facts.leave(inner.facts)
     for test, reason in errors:
-        c.require(negate(test), reason)
+        c.facts.require(negate(test), reason)
     if len(results) == 1:
         return results[0]
     if any(a.ranked and b.ranked and a.rank != b.rank for a, b in zip(*results)):
-        c.walk.note(c, "unresolved", f"The branches of {c.origin().node} give different ranks.")
-    return [either(c, truth, a, b) for a, b in zip(*results)]
+        c.note("unresolved", f"The branches of {c.origin().node} give different ranks.")
+    return [either(c.facts, truth, a, b) for a, b in zip(*results)]
 
 
 def _is_true(x: Tensor | None) -> bool:
@@ -96,7 +96,7 @@ def _unroll(c: Context, body: Body, count: int, cond: Tensor | None, carried: li
     turns: list[dict[str, Tensor]] = []
     rows: list[list[Tensor]] = []
     going = cond or Tensor("bool", (), (1,), None, False)
-    listed, before = len(c.walk.inner), c.walk.bodies
+    listed, before = len(c.walk.subgraphs), c.walk.bodies
     while len(turns) < count and (cond is None or going.value != (0,)):
         if (cond is not None and not _is_true(going)) or len(turns) == MAX_UNROLLED:
             return None
@@ -108,7 +108,7 @@ def _unroll(c: Context, body: Body, count: int, cond: Tensor | None, carried: li
         turns.append(tensors)
         if len(turns) == 1 and count <= MAX_UNROLLED:  # so that nested loops are refused before they are run
             c.walk.expect_bodies((c.walk.bodies - before) * (count - 1))
-    del c.walk.inner[listed:]  # what is nested differs from turn to turn
+    del c.walk.subgraphs[listed:]  # what is nested differs from turn to turn
     if turns:
         _list(c, "body", body, {name: common(c, [turn[name] for turn in turns], None) for name in turns[0]})
     return carried + [_stacked(c, column) for column in zip(*rows)]
@@ -117,7 +117,7 @@ def _unroll(c: Context, body: Body, count: int, cond: Tensor | None, carried: li
 def _stacked(c: Context, rows: Sequence[Tensor]) -> Tensor:
     if not all(x.ranked for x in rows):
         return unranked(rows[0].dtype)
-    return kernels.concat(c, [kernels.regroup(x, (1, *x.shape)) for x in rows], 0)
+    return kernels.concat(c.facts, [kernels.regroup(x, (1, *x.shape)) for x in rows], 0)
 
 
 def _forgetful(x: Tensor) -> Tensor:
@@ -127,11 +127,11 @@ def _forgetful(x: Tensor) -> Tensor:
 def _probe(c: Context, body: Body, head: list[Tensor], carried: list[Tensor]) -> list[Tensor]:
     """The body's outputs in some turn, leaving no trace."""
     scratch = c.detached()
-    marks = len(c.walk.inner), len(c.walk.diagnostics)
+    marks = len(c.walk.subgraphs), len(c.walk.diagnostics)
     try:
         return _run(scratch, body, head + carried, c.scope)[0]
     finally:
-        del c.walk.inner[marks[0] :], c.walk.diagnostics[marks[1] :]
+        del c.walk.subgraphs[marks[0] :], c.walk.diagnostics[marks[1] :]
 
 
 def _carried_shapes(
@@ -147,11 +147,13 @@ def _carried_shapes(
             if old.ranked and (not new.ranked or old.rank != new.rank):
                 carried[i] = unranked(old.dtype)
             elif old.ranked:
-                moving = [a for a in range(old.rank) if (i, a) not in loose and not c.same(old.shape[a], new.shape[a])]
+                moving = [
+                    a for a in range(old.rank) if (i, a) not in loose and not c.facts.same(old.shape[a], new.shape[a])
+                ]
                 loose.update((i, axis) for axis in moving)
                 reason = "this size changes from turn to turn"
                 carried[i] = old.with_shape(
-                    c.unknown("carried", "unknown", reason) if a in moving else s for a, s in enumerate(old.shape)
+                    c.facts.unknown("carried", "unknown", reason) if a in moving else s for a, s in enumerate(old.shape)
                 )
         if carried == before:
             return carried, outputs
@@ -162,7 +164,7 @@ def _after(c: Context, turns: Size, first: Size, entering: Size, leaving: Size, 
     if symbols_of(leaving - entering) <= steady:
         return first + turns * (leaving - entering)
     return (
-        c.select(eq(turns, 0), first, leaving)
+        c.facts.select(eq(turns, 0), first, leaving)
         if symbols_of(leaving) <= steady
         else c.fresh(Tensor(None, (), (leaving,), data=False))
     )
@@ -172,16 +174,16 @@ def _after(c: Context, turns: Size, first: Size, entering: Size, leaving: Size, 
 def loop(
     c: Context, limit: Tensor | None = None, cond: Tensor | None = None, *initial: Tensor, body: Body
 ) -> list[Tensor]:
-    count = c.simplify(limit.value[0]) if limit is not None and limit.value else None
+    count = c.facts.simplify(limit.value[0]) if limit is not None and limit.value else None
     if isinstance(count, int) or limit is None:
         unrolled = _unroll(c, body, MAX_UNROLLED + 1 if count is None else count, cond, list(initial))
         if unrolled is not None and len(unrolled) == c.output_count:
             return unrolled
-    steady = frozenset(c.declared)
-    turn = c.unknown("turn", "unknown", "the number of the loop's turn")
+    steady = frozenset(c.facts.declared)
+    turn = c.facts.unknown("turn", "unknown", "the number of the loop's turn")
     head = [Tensor("int64", (), (turn,), None, False), Tensor("bool", (), (1,), None, False)]
     carried, (going, *_) = _carried_shapes(c, body, head, list(initial))
-    most = None if count is None else c.max(count, 0)
+    most = None if count is None else c.facts.max(count, 0)
     endless = cond is None or (_is_true(cond) and _is_true(going))
     turns = most if most is not None and endless else c.fresh(limit, cond, going, high=most)
     inner = c.branch(ge(turns, 1))
@@ -189,7 +191,7 @@ def loop(
         return [*initial, *[unranked(None)] * (c.output_count - len(initial))]
     (_, *outputs), tensors = _run(inner, body, head + carried, c.scope)
     _list(inner, "body", body, tensors)
-    c.leave(inner)
+    c.facts.leave(inner.facts)
     results = [
         old.with_shape(_after(c, turns, *sizes, steady) for sizes in zip(first.shape, old.shape, new.shape))
         if old.ranked
@@ -198,7 +200,7 @@ def loop(
     ]
     for row in outputs[len(initial) :]:
         # Without a turn, onnxruntime takes these sizes from the declared type instead.
-        c.assume(any_of(ge(turns, 1), static(row.shape) is not None), "the loop must run at least once")
+        c.facts.assume(any_of(ge(turns, 1), static(row.shape) is not None), "the loop must run at least once")
         results.append(row.with_shape((turns, *row.shape)) if row.ranked else row)
     return results
 
@@ -212,13 +214,13 @@ def scan(
     axes = [c.axis(axis, x.rank) for axis, x in zip(scan_input_axes or [0] * len(scanned), scanned)]
     length = scanned[0].shape[axes[0]]
     for x, axis in zip(scanned, axes):
-        length = c.require_equal(length, x.shape[axis], "the scanned axes must be equally long")
+        length = c.facts.require_equal(length, x.shape[axis], "the scanned axes must be equally long")
     rows = [x.with_shape(x.shape[:axis] + x.shape[axis + 1 :]) for x, axis in zip(scanned, axes)]
     outputs, tensors = _run(c, body, states + rows, c.scope)
     _list(c, "body", body, tensors)
     for state, output in zip(states, outputs):
         if output.ranked:
-            kernels.same_shape(c, state.shape, output.shape, "a state must keep its shape")
+            kernels.same_shape(c.facts, state.shape, output.shape, "a state must keep its shape")
     results = list(states)
     for row, axis in zip(outputs[len(states) :], scan_output_axes or [0] * len(outputs)):
         at = c.axis(axis, row.rank + 1) if row.ranked else 0

@@ -63,30 +63,30 @@ def arithmetic(c: Context, x: Tensor, *others: Tensor, broadcast: int = 0) -> Te
     if broadcast:  # before opset 7 the second operand is aligned with the first, which keeps its shape
         return x.like()
     if not others:
-        return x if c.op in ("Min", "Max", "Sum") else kernels.elementwise(c, op, x.dtype, x)
+        return x if c.op in ("Min", "Max", "Sum") else kernels.elementwise(c.facts, op, x.dtype, x)
     for other in others:
-        x = kernels.elementwise(c, op, x.dtype, x, other)
+        x = kernels.elementwise(c.facts, op, x.dtype, x, other)
     return x
 
 
 @rule(*_COMPARED)
 def comparison(c: Context, a: Tensor, b: Tensor, *, broadcast: int = 0) -> Tensor:
-    return a.like("bool") if broadcast else kernels.elementwise(c, _COMPARED[c.op], "bool", a, b)
+    return a.like("bool") if broadcast else kernels.elementwise(c.facts, _COMPARED[c.op], "bool", a, b)
 
 
 @rule("Mod")
 def mod(c: Context, a: Tensor, b: Tensor, *, fmod: int = 0) -> Tensor:
-    return kernels.elementwise(c, "fmod" if fmod else "mod", a.dtype, a, b)
+    return kernels.elementwise(c.facts, "fmod" if fmod else "mod", a.dtype, a, b)
 
 
 @rule("Where")
 def where(c: Context, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
-    return kernels.elementwise(c, "where", a.dtype, condition, a, b)
+    return kernels.elementwise(c.facts, "where", a.dtype, condition, a, b)
 
 
 @rule("PRelu")
 def prelu(c: Context, x: Tensor, slope: Tensor) -> Tensor:
-    return kernels.elementwise(c, None, x.dtype, x, slope) if c.opset >= 7 else x.like()
+    return kernels.elementwise(c.facts, None, x.dtype, x, slope) if c.opset >= 7 else x.like()
 
 
 @rule("Clip")
@@ -94,7 +94,7 @@ def clip(c: Context, x: Tensor, min: Tensor | float | None = None, max: Tensor |
     for op, bound in (("max", min), ("min", max)):
         if bound is not None:
             limit = Tensor(x.dtype, (), bound.value if isinstance(bound, Tensor) else (bound,))
-            x = kernels.elementwise(c, op, x.dtype, x, limit)
+            x = kernels.elementwise(c.facts, op, x.dtype, x, limit)
     return x
 
 
@@ -111,7 +111,7 @@ def cast_like(c: Context, x: Tensor, like: Tensor) -> Tensor:
 def _cast(c: Context, x: Tensor, dtype: str | None) -> Tensor:
     if dtype == x.dtype:
         return x
-    return kernels.elementwise(c, "cast", dtype, x) if x.ranked else unranked(dtype)
+    return kernels.elementwise(c.facts, "cast", dtype, x) if x.ranked else unranked(dtype)
 
 
 @rule("BitCast", partial=True)
@@ -130,10 +130,12 @@ def cumulative_sum(c: Context, x: Tensor, axis: Tensor, *, exclusive: int = 0, r
 def _check_scale(c: Context, x: Tensor, scale: Tensor, axis: int, block_size: int) -> None:
     if x.ranked and scale.ranked and block_size:
         axis = c.axis(axis, x.rank)
-        c.require_equal(ceildiv(x.shape[axis], block_size), scale.shape[axis], "each block needs one scale")
+        c.facts.require_equal(ceildiv(x.shape[axis], block_size), scale.shape[axis], "each block needs one scale")
     elif x.ranked and scale.rank == 1 and scale.shape[0] != 1:
         size = x.shape[c.axis(axis, x.rank)]
-        c.require(any_of(eq(scale.shape[0], size), eq(scale.shape[0], 1)), "each position on the axis needs one scale")
+        c.facts.require(
+            any_of(eq(scale.shape[0], size), eq(scale.shape[0], 1)), "each position on the axis needs one scale"
+        )
 
 
 @rule("QuantizeLinear", partial=True)
@@ -168,14 +170,14 @@ def dequantize_packed(c: Context, x: Tensor, *, shape: Sequence[int], output_dty
 
 @rule("QLinearAdd", "QLinearMul", domain=MICROSOFT)
 def quantized_binary(c: Context, a: Tensor, a_scale: Tensor, a_zero: Tensor, b: Tensor, *others: Tensor) -> Tensor:
-    return kernels.elementwise(c, None, a.dtype, a, b)
+    return kernels.elementwise(c.facts, None, a.dtype, a, b)
 
 
 @rule("QLinearWhere", domain=MICROSOFT)
 def quantized_where(c: Context, condition: Tensor, a: Tensor, *others: Tensor) -> Tensor:
-    return kernels.elementwise(c, None, a.dtype, condition, a, others[2])
+    return kernels.elementwise(c.facts, None, a.dtype, condition, a, others[2])
 
 
 @rule("BiasSplitGelu", domain=MICROSOFT)
 def bias_split_gelu(c: Context, x: Tensor, bias: Tensor) -> Tensor:
-    return x.with_shape((*x.shape[:-1], c.require_equal(x.shape[-1], bias.shape[0], "the bias must fit") // 2))
+    return x.with_shape((*x.shape[:-1], c.facts.require_equal(x.shape[-1], bias.shape[0], "the bias must fit") // 2))

@@ -38,8 +38,8 @@ def size(c: Context, x: Tensor) -> Tensor:
 def checked_sizes(c: Context, shape: Ints) -> Shape:
     sizes = tuple(c.sizes(shape))
     for size in sizes:
-        if not c.at_least(size, 0):
-            c.require(ge(size, 0), "a size cannot be negative")
+        if not c.facts.at_least(size, 0):
+            c.facts.require(ge(size, 0), "a size cannot be negative")
     return sizes
 
 
@@ -53,7 +53,7 @@ def constant_of_shape(c: Context, shape: Tensor, *, value: Any = None) -> Tensor
     if fill.value is None:
         return Tensor(fill.dtype, sizes)
     if is_float(fill.dtype):
-        return kernels.expand(c, kernels.regroup(fill, ()), sizes)
+        return kernels.expand(c.facts, kernels.regroup(fill, ()), sizes)
     return ramps.filled(fill.dtype, sizes, Ramp(fill.value[0], (0,) * len(sizes)))
 
 
@@ -62,7 +62,7 @@ def range_(c: Context, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     first, last, step = (c.values(x)[0] for x in (start, limit, delta))
     if None in (first, last, step):
         return start.with_shape([c.fresh(start, limit, delta)])
-    return kernels.arange(c, start.dtype, first, last, step)
+    return kernels.arange(c.facts, start.dtype, first, last, step)
 
 
 @rule("EyeLike", "RandomNormalLike", "RandomUniformLike", "Bernoulli", partial=True)
@@ -83,8 +83,8 @@ def multinomial(c: Context, x: Tensor, *, dtype: int = 6, sample_size: int = 1) 
 @rule("OneHot")
 def one_hot(c: Context, indices: Tensor, depth: Tensor, values: Tensor, *, axis: int = -1) -> Tensor:
     axis = c.axis(axis, indices.rank + 1)
-    (count,) = c.sizes(kernels.elementwise(c, "cast", "int64", depth))
-    c.require(ge(count, 1), "the depth must be positive")
+    (count,) = c.sizes(kernels.elementwise(c.facts, "cast", "int64", depth))
+    c.facts.require(ge(count, 1), "the depth must be positive")
     return values.with_shape((*indices.shape[:axis], count, *indices.shape[axis:]))
 
 
@@ -101,7 +101,7 @@ def image_decoder(c: Context, stream: Tensor, *, pixel_format: str = "RGB") -> T
 
 @rule("StringNormalizer")
 def string_normalizer(c: Context, x: Tensor, *, stopwords: Sequence[str] = ()) -> Tensor:
-    return x.with_shape((*x.shape[:-1], c.fresh(x, low=1, high=c.max(x.shape[-1], 1)))) if stopwords else x.like()
+    return x.with_shape((*x.shape[:-1], c.fresh(x, low=1, high=c.facts.max(x.shape[-1], 1)))) if stopwords else x.like()
 
 
 @rule("StringSplit")

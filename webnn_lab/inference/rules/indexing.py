@@ -28,27 +28,29 @@ class Cut(NamedTuple):
 def _position(c: Context, index: Size, size: Size, low: int, high: Size) -> Size:
     """An index that may count from the end, clamped."""
     if isinstance(index, int) and abs(index) >= _OPEN_ENDS[0]:
-        if abs(index) >= _BEYOND or c.assume(
+        if abs(index) >= _BEYOND or c.facts.assume(
             lt(size, abs(index)), "the axis must be shorter than the slice's open end"
         ):
-            return high if index > 0 else c.min(low, high)
-    if c.at_least(index, 0):
-        return 0 if index == 0 and c.at_least(high, 0) else c.min(index, high)
-    return c.select(ge(index, 0), c.min(index, high), c.min(c.max(index + size, low), high))
+            return high if index > 0 else c.facts.min(low, high)
+    if c.facts.at_least(index, 0):
+        return 0 if index == 0 and c.facts.at_least(high, 0) else c.facts.min(index, high)
+    return c.facts.select(ge(index, 0), c.facts.min(index, high), c.facts.min(c.facts.max(index + size, low), high))
 
 
 def _cut(c: Context, size: Size, start: Size, end: Size, step: Size) -> Cut:
-    c.require(ne(step, 0), "a step cannot be zero")
-    if c.at_least(step, 1):
+    c.facts.require(ne(step, 0), "a step cannot be zero")
+    if c.facts.at_least(step, 1):
         first, last = _position(c, start, size, 0, size), _position(c, end, size, 0, size)
-        return Cut(first, c.simplify(ceildiv(c.max(last - first, 0), step)), step)
-    if c.at_least(-step, 1):
+        return Cut(first, c.facts.simplify(ceildiv(c.facts.max(last - first, 0), step)), step)
+    if c.facts.at_least(-step, 1):
         first = _position(c, start, size, 0, size - 1)
         # Against the ONNX text, onnxruntime reads a largest integer as "to the far end" in either direction.
         last = -1 if end in _OPEN_ENDS else _position(c, end, size, -1, size - 1)
-        return Cut(first, c.simplify(ceildiv(c.max(first - last, 0), -step)), step)
-    up, down = _cut(c, size, start, end, c.max(step, 1)), _cut(c, size, start, end, c.min(step, -1))
-    return Cut(c.select(gt(step, 0), up.start, down.start), c.select(gt(step, 0), up.length, down.length), step)
+        return Cut(first, c.facts.simplify(ceildiv(c.facts.max(first - last, 0), -step)), step)
+    up, down = _cut(c, size, start, end, c.facts.max(step, 1)), _cut(c, size, start, end, c.facts.min(step, -1))
+    return Cut(
+        c.facts.select(gt(step, 0), up.start, down.start), c.facts.select(gt(step, 0), up.length, down.length), step
+    )
 
 
 def slice_cuts(
@@ -58,7 +60,9 @@ def slice_cuts(
     firsts, lasts = c.values(starts), c.values(ends)
     chosen = c.axes(range(len(firsts)) if axes is None else axes, len(shape))
     strides = [1] * len(firsts) if steps is None else c.values(steps)
-    c.require(len(firsts) == len(lasts) == len(set(chosen)) == len(strides), "each axis needs one start, end and step")
+    c.facts.require(
+        len(firsts) == len(lasts) == len(set(chosen)) == len(strides), "each axis needs one start, end and step"
+    )
     cuts: list[Cut | None] = [Cut(0, size, 1) for size in shape]
     for axis, *bounds in zip(chosen, firsts, lasts, strides):
         cuts[axis] = None if None in bounds else _cut(c, shape[axis], *bounds)
@@ -83,7 +87,7 @@ def slice_(
 
 @rule("Gather")
 def gather(c: Context, data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
-    return kernels.gather(c, data, indices, c.axis(axis, data.rank))
+    return kernels.gather(c.facts, data, indices, c.axis(axis, data.rank))
 
 
 @rule("GatherBlockQuantized", domain=MICROSOFT)
@@ -96,26 +100,26 @@ def gather_quantized(
 
 
 def _check_elements(c: Context, data: Tensor, indices: Tensor, axis: int) -> None:
-    c.require(data.rank == indices.rank, "the indices must have the rank of the data")
+    c.facts.require(data.rank == indices.rank, "the indices must have the rank of the data")
     for i, (size, count) in enumerate(zip(data.shape, indices.shape)):
         if i != axis:
-            c.require(le(count, size), "the indices cannot be larger than the data on the other axes")
-    ramps.check_indices(c, indices, data.shape[axis])
+            c.facts.require(le(count, size), "the indices cannot be larger than the data on the other axes")
+    ramps.check_indices(c.facts, indices, data.shape[axis])
 
 
 @rule("GatherElements")
 def gather_elements(c: Context, data: Tensor, indices: Tensor, *, axis: int = 0) -> Tensor:
     _check_elements(c, data, indices, c.axis(axis, data.rank))
-    return kernels.gather(c, data, indices, 0) if data.rank == 1 else data.with_shape(indices.shape)
+    return kernels.gather(c.facts, data, indices, 0) if data.rank == 1 else data.with_shape(indices.shape)
 
 
 @rule("GatherND")
 def gather_nd(c: Context, data: Tensor, indices: Tensor, *, batch_dims: int = 0) -> Tensor:
     c.need_rank(indices, batch_dims + 1)
-    kernels.same_shape(c, data.shape[:batch_dims], indices.shape[:batch_dims], "the batch sizes must be equal")
+    kernels.same_shape(c.facts, data.shape[:batch_dims], indices.shape[:batch_dims], "the batch sizes must be equal")
     if data.rank == 1 and indices.shape[-1] == 1:
-        return kernels.gather(c, data, kernels.regroup(indices, indices.shape[:-1]), 0)
-    if (result := kernels.gather_nd(c, data, indices, batch_dims)) is None:
+        return kernels.gather(c.facts, data, kernels.regroup(indices, indices.shape[:-1]), 0)
+    if (result := kernels.gather_nd(c.facts, data, indices, batch_dims)) is None:
         raise Unresolved("the length of an index tuple is not a number")
     return result
 
@@ -135,26 +139,26 @@ def _scattered(data: Tensor, indices: Tensor, updates: Tensor, reduction: str) -
 def scatter_elements(
     c: Context, data: Tensor, indices: Tensor, updates: Tensor, *, axis: int = 0, reduction: str = "none"
 ) -> Tensor:
-    kernels.same_shape(c, indices.shape, updates.shape, "each index needs one update")
+    kernels.same_shape(c.facts, indices.shape, updates.shape, "each index needs one update")
     _check_elements(c, data, indices, c.axis(axis, data.rank))
     return _scattered(data, indices, updates, reduction)
 
 
 @rule("ScatterND", partial=True)
 def scatter_nd(c: Context, data: Tensor, indices: Tensor, updates: Tensor, *, reduction: str = "none") -> Tensor:
-    if data.ranked and indices.ranked and updates.ranked and (picked := kernels.gather_nd(c, data, indices)):
-        kernels.same_shape(c, picked.shape, updates.shape, "each index needs one update")
+    if data.ranked and indices.ranked and updates.ranked and (picked := kernels.gather_nd(c.facts, data, indices)):
+        kernels.same_shape(c.facts, picked.shape, updates.shape, "each index needs one update")
         return _scattered(data, indices, updates, reduction)
     return data.like()
 
 
 def _count_nonzero(c: Context, x: Tensor) -> Size:
     if x.known and x.value is not None:
-        flags = [scalars.cast(c, "bool", value) for value in x.value]
+        flags = [scalars.cast(c.facts, "bool", value) for value in x.value]
         if None not in flags:
             return total(flags)
     if x.ramp is not None and all(step == 0 for step in x.ramp.steps):
-        return c.select(eq(x.ramp.base, 0), 0, product(x.shape))
+        return c.facts.select(eq(x.ramp.base, 0), 0, product(x.shape))
     return c.fresh(x, high=product(x.shape))
 
 
@@ -171,7 +175,7 @@ def nonzero(c: Context, x: Tensor) -> Tensor:
 @rule("Compress")
 def compress(c: Context, x: Tensor, condition: Tensor, *, axis: int | None = None) -> Tensor:
     shape, axis = ((product(x.shape),), 0) if axis is None else (x.shape, c.axis(axis, x.rank))
-    used = kernels.take_slice(condition, [0], [c.min(shape[axis], condition.shape[0])], [1])
+    used = kernels.take_slice(condition, [0], [c.facts.min(shape[axis], condition.shape[0])], [1])
     count = _count_nonzero(c, used._replace(data=condition.data))
     return x.with_shape((*shape[:axis], count, *shape[axis + 1 :]))
 
@@ -179,14 +183,14 @@ def compress(c: Context, x: Tensor, condition: Tensor, *, axis: int | None = Non
 @rule("Unique")
 def unique(c: Context, x: Tensor, *, axis: int | None = None) -> list[Tensor]:
     shape, axis = ((product(x.shape),), 0) if axis is None else (x.shape, c.axis(axis, x.rank))
-    count = c.fresh(x, low=c.min(shape[axis], 1), high=shape[axis])
+    count = c.fresh(x, low=c.facts.min(shape[axis], 1), high=shape[axis])
     each = Tensor("int64", (count,))
     return [x.with_shape((*shape[:axis], count, *shape[axis + 1 :])), each, Tensor("int64", (shape[axis],)), each]
 
 
 @rule("NonMaxSuppression")
 def non_max_suppression(c: Context, boxes: Tensor, scores: Tensor, *limits: Tensor) -> Tensor:
-    kernels.same_shape(c, boxes.shape, (scores.shape[0], scores.shape[2], 4), "each box needs its scores")
+    kernels.same_shape(c.facts, boxes.shape, (scores.shape[0], scores.shape[2], 4), "each box needs its scores")
     return Tensor("int64", (c.fresh(boxes, scores, high=product(scores.shape)), 3))
 
 
@@ -194,6 +198,6 @@ def non_max_suppression(c: Context, boxes: Tensor, scores: Tensor, *limits: Tens
 def top_k(c: Context, x: Tensor, k: Tensor | int, *, axis: int = -1) -> list[Tensor]:
     axis = c.axis(axis, x.rank)
     count = k if isinstance(k, int) else c.sizes(k)[0]
-    c.require(all_of(ge(count, 0), le(count, x.shape[axis])), "k cannot exceed the axis")
+    c.facts.require(all_of(ge(count, 0), le(count, x.shape[axis])), "k cannot exceed the axis")
     top = x.with_shape((*x.shape[:axis], count, *x.shape[axis + 1 :]))
     return [top, top.like("int64")]

@@ -21,7 +21,7 @@ from webnn_lab.symbolic.tensor import Tensor, from_array, is_integer, small_coun
 def reshape(c: Context, data: Tensor, shape: Ints, *, allowzero: int = 0) -> Tensor:
     target = list(c.values(shape))
     if not data.ranked or None in target:
-        plain = [size is not None and c.at_least(size, 0 if allowzero else 1) for size in target]
+        plain = [size is not None and c.facts.at_least(size, 0 if allowzero else 1) for size in target]
         if not data.ranked or plain.count(False) > 1:
             kept = [data.shape[i] if size == 0 and i < data.rank else None for i, size in enumerate(target)]
             return data.with_shape(
@@ -30,15 +30,15 @@ def reshape(c: Context, data: Tensor, shape: Ints, *, allowzero: int = 0) -> Ten
         target[target.index(None)] = -1  # whatever it holds, the other sizes leave no choice
     doubtful = []
     for axis, size in enumerate(target):
-        if c.at_least(size, 1):
+        if c.facts.at_least(size, 1):
             continue
-        if not c.at_least(size, 0):
-            c.require(ge(size, -1), "a target size cannot be below -1")
+        if not c.facts.at_least(size, 0):
+            c.facts.require(ge(size, -1), "a target size cannot be below -1")
             doubtful.append(axis)
         if not allowzero and axis >= data.rank:
-            c.require(ne(size, 0), "a 0 in the target has no size to copy")
+            c.facts.require(ne(size, 0), "a 0 in the target has no size to copy")
         elif not allowzero and size != -1:
-            target[axis] = c.select(eq(size, 0), data.shape[axis], size)
+            target[axis] = c.facts.select(eq(size, 0), data.shape[axis], size)
     return _resolve_minus_one(c, data, target, doubtful)
 
 
@@ -47,21 +47,23 @@ def _resolve_minus_one(c: Context, data: Tensor, target: list[Size], doubtful: l
     if (inferred := next((axis for axis in doubtful if target[axis] == -1), None)) is not None:
         others = target[:inferred] + target[inferred + 1 :]
         for size in others:
-            if not c.at_least(size, 1):
-                c.require(ge(size, 1), "-1 cannot be inferred beside a 0 or another -1")
-        old, new, _ = kernels.cancel(map(c.simplify, data.shape), map(c.simplify, others))
+            if not c.facts.at_least(size, 1):
+                c.facts.require(ge(size, 1), "-1 cannot be inferred beside a 0 or another -1")
+        old, new, _ = kernels.cancel(map(c.facts.simplify, data.shape), map(c.facts.simplify, others))
         count, known = product(old), product(new)
-        target[inferred] = c.simplify(floordiv(count, known))
-        c.require(eq(target[inferred] * known, count), "-1 must stand for a whole number")
+        target[inferred] = c.facts.simplify(floordiv(count, known))
+        c.facts.require(eq(target[inferred] * known, count), "-1 must stand for a whole number")
         return kernels.regroup(data, target)
     sizes = list(target)
     for axis in doubtful:
         others = target[:axis] + target[axis + 1 :]
-        c.require(any_of(ge(target[axis], 0), all_of(*[ge(size, 1) for size in others])), "-1 needs the other sizes")
-        sizes[axis] = c.select(
-            lt(target[axis], 0), floordiv(product(data.shape), c.max(product(others), 1)), target[axis]
+        c.facts.require(
+            any_of(ge(target[axis], 0), all_of(*[ge(size, 1) for size in others])), "-1 needs the other sizes"
         )
-    return kernels.reshape(c, data, tuple(sizes))
+        sizes[axis] = c.facts.select(
+            lt(target[axis], 0), floordiv(product(data.shape), c.facts.max(product(others), 1)), target[axis]
+        )
+    return kernels.reshape(c.facts, data, tuple(sizes))
 
 
 @rule("Flatten")
@@ -72,7 +74,7 @@ def flatten(c: Context, x: Tensor, *, axis: int = 1) -> Tensor:
 
 @rule("Squeeze")
 def squeeze(c: Context, data: Tensor, axes: Ints = ()) -> Tensor:
-    result = kernels.squeeze(c, data, c.axes(axes, data.rank) or None)
+    result = kernels.squeeze(c.facts, data, c.axes(axes, data.rank) or None)
     if result is None:
         raise Unresolved("it depends on which sizes turn out to be 1")
     return result
@@ -86,14 +88,14 @@ def unsqueeze(c: Context, data: Tensor, axes: Ints) -> Tensor:
 
 @rule("Transpose")
 def transpose(c: Context, data: Tensor, *, perm: Sequence[int] | None = None) -> Tensor:
-    return kernels.transpose(c, data, perm or range(data.rank - 1, -1, -1))
+    return kernels.transpose(c.facts, data, perm or range(data.rank - 1, -1, -1))
 
 
 @rule("Concat")
 def concat(c: Context, *inputs: Tensor, axis: int = 1) -> Tensor:
     axis = c.axis(axis, inputs[0].rank)
     # onnxruntime does not look at the other sizes of an empty input.
-    return kernels.concat(c, [x for x in inputs if x.shape[axis : axis + 1] != (0,)] or inputs, axis)
+    return kernels.concat(c.facts, [x for x in inputs if x.shape[axis : axis + 1] != (0,)] or inputs, axis)
 
 
 @rule("QLinearConcat", domain=MICROSOFT)
@@ -109,10 +111,12 @@ def split(c: Context, x: Tensor, split: Ints = (), *, axis: int = 0, num_outputs
     if not sizes:
         part = ceildiv(length, count) if num_outputs else floordiv(length, count)
         sizes = [part] * (count - 1) + [length - part * (count - 1) if num_outputs else part]
-        c.require(all_of(ge(sizes[-1], 0), not num_outputs or ge(length, count)), "the axis is too short to split")
-    c.require(len(sizes) == count, "each output needs one size")
-    c.require(eq(total(sizes), length), "the parts must add up to the axis")
-    return kernels.split(x, axis, [c.simplify(size) for size in sizes])
+        c.facts.require(
+            all_of(ge(sizes[-1], 0), not num_outputs or ge(length, count)), "the axis is too short to split"
+        )
+    c.facts.require(len(sizes) == count, "each output needs one size")
+    c.facts.require(eq(total(sizes), length), "the parts must add up to the axis")
+    return kernels.split(x, axis, [c.facts.simplify(size) for size in sizes])
 
 
 @rule("Expand")
@@ -120,14 +124,16 @@ def expand(c: Context, x: Tensor, shape: Tensor) -> Tensor:
     target = c.values(shape)
     if None in target:  # a size other than 1 stays, whatever the target holds
         own = ((1,) * len(target) + x.shape)[-len(target) :]
-        target = [t if t is not None else 1 if c.at_least(size, 2) else c.fresh(shape) for t, size in zip(target, own)]
-    return kernels.expand(c, x, kernels.broadcast(c, x.shape, checked_sizes(c, target)))
+        target = [
+            t if t is not None else 1 if c.facts.at_least(size, 2) else c.fresh(shape) for t, size in zip(target, own)
+        ]
+    return kernels.expand(c.facts, x, kernels.broadcast(c.facts, x.shape, checked_sizes(c, target)))
 
 
 @rule("Tile")
 def tile(c: Context, x: Tensor, repeats: Tensor) -> Tensor:
     counts = checked_sizes(c, repeats)
-    c.require(len(counts) == x.rank, "each axis needs one count")
+    c.facts.require(len(counts) == x.rank, "each axis needs one count")
     shape = tuple(size * count for size, count in zip(x.shape, counts))
     if x.value is not None and small_count(shape) is not None and (numbers := static(counts)) is not None:
         return from_array(x.dtype, np.tile(x.array(), numbers))
@@ -138,7 +144,7 @@ def pad_amounts(c: Context, rank: int, pads: Ints, axes: Ints | None) -> list[tu
     """What is added before and after on every axis; None where it is not known."""
     chosen = list(range(rank)) if axes is None else c.axes(axes, rank)
     values = c.values(pads)
-    c.require(len(values) == 2 * len(chosen), "each axis needs two amounts")
+    c.facts.require(len(values) == 2 * len(chosen), "each axis needs two amounts")
     amounts = dict(zip(chosen, zip(values, values[len(chosen) :])))
     return [amounts.get(axis, (0, 0)) for axis in range(rank)]
 
@@ -154,12 +160,12 @@ def pad(
         if before is None or after is None:
             shape.append(c.fresh(pads))
             continue
-        shape.append(c.simplify(size + before + after))
-        c.require(ge(shape[-1], 0), "it cannot crop more than there is")
+        shape.append(c.facts.simplify(size + before + after))
+        c.facts.require(ge(shape[-1], 0), "it cannot crop more than there is")
         if mode != "constant" and (before, after) != (0, 0):
-            kept, most = size + c.min(before, 0) + c.min(after, 0), c.max(before, after)
+            kept, most = size + c.facts.min(before, 0) + c.facts.min(after, 0), c.facts.max(before, after)
             enough = gt(kept, most) if mode == "reflect" else ge(kept, 1)
-            c.require(any_of(le(most, 0), enough), f"the axis is too short for {mode} padding")
+            c.facts.require(any_of(le(most, 0), enough), f"the axis is too short for {mode} padding")
     fill = value.value if isinstance(value, Tensor) else (0,)
     if data.value is not None and fill and data.rank == 1 and mode == "constant" and is_integer(data.dtype):
         before, after = amounts[0]
@@ -175,8 +181,8 @@ def center_crop_pad(c: Context, x: Tensor, shape: Tensor, *, axes: Sequence[int]
 
 
 def divided(c: Context, size: Size, parts: Size, reason: str) -> Size:
-    c.require(eq(size % parts, 0), reason)
-    result: Size = c.simplify(floordiv(size, parts))
+    c.facts.require(eq(size % parts, 0), reason)
+    result: Size = c.facts.simplify(floordiv(size, parts))
     return result
 
 
@@ -200,7 +206,7 @@ def space_to_depth(c: Context, x: Tensor, *, blocksize: int) -> Tensor:
 def pack(
     c: Context, x: Tensor, *, axis: int = -1, bits: int = 0, radix: int = 0, group_size: int = 1, output_type: int = 2
 ) -> Tensor:
-    c.require(group_size <= 64, "a group must fit a word")
+    c.facts.require(group_size <= 64, "a group must fit a word")
     axis, width = c.axis(axis, x.rank), bits or (radix**group_size - 1).bit_length()
     words = ceildiv(ceildiv(x.shape[axis], group_size) * width, 8 if output_type == 2 else 32)
     return Tensor(DTYPES[output_type], (*x.shape[:axis], words, *x.shape[axis + 1 :]))

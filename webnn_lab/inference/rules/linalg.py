@@ -13,7 +13,7 @@ from webnn_lab.symbolic.tensor import Tensor
 
 @rule("MatMul")
 def matmul(c: Context, a: Tensor, b: Tensor) -> Tensor:
-    return Tensor(a.dtype, kernels.matmul(c, a.shape, b.shape))
+    return Tensor(a.dtype, kernels.matmul(c.facts, a.shape, b.shape))
 
 
 @rule("MatMulInteger")
@@ -30,7 +30,7 @@ def quantized_matmul(c: Context, a: Tensor, a_scale: Tensor, a_zero: Tensor, b: 
 
 @rule("MatMulNBits", "MatMulBnb4", domain=MICROSOFT)
 def packed_matmul(c: Context, a: Tensor, *others: Tensor, K: int, N: int, transB: int = 1) -> Tensor:
-    return a.with_shape(kernels.matmul(c, a.shape, (K, N) if transB else (N, K)))
+    return a.with_shape(kernels.matmul(c.facts, a.shape, (K, N) if transB else (N, K)))
 
 
 def fused_order(rank: int, transposed: int, batch_transposed: int) -> list[int]:
@@ -43,8 +43,8 @@ def fused_order(rank: int, transposed: int, batch_transposed: int) -> list[int]:
 def fused_matmul(
     c: Context, a: Tensor, b: Tensor, *, transA: int = 0, transB: int = 0, transBatchA: int = 0, transBatchB: int = 0
 ) -> Tensor:
-    left = kernels.transpose(c, a, fused_order(a.rank, transA, transBatchA))
-    return matmul(c, left, kernels.transpose(c, b, fused_order(b.rank, transB, transBatchB)))
+    left = kernels.transpose(c.facts, a, fused_order(a.rank, transA, transBatchA))
+    return matmul(c, left, kernels.transpose(c.facts, b, fused_order(b.rank, transB, transBatchB)))
 
 
 @rule("Gemm")
@@ -52,8 +52,10 @@ def fused_matmul(
 def gemm(c: Context, a: Tensor, b: Tensor, bias: Tensor | None = None, *, transA: int = 0, transB: int = 0) -> Tensor:
     c.need_rank(a, *((2, 2) if c.opset < 29 else (1,)))
     c.need_rank(b, 2, 2)
-    shape = kernels.matmul(c, a.shape[:-2] + a.shape[-2:][:: -1 if transA else 1], b.shape[:: -1 if transB else 1])
-    kernels.broadcast_to(c, bias.shape if bias else (), shape)
+    shape = kernels.matmul(
+        c.facts, a.shape[:-2] + a.shape[-2:][:: -1 if transA else 1], b.shape[:: -1 if transB else 1]
+    )
+    kernels.broadcast_to(c.facts, bias.shape if bias else (), shape)
     return a.with_shape(shape)
 
 
@@ -67,7 +69,7 @@ def quantized_gemm(c: Context, a: Tensor, *others: Tensor, transA: int = 0, tran
 @rule("Det")
 def determinant(c: Context, x: Tensor) -> Tensor:
     c.need_rank(x, 2)
-    c.require_equal(x.shape[-1], x.shape[-2], "the matrices must be square")
+    c.facts.require_equal(x.shape[-1], x.shape[-2], "the matrices must be square")
     return x.with_shape(x.shape[:-2])
 
 
@@ -75,7 +77,7 @@ def einsum_labels(c: Context, equation: str, ranks: Sequence[int]) -> tuple[list
     """The label of each axis of each input and of the output. Axes under "..." are numbered from the right."""
     left, arrow, right = equation.replace(" ", "").partition("->")
     terms = left.split(",")
-    c.require(len(terms) == len(ranks), "the equation needs one term for each input")
+    c.facts.require(len(terms) == len(ranks), "the equation needs one term for each input")
 
     def spell(term: str, extra: int) -> list[str]:
         head, dots, tail = term.partition("...")
@@ -83,7 +85,7 @@ def einsum_labels(c: Context, equation: str, ranks: Sequence[int]) -> tuple[list
 
     extras = [rank - len(term) + 3 if "..." in term else 0 for term, rank in zip(terms, ranks)]
     inputs = [spell(term, extra) for term, extra in zip(terms, extras)]
-    c.require(list(map(len, inputs)) == list(ranks), "the equation needs one letter for each axis")
+    c.facts.require(list(map(len, inputs)) == list(ranks), "the equation needs one letter for each axis")
     if not arrow:
         right = "..." + "".join(sorted(letter for letter in left if letter.isalpha() and left.count(letter) == 1))
     return inputs, spell(right, max(extras))
@@ -95,8 +97,8 @@ def einsum(c: Context, *inputs: Tensor, equation: str) -> Tensor:
     sizes: dict[str, Size] = {}
     for term, x in zip(terms, inputs):
         for label, size in zip(term, x.shape):
-            c.require_equal(size, x.shape[term.index(label)], "a diagonal needs equal sizes")
-            sizes[label] = kernels.broadcast_size(c, sizes.get(label, 1), size)
+            c.facts.require_equal(size, x.shape[term.index(label)], "a diagonal needs equal sizes")
+            sizes[label] = kernels.broadcast_size(c.facts, sizes.get(label, 1), size)
     return inputs[0].with_shape(sizes[label] for label in output)
 
 
@@ -108,12 +110,12 @@ def recurrent(
 ) -> list[Tensor]:  # fmt: skip
     c.need_rank(x, 3, 3)
     inner = 1 if c.op == "DynamicQuantizeLSTM" else 2  # its weights are stored transposed
-    c.require_equal(x.shape[2], w.shape[inner], "the weights must fit the input")
+    c.facts.require_equal(x.shape[2], w.shape[inner], "the weights must fit the input")
     steps, batch = x.shape[1::-1] if layout else x.shape[:2]
     directions, hidden = w.shape[0], r.shape[inner]
     state = x.with_shape((batch, directions, hidden) if layout else (directions, batch, hidden))
     for initial in filter(None, states[:2]):
-        kernels.same_shape(c, initial.shape, state.shape, "the initial state must fit the batch")
+        kernels.same_shape(c.facts, initial.shape, state.shape, "the initial state must fit the batch")
     if lengths is not None:
-        c.require_equal(lengths.shape[0], batch, "each sequence needs one length")
+        c.facts.require_equal(lengths.shape[0], batch, "each sequence needs one length")
     return [x.with_shape((batch, steps, directions, hidden) if layout else (steps, *state.shape)), state, state]

@@ -51,8 +51,8 @@ def stft(
 ) -> Tensor:
     frame = c.sizes(length)[0] if length else window.shape[0] if window else signal.shape[1]
     if window is not None:
-        c.require_equal(window.shape[0], frame, "the window must be as long as a frame")
+        c.facts.require_equal(window.shape[0], frame, "the window must be as long as a frame")
     (hop,) = c.sizes(step)
-    c.require(all_of(ge(signal.shape[1], frame), ge(hop, 1)), "the signal must hold one frame")
-    frames = c.simplify(floordiv(signal.shape[1] - frame, hop) + 1)
+    c.facts.require(all_of(ge(signal.shape[1], frame), ge(hop, 1)), "the signal must hold one frame")
+    frames = c.facts.simplify(floordiv(signal.shape[1] - frame, hop) + 1)
     return signal.with_shape((signal.shape[0], frames, frame // 2 + 1 if onesided else frame, 2))

@@ -32,7 +32,7 @@ class Window(NamedTuple):
 
 def _plain_windows(c: Context, sizes: Shape, kernel: Sequence[Size], attributes: dict[str, Any]) -> list[Window]:
     n = len(sizes)
-    c.require(n == len(kernel) and n > 0, "the window needs one size for each spatial axis")
+    c.facts.require(n == len(kernel) and n > 0, "the window needs one size for each spatial axis")
     strides, dilations = (attributes.get(name) or [1] * n for name in ("strides", "dilations"))
     pads = (attributes.get("auto_pad", "NOTSET") in ("NOTSET", "") and attributes.get("pads")) or [0] * 2 * n
     return [Window(kernel[i], strides[i], dilations[i], pads[i], pads[n + i], 0) for i in range(n)]
@@ -53,11 +53,11 @@ def windows(c: Context, sizes: Shape, kernel: Sequence[Size], attributes: dict[s
     for size, w in zip(sizes, _plain_windows(c, sizes, kernel, attributes)):
         if auto_pad.startswith("SAME"):
             count = ceildiv(size, w.stride)
-            w = _padded_evenly(w, c.max((count - 1) * w.stride + w.reach - size, 0), auto_pad)
+            w = _padded_evenly(w, c.facts.max((count - 1) * w.stride + w.reach - size, 0), auto_pad)
         else:
-            count = kernels.window(c, size, w.reach, w.stride, w.before + w.after, ceil)
+            count = kernels.window(c.facts, size, w.reach, w.stride, w.before + w.after, ceil)
             if ceil:  # a last window that would start in the padding is dropped
-                count = c.min(count, c.max(count - 1, ceildiv(size + w.before, w.stride)))
+                count = c.facts.min(count, c.facts.max(count - 1, ceildiv(size + w.before, w.stride)))
         result.append(w._replace(output=count))
     return result
 
@@ -70,9 +70,9 @@ def transposed_windows(c: Context, sizes: Shape, kernel: Sequence[Size], attribu
         extra = (attributes.get("output_padding") or [0] * len(sizes))[axis]
         full = (size - 1) * w.stride + w.reach + extra
         if wanted or auto_pad.startswith("SAME"):
-            w = _padded_evenly(w, c.max(full - (wanted[axis] if wanted else size * w.stride), 0), auto_pad)
+            w = _padded_evenly(w, c.facts.max(full - (wanted[axis] if wanted else size * w.stride), 0), auto_pad)
         output = wanted[axis] if wanted else full - w.before - w.after
-        c.require(all_of(ge(output, 1), lt(output, full + w.stride)), "the output must fit the input")
+        c.facts.require(all_of(ge(output, 1), lt(output, full + w.stride)), "the output must fit the input")
         result.append(w._replace(output=output, after=full - extra - w.before - output))
     return result
 
@@ -80,7 +80,7 @@ def transposed_windows(c: Context, sizes: Shape, kernel: Sequence[Size], attribu
 @rule("Conv", "ConvInteger")
 @rule("FusedConv", domain=MICROSOFT)
 def conv(c: Context, x: Tensor, w: Tensor, *others: Tensor, group: int = 1, **attributes: Any) -> Tensor:
-    c.require_equal(x.shape[1], w.shape[1] * group, "the filter must fit the input's channels")
+    c.facts.require_equal(x.shape[1], w.shape[1] * group, "the filter must fit the input's channels")
     sizes = [axis.output for axis in windows(c, x.shape[2:], w.shape[2:], attributes)]
     return Tensor("int32" if c.op == "ConvInteger" else x.dtype, (x.shape[0], w.shape[0], *sizes))
 
@@ -88,7 +88,7 @@ def conv(c: Context, x: Tensor, w: Tensor, *others: Tensor, group: int = 1, **at
 @rule("DeformConv")
 def deform_conv(c: Context, x: Tensor, w: Tensor, offset: Tensor, *others: Tensor, **attributes: Any) -> Tensor:
     result = conv(c, x, w, **attributes)
-    kernels.same_shape(c, result.shape[2:], offset.shape[2:], "each output position needs its offsets")
+    kernels.same_shape(c.facts, result.shape[2:], offset.shape[2:], "each output position needs its offsets")
     return result
 
 
@@ -116,7 +116,7 @@ def nhwc_conv(c: Context, x: Tensor, w: Tensor, *others: Tensor, **attributes: A
 def conv_transpose(
     c: Context, x: Tensor, w: Tensor, bias: Tensor | None = None, *, group: int = 1, **attributes: Any
 ) -> Tensor:
-    c.require_equal(x.shape[1], w.shape[0], "the filter must fit the input's channels")
+    c.facts.require_equal(x.shape[1], w.shape[0], "the filter must fit the input's channels")
     sizes = [axis.output for axis in transposed_windows(c, x.shape[2:], w.shape[2:], attributes)]
     return x.with_shape((x.shape[0], w.shape[1] * group, *sizes))
 
@@ -131,7 +131,9 @@ def pool(
     sizes = [axis.output for axis in axes]
     if attributes.get("auto_pad", "").startswith("SAME"):
         reason = "onnxruntime and the ONNX text disagree on SAME padding for a dilated pooling"
-        sizes = [c.unknown("pooled", "unknown", reason, 0, w.output) if w.reach != w.kernel else w.output for w in axes]
+        sizes = [
+            c.facts.unknown("pooled", "unknown", reason, 0, w.output) if w.reach != w.kernel else w.output for w in axes
+        ]
     result = _channels_back(x.with_shape((*x.shape[:2], *sizes)), channels_last)
     return [result, result.like("int64")]
 
@@ -140,7 +142,7 @@ def pool(
 @rule("QLinearGlobalAveragePool", domain=MICROSOFT)
 def global_pool(c: Context, x: Tensor, *others: Tensor, channels_last: int = 0) -> Tensor:
     c.need_rank(x, 2)
-    return kernels.reduce(c, None, x, range(2 - channels_last, x.rank - channels_last), True)
+    return kernels.reduce(c.facts, None, x, range(2 - channels_last, x.rank - channels_last), True)
 
 
 @rule("MaxUnpool")
@@ -153,7 +155,7 @@ def max_unpool(
     kernel_shape: Sequence[int],
     **attributes: Any,
 ) -> Tensor:
-    kernels.same_shape(c, x.shape, indices.shape, "each value needs one index")
+    kernels.same_shape(c.facts, x.shape, indices.shape, "each value needs one index")
     if shape is not None:
         return x.with_shape(checked_sizes(c, shape))
     return x.with_shape(
@@ -165,8 +167,8 @@ def max_unpool(
 def col2im(c: Context, x: Tensor, image: Tensor, block: Tensor, **attributes: Any) -> Tensor:
     sizes, kernel = checked_sizes(c, image), checked_sizes(c, block)
     blocks = product(w.output for w in windows(c, sizes, kernel, attributes))
-    c.require_equal(x.shape[2], blocks, "each block of the image needs one column")
-    c.require(eq(x.shape[1] % product(kernel), 0), "a column must hold whole blocks")
+    c.facts.require_equal(x.shape[2], blocks, "each block of the image needs one column")
+    c.facts.require(eq(x.shape[1] % product(kernel), 0), "a column must hold whole blocks")
     return x.with_shape((x.shape[0], floordiv(x.shape[1], product(kernel)), *sizes))
 
 
@@ -179,16 +181,16 @@ def max_roi_pool(c: Context, x: Tensor, rois: Tensor, *, pooled_shape: Sequence[
 def roi_align(
     c: Context, x: Tensor, rois: Tensor, batches: Tensor, *, output_height: int = 1, output_width: int = 1
 ) -> Tensor:
-    count = c.require_equal(rois.shape[0], batches.shape[0], "each region needs one batch index")
+    count = c.facts.require_equal(rois.shape[0], batches.shape[0], "each region needs one batch index")
     return x.with_shape((count, x.shape[1], output_height, output_width))
 
 
 @rule("GridSample")
 @rule("GridSample", domain=MICROSOFT)
 def grid_sample(c: Context, x: Tensor, grid: Tensor) -> Tensor:
-    c.require_equal(grid.shape[-1], x.rank - 2, "a grid point needs one coordinate for each spatial axis")
+    c.facts.require_equal(grid.shape[-1], x.rank - 2, "a grid point needs one coordinate for each spatial axis")
     return x.with_shape(
-        (c.require_equal(x.shape[0], grid.shape[0], "each image needs one grid"), x.shape[1], *grid.shape[1:-1])
+        (c.facts.require_equal(x.shape[0], grid.shape[0], "each image needs one grid"), x.shape[1], *grid.shape[1:-1])
     )
 
 
@@ -201,7 +203,7 @@ def resize_scales(
     result: list[tuple[Any, Size]] = [(1.0, size) for size in shape]
     given = c.values(sizes) if sizes is not None else ()
     factors = given or c.values(scales or ())
-    c.require(len(factors) == len(chosen), "each axis needs one scale or one size")
+    c.facts.require(len(factors) == len(chosen), "each axis needs one scale or one size")
     if given and sizes is not None:
         wanted = checked_sizes(c, sizes)
         factors = [reals.compute("div", 32, new, shape[axis]) for new, axis in zip(wanted, chosen)]
@@ -216,8 +218,8 @@ def resize_scales(
             result[axis] = (None, c.fresh(scales))
         elif factor != 1.0:
             scaled = reals.compute("mul", 32, factor, shape[axis])
-            count = scalars.to_integer(c, reals.compute("add", 64, scaled, 0.5) if given else scaled)
-            result[axis] = (factor, c.fresh(scales) if count is None else c.simplify(count))
+            count = scalars.to_integer(c.facts, reals.compute("add", 64, scaled, 0.5) if given else scaled)
+            result[axis] = (factor, c.fresh(scales) if count is None else c.facts.simplify(count))
     return result
 
 

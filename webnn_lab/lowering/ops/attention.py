@@ -148,7 +148,7 @@ def group_query_attention(
         q, k, v = b.split(packed, [num_heads, kv_num_heads, kv_num_heads], axis=1)
     q, k, v = _by_heads(b, q, num_heads), _by_heads(b, k, kv_num_heads), _by_heads(b, v, kv_num_heads)
     batch, _, length, _ = q.dims
-    b.check_open(covered := [b.c.simplify(b.c.values(total)[0])])
+    b.check_open(covered := [b.c.facts.simplify(b.c.values(total)[0])])
     keys = b.facts.max(past_key.dims[2], covered[0]) if past_key else length
     valid = b.reshape(b.add(last, 1), (batch, 1))
     # A first prompt starts at 0 in every row, however much of it is padding.

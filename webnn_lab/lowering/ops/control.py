@@ -44,7 +44,7 @@ def _either(w: Walk, test: Truth, a: Value, c: Value, result: Tensor) -> Operand
 @controls("If")
 def if_(w: Walk, cond: Value, *, then_branch: Body, else_branch: Body) -> list[Value]:
     b, flag = w.b, cond.tensor.value[0] if cond.tensor.value else None
-    test = None if flag is None else b.c.simplify(ne(flag, 0))
+    test = None if flag is None else b.c.facts.simplify(ne(flag, 0))
     if isinstance(test, bool):
         b.note("control-flow", "If", f"its {'then' if test else 'else'} branch, inlined", "exact")
         return _inlined(w, then_branch if test else else_branch, ())
@@ -53,10 +53,10 @@ def if_(w: Walk, cond: Value, *, then_branch: Body, else_branch: Body) -> list[V
     if not all(x.ranked and symbols_of(*x.shape) <= b.facts.declared.keys() for x in b.out):
         raise Blocked("control-flow", f"the shapes of its results depend on {cause}")
     outer, b.c = b.c, b.c.detached()
-    counts = len(b.c.constraints), len(b.facts.constraints)
+    counts = len(b.c.facts.constraints), len(b.facts.constraints)
     try:
         branches = [_inlined(w, body, ()) for body in (then_branch, else_branch)]
-        safe = counts == (len(b.c.constraints), len(b.facts.constraints))
+        safe = counts == (len(b.c.facts.constraints), len(b.facts.constraints))
     except ShapeError:
         safe = False
     finally:
@@ -83,7 +83,7 @@ def _stacked(w: Walk, rows: Sequence[Value], axis: int, new_axis: bool = True) -
 
 
 def _turns(w: Walk, count: Any) -> range:
-    count = w.b.c.simplify(count)
+    count = w.b.c.facts.simplify(count)
     if not isinstance(count, int) or not 0 < count <= MAX_UNROLLED:
         raise Blocked(
             "control-flow",
@@ -107,7 +107,7 @@ def loop(w: Walk, limit: Value | None = None, cond: Value | None = None, *initia
         rows.append(outputs[len(carried) :])
     ended = going.tensor.value == (0,) if cond else False
     if not rows or not (
-        ended or (limit is not None and len(rows) == w.b.c.simplify((limit.tensor.value or [None])[0]))
+        ended or (limit is not None and len(rows) == w.b.c.facts.simplify((limit.tensor.value or [None])[0]))
     ):
         raise Blocked("control-flow", "when it stops depends on data or on open sizes")
     return carried + [_stacked(w, column, 0) for column in zip(*rows)]

@@ -91,7 +91,7 @@ def split(b: Lowering, x: Operand, split: Ints = (), *, axis: int = 0, num_outpu
 @lowers("Expand")
 def expand(b: Lowering, x: Operand, shape: Tensor) -> Operand:
     _note_sizes(b, shape, "newShape")
-    if tuple(map(b.c.simplify, b.c.values(shape))) != b.out[0].shape:
+    if tuple(map(b.c.facts.simplify, b.c.values(shape))) != b.out[0].shape:
         b.note("expand-direction", f"target {shape_text(b.c.values(shape))}", f"newShape {shape_text(b.out[0].shape)}")
     return b.expand(x, b.out[0].shape)
 
@@ -99,7 +99,7 @@ def expand(b: Lowering, x: Operand, shape: Tensor) -> Operand:
 @lowers("Tile")
 def tile(b: Lowering, x: Operand, repeats: Tensor) -> Operand:
     b.note("operand-to-option", "counts in a tensor", "repetitions", "exact")
-    b.check_open(counts := [b.c.simplify(count) for count in b.c.values(repeats)])
+    b.check_open(counts := [b.c.facts.simplify(count) for count in b.c.values(repeats)])
     return b.tile(x, counts)
 
 
@@ -120,7 +120,7 @@ def range_(b: Lowering, start: Operand, limit: Tensor, delta: Operand) -> Operan
     b.note("shape-as-data", b.op, "a constant that is computed from the sizes", "exact")
     (count,), ramp = b.out[0].shape, b.out[0].ramp
     if ramp is not None:
-        return b.iota(count, b.c.simplify(ramp.base), b.c.simplify(ramp.steps[0]), start.dtype)
+        return b.iota(count, b.c.facts.simplify(ramp.base), b.c.facts.simplify(ramp.steps[0]), start.dtype)
     first, step = (b.cast(b.reshape(x, []), "float32" if is_float(x.dtype) else x.dtype) for x in (start, delta))
     return b.add(b.mul(b.iota(count, dtype=first.dtype), step), first)
 
@@ -153,7 +153,9 @@ def pad(
     *,
     mode: str = "constant",
 ) -> Operand:
-    amounts = dict(enumerate((b.c.simplify(p), b.c.simplify(q)) for p, q in pad_amounts(b.c, x.rank, pads, axes)))
+    amounts = dict(
+        enumerate((b.c.facts.simplify(p), b.c.facts.simplify(q)) for p, q in pad_amounts(b.c, x.rank, pads, axes))
+    )
     flat = [amount for pair in amounts.values() for amount in pair]
     b.check_open(flat)
     if isinstance(pads, Tensor):

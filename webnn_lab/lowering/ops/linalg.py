@@ -89,7 +89,7 @@ def einsum(b: Lowering, *inputs: Operand, equation: str) -> Operand:
         y, theirs = _prepared(b, inputs[index], terms[index], [*later, *labels])
         shared = [label for label in labels if label in theirs]
         sizes = dict(zip(theirs, y.dims)) | dict(zip(labels, x.dims))
-        sizes |= {s: kernels.broadcast_size(b.c, sizes[s], y.dims[theirs.index(s)]) for s in shared}
+        sizes |= {s: kernels.broadcast_size(b.c.facts, sizes[s], y.dims[theirs.index(s)]) for s in shared}
         batch, inner = [s for s in shared if s in later], [s for s in shared if s not in later]
         left, right = ([s for s in own if s not in shared] for own in (labels, theirs))
         matrices = []

@@ -1,0 +1,298 @@
+"""What inference finds for a model, as data: a formula for every tensor, and its value at given sizes."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from webnn_lab.base.errors import FormatError, LabError, ShapeError, unknown_name
+from webnn_lab.inference import declared, engine
+from webnn_lab.inference.context import Context
+from webnn_lab.inference.inputs import Dims, Values, declare_inputs, read_values
+from webnn_lab.inference.rules.control import either
+from webnn_lab.inference.state import Diagnostic, Pass
+from webnn_lab.models.model import Model
+from webnn_lab.models.nodes import Node
+from webnn_lab.symbolic.constraints import Constraints
+from webnn_lab.symbolic.expr import Expr, Shape, Size, symbols_of
+from webnn_lab.symbolic.facts import Facts, Unknown
+from webnn_lab.symbolic.logic import Truth, any_of
+from webnn_lab.symbolic.tensor import Tensor
+from webnn_lab.symbolic.text import definitions, shape_text
+from webnn_lab.symbolic.walk import Evaluator
+from webnn_lab.weights import numpy_type
+
+TensorKind: TypeAlias = Literal[
+    "static", "symbolic", "data-dependent", "unknown", "unknown rank", "sequence", "optional"
+]
+Evaluated: TypeAlias = "tuple[int | None, ...] | list[Evaluated] | None"
+"""A shape at given sizes, a list of those for a sequence, or None for an unknown rank."""
+
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """What is known about one tensor."""
+
+    shape: Shape | None
+    """A number or a formula for each axis. `()` is a scalar, and None an unknown rank."""
+    dtype: np.dtype[Any] | None
+    value: Any
+    """The elements, if they follow from shapes: one for a scalar, else nested tuples. Otherwise None."""
+    kind: TensorKind
+    """One of "static", "symbolic", "data-dependent", "unknown", "unknown rank", "sequence" and "optional"."""
+    items: tuple[TensorInfo, ...] | None = None
+    """The tensors in a sequence or an optional, if their number is known."""
+
+    def __repr__(self) -> str:
+        if self.kind in ("sequence", "optional"):
+            return f"{self.kind} of {'unknown length' if self.items is None else list(self.items)}"
+        value = "" if self.value is None else f" = {str(self.value)[:200]}"
+        dtype = "?" if self.dtype is None else self.dtype.name
+        return f"{dtype}{' of ' if self.shape is None else ''}{shape_text(self.shape)}{value}"
+
+
+class UnknownTensor(LabError, KeyError):
+    __str__ = Exception.__str__
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """One pass over a model."""
+
+    context: Context
+    inputs: list[Tensor | None]
+    aliases: dict[str, Size]
+    tensors: dict[str, Tensor]
+
+
+def _run_pass(walk: Pass, dims: Dims, values: Mapping[str, Any], least: int) -> _Outcome:
+    context, body = Context(walk), walk.model.body
+    inputs, aliases = declare_inputs(context.facts, walk.model, dims, values, least)
+    scope = walk.enter(body, inputs, None)
+    engine.run(context, body, scope)
+    return _Outcome(context, inputs, aliases, {name: x for name, x in scope.items() if x is not None})
+
+
+def _infer(model: Model, dims: Dims, values: Mapping[str, Any], strict: bool) -> _Outcome:
+    """The cheapest pass that succeeds and leaves no avoidable gap."""
+    walk, least = Pass(model, strict), 1
+    try:
+        outcome = _run_pass(walk, dims, values, least)
+    except ShapeError:
+        if not walk.met_empty:
+            raise
+        walk, least = Pass(model, strict), 0
+        outcome = _run_pass(walk, dims, values, least)
+    if _has_gaps(walk.diagnostics, outcome.context.facts):
+        return _run_pass(Pass(model, strict, reads_tables=True), dims, values, least)
+    return outcome
+
+
+def _has_gaps(diagnostics: list[Diagnostic], facts: Facts) -> bool:
+    """Whether something that does not depend on data was left without a formula."""
+    if any(diagnostic.kind in ("unresolved", "rule-failed") for diagnostic in diagnostics):
+        return True
+    return any(unknown.kind == "unknown" for unknown in facts.unknowns.values())
+
+
+class Inferred(Mapping[str, TensorInfo]):
+    """The data of a `Shapes`, which adds the tables and the prose."""
+
+    def __init__(self, model: Model, dims: Dims, values: Values, strict: bool) -> None:
+        self.model, self.dims, self.pinned_values, self.strict = model, dims, read_values(model, values), strict
+        outcome = _infer(model, dims, self.pinned_values, strict)
+        walk = outcome.context.walk
+        # Pickling follows this order. It then meets the parts of a deep formula first, and does not recurse far.
+        self.tensors = outcome.tensors
+        self.subgraphs = walk.subgraphs
+        self.input_tensors = outcome.inputs
+        self.facts = outcome.context.facts.frozen()
+        """What is known about the sizes of the model's tensors."""
+        self.reads_tables = walk.reads_tables
+        self.pass_diagnostics = walk.diagnostics
+        self.when: dict[str, Truth] = {}
+        """For a tensor inside a branch, the condition under which it exists."""
+        self._shared: dict[str, str] = {}
+        """The plain name of each tensor that is listed under a branch's label because two branches define it."""
+        self._list_subgraphs()
+        self.constraints = Constraints(self.facts, outcome.aliases)
+        self._infos: dict[Tensor, TensorInfo] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        """Without `producers`: a copy of the model reads its nodes anew."""
+        return {name: value for name, value in vars(self).items() if name != "producers"}
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        body = self.model.body
+        for each in [body, *[inner for node in body.walk() for inner in (node.graphs or {}).values()]]:
+            with contextlib.suppress(FormatError):  # in a branch that never runs
+                each.sort(each.captures())  # as the pass left them
+
+    @property
+    def context(self) -> Context:
+        """A new context that starts from these facts, for applying rules again. What it learns stays with it."""
+        return Context(Pass(self.model, reads_tables=self.reads_tables), Facts(self.facts))
+
+    def _list_subgraphs(self) -> None:
+        """Tensors of subgraphs keep their names. One that two branches share is also listed under each's label."""
+        first_label: dict[str, str] = {}
+        for subgraph in self.subgraphs:
+            label, when = subgraph.label, subgraph.when
+            for name, x in subgraph.tensors.items():
+                if name not in self.tensors:
+                    self.tensors[name], self.when[name], first_label[name] = x, when, label
+                    continue
+                self.tensors[f"{label}/{name}"], self.when[f"{label}/{name}"] = x, when
+                if name not in self.when or self.when[name] is True or when is True:
+                    continue
+                if name in first_label:
+                    key = f"{first_label.pop(name)}/{name}"
+                    self.tensors[key], self.when[key] = self.tensors[name], self.when[name]
+                    self._shared[key] = name
+                self._shared[f"{label}/{name}"] = name
+                self.tensors[name] = either(self.facts, self.when[name], self.tensors[name], x)
+                self.when[name] = self.facts.simplify(any_of(self.when[name], when))
+
+    def __getitem__(self, name: str) -> TensorInfo:
+        if name not in self.tensors:
+            raise UnknownTensor(unknown_name("tensor", name, self.tensors))
+        return self._info(self.tensors[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.tensors
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.tensors)
+
+    def __len__(self) -> int:
+        return len(self.tensors)
+
+    def _info(self, x: Tensor) -> TensorInfo:
+        info = self._infos.get(x)
+        if info is None:
+            shape = tuple(map(self.facts.simplify, x.shape)) if x.ranked else None
+            dtype = numpy_type(x.dtype) if x.dtype else None
+            items = None if x.items is None else tuple(map(self._info, x.items))
+            info = self._infos[x] = TensorInfo(shape, dtype, self._value(x), self._kind(x, shape), items)
+        return info
+
+    def _kind(self, x: Tensor, shape: Shape | None) -> TensorKind:
+        if x.container is not None:
+            return "sequence" if x.container == "sequence" else "optional"
+        if shape is None:
+            return "unknown rank"
+        names = symbols_of(*shape)
+        kinds = {self.facts.unknowns[name].kind for name in names if name in self.facts.unknowns}
+        if "unknown" in kinds:
+            return "unknown"
+        if "data" in kinds:
+            return "data-dependent"
+        return "symbolic" if names else "static"
+
+    def _value(self, x: Tensor) -> object:
+        def nested(item: Any) -> object:
+            if isinstance(item, list):
+                return tuple(map(nested, item))
+            item = self.facts.simplify(item)
+            return bool(item) if x.dtype == "bool" and isinstance(item, int) else item
+
+        return nested(x.array().tolist()) if x.known else None
+
+    @functools.cached_property
+    def _distinct(self) -> tuple[list[TensorInfo], list[int]]:
+        """The different tensors, which are few, and for each name the position of its tensor among them."""
+        positions: dict[Tensor, int] = {}
+        slots = [positions.setdefault(x, len(positions)) for x in self.tensors.values()]
+        return [self._info(x) for x in positions], slots
+
+    def _sizes(self) -> list[Size]:
+        return list(dict.fromkeys(size for info in self._distinct[0] for size in info.shape or ()))
+
+    @property
+    def symbols(self) -> list[str]:
+        """The names of the open input sizes."""
+        return list(self.constraints.minimums)
+
+    @functools.cached_property
+    def unknowns(self) -> dict[str, Unknown]:
+        """The symbols in the formulas that are not input sizes, each with its node, kind and bounds."""
+        used = symbols_of(*self._sizes())
+        return {name: unknown for name, unknown in self.facts.unknowns.items() if name in used}
+
+    @property
+    def definitions(self) -> dict[str, Expr]:
+        """Large sub-expressions that the formulas refer to by name."""
+        return definitions(self._sizes())
+
+    @functools.cached_property
+    def diagnostics(self) -> list[Diagnostic]:
+        """Errors passed over, unknown operators, unknown ranks, and declared shapes that contradict ours."""
+        shapes = {name: info.shape for name, info in self.items()}
+        return self.pass_diagnostics + declared.contradictions(self.model, self.constraints, shapes, self.producers)
+
+    @functools.cached_property
+    def producers(self) -> dict[str, Node]:
+        """The node that computes each tensor."""
+        found = {name: node for node in self.model.body.nodes for name in node.outputs}
+        for subgraph in self.subgraphs:
+            for node in subgraph.body.nodes:
+                for name in node.outputs:
+                    found.setdefault(name, node)
+                    found[f"{subgraph.label}/{name}"] = node
+        return {name: node for name, node in found.items() if name in self.tensors}
+
+    def evaluate(self, dims: Mapping[str, int] | None = None) -> dict[str, Any]:
+        """The shape of every tensor at the given sizes, or a ShapeError if the model cannot run so.
+
+        A size that depends on data is None, and so is a shape of unknown rank. A sequence is a list of shapes.
+        The tensors of a branch that does not run are left out.
+        """
+        values = self.constraints.complete(dims or {})
+        if self._needs_numbers(values):
+            return self._at(values)._substitute(values)
+        return self._substitute(self.constraints.check(values))
+
+    def _needs_numbers(self, values: Mapping[str, int]) -> bool:
+        if self.constraints.outside(values) or any(d.kind == "error" for d in self.pass_diagnostics):
+            return True
+        return _has_gaps(self.pass_diagnostics, self.facts) and not self.constraints.broken(values)
+
+    def _at(self, values: Mapping[str, int]) -> Inferred:
+        """The pass again with numbers, for where a formula does not apply."""
+        at = Evaluator(values)
+        for bound in self.constraints.recorded:
+            if not bound.node and at(bound.condition) is False:
+                raise ShapeError(f"The sizes {dict(values)} are not valid. {bound.explain()}")
+        flags = {name: value for name, value in values.items() if name in self.constraints.flags}
+        sizes = {name: value for name, value in values.items() if name not in flags}
+        return Inferred(self.model, sizes, {**self.pinned_values, **flags}, strict=True)
+
+    def _substitute(self, values: Mapping[str, int]) -> dict[str, Evaluated]:
+        at = functools.cache(Evaluator(values))
+
+        def concrete(info: TensorInfo) -> Evaluated:
+            if info.items is not None:
+                return [concrete(item) for item in info.items]
+            if info.shape is None:
+                return None
+            return tuple([size if isinstance(size, int) else at(size) for size in info.shape])
+
+        infos, slots = self._distinct
+        shapes = [concrete(info) for info in infos]
+        result = dict(zip(self.tensors, map(shapes.__getitem__, slots)))
+        for name, when in self.when.items():
+            if at(when) is False:
+                del result[name]
+        result.update({name: result[key] for key, name in self._shared.items() if at(self.when[key]) is True})
+        return result
+
+    def branches_taken(self, dims: Mapping[str, int] | None = None) -> dict[str, str]:
+        """For each If node that these sizes decide, "then" or "else". Without sizes, those that are always decided."""
+        at = Evaluator({} if dims is None else self.constraints.complete(dims))
+        return {sub.owner: sub.role for sub in self.subgraphs if sub.role != "body" and at(sub.when) is True}
