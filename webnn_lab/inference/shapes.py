@@ -10,6 +10,7 @@ import onnx
 from webnn_lab.base.card import Section, card
 from webnn_lab.inference import declared, reports
 from webnn_lab.inference.inferred import Inferred
+from webnn_lab.inference.typical import Ladder, ladder, typical_point
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,6 +18,18 @@ if TYPE_CHECKING:
 
 class Shapes(Inferred):
     """A mapping from the name of each tensor to its `TensorInfo`. Made by `infer`."""
+
+    def typical(self, sizes: Mapping[str, int] | None = None) -> dict[str, int]:
+        """Valid sizes like those of real use, such as one image of 224 by 224 pixels. The given `sizes` are kept."""
+        return typical_point(self.constraints, [self.tensors[name] for name in self.model.inputs], sizes or {})
+
+    def ladder(self, size: str | None = None, sizes: Mapping[str, int] | None = None) -> Ladder:
+        """A size's name, and a few valid points along it from small to large, with the others as in `typical`.
+
+        By default the size is the first that is not a batch.
+        """
+        varying = {info.shape for info in self.values() if info.shape and info.kind != "static"}
+        return ladder(self.constraints, varying, self.typical(sizes), size)
 
     def to_frame(self, dims: Mapping[str, int] | None = None) -> pd.DataFrame:
         """A row for each tensor. With `dims`, also its shape, elements and bytes at those sizes."""
