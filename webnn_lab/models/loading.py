@@ -13,9 +13,9 @@ from google.protobuf.message import DecodeError
 from webnn_lab.base.caps import MAX_SUBGRAPH_DEPTH
 from webnn_lab.base.errors import FormatError, LabError, unknown_name
 from webnn_lab.base.files import as_path, inside, read_file
+from webnn_lab.base.wire import read_without_weights
 from webnn_lab.models import examples
 from webnn_lab.models.model import Model, stored_tensors
-from webnn_lab.models.wire import read_without_weights
 from webnn_lab.weights import Region
 
 Source: TypeAlias = Model | onnx.ModelProto | bytes | str | os.PathLike[str]
