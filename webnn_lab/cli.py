@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import argparse
 import io
+import os
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import webnn_lab as wl
 from webnn_lab.base.errors import FormatError, LabError
-from webnn_lab.base.files import as_path, write_together
+from webnn_lab.base.files import as_path, parse_json, read_json, write_together
+
+if TYPE_CHECKING:
+    from webnn_lab.inference.inputs import Dims, Values
 
 
 def _pairs(texts: Sequence[str], flag: str) -> dict[str, str]:
@@ -21,57 +26,60 @@ def _pairs(texts: Sequence[str], flag: str) -> dict[str, str]:
     return {name.strip(): value.strip() for name, _, value in (text.rpartition("=") for text in texts)}
 
 
-def _dims(args: argparse.Namespace) -> dict[str, Any]:
+def _dims(args: argparse.Namespace) -> Dims:
     """Sizes from the flags, which beat the file. With neither, from `X.dims.json` beside the model."""
-    from webnn_lab.base.files import read_json
-
-    path = args.override_dims_file
-    if (
-        path is None
-        and not args.override_dim
-        and (beside := as_path(args.model + "x").with_suffix(".dims.json")).is_file()
-    ):
+    path, beside = args.override_dims_file, as_path(args.model + "x").with_suffix(".dims.json")
+    if path is None and not args.override_dim and os.path.isfile(beside):
         path = beside
     listed = read_json(as_path(path)) if path else {}
     listed = listed.get("freeDimensionOverrides", listed) if isinstance(listed, dict) else None
     if not isinstance(listed, dict):
         raise FormatError(f'{path} must hold an object of sizes, such as {{"batch_size": 1}}.')
-    return listed | _pairs(args.override_dim, "--override-dim")
+    given = listed | _pairs(args.override_dim, "--override-dim")
+    return {name: int(size) if str(size).isdecimal() else size for name, size in given.items()}
 
 
-def _values(args: argparse.Namespace) -> dict[str, Any]:
-    from webnn_lab.base.files import parse_json
+def _values(args: argparse.Namespace) -> Values:
+    given = _pairs(args.value, "--value")
+    return {name: parse_json(text.lower(), f"The value of {name}") for name, text in given.items()}
 
-    return {
-        name: parse_json(text.lower(), f"The value of {name}") for name, text in _pairs(args.value, "--value").items()
-    }
+
+def _shape(text: str) -> list[str]:
+    """The sizes in `N,3,H,W`, which may stand in square brackets and quotes. A formula keeps its own commas."""
+    inner = text.removeprefix("[").removesuffix("]").strip().removesuffix(",")
+    sizes = [size.strip().strip("\"'") for size in re.split(r",(?![^()]*\))", inner)] if inner else []
+    for size in sizes:
+        if not size or re.fullmatch(r"\(.*,.*\)|[\d\s.]*\d[\s.x][\d\s.x]*", size):
+            raise LabError(f"--input-shape takes whole numbers and names between commas, as in x=N,3, not {text!r}.")
+    return ["?" if size == "null" else size for size in sizes]
 
 
 def _model(args: argparse.Namespace) -> wl.Model:
     args.model = args.input or args.model
     if not args.model:
-        raise LabError("Name a model: a path, a Hub id or a bundled example.")
-    return wl.load(args.model, args.file)
+        raise LabError("Name a model: a path, a Hub reference or a bundled example.")
+    inputs = {name: _shape(text) for name, text in _pairs(args.input_shape, "--input-shape").items()}
+    return wl.load(args.model, args.file, inputs=inputs)
 
 
 def shapes(args: argparse.Namespace) -> int:
     result = wl.infer(_model(args), _dims(args), values=_values(args))
-    for name, info in result.items() if not args.summary else ():
-        print(f"{name}: {info}")
+    if not args.summary:
+        for name, info in result.items():
+            print(f"{name}: {info}")
     print(result)
     return 0
 
 
 def convert_onnx(args: argparse.Namespace) -> int:
-    from webnn_lab.base.files import read_json
-
     model = _model(args)
     limits = args.limits if args.limits in (None, "chromium", "spec") else read_json(as_path(args.limits))
     target = "proposal" if args.style == "literal" else args.target
     graph = wl.convert(
         model, _dims(args), target, values=_values(args), limits=limits, optimize=args.optimize, style=args.style
     )
-    output = args.output or Path(args.model).name.removesuffix(".onnx").removesuffix(".onnxtxt") + ".webnn"
+    file = model.path.name if model.path and args.model.startswith(("http://", "https://")) else Path(args.model).name
+    output = args.output or file.removesuffix(".onnx").removesuffix(".onnxtxt") + ".webnn"
     graph.save(output, weights=args.weights, manifest=args.manifest, inline_weights=args.inline_weights)
     print(f"Wrote {output}: {graph.headline()}", file=sys.stderr)
     return 0
@@ -97,10 +105,13 @@ def validate(args: argparse.Namespace) -> int:
 
 
 def compare(args: argparse.Namespace) -> int:
-    model = _model(args)
-    dims = {name: int(size) if str(size).isdecimal() else size for name, size in _dims(args).items()}
     result = wl.compare(
-        model, args.graph, dims=dims, backends=args.backend or "cpu", values=_values(args), tolerance=args.tolerance
+        _model(args),
+        args.graph,
+        dims=_dims(args),
+        backends=args.backend or "cpu",
+        values=_values(args),
+        tolerance=args.tolerance,
     )
     print(result)
     return 0 if result.ok else 1
@@ -122,16 +133,21 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--debug", action="store_true", help="show the traceback of an error")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     of_model = argparse.ArgumentParser(add_help=False)
-    of_model.add_argument("model", nargs="?", help="a path, a Hub id or a bundled example")
+    of_model.add_argument("model", nargs="?", help="a path, a Hub reference or address, or a bundled example")
     of_model.add_argument("--input", help="the same, as a flag")
     of_model.add_argument("--file", help="the file within a Hub repository")
+    of_model.add_argument(
+        "--input-shape", action="append", default=[], metavar="INPUT=N,3,H,W", help="replace an input's declared shape"
+    )
     of_model.add_argument(
         "--override-dim", "--dim", action="append", default=[], metavar="NAME=VALUE", help="a number or a formula"
     )
     of_model.add_argument("--override-dims-file", metavar="JSON", help="an object of sizes")
     of_model.add_argument("--value", action="append", default=[], metavar="INPUT=JSON", help="pin an input's contents")
 
-    def command(function: Any, summary: str, *parents: argparse.ArgumentParser) -> argparse.ArgumentParser:
+    def command(
+        function: Callable[[argparse.Namespace], int], summary: str, *parents: argparse.ArgumentParser
+    ) -> argparse.ArgumentParser:
         sub = commands.add_parser(
             function.__name__.replace("_", "-"), help=summary, description=summary, parents=parents
         )

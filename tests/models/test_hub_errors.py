@@ -82,7 +82,13 @@ print(json.dumps({case: outcome(*case.split()) for case in sys.argv[1:]}))
 CASES = {
     "test/external": "agrees",
     "test/escaping": "outside the model's folder",
-    "test/several": r"several ONNX files.*file=:\s+a.onnx\s+b.onnx",
+    "test/several": r"several ONNX files. Name one of them:\s+test/several/a.onnx\s+test/several/b.onnx",
+    "test/external/onnx/model.onnx": "agrees",
+    "test/external/onnx": "agrees",
+    "https://huggingface.co/test/external/blob/main/onnx/model.onnx": "agrees",
+    "test/several/a.onx.onnx": "Did you mean 'a.onnx'",
+    "test/several/a.onnx b.onnx": "Two files",
+    "test/unknown/model.onnx": "no local file test/unknown/model.onnx, and test/unknown is neither",
     "test/several a.onx.onnx": "Did you mean 'a.onnx'",
     "test/several a.onnx": "no file m.data",
     "test/weights": "no ONNX file",
@@ -91,7 +97,7 @@ CASES = {
     "test/gated": "gated.*hf auth login",
     "test/gated model.onnx": "gated.*hf auth login",
 }
-OFFLINE = {"test/external": "agrees", "test/weights": "offline.*local path"}
+OFFLINE = {"test/external/onnx/model.onnx": "agrees", "test/external": "agrees", "test/weights": "offline.*local path"}
 
 
 def test_each_answer_is_explained(answers):

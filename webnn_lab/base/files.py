@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import io
 import json
 import os
 import secrets
@@ -13,6 +12,8 @@ from typing import Any, BinaryIO, TypeAlias
 
 from webnn_lab.base.caps import MAX_TEXT_BYTES
 from webnn_lab.base.errors import FormatError
+from webnn_lab.base.onnx_files import is_model, model_using
+from webnn_lab.base.text import decode_text
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Content: TypeAlias = str | Callable[[BinaryIO], object]
@@ -30,20 +31,20 @@ def inside(folder: Path, location: str) -> Path:
     if location and "\0" not in location and not windows.anchor and ".." not in windows.parts:
         path = folder.joinpath(*windows.parts)
         real = Path(os.path.realpath(path))
-        roots = [folder, *[p.parent / "blobs" for p in folder.parents if p.name == "snapshots"]]
-        if any(real.is_relative_to(os.path.realpath(root)) for root in roots):
+        if any(real.is_relative_to(os.path.realpath(root)) for root in [folder, *_hub_stores(folder)]):
             return path
     raise FormatError(f"The data file {location!r} is outside the model's folder {folder}. Copy it into the folder.")
 
 
-def decode_text(data: bytes, where: object) -> str:
-    """Text as editors and shells save it: UTF-8 or UTF-16, with or without a byte order mark, any line ends."""
-    wide = "utf-16-le" if data[1:2] == b"\0" else "utf-16-be" if data[:1] == b"\0" else "utf-8-sig"
-    try:
-        encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else wide
-        return io.TextIOWrapper(io.BytesIO(data), encoding).read()
-    except UnicodeError as error:
-        raise FormatError(f"{where} is not text in UTF-8 or UTF-16 ({error}). Save it as UTF-8.") from None
+def _hub_stores(folder: Path) -> list[Path]:
+    """Where huggingface_hub keeps the contents of `<cache>/<repository>/snapshots/<commit>/...`.
+
+    That is `<repository>/blobs`, whose entries may link on to `<cache>/blobs`, which all repositories share
+    (its utils/_shared_blobs.py). Neither folder is itself a link.
+    """
+    repositories = [parent.parent for parent in folder.parents if parent.name == "snapshots"]
+    caches = [repository.parent for repository in repositories if repository.name.startswith("models--")]
+    return [owner / "blobs" for owner in [*repositories, *caches] if not os.path.islink(owner / "blobs")]
 
 
 def read_file(path: Path) -> str:
@@ -55,11 +56,26 @@ def read_file(path: Path) -> str:
         raise FormatError(f"Cannot open {path}: {error.strerror}.") from None
 
 
+def check_writable(target: Path) -> None:
+    """Raise if a file must not be replaced. Call it before long work whose result goes there."""
+    if os.path.isdir(target):
+        raise FormatError(f"Cannot write {target}: it is a folder.")
+    if not os.path.isfile(target):
+        return
+    advice = "Choose another path. No file was changed."
+    if is_model(target):
+        raise FormatError(f"Cannot write {target}: it is an ONNX model, which would be lost. {advice}")
+    if model := model_using(target):
+        raise FormatError(f"Cannot write {target}: it holds the external data of the ONNX model {model}. {advice}")
+
+
 def write_together(files: Mapping[Path, Content]) -> None:
-    """Replace several files. If anything fails, the earlier files stay as they were."""
+    """Replace several files. If anything fails, the earlier files stay as they were.
+
+    All that we save goes through here, so nothing is written over an ONNX model or its external data.
+    """
     for target in files:
-        if os.path.isdir(target):
-            raise FormatError(f"Cannot write {target}: it is a folder.")
+        check_writable(target)
     tag = secrets.token_hex(4)
     drafts, backups = (
         {path: path.with_name(f".{tag}-{i}.{kind}") for i, path in enumerate(files)} for kind in ("new", "old")
@@ -70,7 +86,10 @@ def write_together(files: Mapping[Path, Content]) -> None:
         for path, content in files.items():
             path.parent.mkdir(parents=True, exist_ok=True)
             with drafts[path].open("wb") as file:
-                file.write(content.encode(errors="backslashreplace")) if isinstance(content, str) else content(file)
+                if isinstance(content, str):
+                    file.write(content.encode(errors="backslashreplace"))
+                else:
+                    content(file)
         for path in files:
             touched.append(path)
             if path.exists():

@@ -1,6 +1,20 @@
-"""Text that is cut to a length, for summaries and messages."""
+"""Text from bytes, and text that is cut to a length for summaries and messages."""
 
 from __future__ import annotations
+
+import io
+import json
+from typing import Literal
+
+from webnn_lab.base.errors import FormatError
+
+
+def decode_text(data: bytes, where: object, errors: Literal["strict", "replace"] = "strict") -> str:
+    """Text as editors and shells save it: UTF-8, 16 or 32, with or without a byte order mark, with any line ends."""
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors).read()
+    except UnicodeError as error:
+        raise FormatError(f"{where} is not text in UTF-8 or UTF-16 ({error}). Save it as UTF-8.") from None
 
 
 def clip(text: object, length: int) -> str:

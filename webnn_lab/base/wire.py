@@ -7,13 +7,18 @@ https://protobuf.dev/programming-guides/encoding/
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from typing import BinaryIO
 
 from webnn_lab.base.caps import MAX_GRAPH_BYTES
 
 _GRAPH, _INITIALIZER, _NAME, _RAW_DATA = 7, 5, 8, 9  # field numbers in ModelProto, GraphProto and TensorProto
+_NUMBERS_OF_MODEL = (1, 5)  # ir_version and model_version
+_VARINT, _DELIMITED = 0, 2  # wire types
+_FIXED_BYTES = {1: 8, 5: 4}
 _LARGE = 1 << 14
+_FEW_FIELDS = 256
 
 
 def _varint(file: BinaryIO) -> int:
@@ -32,27 +37,46 @@ def _encode(value: int) -> bytes:
     return bytes([value]) if value < 128 else bytes([value & 127 | 128]) + _encode(value >> 7)
 
 
-def _large_fields(file: BinaryIO, start: int, end: int, number: int, least: int) -> Iterator[tuple[int, int, int]]:
-    """Where each length-delimited field of this number and at least this size begins, its payload begins, and ends."""
+def _fields(file: BinaryIO, start: int, end: int) -> Iterator[tuple[int, int, int, int, int]]:
+    """Each field's number and wire type, and where it begins, its payload begins, and it ends."""
     while start < end:
         file.seek(start)
-        field, kind = divmod(_varint(file), 8)
-        if kind not in (0, 1, 2, 5) or field == 0:
+        number, kind = divmod(_varint(file), 8)
+        if number == 0 or kind not in (_VARINT, _DELIMITED, *_FIXED_BYTES):
             raise ValueError("it is not a protobuf message")
-        length = _varint(file) if kind in (0, 2) else 8 if kind == 1 else 4
+        length = _FIXED_BYTES.get(kind) or _varint(file)
         payload = file.tell()
-        stop = payload + (length if kind else 0)
+        stop = payload if kind == _VARINT else payload + length
         if stop > end:
             raise ValueError("it is cut short")
-        if field == number and kind == 2 and length >= least:
-            yield start, payload, stop
+        yield number, kind, start, payload, stop
         start = stop
+
+
+def _large_fields(file: BinaryIO, start: int, end: int, wanted: int, least: int) -> Iterator[tuple[int, int, int]]:
+    """Where each length-delimited field of this number and at least this size begins, its payload begins, and ends."""
+    for number, kind, begin, payload, stop in _fields(file, start, end):
+        if number == wanted and kind == _DELIMITED and stop - payload >= least:
+            yield begin, payload, stop
+
+
+def has_graph(file: BinaryIO, size: int) -> bool:
+    """Whether a file begins as a ModelProto does: a few fields of the right types, then a graph that holds together."""
+    try:
+        for number, kind, _, payload, stop in itertools.islice(_fields(file, 0, size), _FEW_FIELDS):
+            if kind != (_VARINT if number in _NUMBERS_OF_MODEL else _DELIMITED):
+                return False
+            if number == _GRAPH:
+                inner = list(itertools.islice(_fields(file, payload, stop), _FEW_FIELDS))
+                return len(inner) > 1 and all(field[1] == _DELIMITED for field in inner)
+    except ValueError:
+        return False
+    return False
 
 
 def read_without_weights(file: BinaryIO, size: int) -> tuple[bytes, dict[str, tuple[int, int]]]:
     """The serialised model less its large raw initializers, and the offset and length of each by name."""
     places: dict[str, tuple[int, int]] = {}
-
     kept = 0
 
     def read(start: int, end: int) -> bytes:

@@ -11,7 +11,7 @@ from typing import Any, Self
 from webnn_lab.base import card
 from webnn_lab.base.card import Section
 from webnn_lab.base.errors import BackendError, ConversionError, FormatError, ShapeError
-from webnn_lab.base.files import PathLike, as_path, write_together
+from webnn_lab.base.files import PathLike, as_path, check_writable, write_together
 from webnn_lab.display import markdown
 from webnn_lab.evidence.chains import shape_chains
 from webnn_lab.evidence.questions import Study
@@ -156,6 +156,8 @@ def report(
     entry = model if isinstance(model, Entry) else Entry(model)
     entry = dataclasses.replace(entry, dims=dims or entry.dims, values=values or entry.values)
     study = Study(entry.infer())
+    if path is not None:
+        check_writable(as_path(path))
     shapes = study.whole
     verdict, parity = _parity(study, sizes or entry.sizes, places)
     findings = [

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from webnn_lab.base.errors import FormatError
-from webnn_lab.base.files import decode_text, inside, parse_json, read_json
+from webnn_lab.base.files import inside, parse_json, read_json
+from webnn_lab.base.text import decode_text
 from webnn_lab.formats.text import Document
 from webnn_lab.symbolic.tensor import bits_of
 from webnn_lab.weights import Absent, Region, Weight, byte_length

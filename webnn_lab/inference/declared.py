@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import onnx
 
 from webnn_lab.base.errors import ShapeError
-from webnn_lab.inference.inputs import formula_in
+from webnn_lab.inference.inputs import doubtful_inputs, formula_in
 from webnn_lab.inference.state import Diagnostic
 from webnn_lab.models.model import Model, declared_shape
 from webnn_lab.models.nodes import DTYPE_CODES, Node
@@ -18,6 +18,12 @@ from webnn_lab.symbolic.text import shape_text, to_full_text
 from webnn_lab.symbolic.walk import Evaluator
 
 _ROLES = {"then_branch": "then", "else_branch": "else", "body": "body"}
+
+
+def doubts(model: Model, pinned: Collection[str]) -> list[Diagnostic]:
+    """Inputs that declare no shape, or a size of 0, and whose values are not given."""
+    found = doubtful_inputs(model)
+    return [Diagnostic("declared-shape", "", message) for name, message in found.items() if name not in pinned]
 
 
 def contradictions(

@@ -14,13 +14,17 @@ from webnn_lab.inference.narrowing import shapes_under
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.loading import Source, open_model
 from webnn_lab.models.model import Model
+from webnn_lab.models.redeclaring import InputShapes, with_inputs
 
 FORMAT, VERSION = "webnn-lab-catalogue", 1
 
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
-    """A model to study. `source`, `file` and `revision` are as for `load`; `dims` and `values` as for `infer`."""
+    """A model to study.
+
+    `source`, `file`, `revision` and `inputs` are as for `load`; `dims` and `values` as for `infer`.
+    """
 
     source: Source | Shapes = dataclasses.field(repr=False)
     file: str | None = None
@@ -35,21 +39,26 @@ class Entry:
     """"trained" or "random"."""
     origin: str = ""
     """Who made the file, and how."""
+    inputs: InputShapes | None = None
 
     def load(self) -> Model:
         """The model, under this entry's name."""
         if isinstance(self.source, Path) and self.origin and not self.source.exists():
             raise LabError(f"{self.name} is not on this machine. Its origin: {self.origin}")
         source = self.source.model if isinstance(self.source, Shapes) else self.source
-        model = open_model(source, self.file, revision=self.revision)
+        model = with_inputs(open_model(source, self.file, revision=self.revision), self.inputs)
         return model.renamed(self.name) if self.name else model
 
     def infer(self, dims: Dims | None = None, *, values: Values | None = None, strict: bool = True) -> Shapes:
         """Its shapes, with its `dims` and `values` applied. Those given here replace them name by name."""
-        subject = self.source if isinstance(self.source, Shapes) else self.load()
-        model = subject.model if isinstance(subject, Shapes) else subject
+        model = self.load()
+        all_dims = dims_dict(self.dims) | dims_dict(dims)
         all_values = read_values(model, self.values or {}) | read_values(model, values or {})
-        return shapes_under(subject, dims_dict(self.dims) | dims_dict(dims), all_values, strict)
+        if not isinstance(self.source, Shapes):
+            return shapes_under(model, all_dims, all_values, strict)
+        if self.inputs:
+            raise LabError("A Shapes was inferred for its model's own inputs. To replace them, give shapes.model.")
+        return shapes_under(self.source, all_dims, all_values, strict)
 
     @property
     def label(self) -> str:

@@ -234,7 +234,8 @@ class Inferred(Mapping[str, TensorInfo]):
     def diagnostics(self) -> list[Diagnostic]:
         """Errors passed over, unknown operators, unknown ranks, and declared shapes that contradict ours."""
         shapes = {name: info.shape for name, info in self.items()}
-        return self.pass_diagnostics + declared.contradictions(self.model, self.constraints, shapes, self.producers)
+        contradictions = declared.contradictions(self.model, self.constraints, shapes, self.producers)
+        return self.pass_diagnostics + declared.doubts(self.model, self.pinned_values) + contradictions
 
     @functools.cached_property
     def producers(self) -> dict[str, Node]:

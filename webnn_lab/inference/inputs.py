@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -20,6 +21,7 @@ from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.logic import eq, ge, le
 from webnn_lab.symbolic.parse import parse_size
 from webnn_lab.symbolic.tensor import Tensor, of_constant, small_count, unranked
+from webnn_lab.symbolic.text import shape_text
 from webnn_lab.symbolic.walk import Substitution, whole_number
 from webnn_lab.weights import Array, numpy_type
 
@@ -34,7 +36,7 @@ class AllOf:
 Dim: TypeAlias = int | str | Bounds | Expr | AllOf
 Dims: TypeAlias = Mapping[str, Dim]
 Values: TypeAlias = Mapping[str, ArrayLike]
-_ANONYMOUS = (None, "?", "-1")
+_ANONYMOUS = (None, "?", "-1", "None")
 _GIVEN = "you set this in dims"
 
 
@@ -46,6 +48,26 @@ def named_shape(name: str, type_proto: onnx.TypeProto) -> list[int | str] | None
     if shape is None:
         return None
     return [f"{name}_axis{axis}" if size is None or size in _ANONYMOUS else size for axis, size in enumerate(shape)]
+
+
+def doubtful_inputs(model: Model) -> dict[str, str]:
+    """A message for each input whose declared shape is probably not what its author meant."""
+    doubts = {}
+    for name, type_proto in model.inputs.items():
+        shape = named_shape(name, type_proto)
+        if shape is None and type_proto.HasField("tensor_type"):
+            doubts[name] = f"The input {name} declares no shape. {inputs_advice(name, ['N', 3])}"
+        elif shape and 0 in shape and name not in model.replaced_inputs:
+            opened = [f"{name}_axis{axis}" if size == 0 else size for axis, size in enumerate(shape)]
+            doubts[name] = (
+                f"The input {name} is declared as {shape_text(shape)}, so it is always empty. Some exporters write 0 "
+                f"for an open size. {inputs_advice(name, opened)}"
+            )
+    return doubts
+
+
+def inputs_advice(name: str, shape: Sequence[int | str]) -> str:
+    return f"Give its shape as in load(model, inputs={json.dumps({name: list(shape)})}), or with --input-shape."
 
 
 def formula_in(name: str) -> Expr | None:

@@ -11,23 +11,32 @@ from webnn_lab.inference.narrowing import shapes_under
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.loading import Source, open_model
 from webnn_lab.models.model import Model
+from webnn_lab.models.redeclaring import InputShapes, with_inputs
 
 ModelLike: TypeAlias = Source | Entry | Shapes
 
 
 def load(
-    source: ModelLike, file: str | None = None, *, revision: str | None = None, fallback: str | None = None
+    source: ModelLike,
+    file: str | None = None,
+    *,
+    revision: str | None = None,
+    fallback: str | None = None,
+    inputs: InputShapes | None = None,
 ) -> Model:
-    """Load an ONNX model from a path, a ModelProto, bytes, a Hub id, or the name of a bundled example.
+    """Load an ONNX model from a path, a Hub reference, bytes, a ModelProto, or the name of a bundled example.
 
-    `file` and `revision` choose within a Hub repository. If the Hub cannot supply the model and `fallback` names
-    another source, this says so and loads that one instead. An `Entry` or a `Shapes` gives its model.
+    A Hub reference is `owner/repo`, `owner/repo/path/file.onnx` or a huggingface.co address; `file` and `revision`
+    may give its parts. If the Hub cannot supply the model and `fallback` names another source, this says so and loads
+    that one instead. An `Entry` or a `Shapes` gives its model.
+
+    `inputs` replaces the declared shapes of inputs, as in `{"x": ["N", 3, "H", "W"]}`. None leaves a size anonymous.
     """
     if isinstance(source, Entry):
-        return source.load()
-    if isinstance(source, Shapes):
-        return source.model
-    return open_model(source, file, revision=revision, fallback=fallback)
+        source = source.load()
+    elif isinstance(source, Shapes):
+        source = source.model
+    return with_inputs(open_model(source, file, revision=revision, fallback=fallback), inputs)
 
 
 def infer(model: ModelLike, dims: Dims | None = None, *, values: Values | None = None, strict: bool = True) -> Shapes:

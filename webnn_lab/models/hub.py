@@ -41,12 +41,16 @@ def download(repository: str, file: str, revision: str | None) -> Path:
 
 def _explained(error: Exception, repository: str, revision: str | None, file: str = "") -> LabError:
     status = getattr(getattr(error, "response", None), "status_code", None)
+    named = f"{repository}/{file}".rstrip("/")
     if isinstance(error, errors.GatedRepoError):
         return LabError(f"{repository} is gated. Accept its terms on huggingface.co, then run `hf auth login`.")
     if isinstance(error, errors.RepositoryNotFoundError | errors.RevisionNotFoundError):
         what = f"{repository} at {revision}" if revision else repository
-        return LabError(f"{what} is neither a file nor a repository that you can see on the Hub. Check its spelling.")
+        local = f"There is no local file {named}, and " if file else ""
+        return LabError(
+            f"{local}{what} is neither a file nor a repository that you can see on the Hub. Check its spelling."
+        )
     if status == 404 and file:
-        return FormatError(f"{repository} has no file {file}. Leave file= out to see the choices.")
+        return FormatError(f"{repository} has no file {file}. Check its spelling, and that the upload is complete.")
     why = f"it answered with status {status}" if status else f"offline, or no connection: {type(error).__name__}"
-    return LabError(f"Cannot download {repository} from the Hub ({why}). Try again, or give a local path.")
+    return LabError(f"Cannot download {named} from the Hub ({why}). Try again, or give a local path that exists.")

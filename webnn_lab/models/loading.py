@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeAlias, cast
 
@@ -13,14 +14,14 @@ from google.protobuf.message import DecodeError
 from webnn_lab.base.caps import MAX_SUBGRAPH_DEPTH
 from webnn_lab.base.errors import FormatError, LabError, unknown_name
 from webnn_lab.base.files import as_path, inside, read_file
+from webnn_lab.base.onnx_files import data_locations, note_opened
 from webnn_lab.base.wire import read_without_weights
 from webnn_lab.models import examples
-from webnn_lab.models.model import Model, stored_tensors
+from webnn_lab.models.model import Model
+from webnn_lab.models.references import HubReference, hub_reference
 from webnn_lab.weights import Region
 
 Source: TypeAlias = Model | onnx.ModelProto | bytes | str | os.PathLike[str]
-_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_MODEL_SUFFIXES = (".onnx", ".onnxtxt", ".ort", ".pb", ".webnn", ".json", ".tflite", ".safetensors")
 
 
 def open_model(
@@ -34,21 +35,22 @@ def open_model(
     if isinstance(source, bytes | bytearray | memoryview):
         return Model(_parse(bytes(source), "The data"))
     if not isinstance(source, str | os.PathLike):
-        raise LabError(f"Cannot load a {type(source).__name__}: give a path, a Hub id, a ModelProto or bytes.")
+        raise LabError(
+            f"Cannot load a {type(source).__name__}: give a path, a Hub reference, bytes, a ModelProto, a Model, "
+            "an Entry or a Shapes."
+        )
     if file is not None and not isinstance(file, str | os.PathLike):
         raise LabError(f"file is the name of a file within a repository or a folder, not {file!r}.")
-    if isinstance(source, str) and source.startswith(("http://", "https://")):
-        raise FormatError(f"{source} is a web address. Give a Hub id such as owner/name with file=, or download it.")
     path, file = as_path(source), file and Path(file).as_posix()
     if os.path.isdir(path):
         found = sorted(p.relative_to(path).as_posix() for p in path.rglob("*.onnx"))
-        return _from_file(path / (file or _choose(found, path)))
+        return _from_file(path / (file or _choose(found, source, lambda name: Path(source, name))))
     if isinstance(source, str) and not os.path.exists(path):
         if source in examples.EXAMPLES:
             return Model(examples.EXAMPLES[source](), source)
-        if _HUB_ID.fullmatch(source) and not source.lower().endswith(_MODEL_SUFFIXES):
+        if reference := hub_reference(source):
             try:
-                return _from_hub(source, file, revision)
+                return _from_hub(_completed(reference, file, revision))
             except LabError as error:
                 if fallback is None:
                     raise
@@ -59,25 +61,44 @@ def open_model(
     return _from_file(path)
 
 
-def _choose(files: list[str], where: object) -> str:
+def _choose(files: list[str], where: object, spelled: Callable[[str], object]) -> str:
     if len(files) == 1:
         return files[0]
-    for usual in ("onnx/model.onnx", "model.onnx"):
-        if usual in files:
-            return usual
+    for standard in ("onnx/model.onnx", "model.onnx"):
+        if standard in files:
+            return standard
     if not files:
         raise FormatError(f"{where} has no ONNX file. Export the model to ONNX, or find a repository that has.")
-    raise FormatError(f"{where} has several ONNX files. Choose one with file=:\n  " + "\n  ".join(files[:60]))
+    choices = "".join(f"\n  {spelled(file)}" for file in files[:60])
+    raise FormatError(f"{where} has several ONNX files. Name one of them:{choices}")
 
 
-def _from_hub(repository: str, file: str | None, revision: str | None) -> Model:
+def _completed(reference: HubReference, file: str | None, revision: str | None) -> HubReference:
+    """A reference to one file, from what the string says and what the arguments add."""
+    if revision and reference.revision not in (None, revision):
+        raise LabError(f"Two revisions of {reference.repository} are named: {reference.revision} and {revision}.")
+    reference = reference._replace(revision=revision or reference.revision)
+    if reference.names_file:
+        if file and file != reference.path:
+            raise LabError(f"Two files of {reference.repository} are named: {reference.path} and {file}.")
+        return reference
+    folder = f"{reference.path}/".lstrip("/")
+    if not file:
+        from webnn_lab.models import hub
+
+        listed = hub.onnx_files(reference.repository, reference.revision)
+        within = [name.removeprefix(folder) for name in listed if name.startswith(folder)]
+        file = _choose(within, reference.spelled(folder).rstrip("/"), lambda name: reference.spelled(folder + name))
+    return reference._replace(path=folder + file)
+
+
+def _from_hub(reference: HubReference) -> Model:
     from webnn_lab.models import hub
 
-    file = file or _choose(hub.onnx_files(repository, revision), repository)
+    repository, revision, file = reference
     path = hub.download(repository, file, revision)
     model = _from_file(path, repository if path.name == "model.onnx" else f"{repository}/{file}")
-    tensors = stored_tensors(model.skeleton)
-    for location in sorted({e.value for t in tensors for e in t.external_data if e.key == "location"}):
+    for location in sorted(data_locations(model.skeleton)):
         beside = inside(path.parent, location).relative_to(path.parent)
         hub.download(repository, (Path(file).parent / beside).as_posix(), revision)
     return model
@@ -99,6 +120,7 @@ def _from_file(path: Path, name: str = "") -> Model:
                 raise FormatError(f"{path} is not a whole ONNX file: {error}. Download or export it again.") from None
     except OSError as error:
         raise FormatError(f"Cannot open {path}: {error.strerror}.") from None
+    note_opened(path, data)
     regions = {key: Region(path, offset, length, stamp) for key, (offset, length) in places.items()}
     return Model(_parse(data, str(path)), name or path.stem, path, regions)
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 import hashlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 import numpy as np
 import onnx
@@ -16,10 +16,13 @@ from onnx import TensorProto
 from webnn_lab.base.card import FEW_ROWS, Section, card
 from webnn_lab.base.errors import FormatError
 from webnn_lab.base.files import inside
+from webnn_lab.base.onnx_files import stored_tensors
 from webnn_lab.base.text import shorten
 from webnn_lab.models.nodes import DTYPES, Body
 from webnn_lab.symbolic.text import shape_text
 from webnn_lab.weights import Absent, Array, Region, Weight, byte_length, numpy_type
+
+DeclaredShape: TypeAlias = list[int | str | None]
 
 
 class Model:
@@ -31,6 +34,7 @@ class Model:
         name: str = "",
         path: Path | None = None,
         regions: Mapping[str, Region] | None = None,
+        replaced_inputs: Mapping[str, DeclaredShape] | None = None,
     ) -> None:
         if not proto.HasField("graph") or not proto.graph.output:
             raise FormatError(f"{name or 'The model'} is not a complete ONNX model: it has no graph with outputs.")
@@ -39,6 +43,8 @@ class Model:
         self.name = name or proto.graph.name or "model"
         self.path = path
         self.regions = dict(regions or {})
+        self.replaced_inputs = dict(replaced_inputs or {})
+        """The shapes that `load(inputs=)` gave, in place of the file's."""
         self.opsets = opsets_of(proto)
         self.functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
         self.body = Body(proto.graph)
@@ -73,7 +79,7 @@ class Model:
                     digest.update(chunk)
         return digest.hexdigest()
 
-    def weight(self, tensor: Any) -> Weight:
+    def weight(self, tensor: TensorProto | onnx.SparseTensorProto) -> Weight:
         """An initializer or a tensor attribute, dense or sparse."""
         if isinstance(tensor, onnx.SparseTensorProto):
             values, indices, dims = self.weight(tensor.values), self.weight(tensor.indices), tuple(tensor.dims)
@@ -123,12 +129,13 @@ class Model:
         return proto
 
     def renamed(self, name: str) -> Model:
+        """The same model under another name."""
         twin = Model.__new__(Model)
         vars(twin).update(vars(self), name=name)
         return twin
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Model, (self.skeleton, self.name, self.path, self.regions)
+    def __reduce__(self) -> tuple[object, ...]:
+        return Model, (self.skeleton, self.name, self.path, self.regions, self.replaced_inputs)
 
     def signature(self) -> list[tuple[str, str, str, str]]:
         """Each input and output as the file declares it: role, name, type and shape."""
@@ -158,24 +165,12 @@ def opsets_of(proto: onnx.ModelProto | onnx.FunctionProto) -> dict[str, int]:
     return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in proto.opset_import}
 
 
-def declared_shape(type_proto: onnx.TypeProto) -> list[int | str | None] | None:
+def declared_shape(type_proto: onnx.TypeProto) -> DeclaredShape | None:
     """Numbers, names and None for anonymous sizes; or None if no shape is declared."""
     if not type_proto.tensor_type.HasField("shape"):
         return None
     dims = type_proto.tensor_type.shape.dim
     return [d.dim_value if d.HasField("dim_value") and d.dim_value >= 0 else d.dim_param or None for d in dims]
-
-
-def stored_tensors(proto: onnx.ModelProto) -> Iterator[TensorProto]:
-    graphs: list[Any] = [proto.graph, *proto.functions]
-    while graphs:
-        graph = graphs.pop()
-        yield from getattr(graph, "initializer", ())
-        for attribute in (a for node in graph.node for a in node.attribute):
-            if attribute.HasField("t"):
-                yield attribute.t
-            if attribute.HasField("g"):
-                graphs.append(attribute.g)
 
 
 def _read_inline(tensor: TensorProto) -> Array:

@@ -1,0 +1,91 @@
+"""Strings that name something on the Hub, and the layout of its cache. Nothing here opens a connection."""
+
+import os
+
+import onnx
+import pytest
+from support import assert_close, session
+
+import webnn_lab as wl
+from webnn_lab.models.references import hub_reference
+
+FILE = "onnx/encoder model.onnx"
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("o/r", ("o/r", None, "")),
+        ("o/r.v1-0/", ("o/r.v1-0", None, "")),
+        (f"o/r/{FILE}", ("o/r", None, FILE)),
+        (f"o/r@v2/{FILE}", ("o/r", "v2", FILE)),
+        (f"hf://o/r@refs/pr/3/{FILE}", ("o/r", "refs/pr/3", FILE)),
+        ("https://huggingface.co/o/r", ("o/r", None, "")),
+        ("https://huggingface.co/o/r/tree/main/onnx", ("o/r", "main", "onnx")),
+        (" https://huggingface.co/o/r/blob/main/onnx/encoder%20model.onnx\n", ("o/r", "main", FILE)),
+        ("https://hf.co/o/r/resolve/refs%2Fpr%2F3/a.onnx?download=true#top", ("o/r", "refs/pr/3", "a.onnx")),
+        ("huggingface.co/gpt2/blob/main/a.onnx", ("gpt2", "main", "a.onnx")),
+        *[(path, None) for path in ("m.onnx", "models/m.onnx", "./o/r/m.onnx", "/o/r/m.onnx", "here/too/m.onnx")],
+    ],
+)
+def test_what_a_string_names(text, expected, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    os.makedirs("here/too")
+    assert hub_reference(text) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("https://huggingface.co.invalid/o/r", "outside huggingface.co"),
+        ("https://huggingface.co/datasets/o/r/blob/main/a.onnx", "not a file or a model repository"),
+        ("https://huggingface.co/o/r/discussions/1", "not a file or a model repository"),
+        ("o/r/../a.onnx", "leads out"),
+    ],
+)
+def test_other_strings_are_refused(text, message):
+    with pytest.raises(wl.FormatError, match=message):
+        hub_reference(text)
+
+
+@pytest.fixture
+def cached(tmp_path):
+    """A model with external data, in a cache as huggingface_hub 2.8 leaves it after a Xet download."""
+    if os.name == "nt":
+        pytest.skip("links need a privilege on Windows")
+    onnx.save(wl.load("tiny_unet").to_proto(), tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    repository = tmp_path / "hub" / "models--o--r"
+    snapshot = repository / "snapshots" / ("a" * 40) / "onnx"
+    for folder in (snapshot, repository / "blobs"):
+        folder.mkdir(parents=True)
+    for name, digit in (("m.onnx", "1"), ("m.data", "2")):
+        stored = f"blobs/{digit * 2}/{digit * 64}"
+        os.renames(tmp_path / name, tmp_path / "hub" / stored)
+        (repository / "blobs" / name[2:]).symlink_to(f"../../{stored}")
+        (snapshot / name).symlink_to(f"../../../blobs/{name[2:]}")
+    return snapshot / "m.onnx"
+
+
+def test_external_data_may_be_in_the_shared_store(cached):
+    feeds = wl.make_feeds(cached)
+    assert_close(wl.run(wl.convert(cached), feeds), session(wl.load("tiny_unet").to_proto())(feeds))
+    for path in (cached.with_name("m.data"), cached.with_name("m.data").resolve()):
+        with pytest.raises(wl.FormatError, match="external data"):
+            wl.Report("name", []).save(path)
+
+
+@pytest.mark.parametrize("place", ["elsewhere/data", "hub/token", "hub/models--o--other/blobs/data"])
+def test_a_link_to_anywhere_else_is_refused(cached, place, tmp_path):
+    stored = cached.with_name("m.data").resolve()
+    os.renames(stored, tmp_path / place)
+    stored.parent.mkdir(exist_ok=True)
+    stored.symlink_to(tmp_path / place)
+    with pytest.raises(wl.FormatError, match="outside the model's folder"):
+        wl.convert(cached)
+
+
+def test_a_store_that_is_itself_a_link_is_refused(cached, tmp_path):
+    (tmp_path / "hub" / "blobs").rename(tmp_path / "private")
+    (tmp_path / "hub" / "blobs").symlink_to(tmp_path / "private")
+    with pytest.raises(wl.FormatError, match="outside the model's folder"):
+        wl.convert(cached)
