@@ -124,8 +124,11 @@ class Inferred(Mapping[str, TensorInfo]):
         self._infos: dict[Tensor, TensorInfo] = {}
 
     def __getstate__(self) -> dict[str, object]:
-        """Without `producers`: a copy of the model reads its nodes anew."""
-        return {name: value for name, value in vars(self).items() if name != "producers"}
+        """Without what is computed on demand. It refers to nodes, which a copy of the model reads anew."""
+        cached = functools.cached_property
+        return {
+            key: value for key, value in vars(self).items() if not isinstance(getattr(type(self), key, None), cached)
+        }
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)

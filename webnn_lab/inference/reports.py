@@ -12,21 +12,13 @@ from webnn_lab.base.card import FEW_ROWS, Section
 from webnn_lab.base.errors import unknown_name
 from webnn_lab.base.text import shorten
 from webnn_lab.inference.inferred import Inferred, UnknownTensor
-from webnn_lab.symbolic.expr import Expr, Size
 from webnn_lab.symbolic.mathml import Formula
 from webnn_lab.symbolic.points import size_grid
-from webnn_lab.symbolic.text import definitions, shape_text, sizes_text
+from webnn_lab.symbolic.text import shape_text, sizes_text
 from webnn_lab.weights import byte_length
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-class Text(str):
-    """A string that a notebook shows as it would print."""
-
-    def __repr__(self) -> str:
-        return str(self)
 
 
 def headline(shapes: Inferred) -> str:
@@ -111,59 +103,6 @@ def trace_frame(
             row = {"sizes": label, "step": steps.get(name, -1), "tensor": name, "op": op, "shape": concrete[name]}
             rows.append(dims | row | {"elements": elements, "bytes": size})
     return pd.DataFrame(rows).astype({"elements": "Int64", "bytes": "Int64"}) if rows else pd.DataFrame()
-
-
-def _holds(shapes: Inferred, name: str, size: Size, as_value: bool) -> bool:
-    x = shapes.tensors.get(name)
-    return x is not None and size in map(shapes.facts.simplify, (*x.shape, *((x.value or ()) if as_value else ())))
-
-
-def _source(shapes: Inferred, name: str, size: Size, explained: set[Size]) -> list[str]:
-    """Follow a size back to the tensor where it first appears, then its parts."""
-    while (node := shapes.producers.get(name)) is not None:
-        earlier = [
-            n
-            for n in node.inputs
-            if _holds(shapes, n, size, isinstance(size, Expr) or node.op in ("Reshape", "Concat", "Expand"))
-        ]
-        if not earlier:
-            break
-        name = earlier[0]
-    shape = shapes[name].shape or ()
-    if node is None or node.op == "Constant":
-        place = f"axis {shape.index(size)} of" if size in shape else "a value in"
-        return [f"{size} is {place} the {'input' if name in shapes.model.inputs else 'constant'} {name}"]
-    inputs = [n for n in node.inputs if n in shapes]
-    lines = [f"{size} is computed by {node.name} ({node.op}) from {'; '.join(str(shapes[n]) for n in inputs)}"]
-    if isinstance(size, Expr):
-        lines += [f"  {u.name}: {u.reason}" for u in shapes.unknowns.values() if u.name == size.name]
-        for source in inputs:
-            for part in map(
-                shapes.facts.simplify, (*shapes.tensors[source].shape, *(shapes.tensors[source].value or ()))
-            ):
-                if (
-                    isinstance(part, Expr)
-                    and part.symbols & size.symbols
-                    and part not in explained
-                    and len(explained) < 16
-                ):
-                    explained.add(part)
-                    lines += [f"  {line}" for line in _source(shapes, source, part, explained)]
-    return lines
-
-
-def explain(shapes: Inferred, name: str) -> Text:
-    info, node = shapes[name], shapes.producers.get(name)
-    lines = [f"{name}: {info}" + (f", from {node.name} ({node.op})" if node else "")]
-    if shapes.when.get(name, True) is not True:
-        lines.append(f"  It exists when {shapes.when[name]}.")
-    for axis, size in enumerate(info.shape or ()):
-        first, *rest = _source(shapes, name, size, {size})
-        lines += [f"  axis {axis}: {first}", *[f"  {line}" for line in rest]]
-    while info.kind == "unknown rank" and node is not None:
-        lines += [f"  {d.message}" for d in shapes.diagnostics if d.node == node.name]
-        node = next((shapes.producers.get(n) for n in node.inputs if n in shapes and shapes[n].shape is None), None)
-    return Text("\n".join(lines + [f"  where {key} = {size}" for key, size in definitions(info.shape or ()).items()]))
 
 
 def sections(shapes: Inferred) -> list[Section]:

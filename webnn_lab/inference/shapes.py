@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import numbers
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import onnx
 
 from webnn_lab.base.card import Section, card
-from webnn_lab.inference import declared, reports
+from webnn_lab.base.errors import LabError
+from webnn_lab.inference import declared, explanations, reports
 from webnn_lab.inference.inferred import Inferred
+from webnn_lab.inference.origins import Origins, Place, Step
 from webnn_lab.inference.typical import Ladder, ladder, typical_point
 
 if TYPE_CHECKING:
@@ -44,9 +48,24 @@ class Shapes(Inferred):
         """
         return reports.trace_frame(self, sizes, tensors)
 
-    def explain(self, name: str) -> reports.Text:
-        """Where each size of a tensor comes from."""
-        return reports.explain(self, name)
+    @functools.cached_property
+    def _origins(self) -> Origins:
+        return Origins(self)
+
+    def origin(self, name: str, axis: int) -> list[Step]:
+        """Where one size of a tensor comes from: a step for that axis, then one for each place behind it.
+
+        A step has a `place` (`tensor`, and `axis` or `element`), its `size`, `node` and `op`, `how` it got there
+        ("input", "constant", "copied" or "computed"), and the places that are its `sources`.
+        """
+        rank = len(self[name].shape or ())
+        if not isinstance(axis, numbers.Integral) or not -rank <= axis < rank:
+            raise LabError(f"{name} is {self[name]}, so it has no axis {axis!r}.")
+        return self._origins.trail(Place(name, int(axis) % rank))
+
+    def explain(self, name: str) -> explanations.Text:
+        """Where each size of a tensor comes from, in words."""
+        return explanations.explain(self, self._origins, name)
 
     def verify(
         self, sizes: Sequence[Mapping[str, int]] | None = None, feeds: Mapping[str, Any] | None = None

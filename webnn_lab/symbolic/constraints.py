@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from webnn_lab.base.card import FEW_ROWS, Section, card
 from webnn_lab.base.errors import ShapeError, unknown_name
@@ -15,17 +14,20 @@ from webnn_lab.symbolic.expr import Size, of, symbol, symbols_of, terms_of, weig
 from webnn_lab.symbolic.facts import Constraint, Facts
 from webnn_lab.symbolic.intervals import INF, Domain, Effort
 from webnn_lab.symbolic.logic import Cond, Truth, all_of, eq
-from webnn_lab.symbolic.mathml import Formula
+from webnn_lab.symbolic.mathml import Formula, Sentence, Sign
 from webnn_lab.symbolic.periodic import solve
 from webnn_lab.symbolic.prover import Contradiction, Prover
+from webnn_lab.symbolic.search import Search, Wish
+from webnn_lab.symbolic.validity import InvalidSizes, Rejection, SizeRule
 from webnn_lab.symbolic.walk import Evaluator, whole_number
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_SEARCH_STEPS = 200
-_Attempt: TypeAlias = tuple[Prover, Truth, dict[str, int]]
-"""What is known so far, a further condition, and the sizes that are chosen with it."""
+_MAX_LISTED = 8
+"""A rule that leaves at most this many values lists them."""
+_MAX_TO_THIN = 2000
+"""Constraints times their total weight, beyond which redundant ones are not looked for."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,9 @@ class Constraints(Sequence[Constraint]):
     @functools.cached_property
     def _essential(self) -> list[Constraint]:
         kept = list(self.recorded)
-        for candidate in self.recorded if len(kept) * sum(weight_of(c.condition) for c in kept) <= 2000 else ():
+        if len(kept) * sum(weight_of(c.condition) for c in kept) > _MAX_TO_THIN:
+            return kept
+        for candidate in self.recorded:
             others = [c for c in kept if c is not candidate]
             if self._prover(c.condition for c in others).proves(candidate.condition):
                 kept = others
@@ -102,34 +106,35 @@ class Constraints(Sequence[Constraint]):
             low, high, step = max(low, least), min(high, most), 1
         return int(low), None if high == INF else int(high), step
 
+    def rule(self, name: str) -> SizeRule:
+        """The whole rule for one size, with the constraints behind it. Its `str` is the rule in words."""
+        low, high, step = self.range(name)
+        behind = tuple(c for c in self if name in symbols_of(c.condition))
+        if name in self._solved.solved:
+            return SizeRule(name, low, high, step, equals=self._solved.solved[name], constraints=behind)
+        domain = self._solved.domains[name]
+        condition, values = all_of(*domain.extra), None
+        if isinstance(condition, Cond) and (solutions := solve(condition, domain._replace(extra=()))):
+            if not solutions.period and solutions.holds.sum() <= _MAX_LISTED:
+                values = tuple(solutions.points[solutions.holds].tolist())
+            if (short := solutions.as_condition()) is not None:
+                condition = short
+        return SizeRule(name, low, high, step, condition, values, constraints=behind)
+
     @property
     def summary(self) -> list[str]:
         """The valid sizes in short: a line for each size, then the relations between them."""
-        lines = [self._describe(name) for name in self.minimums]
-        lines += [
-            f"{name} = {value}"
-            for name, value in self.aliases.items()
-            if name not in self.minimums and name != str(value)
-        ]
+        return [str(sentence) for sentence in self._sentences()]
+
+    def _sentences(self) -> list[Sentence]:
+        lines = [self.rule(name).sentence() for name in self.minimums]
+        for name, value in self.aliases.items():
+            if name not in self.minimums and name != str(value):
+                lines.append(Sentence((name, Sign("="), value)))
         solved = self._solved
         relations = [c.condition for c in self if c.condition in solved.known or len(symbols_of(c.condition)) > 1]
         implied = self._prover(eq(symbol(name), value) for name, value in solved.solved.items())
-        return lines + [str(cond) for cond in relations if not implied.proves(cond)]
-
-    def _describe(self, name: str) -> str:
-        if name in self._solved.solved:
-            return f"{name} = {self._solved.solved[name]}"
-        low, high, step, extra = self._solved.domains[name]
-        text = f"{name} >= {low}" if high == INF else f"{low} <= {name} <= {high}"
-        if step > 1:
-            text += f", a multiple of {step}" + (f" plus {low % step}" if low % step else "")
-        if isinstance(cond := all_of(*extra), Cond):
-            solutions = solve(cond, Domain(low, high, step))
-            if solutions and not solutions.period and solutions.holds.sum() <= 8:
-                return f"{name} is one of {', '.join(map(str, solutions.points[solutions.holds]))}"
-            short = solutions.as_condition() if solutions else None
-            text += f", with {cond if short is None else short}"
-        return text
+        return lines + [Sentence((cond,)) for cond in relations if not implied.proves(cond)]
 
     def __repr__(self) -> str:
         lines = ["Valid sizes:", *(self.summary or ["(all sizes are fixed)"])]
@@ -139,7 +144,7 @@ class Constraints(Sequence[Constraint]):
     def sections(self) -> list[Section]:
         reasons = [(Formula(c.condition), c.node or "your bounds", c.reason) for c in self]
         return [
-            Section("Valid sizes", [], [[Formula(line)] for line in self.summary], opened=True),
+            Section("Valid sizes", [], [[sentence] for sentence in self._sentences()], opened=True),
             Section("Because", ["condition", "node", "reason"], reasons, len(reasons) <= FEW_ROWS // 2),
         ]
 
@@ -181,7 +186,7 @@ class Constraints(Sequence[Constraint]):
                 given = [eq(symbol(name), value) for name, value in values.items() if name in self.minimums]
                 solved = self._prover([*given, *self._alias_equations(values), *[c.condition for c in self]]).solved
             except Contradiction:
-                raise self._rejection(values) from None
+                raise InvalidSizes(self._rejection(values)) from None
             values = {name: size for name, size in solved.items() if isinstance(size, int)} | values
         if missing := [name for name in self.minimums if name not in values]:
             raise ShapeError(f"No value is given for {', '.join(missing)}. The sizes are: {', '.join(self.minimums)}.")
@@ -204,18 +209,30 @@ class Constraints(Sequence[Constraint]):
         at = Evaluator(values)
         return next((c for c in self.recorded if at(c.condition) is False), None)
 
-    def _rejection(self, values: Mapping[str, int]) -> ShapeError:
+    def rejection(self, dims: Mapping[str, Any]) -> Rejection | None:
+        """Why these sizes break a constraint: its node, the whole rules, and the nearest valid sizes. Else None."""
+        values = self.read(dims)
+        return self._rejection(values) if self.broken(values) else None
+
+    def _rejection(self, values: Mapping[str, int]) -> Rejection:
         broken = self.broken(values)
-        names = symbols_of(broken.condition) if broken else values.keys()
-        sizes = ", ".join(f"{name} = {value}" for name, value in values.items() if name in names)
-        detail = broken.explain() if broken else "No values of the other sizes go with that:\n" + repr(self)
-        return ShapeError(f"{sizes} is not valid for this model.\n  {detail}")
+        at_fault = symbols_of(broken.condition) if broken else values.keys()
+        sizes = {name: value for name, value in values.items() if name in at_fault}
+        rules = tuple(self.rule(name) for name in self.minimums if name in sizes or not broken)
+        # The sizes that are not at fault are settled first, so that they stay; and those that follow others last.
+        order = sorted(values, key=lambda name: (name in sizes, name in self.followers))
+        try:
+            nearest = self.nearest({name: values[name] for name in order}) if values else None
+        except ShapeError:
+            nearest = None
+        changed = {name: value for name, value in (nearest or {}).items() if values.get(name, value) != value}
+        return Rejection(sizes, broken, rules, nearest, changed)
 
     def check(self, dims: Mapping[str, Any]) -> dict[str, int]:
         """The complete sizes, or a ShapeError that names the constraint and the node that they break."""
         values = self.complete(dims)
         if self.broken(values):
-            raise self._rejection(values)
+            raise InvalidSizes(self._rejection(values))
         if assumption := self.outside(values):
             raise ShapeError(
                 f"The sizes {values} are outside the assumption {assumption}. "
@@ -264,54 +281,22 @@ class Constraints(Sequence[Constraint]):
             values.update({name: value for name, size in self.followers.items() if (value := at(size)) is not None})
         return {**dims, **values}
 
-    def _search(self, fixed: dict[str, int], wishes: dict[str, int], follow: set[str]) -> dict[str, int]:
-        equations = self._alias_equations(fixed)
-        fixed = {name: value for name, value in fixed.items() if name in self.minimums or name in self.flags}
-        names = sorted((n for n in wishes if n not in fixed), key=lambda n: n in follow and n in self.followers)
-        budget = iter(range(_SEARCH_STEPS + len(names)))
-
-        def options(prover: Prover, chosen: dict[str, int], name: str) -> Iterator[_Attempt]:
-            wish = Evaluator(chosen)(self.followers.get(name)) if name in follow else None
-            forced = prover.solved.get(name)
-            domain = Domain(forced, forced) if isinstance(forced, int) else prover.domains[name]
-            nearby = itertools.islice(_by_distance(name, domain, wishes[name] if wish is None else wish), 32)
-            for value, _ in zip(dict.fromkeys(itertools.chain(nearby, chosen.values())), budget):
-                yield prover, eq(symbol(name), value), chosen | {name: value}
-
-        pins = all_of(*[eq(symbol(name), value) for name, value in fixed.items()], *equations)
-        stack, found = [iter([(self._solved, pins, fixed)])], None
-        while stack and found is None:  # depth first, one size a level
-            if (attempt := next(stack[-1], None)) is None:
-                stack.pop()
-            elif not self.broken(chosen := attempt[2]):
-                with contextlib.suppress(Contradiction):
-                    (prover := attempt[0].fork()).learn(attempt[1])
-                    if len(stack) > len(names):
-                        found = chosen
-                    else:
-                        stack.append(options(prover, chosen, names[len(stack) - 1]))
+    def _search(self, given: dict[str, int], wishes: dict[str, int], follow: set[str]) -> dict[str, int]:
+        """Valid sizes with those `given`. The sizes in `follow` go with the ones that they usually follow."""
+        equations = self._alias_equations(given)
+        fixed = {name: value for name, value in given.items() if name in self.minimums or name in self.flags}
+        wanted = [
+            Wish(name, value, self.followers.get(name) if name in follow else None)
+            for name, value in wishes.items()
+            if name not in fixed
+        ]
+        wanted.sort(key=lambda wish: wish.formula is not None)
+        found = Search(self._solved, self.broken).find(fixed, equations, wanted)
         if found is None and not equations:  # sizes that are all alike get through most broadcasts and reshapes
-            alike = (dict.fromkeys(names, size) | fixed for size in (2, 1))
+            alike = ({wish.name: size for wish in wanted} | fixed for size in (2, 1))
             found = next((point for point in alike if not self.broken(point) and not self.outside(point)), None)
         if found is None:
             if self.broken(fixed):
-                raise self._rejection(fixed)
+                raise InvalidSizes(self._rejection(fixed))
             raise ShapeError(f"No valid sizes were found{f' with {fixed}' if fixed else ''}.\n{self!r}")
         return {name: found[name] for name in [*self.minimums, *self.flags] if name in found}
-
-
-def _by_distance(name: str, domain: Domain, wish: int) -> Iterator[int]:
-    """The members of a domain, nearest first. A tie goes to the larger."""
-    low, high, step, extra = domain
-    wish = int(min(max(wish, low), high))
-    below = wish - (wish - int(low)) % step
-    above = below + step
-    for _ in range(1 << 17):
-        if above <= high and (below < low or above - wish <= wish - below):
-            value, above = above, above + step
-        elif below >= low:
-            value, below = below, below - step
-        else:
-            return
-        if all(map(Evaluator({name: value}), extra)):
-            yield value

@@ -35,10 +35,12 @@ class Constraint:
     def __str__(self) -> str:
         return f"{self.condition}  ({self.node + ': ' if self.node else ''}{self.reason})"
 
-    def explain(self) -> str:
+    def explain(self, with_condition: bool = True) -> str:
         if not self.node:
             return f"It needs {self.condition}: {self.reason}."
-        return f"{self.node} {self.context},\n  which needs {self.condition}: {self.reason}."
+        if with_condition:
+            return f"{self.node} {self.context},\n  which needs {self.condition}: {self.reason}."
+        return f"{self.node} {self.context},\n  where {self.reason}."
 
 
 @dataclass(frozen=True)
@@ -149,10 +151,11 @@ class Facts(Prover):
         if a == b:
             return a
         self.require(eq(a, b), reason)
-        simpler: Size = min(self.simplify(a), self.simplify(b), key=self._cost)
+        simpler: Size = min(self.simplify(a), self.simplify(b), key=self.cost)
         return simpler
 
-    def _cost(self, size: Size) -> tuple[bool, int]:
+    def cost(self, size: Size) -> tuple[bool, int]:
+        """Of two sizes that may stand for each other, the cheaper is kept."""
         return (False, 0) if isinstance(size, int) else (any(map(self.is_internal, size.symbols)), size.weight)
 
     def assume(self, cond: Truth, reason: str) -> bool:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from webnn_lab.symbolic import ramps, reals, scalars
-from webnn_lab.symbolic.expr import Shape, Size, ceildiv, floordiv, product, total, weight_of
+from webnn_lab.symbolic.expr import Shape, Size, ceildiv, floordiv, product, total
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.logic import any_of, eq, ge, gt, ne
 from webnn_lab.symbolic.tensor import Ramp, Tensor, from_array, is_float, is_integer, small_count, static
@@ -25,7 +25,7 @@ def broadcast_size(facts: Facts, a: Size, b: Size) -> Size:
     if a == 1:
         return b
     pair: list[Size] = [facts.simplify(a), facts.simplify(b)]
-    a, b = sorted(pair, key=weight_of)
+    a, b = sorted(pair, key=facts.cost)
     parts_a, parts_b = (facts.broadcasts.get(size, frozenset([size])) for size in (a, b))
     if parts_b <= parts_a or parts_a <= parts_b:
         return a if parts_b <= parts_a else b

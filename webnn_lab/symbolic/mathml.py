@@ -5,52 +5,67 @@ They stay on one line, without fractions, so that they still read right where a 
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 from html import escape
-from typing import Any
+from typing import NamedTuple
 
 from webnn_lab.base import card
-from webnn_lab.symbolic.expr import Atom, Expr, Shape
-from webnn_lab.symbolic.text import DIVISION, PRODUCT, TIGHT, Piece, Printer, shape_text
+from webnn_lab.symbolic.expr import Atom, Expr, Shape, symbols_of
+from webnn_lab.symbolic.text import DIVISION, PRODUCT, SUM, TIGHT, Piece, Printer, shape_text, short_name
 
-_TOKEN = re.compile(r"(?P<quoted>`(?:[^`]|``)*`)|(?P<mn>\d[\d.]*)|(?P<mi>\w+)|(?P<mo>[<>=!]=|//|\S)")
 _SIGNS = {">=": "≥", "<=": "≤", "==": "=", "!=": "≠", "*": "⋅", "-": "\N{MINUS SIGN}"}
-_WORDS = {"if", "else", "and", "or", "mod", "a", "multiple", "of", "plus", "is", "one", "with"}
+_WORDS = ("if", "else", "and", "or", "mod")
 _LINE = 60
+"""A formula with more characters may wrap."""
+_START_LATEX = frozenset("$\\")
 
 
 class _Mathematics(Printer):
+    """Its pieces are MathML elements."""
+
+    def __init__(self, wraps: bool = False) -> None:
+        super().__init__()
+        self.wraps = wraps
+
+    def mark(self, sign: str) -> str:
+        sign = sign.strip()
+        if sign in _WORDS:
+            return f"<mtext>\xa0{sign}\xa0</mtext>"
+        element = f"<mo>{escape(_SIGNS.get(sign, sign))}</mo>"
+        return element + "</math> <math>" if self.wraps and sign in ("+", ",") else element
+
+    def word(self, name: str) -> str:
+        return f"<mi>{escape(name)}</mi>"
+
+    def constant(self, number: float) -> Piece:
+        digits = f"<mn>{abs(number)!r}</mn>"
+        return Piece(digits) if number >= 0 else Piece(self.mark("-") + digits, SUM)
+
+    def symbol(self, name: str) -> Piece:
+        return Piece(self.word(name))
+
+    def named(self, atom: Atom, value: Piece) -> Piece:
+        return Piece(self.word(short_name(atom)))
+
     def quotient(self, a: Piece, b: Piece) -> Piece:
-        return Piece(f"⌊{a.at(PRODUCT)}/{b.at(TIGHT)}⌋")
+        return Piece(
+            self.mark("⌊") + self.operand(a, PRODUCT) + self.mark("/") + self.operand(b, TIGHT) + self.mark("⌋")
+        )
 
     def remainder(self, a: Piece, b: Piece) -> Piece:
-        return Piece(f"{a.at(PRODUCT)} mod {b.at(TIGHT)}", DIVISION)
+        return Piece(self.operand(a, PRODUCT) + self.mark("mod") + self.operand(b, TIGHT), DIVISION)
 
 
-def mathml(formula: Any) -> str:
-    """A size or a condition, or a line of `Constraints.summary`. A long one comes in parts, so that it can wrap."""
-    text = formula if type(formula) is str else _Mathematics()(formula).text
-    parts, start = [""], 0
-    for match in _TOKEN.finditer(text):
-        tag, token = match.lastgroup, match[0]
-        if tag == "quoted":
-            tag, token = "mi", token[1:-1].replace("``", "`")
-        elif token in _WORDS and text[match.start() - 1 : match.start()] == text[match.end() : match.end() + 1] == " ":
-            tag, token = "mtext", "\xa0" * (not parts[-1].endswith("</mtext>")) + token + "\xa0"
-        elif tag == "mo":
-            token = _SIGNS.get(token, token)
-        parts[-1] += f"<{tag}>{escape(token)}</{tag}>"
-        if token in ("+", ",") and match.end() - start > _LINE:
-            parts, start = [*parts, ""], match.end()
-    return " ".join(f"<math>{part}</math>" for part in parts)
+def _is_safe(item: object) -> bool:
+    """A dollar sign or a backslash in a name could start LaTeX, which only `card.text` prevents."""
+    return all(_START_LATEX.isdisjoint(name) for name in symbols_of(item))
 
 
 @dataclass(frozen=True)
 class Formula(card.Markup):
-    """A cell that is shown as mathematics: a shape, a size, a condition, or a line of `Constraints.summary`."""
+    """A cell that is shown as mathematics: a shape, a size or a condition."""
 
-    value: Shape | Expr | Atom | str | int | None
+    value: Shape | Expr | Atom | int | None
     longest: int = 200
     """A formula with more characters than this is shown as text."""
 
@@ -59,8 +74,33 @@ class Formula(card.Markup):
 
     def html(self) -> str:
         shown = str(self)
-        if isinstance(self.value, int | None) or len(shown) > self.longest or re.search(r"[$\\]", shown):
-            return card.text(shown, 2 * self.longest)
-        if isinstance(self.value, tuple):
+        if len(shown) <= self.longest and isinstance(self.value, tuple):
             return f"[{', '.join(Formula(size).html() for size in self.value)}]"
-        return mathml(self.value)
+        if len(shown) <= self.longest and isinstance(self.value, Expr | Atom) and _is_safe(self.value):
+            return f"<math>{_Mathematics(len(shown) > _LINE)(self.value).text}</math>"
+        return card.text(shown, 2 * self.longest)
+
+
+class Sign(NamedTuple):
+    """A relation such as "<=", between two parts of a `Sentence`."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Sentence(card.Markup):
+    """A cell of words, signs, sizes and conditions, such as `height >= 8, a multiple of 8`."""
+
+    parts: tuple[str | Sign | Expr | Atom | int, ...]
+
+    def __str__(self) -> str:
+        return "".join(f" {part.text} " if isinstance(part, Sign) else str(part) for part in self.parts)
+
+    def html(self) -> str:
+        return "".join(map(self._html_of, self.parts))
+
+    @staticmethod
+    def _html_of(part: str | Sign | Expr | Atom | int) -> str:
+        if isinstance(part, Sign):
+            return f" {escape(_SIGNS.get(part.text, part.text))} "
+        return Formula(part).html() if isinstance(part, Expr | Atom) else card.text(part)

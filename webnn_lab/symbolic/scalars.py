@@ -12,9 +12,8 @@ from webnn_lab.symbolic.expr import Expr, Size, floordiv, product
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.logic import COMPARISONS, Truth, all_of, any_of, ge, gt, le, lt, ne, negate, select
 from webnn_lab.symbolic.reals import Real
-from webnn_lab.symbolic.tensor import bits_of, integer_range, is_integer
+from webnn_lab.symbolic.tensor import FLOAT_BITS, bits_of, integer_range, is_integer
 
-_FLOAT_BITS = {"float16": 16, "float32": 32, "float64": 64}
 _LOGIC: dict[str, Callable[..., Truth]] = {
     "and": all_of,
     "or": any_of,
@@ -119,10 +118,8 @@ def fit(facts: Facts, size: Size | None, dtype: str) -> Size | None:
 def cast(facts: Facts, dtype: str, x: Any) -> Any:
     if dtype == "bool":
         return apply(facts, "ne", dtype, x, 0.0 if isinstance(x, float | Real) else 0)
-    if dtype in _FLOAT_BITS:
-        return (
-            x if isinstance(x, Real) and x.bits == _FLOAT_BITS[dtype] else reals.compute("cast", _FLOAT_BITS[dtype], x)
-        )
+    if dtype in FLOAT_BITS:
+        return x if isinstance(x, Real) and x.bits == FLOAT_BITS[dtype] else reals.compute("cast", FLOAT_BITS[dtype], x)
     if not is_integer(dtype):
         return None
     if isinstance(x, float):  # beyond the type's range the result differs between machines
@@ -142,8 +139,8 @@ def apply(facts: Facts, op: str, dtype: str, *args: Any) -> Any:
     if op in COMPARISONS or op in _LOGIC:
         truth = _LOGIC[op](*[ne(arg, 0) for arg in args]) if op in _LOGIC else _compare(facts, op, *args)
         return None if truth is None else select(facts.simplify(truth), 1, 0)
-    if dtype in _FLOAT_BITS:
-        return _on_floats(facts, op, _FLOAT_BITS[dtype], args)
+    if dtype in FLOAT_BITS:
+        return _on_floats(facts, op, FLOAT_BITS[dtype], args)
     if op == "pow" and isinstance(args[1], float | Real):
         return fit(facts, to_integer(facts, reals.compute("pow", 64, *args)), dtype)
     if op not in _ON_INTEGERS or not is_integer(dtype):
@@ -161,7 +158,7 @@ def _where(facts: Facts, dtype: str, cond: Any, a: Any, b: Any) -> Any:
         return a if verdict else b
     if cond is None or a is None or b is None:
         return None
-    if dtype not in _FLOAT_BITS:
+    if dtype not in FLOAT_BITS:
         return facts.select(ne(cond, 0), a, b)
     x, y = _exact(facts, a), _exact(facts, b)
     if x and y and x.bottom == y.bottom == 1:

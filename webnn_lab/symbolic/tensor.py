@@ -15,6 +15,8 @@ MAX_VALUES = 4096
 """Values are followed only in tensors of up to this many elements."""
 FEW_VALUES = 16
 """Floats that take part in computing a size, such as the scales of a resize, are rarely more than this."""
+FLOAT_BITS = {"float16": 16, "float32": 32, "float64": 64}
+"""The floats whose arithmetic is followed."""
 
 
 class Ramp(NamedTuple):

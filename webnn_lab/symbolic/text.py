@@ -88,7 +88,19 @@ class Printer(Walker):
     times = "*"
     operators = {"and": "and", "or": "or", "eq": "==", "ne": "!="}  # noqa: RUF012
 
-    def constant(self, number: Any) -> Piece:
+    def mark(self, sign: str) -> str:
+        """An operator, a keyword or punctuation, with the spaces around it."""
+        return sign
+
+    def word(self, name: str) -> str:
+        """The name of a function."""
+        return name
+
+    def operand(self, piece: Piece, binding: int) -> str:
+        """A piece in brackets, unless it binds at least this tightly."""
+        return piece.text if piece.binding >= binding else self.mark("(") + piece.text + self.mark(")")
+
+    def constant(self, number: float) -> Piece:
         return Piece(repr(number), TIGHT if number >= 0 else SUM)
 
     def symbol(self, name: str) -> Piece:
@@ -96,7 +108,7 @@ class Printer(Walker):
         return Piece(name if plain else "`" + name.replace("`", "``") + "`")
 
     def call(self, name: str, args: list[Piece]) -> Piece:
-        return Piece(f"{name}({', '.join(arg.text for arg in args)})")
+        return Piece(self.word(name) + self.mark("(") + self.mark(", ").join(arg.text for arg in args) + self.mark(")"))
 
     def quotient(self, a: Piece, b: Piece) -> Piece:
         return Piece(f"{a.at(PRODUCT)}//{b.at(TIGHT)}", DIVISION)
@@ -105,7 +117,8 @@ class Printer(Walker):
         return Piece(f"{a.at(PRODUCT)} % {b.at(TIGHT)}", DIVISION)
 
     def choice(self, cond: Piece, a: Piece, b: Piece) -> Piece:
-        return Piece(f"{a.at(OR)} if {cond.at(OR)} else {b.at(OR)}", CHOICE)
+        then, test, otherwise = (self.operand(piece, OR) for piece in (a, cond, b))
+        return Piece(then + self.mark(" if ") + test + self.mark(" else ") + otherwise, CHOICE)
 
     def named(self, atom: Atom, value: Piece) -> Piece:
         return Piece(short_name(atom))
@@ -140,13 +153,13 @@ class Printer(Walker):
             factors = factors if abs(c) == 1 and factors else [self.constant(abs(c)), *factors]
             term = factors[0]
             if len(factors) > 1:
-                term = Piece(self.times.join(factor.at(PRODUCT) for factor in factors), PRODUCT)
+                term = Piece(self.mark(self.times).join(self.operand(factor, PRODUCT) for factor in factors), PRODUCT)
             if len(summands) == 1 and c > 0:
                 return term
             if text:
-                text += (" - " if c < 0 else " + ") + term.at(DIVISION)
+                text += self.mark(" - " if c < 0 else " + ") + self.operand(term, DIVISION)
             else:
-                text = "-" + term.at(PRODUCT) if c < 0 else term.at(DIVISION)
+                text = self.mark("-") + self.operand(term, PRODUCT) if c < 0 else self.operand(term, DIVISION)
         return Piece(text, SUM)
 
     def visit(self, atom: Atom) -> Piece:
@@ -154,7 +167,7 @@ class Printer(Walker):
             return self._comparison(atom.op, atom.args[0])
         args = [self.value(arg) for arg in atom.args]
         if atom.op in ("and", "or"):
-            text = f" {self.operators[atom.op]} ".join(arg.at(COMPARISON) for arg in args)
+            text = self.mark(f" {self.operators[atom.op]} ").join(self.operand(arg, COMPARISON) for arg in args)
             return Piece(text, AND if atom.op == "and" else OR)
         if atom.op == "named":
             return self.named(atom, args[0])
@@ -174,7 +187,7 @@ class Printer(Walker):
             left = self(from_terms([(m, c) for m, c in terms if m and c > 0]))
             right = self(from_terms([(m, -c) for m, c in terms if not m or c < 0]))
         sign = self.operators.get(op) or ("<=" if flip else ">=")
-        return Piece(f"{left.at(SUM)} {sign} {right.at(SUM)}", COMPARISON)
+        return Piece(self.operand(left, SUM) + self.mark(f" {sign} ") + self.operand(right, SUM), COMPARISON)
 
 
 def to_text(item: Any) -> str:
