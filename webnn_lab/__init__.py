@@ -16,8 +16,10 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
+from webnn_lab.base import version
+
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # onnxruntime reads it when it loads
-__version__ = "0.1.0"
+__version__ = version.VERSION
 
 # The one list of public names. Type checkers and editors read it as it stands. At run time each line is carried out
 # when its name is first used, so that importing the package is quick.

@@ -1,5 +1,10 @@
 """The expected figures are counted by hand from this model."""
 
+import copy
+import pickle
+
+import onnx
+import pandas as pd
 import pytest
 from support import parse
 
@@ -62,3 +67,50 @@ def test_crossing_bytes_are_a_formula():
     frame = wl.partitions(model, "proposal")
     assert [str(size) for size in frame.bytes_in] == ["0", "16*N", "4*N"]
     assert (frame.attrs["webnn_partitions"], str(frame.attrs["crossing_bytes"])) == (2, "20*N")
+
+
+def test_the_totals_of_partitions_follow_the_rows(tmp_path):
+    model = parse("(float[N, 2, 2] x) => (float[] y)", "a = Relu(x) d = Det(a) y = Neg(d)")
+    frame = wl.partitions(model, "proposal")
+
+    def totals(table):
+        return table.attrs.get("webnn_partitions"), str(table.attrs.get("crossing_bytes"))
+
+    assert totals(frame[frame.side == "fallback"]) == (0, "16*N") and totals(frame.tail(1)) == (1, "4*N")
+    assert totals(frame.iloc[:0]) == (0, "0") and frame[["nodes"]].attrs == {"support": "proposal"}
+    assert totals(pd.concat([frame, frame])) == (4, "40*N")
+    assert totals(wl.load_results(wl.save_results(frame.head(2), tmp_path / "p.json"))) == (1, "16*N")
+    for twin in (frame, pickle.loads(pickle.dumps(frame)), copy.deepcopy(frame), frame.sort_values("side")):
+        assert totals(twin) == (2, "20*N")
+    frame.loc[0, "side"] = "fallback"
+    assert totals(frame) == (1, "20*N")
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        wl.shape_chains,
+        wl.folding,
+        lambda model: wl.partitions(model, "proposal"),
+        lambda model: wl.partition_cost(model, repeats=1, warmup=0),
+        lambda model: wl.survey(model, questions=[1], cache=False, progress=False),
+    ],
+)
+def test_joined_tables_say_what_each_row_is_about(table):
+    entries = [wl.Entry(MODEL, name="a"), wl.Entry(MODEL, name="a", dims={"N": 3}), wl.Entry(MODEL, name="b")]
+    joined = pd.concat([table(entry) for entry in entries], ignore_index=True)
+    for twin in (joined, pickle.loads(pickle.dumps(joined))):
+        assert twin[["model", "dims"]].drop_duplicates().to_numpy().tolist() == [["a", ""], ["a", "N=3"], ["b", ""]]
+
+
+def test_onnxruntime_is_told_of_anonymous_sizes_too():
+    model = parse("(float[?, 4] x) => (float[] y)", "a = Relu(x) s = Shape(a) y = ConstantOfShape(s)")
+    assert wl.folding(model).set_index("stage").onnxruntime_left.to_dict() == {"open": 1, "pinned": 0}
+
+
+def test_the_cache_of_a_survey_tells_shapes_and_replaced_inputs_apart(tmp_path):
+    onnx.save(MODEL, path := tmp_path / "m.onnx")
+    models = [path, wl.infer(path, {"N": 3}), wl.infer(path, {"N": 4}), wl.load(path, inputs={"x": ["N", "M"]})]
+    for cached in (False, True):
+        frame = wl.survey(models, questions=[4], cache=tmp_path / "cache", progress=False)
+        assert frame.q4_open_sizes.tolist() == [1, 0, 0, 2] and frame.cached.tolist() == [cached] * 4

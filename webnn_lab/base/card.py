@@ -68,7 +68,8 @@ def section(part: Section, most: int = MAX_ROWS) -> str:
     title = text(part.title) + (f" ({len(part.rows)})" if part.rows else "")
     note = f'<div class="wl-note">{text(part.note)}</div>' if part.note else ""
     listing = table(part.columns, part.rows, most) if part.rows else ""
-    return f"<details{' open' * part.opened}><summary>{title}</summary>{note}{listing}</details>"
+    start = "<details open>" if part.opened else "<details>"
+    return f"{start}<summary>{title}</summary>{note}{listing}</details>"
 
 
 def block(content: str) -> str:

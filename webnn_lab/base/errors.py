@@ -5,7 +5,10 @@ from __future__ import annotations
 import difflib
 import numbers
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class LabError(Exception):
@@ -31,8 +34,8 @@ class ConversionError(LabError):
     Both are DataFrames, or None if the conversion did not start.
     """
 
-    blockers: Any = None
-    mismatches: Any = None
+    blockers: pd.DataFrame | None = None
+    mismatches: pd.DataFrame | None = None
 
 
 def unknown_name(what: str, name: object, known: Iterable[str]) -> str:
@@ -45,7 +48,7 @@ def unknown_name(what: str, name: object, known: Iterable[str]) -> str:
     return f"Unknown {what} {name!r}.{hint} " + (f"The choices are: {listed}." if names else "There are none.")
 
 
-def at_least(least: int, **arguments: Any) -> None:
+def at_least(least: int, **arguments: object) -> None:
     """Raise unless each of these arguments is a whole number of at least `least`."""
     for name, value in arguments.items():
         if not isinstance(value, numbers.Integral) or int(value) < least:

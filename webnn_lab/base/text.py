@@ -24,7 +24,9 @@ def clip(text: object, length: int) -> str:
 
 def one_line(text: str) -> str:
     """With line breaks and other control characters spelled as escapes."""
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
 def shorten(lines: list[str], limit: int = 12) -> list[str]:

@@ -74,7 +74,7 @@ def _outcome(make: Callable[[], Graph], feeds: Mapping[str, Array], expected: Ar
 def show_mismatch(
     kind: str, direct: Callable[..., Any] | None = None, *, feeds: Mapping[str, Any] | None = None, backend: str = "cpu"
 ) -> Lesson:
-    """The catalogue's example of a mismatch beside the JavaScript that bridges it, with the results of both.
+    """The example of a kind of mismatch beside the JavaScript that bridges it, with the results of both.
 
     `direct` is the mapping without a bridge: a function from a `Builder` and the example's inputs to the result, such
     as `lambda b, x: b.cast(x, "uint8")`. It runs on the same `feeds`, and may be refused or wrong.

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from pathlib import Path
-from typing import Any, Self
+from typing import Self, TypeAlias
 
 from webnn_lab.base import card
 from webnn_lab.base.card import Section
@@ -14,16 +13,16 @@ from webnn_lab.base.errors import BackendError, ConversionError, FormatError, Sh
 from webnn_lab.base.files import PathLike, as_path, check_writable, write_together
 from webnn_lab.display import markdown
 from webnn_lab.evidence.chains import shape_chains
-from webnn_lab.evidence.questions import Study
-from webnn_lab.inference.entries import Entry
-from webnn_lab.inference.inputs import Dims
+from webnn_lab.evidence.study import Form, Study
+from webnn_lab.inference.inputs import Dims, Values
 from webnn_lab.inference.reports import headline
+from webnn_lab.inference.resolve import ModelLike, infer, typical_sizes
 from webnn_lab.measure.parity import compare
-from webnn_lab.models.loading import Source
 from webnn_lab.runtime.machine import environment
 from webnn_lab.runtime.running import backend_list, probe
 from webnn_lab.symbolic.constraints import is_batch
 
+Points: TypeAlias = Mapping[str, int | Iterable[int]] | Sequence[Mapping[str, int]]
 _GITHUB_LIMIT = 65536
 _PAGE = (
     '<!doctype html>\n<html lang="en"><meta charset="utf-8"><meta name="color-scheme" content="light dark">'
@@ -51,7 +50,7 @@ class Report(str):
         self.name, self.sections = name, sections
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Report, (self.name, self.sections)
 
     def __repr__(self) -> str:
@@ -86,30 +85,28 @@ def _mismatches(study: Study) -> Section:
 
 
 def _blockers(study: Study) -> Section:
-    rows = [
-        (target, *group.values())
-        for target, style in (("today", "spec"), ("proposal", "minimal"))
-        for group in study.blockers(style)
-    ]
+    rows = [("today", *group.values()) for group in study.blockers("spec")]
+    rows += [("proposal", *group.values()) for group in study.blockers("minimal")]
     columns = ["target", "kind", "operator", "nodes", "first node", "reason"]
     return Section("Blockers", columns, rows, True, "" if rows else "None.")
 
 
-def _conversion(study: Study, style: str) -> str:
+def _conversion(study: Study, style: Form) -> str:
     graph = study.converted(style)
     if not isinstance(graph, ConversionError):
         return f"converts, to {len(graph.nodes)} nodes"
     return str(graph) if graph.blockers is None else f"does not convert, because of {len(graph.blockers)} of its nodes"
 
 
-def _parity(study: Study, sizes: Any, backends: list[str]) -> tuple[str, list[Section]]:
+def _parity(study: Study, sizes: Points, backends: list[str]) -> tuple[str, list[Section]]:
     graph, model = study.graph("spec"), study.whole.model
     if graph is None or not backends:
         return "not checked, as " + ("no back end was chosen" if graph else "the model does not convert"), []
     try:
         small = graph.constraints.example()
         larger = graph.constraints.nearest({name: 1 if is_batch(name) else 4 * n + 9 for name, n in small.items()})
-        result = compare(model, graph, dims=sizes or [small, *[larger] * (larger != small)], backends=backends)
+        points = [small] if larger == small else [small, larger]
+        result = compare(model, graph, dims=sizes or points, backends=backends)
     except (BackendError, FormatError, ShapeError) as error:  # the rest of the report still holds
         private = str(model.path.parent) if model.path else "\0"
         return f"not checked: {str(error).replace(private, '.')}", []
@@ -118,7 +115,7 @@ def _parity(study: Study, sizes: Any, backends: list[str]) -> tuple[str, list[Se
     return result.headline(), [results._replace(title="Parity", note=note), places]
 
 
-def _to_repeat(entry: Entry, study: Study) -> Section:
+def _to_repeat(study: Study) -> Section:
     model, machine = study.whole.model, environment()
     parts = model.path.parts if model.path else ()
     on_hub = parts[parts.index("snapshots") + 1 :] if "snapshots" in parts[:-2] else ()
@@ -126,7 +123,8 @@ def _to_repeat(entry: Entry, study: Study) -> Section:
         "file": "/".join(on_hub[1:] or parts[-1:]),
         "Hub revision": on_hub[0] if on_hub else "",
         "sha256": model.sha256,
-        "dims": entry.dims and dict(entry.dims),
+        "inputs": model.replaced_inputs,
+        "dims": dict(study.whole.dims),
         "values": {name: array.tolist() for name, array in study.whole.pinned_values.items()},
         "versions": ", ".join(f"{name} {version}" for name, version in machine["versions"].items()),
         "machine": "{processor}, {cores} cores, {system}".format(**machine["hardware"]),
@@ -137,12 +135,12 @@ def _to_repeat(entry: Entry, study: Study) -> Section:
 
 
 def report(
-    model: Source | Entry,
+    model: ModelLike,
     path: PathLike | None = None,
     *,
     dims: Dims | None = None,
-    values: Mapping[str, Any] | None = None,
-    sizes: Mapping[str, Any] | Sequence[Mapping[str, int]] | None = None,
+    values: Values | None = None,
+    sizes: Points | None = None,
     backends: str | Iterable[str] | None = "cpu",
 ) -> Report:
     """A model's valid sizes, formulas, chains, mismatches, blockers and parity, with what it takes to repeat them.
@@ -153,13 +151,11 @@ def report(
     places = [] if backends is None else backend_list(backends)
     for backend in places:
         probe(backend)
-    entry = model if isinstance(model, Entry) else Entry(model)
-    entry = dataclasses.replace(entry, dims=dims or entry.dims, values=values or entry.values)
-    study = Study(entry.infer())
+    shapes = infer(model, dims, values=values)
+    study = Study(shapes)
     if path is not None:
         check_writable(as_path(path))
-    shapes = study.whole
-    verdict, parity = _parity(study, sizes or entry.sizes, places)
+    verdict, parity = _parity(study, sizes or typical_sizes(model, shapes), places)
     findings = [
         ("ONNX", f"{sum(shapes.model.operators.values())} nodes, {headline(shapes)}"),
         ("WebNN today", _conversion(study, "spec")),
@@ -167,7 +163,7 @@ def report(
         ("Parity", verdict),
     ]
     sections = [Section("Findings", ["", ""], findings, True), *shapes.sections(), _chains(study)]
-    sections += [_mismatches(study), _blockers(study), *parity, _to_repeat(entry, study)]
+    sections += [_mismatches(study), _blockers(study), *parity, _to_repeat(study)]
     result = Report(shapes.model.name, sections)
     if path is not None:
         result.save(path)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from typing import Literal
 
 import pandas as pd
 
@@ -50,7 +51,7 @@ def details(survey: pd.DataFrame, column: str) -> pd.DataFrame:
     return pd.DataFrame(rows, dtype=object).convert_dtypes() if rows else pd.DataFrame(columns=["model"])
 
 
-def unlocked(survey: pd.DataFrame, style: str = "exported") -> pd.DataFrame:
+def unlocked(survey: pd.DataFrame, style: Literal["exported", "minimal"] = "exported") -> pd.DataFrame:
     """How many models an interpreter serves as operators join ONNX's eleven, for "exported" or "minimal" chains.
 
     The order is greedy: next comes the operator that the models nearest to being served lack most. `unlocks` names the

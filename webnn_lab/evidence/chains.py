@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 import pandas as pd
 
 from webnn_lab.base.errors import LabError
 from webnn_lab.base.text import clip
-from webnn_lab.inference.resolve import shapes_of
+from webnn_lab.evidence.identity import identity
+from webnn_lab.inference.entries import Entry
+from webnn_lab.inference.resolve import ModelLike, shapes_of
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.nodes import Node
-from webnn_lab.runtime.running import Subject, open_subject
+from webnn_lab.runtime.running import open_subject
 from webnn_lab.symbolic.expr import Expr
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.tensor import Tensor
@@ -43,10 +45,10 @@ _COLUMNS = [
 class Step(NamedTuple):
     """One operator on a chain. `node` tells it from others, and `reads` are the nodes before it."""
 
-    node: Any
+    node: Hashable
     op: str
     result: Tensor
-    reads: list[Any]
+    reads: Sequence[Hashable]
 
 
 class Chain(NamedTuple):
@@ -105,13 +107,17 @@ def _of_graph(graph: Graph) -> Iterator[Chain]:
                 yield Chain(consumer.label, consumer.op, operand, steps, end.tensor, sources, bool(data))
 
 
-def chains_of(subject: Subject | Shapes) -> tuple[list[Chain], Facts]:
+def _opened(subject: ModelLike | Graph) -> Shapes | Graph:
+    opened = subject if isinstance(subject, Entry | Shapes) else open_subject(subject)
+    return opened if isinstance(opened, Graph) else shapes_of(opened)
+
+
+def chains_of(subject: ModelLike | Graph) -> tuple[list[Chain], Facts]:
     """The chains of a model or a graph, and what is known about the sizes in them."""
-    opened = subject if isinstance(subject, Shapes) else open_subject(subject)
+    opened = _opened(subject)
     if isinstance(opened, Graph):
         return list(_of_graph(opened.with_formulas)), opened.with_formulas.facts
-    shapes = shapes_of(opened)
-    return list(_of_model(shapes)), shapes.facts
+    return list(_of_model(opened)), opened.facts
 
 
 def value_text(x: Tensor, facts: Facts) -> str:
@@ -122,7 +128,7 @@ def _row(chain: Chain, facts: Facts) -> dict[str, object]:
     elements = [facts.simplify(v) for x in chain.values if x.dtype != "bool" for v in x.value or [None]]
     ranges = [facts.intervals.tight(v) for v in set(elements) if isinstance(v, int | Expr)]
     complete, operators = bool(ranges) and None not in elements, [step.op for step in chain.steps]
-    routes = {op.lower() for op in operators} <= _ROUTING
+    role = "routes" if {op.lower() for op in operators} <= _ROUTING else "computes"
     return {
         "consumer": chain.consumer,
         "consumer_op": chain.consumer_op,
@@ -133,21 +139,24 @@ def _row(chain: Chain, facts: Facts) -> dict[str, object]:
         "formula": value_text(chain.end, facts),
         "min": float(min(low for low, _ in ranges)) if complete else None,
         "max": float(max(high for _, high in ranges)) if complete else None,
-        "role": "data" if chain.from_data else "routes" if routes else "computes",
+        "role": "data" if chain.from_data else role,
     }
 
 
-def shape_chains(subject: Subject | Shapes) -> pd.DataFrame:
+def shape_chains(subject: ModelLike | Graph) -> pd.DataFrame:
     """A row for each computed operand that gives an operator a size, in an ONNX model or a WebNN graph.
 
     `min` and `max` bound every integer along the chain, at all valid sizes. `role` says whether the chain only
     "routes" sizes, "computes" new ones, or reads tensor "data". `repeats` counts the chains with the same operators
     and formula.
     """
-    chains, facts = chains_of(subject)
+    opened = _opened(subject)
+    chains, facts = chains_of(opened)
     rows = [_row(chain, facts) for chain in chains]
     counts = Counter((row["operators"], row["formula"]) for row in rows)
-    return pd.DataFrame([row | {"repeats": counts[row["operators"], row["formula"]]} for row in rows], columns=_COLUMNS)
+    rows = [row | {"repeats": counts[row["operators"], row["formula"]]} for row in rows]
+    about = identity(opened) if isinstance(opened, Shapes) else {"model": opened.name, "dims": ""}
+    return pd.DataFrame(rows, columns=_COLUMNS).assign(**about)
 
 
 def chain_steps(graph: Graph, input_shapes: Mapping[str, Sequence[int]]) -> pd.DataFrame:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 import onnx
@@ -12,19 +11,22 @@ import pandas as pd
 
 from webnn_lab.base.errors import BackendError, at_least
 from webnn_lab.evidence.folding import shape_nodes
-from webnn_lab.evidence.partitions import split
-from webnn_lab.inference.resolve import infer, load
+from webnn_lab.evidence.identity import identity
+from webnn_lab.evidence.partitions import alternating
+from webnn_lab.inference.inputs import dims_dict
+from webnn_lab.inference.resolve import ModelLike, shapes_around, typical_sizes
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.measure.latency import summarise
 from webnn_lab.measure.parity import difference
 from webnn_lab.measure.results import stamp
-from webnn_lab.models.loading import Source
 from webnn_lab.models.model import Model
 from webnn_lab.models.nodes import DTYPE_CODES, Node
 from webnn_lab.runtime.feeds import make_feeds
 from webnn_lab.runtime.native import NativeSession
 from webnn_lab.runtime.running import is_browser
 from webnn_lab.runtime.session import Timing
+from webnn_lab.symbolic.text import sizes_text
+from webnn_lab.weights import Array
 
 
 def _piece(shapes: Shapes, nodes: list[Node], wanted: set[str]) -> Model:
@@ -41,16 +43,16 @@ def _piece(shapes: Shapes, nodes: list[Node], wanted: set[str]) -> Model:
         elif producer is not None and producer.op == "Constant":
             proto.graph.node.append(producer.proto)
         else:
-            shape = None if sizes is None else [size if isinstance(size, int) else str(size) for size in sizes]
+            named = [size if isinstance(size, int) else str(size) for size in sizes or ()]
             dtype = DTYPE_CODES[shapes.tensors[name].dtype or ""]
-            proto.graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, shape))
+            proto.graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, None if sizes is None else named))
     proto.graph.node.extend(node.proto for node in nodes)
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in [n for n in made if n in wanted] or made[-1:])
     return Model(proto, model.name, model.path, model.regions)
 
 
 def partition_cost(
-    model: Source, dims: Mapping[str, int] | None = None, *, backend: str = "cpu", repeats: int = 15, warmup: int = 3
+    model: ModelLike, dims: Mapping[str, int] | None = None, *, backend: str = "cpu", repeats: int = 15, warmup: int = 3
 ) -> pd.DataFrame:
     """Latency of a model whole, and cut into the fewest partitions that keep its shape operators on the CPU.
 
@@ -61,9 +63,10 @@ def partition_cost(
         raise BackendError("partition_cost runs ONNX partitions, so it needs one of onnxruntime's providers.")
     at_least(1, repeats=repeats)
     at_least(0, warmup=warmup)
-    shapes = infer(load(model))
-    whole, on_cpu, feeds = shapes.model, set(shape_nodes(shapes)), make_feeds(shapes, dims)
-    parts = split({node: "shape" * (node in on_cpu) for node in whole.body.nodes if node.op != "Constant"})
+    shapes = shapes_around(model, dims_dict(dims))
+    sizes = shapes.constraints.example(dims or typical_sizes(model, shapes))
+    whole, on_cpu, feeds = shapes.model, set(shape_nodes(shapes)), make_feeds(shapes, sizes)
+    parts = alternating({node: node not in on_cpu for node in whole.body.nodes if node.op != "Constant"})
     cut = []
     for index, (on_backend, nodes) in enumerate(parts):
         wanted = {
@@ -72,7 +75,7 @@ def partition_cost(
         }
         cut.append((_piece(shapes, nodes, wanted), backend if on_backend else "cpu"))
     timings: dict[str, list[Timing]] = {"whole": [], "cut": []}
-    results: dict[str, dict[str, Any]] = {}
+    results: dict[str, dict[str, Array]] = {}
     with contextlib.ExitStack() as stack:
         plans = {
             variant: [(piece, stack.enter_context(NativeSession(piece, place))) for piece, place in pieces]
@@ -92,6 +95,6 @@ def partition_cost(
         | plans["whole"][0][1].placement._asdict()
         for variant, plan in plans.items()
     ]
-    frame = pd.DataFrame(rows).drop(columns="transfer_ms")
-    stamp(frame, whole, sizes=shapes.constraints.example(dims), warmup=warmup, tf32=False)
+    frame = pd.DataFrame(rows).drop(columns="transfer_ms").assign(**identity(shapes), sizes=sizes_text(sizes))
+    stamp(frame, whole, sizes=sizes, warmup=warmup, tf32=False)
     return frame

@@ -6,18 +6,25 @@ import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Literal, TypeAlias, get_args
 
 import pandas as pd
 
-from webnn_lab.inference.resolve import infer, load
+from webnn_lab.evidence.identity import identity
+from webnn_lab.inference.inputs import named_shape
+from webnn_lab.inference.resolve import ModelLike, infer, shapes_around
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.measure.results import stamp
-from webnn_lab.models.loading import Source
+from webnn_lab.models.model import Model, declared_shape
 from webnn_lab.models.nodes import Node
+from webnn_lab.models.redeclaring import with_inputs
 from webnn_lab.runtime.native import NativeSession
 from webnn_lab.symbolic.expr import symbols_of
+from webnn_lab.symbolic.points import size_grid
 from webnn_lab.symbolic.tensor import Tensor
 from webnn_lab.symbolic.text import sizes_text
+
+Fate: TypeAlias = Literal["to_numbers", "to_formulas", "at_build", "left"]
 
 
 def shape_nodes(shapes: Shapes) -> list[Node]:
@@ -33,7 +40,7 @@ def shape_nodes(shapes: Shapes) -> list[Node]:
     return found
 
 
-def _fate(shapes: Shapes, x: Tensor) -> str:
+def _fate(shapes: Shapes, x: Tensor) -> Fate:
     symbols = symbols_of(*map(shapes.facts.simplify, (*x.shape, *(x.value or ()))))
     if not x.ranked or not symbols <= set(shapes.symbols):
         return "left"
@@ -42,23 +49,39 @@ def _fate(shapes: Shapes, x: Tensor) -> str:
     return "to_formulas" if x.known else "at_build"
 
 
-def _left_by_onnxruntime(shapes: Shapes, dims: Mapping[str, int]) -> Counter[str]:
+def _with_every_size_named(model: Model) -> Model:
+    """onnxruntime overrides a size by its name, so anonymous ones get the names that we give them."""
+    named = {name: named_shape(name, t) for name, t in model.inputs.items() if t.HasField("tensor_type")}
+    return with_inputs(
+        model, {n: shape for n, shape in named.items() if shape and shape != declared_shape(model.inputs[n])}
+    )
+
+
+def _left_by_onnxruntime(model: Model, dims: Mapping[str, int]) -> Counter[str]:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "optimised.onnx")
-        NativeSession(shapes.model, overrides=dims, save_optimized=path).close()
+        NativeSession(model, overrides=dims, save_optimized=path).close()
         return Counter(node.op for node in shape_nodes(infer(path, strict=False)))
 
 
-def folding(model: Source, dims: Mapping[str, int] | Sequence[Mapping[str, int]] | None = None) -> pd.DataFrame:
+def _stage_name(shapes: Shapes) -> Literal["open", "partly pinned", "pinned"]:
+    if not any(isinstance(shapes.constraints.aliases.get(name), int) for name in shapes.dims):
+        return "open"
+    return "partly pinned" if shapes.symbols else "pinned"
+
+
+def folding(model: ModelLike, dims: Mapping[str, int] | Sequence[Mapping[str, int]] | None = None) -> pd.DataFrame:
     """A row for each set of pinned sizes and each operator among the model's shape nodes.
 
     By default no size is pinned, then the first, then all; a dict adds its own stage before all. Our folding takes
     each node `to_numbers` or `to_formulas`. One whose result is a whole tensor, such as a mask, is computed `at_build`
     or by ordinary operators. `left` counts those that depend on data. `onnxruntime_left` counts the shape nodes after
-    onnxruntime's basic optimisations, with the same sizes as free dimension overrides.
+    onnxruntime's basic optimisations, with the same sizes as free dimension overrides. What an `Entry` or a `Shapes`
+    pins is pinned at every stage.
     """
-    open_shapes = infer(load(model))
+    open_shapes = shapes_around(model, [name for point in size_grid(dims) for name in point])
     constraints, nodes = open_shapes.constraints, shape_nodes(open_shapes)
+    overridable = _with_every_size_named(open_shapes.model)
     if dims is None or isinstance(dims, Mapping):
         full = {name: size for name, size in constraints.example(dims).items() if name in constraints.minimums}
         stages = [{}, dict(dims or list(full.items())[:1]), full]
@@ -66,19 +89,16 @@ def folding(model: Source, dims: Mapping[str, int] | Sequence[Mapping[str, int]]
         stages = [dict(stage) for stage in dims]
     rows = []
     for stage in {tuple(sorted(stage.items())): stage for stage in stages}.values():
-        shapes = infer(open_shapes.model, stage)
+        shapes = infer(open_shapes, stage)
         named = {name: size for name, size in shapes.constraints.aliases.items() if isinstance(size, int)}
         ours = Counter(
             (node.op, _fate(shapes, shapes.tensors[node.outputs[0]])) for node in nodes if node.outputs[0] in shapes
         )
-        theirs = _left_by_onnxruntime(open_shapes, named)
-        kind = "open" if not stage else "partly pinned" if shapes.symbols else "pinned"
+        theirs = _left_by_onnxruntime(overridable, named)
         for op in dict.fromkeys([*[node.op for node in nodes], *theirs]):
-            fates = {fate: ours[op, fate] for fate in ("to_numbers", "to_formulas", "at_build", "left")}
-            rows.append([kind, sizes_text(stage), op, sum(fates.values()), *fates.values(), theirs[op]])
-    frame = pd.DataFrame(
-        rows,
-        columns=["stage", "sizes", "op", "nodes", "to_numbers", "to_formulas", "at_build", "left", "onnxruntime_left"],
-    )
+            fates = [ours[op, fate] for fate in get_args(Fate)]
+            rows.append([_stage_name(shapes), sizes_text(stage), op, sum(fates), *fates, theirs[op]])
+    columns = ["stage", "sizes", "op", "nodes", *get_args(Fate), "onnxruntime_left"]
+    frame = pd.DataFrame(rows, columns=columns).assign(**identity(open_shapes))
     stamp(frame, open_shapes.model)
     return frame

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from webnn_lab.base.errors import ConversionError
 from webnn_lab.evidence.chains import Chain, chains_of
@@ -22,6 +22,9 @@ from webnn_lab.webnn.arguments import MAX_SIZE
 from webnn_lab.webnn.graph import Graph
 
 Figures: TypeAlias = dict[str, Any]
+Form: TypeAlias = Literal["spec", "minimal", "literal"]
+"""A conversion for today's WebNN, or for the proposal in one of its two styles."""
+Measure: TypeAlias = Literal["elements", "bytes"]
 UINT32_MAX = 2**32 - 1
 
 
@@ -59,7 +62,7 @@ class Study:
         self._converted: dict[str, Graph | ConversionError] = {}
         self._crossings: dict[tuple[str, str], tuple[Point, Point] | None] = {}
 
-    def converted(self, style: str) -> Graph | ConversionError:
+    def converted(self, style: Form) -> Graph | ConversionError:
         """The graph for today's "spec", or the proposal's in the "minimal" or "literal" style; or the error."""
         if style not in self._converted:
             try:
@@ -69,18 +72,20 @@ class Study:
                 self._converted[style] = error
         return self._converted[style]
 
-    def graph(self, style: str = "minimal") -> Graph | None:
+    def graph(self, style: Form = "minimal") -> Graph | None:
         graph = self.converted(style)
         return graph if isinstance(graph, Graph) else None
 
     def bridges(self) -> list[dict[Any, Any]]:
         """Each kind of mismatch in the conversion for today's WebNN, with its result, counts and first use."""
         firsts = {name: (name, "first") for name in ("node", "op", "onnx", "webnn")}
-        groups = self.converted("spec").mismatches.groupby(["kind", "result"], sort=False)
+        if (frame := self.converted("spec").mismatches) is None:
+            return []
+        groups = frame.groupby(["kind", "result"], sort=False)
         summed = groups.agg(uses=("node", "size"), nodes_added=("nodes_added", "sum"), **firsts)
         return list(summed.reset_index().to_dict("records"))
 
-    def blockers(self, style: str) -> list[dict[Any, Any]]:
+    def blockers(self, style: Form) -> list[dict[Any, Any]]:
         """What stops a conversion, by kind and operator."""
         if (frame := getattr(self.converted(style), "blockers", None)) is None:
             return []
@@ -117,17 +122,18 @@ class Study:
         infos = [(self.shapes[name].shape, self.shapes.tensors[name].dtype, name) for name in reversed(self.tensors)]
         return {(shape, dtype, self.when(name)): name for shape, dtype, name in infos if shape and dtype}
 
-    def oversized(self, point: Point, limit: str) -> str:
+    def oversized(self, point: Point, limit: Measure) -> str:
         """A tensor that at these sizes has more "elements" than WebNN allows, or more "bytes" than 32 bits count."""
         at = functools.cache(Evaluator(point))
         for (shape, dtype, when), name in reversed(self._distinct.items()):
             if at(when) is True and None not in (sizes := list(map(at, shape))):
                 count = math.prod(sizes)
-                if count > MAX_SIZE if limit == "elements" else count * bits_of(dtype) > 8 * UINT32_MAX:
+                most = MAX_SIZE if limit == "elements" else 8 * UINT32_MAX // bits_of(dtype)
+                if count > most:
                     return name
         return ""
 
-    def crossing(self, size: str, limit: str) -> tuple[Point, Point] | None:
+    def crossing(self, size: str, limit: Measure) -> tuple[Point, Point] | None:
         """The sizes just before and at which a tensor becomes `oversized`, as one size grows."""
         if (size, limit) not in self._crossings:
             self._crossings[size, limit] = self.witnesses.crossing(size, lambda at: bool(self.oversized(at, limit)))

@@ -11,20 +11,21 @@ import json
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import onnx
 import pandas as pd
 
-import webnn_lab
 from webnn_lab.base.errors import FormatError, LabError
 from webnn_lab.base.files import PathLike, as_path, read_json, write_together
 from webnn_lab.base.progress import progress_bar
+from webnn_lab.evidence.identity import identity
 from webnn_lab.evidence.questions import QUESTIONS, Study
 from webnn_lab.inference.entries import Entry
+from webnn_lab.inference.resolve import ModelLike
+from webnn_lab.inference.shapes import Shapes
 from webnn_lab.measure.results import stamp
-from webnn_lab.models.loading import Source
 from webnn_lab.runtime.machine import cache_folder, processor, versions
 
 Row: TypeAlias = dict[str, Any]
@@ -36,14 +37,21 @@ def _why(error: BaseException) -> str:
 
 
 def _identify(entry: Entry) -> Row:
+    """The model's name and hash, and as `content` all that its figures depend on."""
     model = entry.load()
-    return {"name": model.name, "sha256": model.sha256}
+    layers = [(entry.dims, entry.values)]
+    if isinstance(entry.source, Shapes):
+        layers.append((entry.source.dims, entry.source.pinned_values))
+    given = [(dims, {name: np.asarray(x).tolist() for name, x in (values or {}).items()}) for dims, values in layers]
+    content = repr((model.sha256, model.replaced_inputs, given, entry.sizes))
+    return {"name": model.name, "sha256": model.sha256, "content": content}
 
 
 def _measure(entry: Entry, questions: list[int]) -> Row:
     """The figures for one model. A question that fails leaves its figures unknown, and a note."""
     study = Study(entry.infer(), entry.sizes)
     row: Row = {
+        "dims": identity(study.whole)["dims"],
         "nodes": sum(study.whole.model.operators.values()),
         "converts": study.graph("spec") is not None,
         "converts_for_proposal": study.graph() is not None,
@@ -64,7 +72,7 @@ def _measure(entry: Entry, questions: list[int]) -> Row:
 @functools.cache
 def _fingerprint() -> str:
     """Changes with our code and with the runtimes, so that a corrected figure is never read from the cache."""
-    digest, package = hashlib.sha256(repr(versions()).encode()), Path(webnn_lab.__file__).parent
+    digest, package = hashlib.sha256(repr(versions()).encode()), Path(__file__).parents[1]
     for path in sorted(package.rglob("*")):
         if path.suffix in (".py", ".toml", ".json") and path.parent.name != "display":
             digest.update(path.read_bytes())
@@ -75,19 +83,18 @@ class _Cache:
     def __init__(self, folder: Path | None, questions: list[int]) -> None:
         self.folder, self.questions = folder, questions
 
-    def path(self, entry: Entry, sha256: str) -> Path | None:
-        values = {name: np.asarray(value).tolist() for name, value in (entry.values or {}).items()}
-        key = repr((sha256, entry.dims, values, entry.sizes, self.questions, _fingerprint()))
+    def path(self, content: str) -> Path | None:
+        key = repr((content, self.questions, _fingerprint()))
         return self.folder and self.folder / f"{hashlib.sha256(key.encode()).hexdigest()[:40]}.json"
 
-    def read(self, entry: Entry, sha256: str) -> Row | None:
+    def read(self, content: str) -> Row | None:
         with contextlib.suppress(FormatError):  # absent or damaged: it is computed again
-            row = (path := self.path(entry, sha256)) and read_json(path)
+            row = (path := self.path(content)) and read_json(path)
             return row if isinstance(row, dict) and row.get("status") == "ok" else None
         return None
 
-    def write(self, entry: Entry, sha256: str, row: Row) -> None:
-        if row["status"] == "ok" and (path := self.path(entry, sha256)):
+    def write(self, content: str, row: Row) -> None:
+        if row["status"] == "ok" and (path := self.path(content)):
             try:
                 write_together({path: json.dumps(row)})
             except FormatError as error:  # the figures are not lost over this
@@ -104,15 +111,33 @@ class _InProcess(futures.Executor):
         return future
 
 
-def _entries(models: Any) -> list[Entry]:
-    def entry(model: Any, name: str = "") -> Entry:
-        given = model if isinstance(model, Entry) else Entry(model)
-        return dataclasses.replace(given, name=name or given.name)
+def _entry(model: ModelLike, name: str = "") -> Entry:
+    entry = model if isinstance(model, Entry) else Entry(model)
+    return dataclasses.replace(entry, name=name or entry.name)
 
+
+def _entries(models: ModelLike | Iterable[ModelLike] | Mapping[str, ModelLike]) -> list[Entry]:
+    if isinstance(models, str | bytes | onnx.ModelProto | Shapes) or not isinstance(models, Iterable):
+        return [_entry(models)]
     if isinstance(models, Mapping):
-        return [entry(model, str(name)) for name, model in models.items()]
-    single = isinstance(models, str | bytes | onnx.ModelProto) or not isinstance(models, Iterable)
-    return [entry(model) for model in ([models] if single else models)]
+        named = cast(Mapping[str, ModelLike], models)
+        return [_entry(model, str(name)) for name, model in named.items()]
+    return [_entry(model) for model in models]
+
+
+def _chosen(questions: Iterable[int] | None) -> list[int]:
+    if questions is None:
+        return sorted(QUESTIONS)
+    asked = set(questions) if isinstance(questions, Iterable) else {questions}
+    for number in asked - QUESTIONS.keys():
+        raise LabError(f"There is no question {number!r}. They are numbered 1 to {len(QUESTIONS)}.")
+    return [number for number in sorted(QUESTIONS) if number in asked]
+
+
+def _cache_folder(cache: PathLike | bool | None) -> Path | None:
+    if cache is True:
+        return cache_folder() / "survey"
+    return as_path(cache) if cache else None
 
 
 class _Run:
@@ -125,7 +150,7 @@ class _Run:
         self.rows: list[Row] = [{"model": entry.label, "weights": entry.weights or None} for entry in entries]
         self.pending: dict[futures.Future[Row], int] = {}
 
-    def start(self, index: int, task: Callable[..., Row], *args: Any) -> None:
+    def start(self, index: int, task: Callable[..., Row], *args: object) -> None:
         try:
             self.pending[self.executor.submit(task, self.entries[index], *args)] = index
         except futures.BrokenExecutor as error:
@@ -148,16 +173,16 @@ class _Run:
         except (Exception, futures.CancelledError) as error:  # also a worker that died
             return self.finish(index, {"status": "failed", "note": _why(error)})
         if "sha256" in row:
-            self.cache.write(entry, row["sha256"], result)
+            self.cache.write(row["content"], result)
             return self.finish(index, result | {"cached": False})
-        row |= {"model": entry.name or result["name"], "sha256": result["sha256"]}
-        if cached := self.cache.read(entry, row["sha256"]):
+        row |= {"model": entry.name or result["name"], "sha256": result["sha256"], "content": result["content"]}
+        if cached := self.cache.read(row["content"]):
             return self.finish(index, cached | {"cached": True})
         self.start(index, _measure, self.cache.questions)
 
 
 def survey(
-    models: Iterable[Source | Entry] | Mapping[str, Source | Entry],
+    models: ModelLike | Iterable[ModelLike] | Mapping[str, ModelLike],
     *,
     executor: futures.Executor | None = None,
     cache: PathLike | bool | None = True,
@@ -171,11 +196,7 @@ def survey(
     content's hash in the folder `cache` (True: the user's cache; False: none), so a rerun resumes. `executor` is any
     from `concurrent.futures`, or a Dask client; its workers must be able to load the models.
     """
-    asked = set(QUESTIONS if questions is None else questions if isinstance(questions, Iterable) else [questions])
-    for number in asked - QUESTIONS.keys():
-        raise LabError(f"There is no question {number!r}. They are numbered 1 to {len(QUESTIONS)}.")
-    chosen = [number for number in sorted(QUESTIONS) if number in asked]
-    folder = cache_folder() / "survey" if cache is True else as_path(cache) if cache else None
+    chosen, folder = _chosen(questions), _cache_folder(cache)
     executor = getattr(executor, "get_executor", lambda: executor)() or _InProcess()
     if not hasattr(executor, "submit"):
         raise LabError(f"executor must be one from concurrent.futures or a Dask client, not {executor!r}.")
@@ -192,7 +213,9 @@ def survey(
                 future.cancel()
     found = dict.fromkeys(name for row in sorted(run.rows, key=len, reverse=True) for name in row)
     figures = [name for number in chosen for name in found if name.startswith(f"q{number}_")]
-    frame = pd.DataFrame(run.rows, columns=[*_HEAD, *figures, "mismatches", "processor", "cached"], dtype=object)
+    frame = pd.DataFrame(
+        run.rows, columns=[*_HEAD, *figures, "mismatches", "processor", "cached", "dims"], dtype=object
+    )
     frame = frame.where(frame.notna(), None).convert_dtypes()
     stamp(frame, None)
     return frame

@@ -51,8 +51,10 @@ class Witnesses:
         found: list[Point | None] = list(starts)
         for name in self.free:
             low, high, step = constraints.range(name)
-            values = [low + step * turns for turns in _NEARBY] + [high] * (high is not None)
-            found += [self.along(name, value or 0, start) for start in starts[::3] for value in values]
+            values = [low + step * turns for turns in _NEARBY]
+            if high is not None:
+                values.append(high)
+            found += [self.along(name, value, start) for start in starts[::3] for value in values]
         return list({tuple(point.items()): point for point in found if point is not None}.values())
 
     @functools.cached_property

@@ -32,6 +32,9 @@ class AllOf:
 
     parts: tuple[Dim, ...]
 
+    def __repr__(self) -> str:
+        return " and ".join(map(str, self.parts))
+
 
 Dim: TypeAlias = int | str | Bounds | Expr | AllOf
 Dims: TypeAlias = Mapping[str, Dim]
@@ -93,6 +96,10 @@ def _read_size(name: str, value: object, names: list[str]) -> Size:
     return number
 
 
+def parts_of(dim: Dim) -> tuple[Dim, ...]:
+    return dim.parts if isinstance(dim, AllOf) else (dim,)
+
+
 def dims_dict(dims: Dims | None) -> dict[str, Dim]:
     """A copy, so that a result does not change with the caller's dict."""
     if dims is not None and not isinstance(dims, Mapping):
@@ -111,7 +118,7 @@ def declare_sizes(facts: Facts, names: list[str], dims: Dims, least: int) -> tup
     bounds: dict[str, list[Bounds]] = {}
     equals: dict[str, list[Size]] = {}
     for name, dim in dims.items():
-        for part in dim.parts if isinstance(dim, AllOf) else [dim]:
+        for part in parts_of(dim):
             if name not in names and (isinstance(part, Bounds) or name not in formula_parts):
                 raise ShapeError(unknown_name("size", name, names))
             if isinstance(part, Bounds):
@@ -195,10 +202,9 @@ def declare_inputs(
     sizes, aliases = declare_sizes(facts, names, dims, least)
     tensors: dict[str, Tensor] = {}
     for name, type_proto in types.items():
-        shape = shapes[name]
-        x = _tensor_of(
-            type_proto, None if shape is None else tuple(sizes[s] if isinstance(s, str) else s for s in shape)
-        )
+        declared = shapes[name]
+        shape = tuple(sizes[size] if isinstance(size, str) else size for size in declared or ())
+        x = _tensor_of(type_proto, None if declared is None else shape)
         if x.dtype == "bool" and x.ranked and small_count(x.shape) == 1 and name not in values:
             x = x._replace(value=(facts.unknown(name, "flag", "the value of this input", 0, 1),))
         tensors[name] = x

@@ -8,7 +8,7 @@ import numpy as np
 
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.base.text import clip
-from webnn_lab.inference.inputs import AllOf, Dim, Dims, Values, dims_dict, read_values
+from webnn_lab.inference.inputs import AllOf, Dim, Dims, Values, dims_dict, parts_of, read_values
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.model import Model
 from webnn_lab.models.nodes import paused_collector
@@ -46,7 +46,7 @@ def _all_values(shapes: Shapes, given: dict[str, Array]) -> dict[str, Array]:
 
 def _both(name: str, earlier: Dim, later: Dim) -> Dim:
     """What says both of a size. Numbers are settled here; with a formula among them, the pass settles it."""
-    parts = earlier.parts if isinstance(earlier, AllOf) else (earlier,)
+    parts = parts_of(earlier)
     if any(part == later for part in parts):
         return earlier
     first, second = _in_numbers(name, earlier), _in_numbers(name, later)
@@ -60,7 +60,9 @@ def _both(name: str, earlier: Dim, later: Dim) -> Dim:
         raise ShapeError(f"These shapes were inferred with {name} = {earlier}, which rules out {later}. {_AFRESH}")
     if not isinstance(earlier, Bounds):
         return earlier
-    return Bounds(low, high, step if steps else None) if isinstance(later, Bounds) else later
+    if not isinstance(later, Bounds):
+        return later
+    return Bounds(low, high, step if steps else None)
 
 
 def _in_numbers(name: str, dim: Dim) -> Bounds | None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Iterable, Mapping
 from typing import TypeAlias
 
 from webnn_lab.inference.entries import Entry
-from webnn_lab.inference.inputs import Dims, Values
+from webnn_lab.inference.inputs import Dims, Values, dims_dict
 from webnn_lab.inference.narrowing import shapes_under
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.loading import Source, open_model
@@ -56,6 +57,15 @@ def infer(model: ModelLike, dims: Dims | None = None, *, values: Values | None =
 def shapes_of(model: ModelLike) -> Shapes:
     """`infer` for what only shows shapes: a `Shapes` is taken as it is, with any errors that it passed over."""
     return model if isinstance(model, Shapes) else infer(model)
+
+
+def shapes_around(model: ModelLike, names: Iterable[str]) -> Shapes:
+    """The shapes of a model that is to be run at values for these sizes, which replace an entry's own dims for them."""
+    if isinstance(model, Entry):
+        given = set(names)
+        kept = {name: dim for name, dim in dims_dict(model.dims).items() if name not in given}
+        model = dataclasses.replace(model, dims=kept)
+    return infer(model)
 
 
 def typical_sizes(model: object, shapes: Shapes) -> Mapping[str, int]:

@@ -46,7 +46,7 @@ KINDS = {name: Kind(name, group, **entry) for group, kinds in _GROUPS.items() fo
 
 
 def mismatch_kind(name: str) -> Kind:
-    """One entry of the catalogue. Its `example()` is a model that meets the mismatch."""
+    """One kind of mismatch. Its `example()` is a model that meets the mismatch."""
     if name not in KINDS:
         raise LabError(unknown_name("kind of mismatch", name, KINDS))
     return KINDS[name]

@@ -6,7 +6,7 @@ import contextlib
 import gc
 import heapq
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from typing import Any
 
 import onnx
@@ -46,7 +46,7 @@ class Node:
         self.outputs: list[str] = proto.output[:] or [""]
         self._attributes: dict[str, Any] | None = None
         self.graphs: dict[str, Body] | None = None
-        self.key: tuple[Any, ...]
+        self.key: tuple[Hashable, ...]
         """Equal for nodes that do the same to equal inputs."""
         if domain == "ai.onnx":
             self.domain = ""

@@ -12,7 +12,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-import webnn_lab
+from webnn_lab.base.version import VERSION
 
 
 @functools.cache
@@ -28,7 +28,7 @@ def cache_folder() -> Path:
 
 
 def versions() -> dict[str, str]:
-    found = {"webnn-lab": webnn_lab.__version__, "python": platform.python_version()}
+    found = {"webnn-lab": VERSION, "python": platform.python_version()}
     for name in ("onnx", "onnxruntime", "onnxruntime-gpu", "onnxruntime-ep-webgpu", "numpy"):
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             found[name] = importlib.metadata.version(name)

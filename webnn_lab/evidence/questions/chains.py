@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 from webnn_lab.base.text import clip
 from webnn_lab.evidence.chains import SIZE_INPUTS, size_operands
 from webnn_lab.evidence.folding import shape_nodes
 from webnn_lab.evidence.study import UINT32_MAX, Figures, Study, question
 from webnn_lab.evidence.witnesses import Point
+from webnn_lab.models import nodes
 from webnn_lab.symbolic.expr import Expr, Size
 from webnn_lab.symbolic.logic import Truth, all_of, gt, lt
 from webnn_lab.symbolic.tensor import Tensor, is_integer
@@ -22,10 +22,8 @@ from webnn_lab.webnn.nodes import Node
 
 
 def _chain_nodes(graph: Graph, consumers: Iterable[Node] | None = None) -> list[Node]:
-    ends = [
-        x for node in (graph.nodes if consumers is None else consumers) for x in replay.shape_operands(node).values()
-    ]
-    return replay.chain(graph, ends)
+    takers = graph.nodes if consumers is None else consumers
+    return replay.chain(graph, [x for node in takers for x in replay.shape_operands(node).values()])
 
 
 def _inventory(style: str, steps: list[tuple[str, Tensor]] | None) -> Figures:
@@ -56,7 +54,9 @@ def _integers(study: Study, x: Tensor) -> list[Size]:
 def _exported_values(study: Study) -> Iterator[tuple[Size, str, Truth]]:
     for chain in study.chains:
         for step in chain.steps:
-            yield from ((v, step.node.name, study.when(step.node.outputs[0])) for v in _integers(study, step.result))
+            assert isinstance(step.node, nodes.Node)
+            when = study.when(step.node.outputs[0])
+            yield from ((v, step.node.name, when) for v in _integers(study, step.result))
     for node, operand, name in size_operands(study.shapes):
         if operand not in ("axes", "steps", "k") and study.shapes[node.inputs[0]].kind != "static":
             yield from ((v, node.name, study.when(name)) for v in _integers(study, study.shapes.tensors[name]))
@@ -70,7 +70,9 @@ def _minimal_values(study: Study, graph: Graph) -> Iterator[tuple[Size, str, Tru
 
 def _fit(study: Study, value: Size, when: Truth, largest: list[Point]) -> tuple[str, Point | None]:
     if isinstance(value, int):
-        return "sentinel" if not -(2**31) <= value <= UINT32_MAX else "negative constant" if value < 0 else "fits", None
+        if not -(2**31) <= value <= UINT32_MAX:
+            return "sentinel", None
+        return "negative constant" if value < 0 else "fits", None
     signed = not study.shapes.facts.at_least(value, 0)
     for verdict, cond in (("negative", signed and lt(value, 0)), ("overflow", gt(value, UINT32_MAX))):
         if point := study.witnesses.find(all_of(when, cond), largest):
@@ -144,7 +146,7 @@ def shape_type(study: Study) -> Figures:
     small = {name for name in small if shapes.tensors[name].known and study.is_open(name)}
     as_size: set[str] = set()
     as_data = small & set(shapes.model.outputs)
-    receivers: Counter[str] = Counter()
+    receivers: set[str] = set()
     for node in reversed(study.nodes):
         for index, name in enumerate(node.inputs):
             if name not in small or node.op in ("Shape", "Size", "If"):
@@ -155,7 +157,8 @@ def shape_type(study: Study) -> Figures:
             enters_data = not takes_size and not all(shapes.tensors[n].known for n in node.outputs if n)
             if enters_data or (not takes_size and not as_data.isdisjoint(node.outputs)):
                 as_data.add(name)
-            receivers.update([node.op] * enters_data)
-    figures: dict[str, Any] = {"values": len(small), "as_size": len(as_size), "as_data": len(as_data)}
+            if enters_data:
+                receivers.add(node.op)
+    figures: Figures = {"values": len(small), "as_size": len(as_size), "as_data": len(as_data)}
     ranges = sum(node.op == "Range" and not small.isdisjoint(node.inputs) for node in study.nodes)
     return figures | {"both": len(as_size & as_data), "ranges": ranges, "receivers": sorted(receivers)}

@@ -67,7 +67,9 @@ def _lacking(study: Study, node: Node) -> str:
     inputs, attributes = [*node.inputs, "", ""], node.attributes
     if node.op == "Pad" and study.is_open(inputs[1]):
         filled = inputs[2] and study.shapes.tensors[inputs[2]].value not in ((0,), ())
-        return "pad_mode" if attributes.get("mode", "constant") != "constant" else "pad_value" if filled else ""
+        if attributes.get("mode", "constant") != "constant":
+            return "pad_mode"
+        return "pad_value" if filled else ""
     if node.op in ("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM"):
         steps = (study.shapes[inputs[0]].shape or (None, None))[attributes.get("layout", 0)]
         return "" if isinstance(steps, int) else "steps"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import statistics
 import time
-from typing import Any
 
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.evidence.folding import folding
@@ -41,7 +40,7 @@ def _validated(graph: Graph, validation: str) -> _Counting:
 
 
 class _Depth(Walker):
-    def constant(self, number: Any) -> int:
+    def constant(self, number: object) -> int:
         return 0
 
     def symbol(self, name: str) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import Literal
 
 from webnn_lab.base.text import clip
 from webnn_lab.evidence.memory import peak_memory
@@ -84,11 +85,13 @@ def bounds(study: Study) -> Figures:
     }
 
 
-def _origin(study: Study, size: Size) -> str:
+def _origin(study: Study, size: Size) -> Literal["constant", "from_shapes", "from_data", "unknown"]:
     if isinstance(size, int):
         return "constant"
     kinds = {study.shapes.facts.unknowns[name].kind for name in size.symbols - {*study.shapes.symbols}}
-    return "unknown" if "unknown" in kinds else "from_data" if kinds else "from_shapes"
+    if "unknown" in kinds:
+        return "unknown"
+    return "from_data" if kinds else "from_shapes"
 
 
 @question(6, "How common are sizes from data?")
