@@ -3,6 +3,7 @@
 import ast
 import inspect
 import itertools
+import re
 import textwrap
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from webnn_lab.lowering.walk import controls
 from webnn_lab.webnn.operators import OPERATORS
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
+PRODUCT = ("infer", "convert", "compare")
 SECTIONS = {
     "Shapes": ("inference", "models", "symbolic"),
     "Graphs": ("lowering", "webnn", "formats"),
@@ -27,7 +29,7 @@ SECTIONS = {
     "Errors": ("base",),
 }
 INTERNAL = {
-    "Model": ("weight", "detach"),
+    "Model": ("weight", "detach", "renamed"),
     "Expr": ("atom",),
     "Builder": ("emit", "check"),
     "Graph": ("types",),
@@ -46,7 +48,9 @@ def mismatches():
         marked ⚠ builds without error when it is mapped directly, and gives wrong numbers.""")
     for group, kinds in itertools.groupby(KINDS.values(), lambda kind: kind.group):
         yield from ["", f"## {group}", "", "| Id | ONNX | WebNN | Bridge | Result |", "|---|---|---|---|---|"]
-        yield from (f"| `{k.id}`{' ⚠' * k.silent} | {k.onnx} | {k.webnn} | {k.bridge} | {k.result} |" for k in kinds)
+        yield from (
+            f"| `{k.id}`{' ⚠' if k.silent else ''} | {k.onnx} | {k.webnn} | {k.bridge} | {k.result} |" for k in kinds
+        )
 
 
 def listed(title, names):
@@ -83,9 +87,64 @@ def questions():
         yield from ["", f"## {number}. {title}", "", textwrap.fill(inspect.getdoc(function), 120)]
 
 
-def signature(function):
-    parameters = [p.replace(annotation=p.empty) for p in inspect.signature(function).parameters.values()]
-    return str(inspect.Signature([p for p in parameters if p.name not in ("self", "cls")]))
+def annotated(text, annotation):
+    if annotation is inspect.Parameter.empty:
+        return text
+    return f"{text}: {annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)}"
+
+
+def parameters(function):
+    """Each parameter as the source spells it."""
+    stars = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
+    starred = False
+    for p in inspect.signature(function).parameters.values():
+        if p.kind is p.KEYWORD_ONLY and not starred:
+            yield "*"
+        starred = p.kind in (p.KEYWORD_ONLY, p.VAR_POSITIONAL)
+        default = "" if p.default is p.empty else f" = {p.default!r}"
+        if p.name not in ("self", "cls"):
+            yield annotated(stars.get(p.kind, "") + p.name, p.annotation) + default
+
+
+def returns(function):
+    annotation = inspect.signature(function).return_annotation
+    return "" if inspect.isclass(function) or annotation is inspect.Signature.empty else f" -> {annotation}"
+
+
+def signature(name, function):
+    return f"{name}({', '.join(parameters(function))}){returns(function)}"
+
+
+def signature_block(name, function):
+    lines = [signature(name, function)]
+    if len(lines[0]) > 100:
+        lines = [f"{name}(", *[f"    {parameter}," for parameter in parameters(function)], f"){returns(function)}"]
+    return ["```py", *lines, "```", ""]
+
+
+def member_signature(name, member):
+    if inspect.isfunction(member):
+        return signature(name, member)
+    getter = getattr(member, "fget", None) or getattr(member, "func", None)
+    return annotated(name, inspect.signature(getter).return_annotation) if getter else name
+
+
+def aliases(signatures):
+    """A table of the package's type aliases that these signatures use, directly or through another."""
+    defined = {}
+    for path in sorted(Path(webnn_lab.__file__).parent.rglob("*.py")):
+        for node in ast.parse(path.read_text("utf-8")).body:
+            if isinstance(node, ast.AnnAssign) and ast.unparse(node.annotation) == "TypeAlias":
+                defined.setdefault(node.target.id, []).append(ast.unparse(node.value))
+    used, pending = set(), list(signatures)
+    while pending:
+        for name in set(re.findall(r"\w+", pending.pop())) & defined.keys() - used - {*webnn_lab.__all__}:
+            used.add(name)
+            pending += defined[name]
+    yield from ["", "## Types in the signatures", "", "| Name | Stands for |", "|---|---|"]
+    for name in sorted(used):
+        spelled = " or ".join(f"`{text}`" for text in dict.fromkeys(defined[name]))
+        yield f"| `{name}` | " + spelled.replace("|", "\\|") + " |"
 
 
 def own_members(kind):
@@ -97,29 +156,43 @@ def members(kind):
     for name, member in own_members(kind).items():
         documented = hasattr(member, "__get__") and member.__doc__ and name not in getattr(kind, "_fields", ())
         if documented and not name.startswith("_") and name not in INTERNAL.get(kind.__name__, ()):
-            call = signature(member) if inspect.isfunction(member) else ""
-            yield f"- `{name}{call}`: {' '.join(inspect.getdoc(member).split())}"
+            yield member_signature(name, member), " ".join(inspect.getdoc(member).split())
 
 
 def prose(text):
     return [textwrap.fill(" ".join(text.split()), 120), ""]
 
 
+def section_of(name, item):
+    if name in PRODUCT:
+        return "The three functions"
+    return next(title for title, packages in SECTIONS.items() if item.__module__.split(".")[1] in packages)
+
+
 def api():
     yield from [NOTICE, "# Public functions and classes", ""]
-    yield "With `import webnn_lab as wl`. Every error that we raise on purpose is a `wl.LabError`."
+    yield from prose("""With `import webnn_lab as wl`. Three functions are the product: `infer`, `convert` and
+        `compare`. Whatever takes a model takes [any of its forms](shapes.md#loading), the result of `infer` among them.
+        Every error that we raise on purpose is a `wl.LabError`. The [types](#types-in-the-signatures) are at the end,
+        and the [glossary](glossary.md) defines the words.""")
     public = {name: getattr(webnn_lab, name) for name in webnn_lab.__all__}
     public |= {f"plot.{name}": getattr(webnn_lab.plot, name) for name in webnn_lab.plot.__all__}
     public["rule"] = webnn_lab.rule.__call__
-    for title, packages in SECTIONS.items():
+    signatures = []
+    for title in ["The three functions", *SECTIONS]:
         yield from ["", f"## {title}"]
         for name, item in public.items():
-            if callable(item) and item.__module__.split(".")[1] in packages:
-                is_class = inspect.isclass(item)
-                call = "" if is_class and name not in ("Builder", "Bounds", "Entry") else signature(item)
-                yield from ["", f"### wl.{name}", "", *[f"`{name}{call}`", ""] * bool(call), inspect.getdoc(item)]
-                if is_class and (listed_members := list(members(item))):
-                    yield from ["", *listed_members]
+            if not callable(item) or section_of(name, item) != title:
+                continue
+            yield from ["", f"### wl.{name}", ""]
+            if not inspect.isclass(item) or name in ("Builder", "Bounds", "Entry"):
+                signatures.append(signature("", item))
+                yield from signature_block(name, item)
+            yield inspect.getdoc(item)
+            if inspect.isclass(item) and (described := dict(members(item))):
+                signatures += described
+                yield from ["", *[f"- `{call}`: {text}" for call, text in described.items()]]
+    yield from aliases(signatures)
 
 
 def limits():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import pandas as pd
@@ -45,10 +45,10 @@ _COLUMNS = [
 class Step(NamedTuple):
     """One operator on a chain. `node` tells it from others, and `reads` are the nodes before it."""
 
-    node: Hashable
+    node: object
     op: str
     result: Tensor
-    reads: Sequence[Hashable]
+    reads: Sequence[object]
 
 
 class Chain(NamedTuple):
