@@ -48,7 +48,7 @@ if TYPE_CHECKING:
     from webnn_lab.lowering.mismatch_kinds import mismatch_kind as mismatch_kind
     from webnn_lab.webnn.builder import Builder as Builder
     from webnn_lab.webnn.graph import Graph as Graph
-    from webnn_lab.webnn.replay import ONNX_SHAPE_OPERATORS as ONNX_SHAPE_OPERATORS
+    from webnn_lab.webnn.interpreter import ONNX_SHAPE_OPERATORS as ONNX_SHAPE_OPERATORS
 
     # Running and measuring.
     from webnn_lab.measure.decoding import decode as decode

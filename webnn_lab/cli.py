@@ -17,6 +17,7 @@ from webnn_lab.base.files import as_path, parse_json, read_json, write_together
 
 if TYPE_CHECKING:
     from webnn_lab.inference.inputs import Dims, Values
+    from webnn_lab.webnn.graph import Target
 
 
 def _pairs(texts: Sequence[str], flag: str) -> dict[str, str]:
@@ -74,7 +75,7 @@ def shapes(args: argparse.Namespace) -> int:
 def convert_onnx(args: argparse.Namespace) -> int:
     model = _model(args)
     limits = args.limits if args.limits in (None, "chromium", "spec") else read_json(as_path(args.limits))
-    target = "proposal" if args.style == "literal" else args.target
+    target: Target = "proposal" if args.style == "literal" else args.target
     graph = wl.convert(
         model, _dims(args), target, values=_values(args), limits=limits, optimize=args.optimize, style=args.style
     )
@@ -95,7 +96,7 @@ def emit_js(args: argparse.Namespace) -> int:
 
 
 def validate(args: argparse.Namespace) -> int:
-    from webnn_lab.webnn.replay import check_chains
+    from webnn_lab.webnn.interpreter import check_chains
 
     graph = wl.read_graph(args.graph, weights=args.weights, manifest=args.weights_manifest)
     check_chains(graph, None)

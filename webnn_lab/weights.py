@@ -117,6 +117,11 @@ class Weight:
         else:
             yield pack(self.read())
 
+    def __reduce__(self) -> tuple[type[Weight], tuple[object, ...]]:
+        """A function cannot be pickled, so a weight that is computed travels as its values."""
+        source = self.source if isinstance(self.source, Region | Absent | _Held) else _Held(self.read())
+        return Weight, (self.dtype, self.shape, source)
+
     def reshaped(self, shape: tuple[int, ...]) -> Weight:
         return Weight(self.dtype, shape, self.source, self.depth)
 

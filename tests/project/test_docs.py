@@ -25,7 +25,7 @@ LAYERS = [
     "display",
     "cli",
 ]
-DELEGATIONS = {"_repr_html_", "save", "to_js", "to_onnx", "verify"}
+DELEGATIONS = {"_repr_html_", "save", "to_js", "to_onnx", "specialize", "verify"}
 PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text("utf-8")
     for path in [*ROOT.glob("*/*.md"), ROOT / "README.md"]

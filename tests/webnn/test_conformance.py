@@ -6,7 +6,7 @@ import pytest
 from conformance import failure
 from support import shared, shared_json
 
-from webnn_lab.webnn.operators import DATA_TYPES, ENUMS, MAX_RANK, OPERATORS, PACKED_TYPES
+from webnn_lab.webnn.operators import DATA_TYPES, MAX_RANK, OPERATORS, PACKED_TYPES
 
 # Each exception: a pattern for the vector's name, and one for the failure.
 EVERYWHERE = {
@@ -73,9 +73,7 @@ def test_signature_types_and_ranks(name):
         if key != "label":
             p, kind = operator.parameters[key], entry["type"].removeprefix("sequence<").removesuffix(">")
             assert (p.many, p.kind == "operand") == ("sequence" in entry["type"], kind == "MLOperand")
-            assert kind not in reference["enums"] or set(ENUMS[p.kind]) - set(PACKED_TYPES) == set(
-                reference["enums"][kind]
-            )
+            assert kind not in reference["enums"] or set(p.choices) - set(PACKED_TYPES) == set(reference["enums"][kind])
     for key, limits in spec["tensorLimits"].items():
         if (p := operator.parameters.get(key.split("'")[0])) is not None:
             types, ranks = limits["allowedDataTypes"], limits["allowedRanks"]

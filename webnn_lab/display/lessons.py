@@ -90,7 +90,7 @@ def show_mismatch(
     def mapped(mapping: Callable[..., Any]) -> Graph:
         b = Builder()
         inputs = [b.input(name, graph.inputs[name].dtype, array.shape) for name, array in arrays.items()]
-        return b.build({"y": mapping(b, *inputs)})
+        return dataclasses.replace(b.build({"y": mapping(b, *inputs)}), as_written=True)
 
     try:
         expected = run(model, arrays)["y"]

@@ -8,7 +8,7 @@ from typing import Literal
 import pandas as pd
 
 from webnn_lab.base.errors import LabError, unknown_name
-from webnn_lab.webnn.replay import ONNX_SHAPE_OPERATORS
+from webnn_lab.webnn.interpreter import ONNX_SHAPE_OPERATORS
 
 _ELEVEN = {
     "exported": {"Add", "Cast", "Concat", "Gather", "Mul", "Shape", "Size", "Slice", "Squeeze", "Sub", "Unsqueeze"},

@@ -20,8 +20,9 @@ from webnn_lab.symbolic.expr import Expr
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.tensor import Tensor
 from webnn_lab.symbolic.text import shape_text
-from webnn_lab.webnn import replay
 from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.interpreter import chain as chain_to
+from webnn_lab.webnn.interpreter import shape_operands
 from webnn_lab.webnn.nodes import Operand
 
 SIZE_INPUTS: dict[str, dict[int, str]] = {
@@ -96,10 +97,10 @@ def _of_model(shapes: Shapes) -> Iterator[Chain]:
 
 def _of_graph(graph: Graph) -> Iterator[Chain]:
     for consumer in graph.nodes:
-        for operand, end in replay.shape_operands(consumer).items():
+        for operand, end in shape_operands(consumer).items():
             if end.weight is None:
-                nodes = replay.chain(graph, [end])
-                read = {node: [] if node.op == "shape" else node.operands for node in nodes}
+                nodes = chain_to(graph, [end])
+                read = {node: () if node.op == "shape" else node.operands for node in nodes}
                 leaves = [end, *[x for operands in read.values() for x in operands]]
                 data = [x.name for x in leaves if x.node is None and x.weight is None]
                 sources = [node["input"].name for node in nodes if node.op == "shape"] + data
@@ -167,10 +168,10 @@ def chain_steps(graph: Graph, input_shapes: Mapping[str, Sequence[int]]) -> pd.D
     if not isinstance(graph, Graph):
         raise LabError('chain_steps takes a WebNN graph, such as one from convert(model, target="proposal").')
     graph.compute_shapes(input_shapes, method="interpreter")  # so that bad input gets the usual message
-    interpreter = replay.Interpreter(graph, graph.sizes_of(input_shapes))
+    interpreter = graph.interpreter(graph.sizes_of(input_shapes))
     interpreter.run()
-    ends = {node: replay.shape_operands(node).values() for node in graph.nodes}
-    on_chain = set(replay.chain(graph, [x for operands in ends.values() for x in operands]))
+    ends = {node: shape_operands(node).values() for node in graph.nodes}
+    on_chain = set(chain_to(graph, [x for operands in ends.values() for x in operands]))
 
     def shown(operand: Operand) -> str:
         x = interpreter.operand(operand)

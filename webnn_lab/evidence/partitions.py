@@ -63,8 +63,7 @@ class Partitions(pd.DataFrame):
 def fallback_reasons(shapes: Shapes, support: Support, limits: LimitsLike) -> dict[Node, Reason | None]:
     """For each node that has to run, why WebNN cannot take it, if so. Nodes that fold into numbers are left out."""
     conversion = Conversion(shapes, limits, optimize=False, proposal=support == "proposal")
-    blockers = [*conversion.walk.blockers.values(), *filter(None, map(conversion.blocker, conversion.b.nodes))]
-    lacking = {blocker.node: Reason(blocker.kind, blocker.reason) for blocker in blockers}
+    lacking = {blocker.node: Reason(blocker.kind, blocker.reason) for blocker in conversion.unsupported}
     allowed = set(shapes.symbols) if support == "proposal" else set()
     reasons: dict[Node, Reason | None] = {}
     for node in shapes.model.body.nodes:

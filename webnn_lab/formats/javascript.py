@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import base64
 import functools
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import TypeAlias
 
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.formats.js_formulas import Formulas, literal, quote
 from webnn_lab.formats.names import Names
 from webnn_lab.passes.dynamic import make_dynamic
+from webnn_lab.passes.strides import cap_strides
+from webnn_lab.passes.workarounds import work_round_faults
 from webnn_lab.symbolic.expr import Atom, Expr, Size, symbols_of
 from webnn_lab.symbolic.logic import Truth, all_of, any_of, ge
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Node, Operand
-from webnn_lab.webnn.rules import relaid
+
+Printable: TypeAlias = "tuple[Printable, ...] | Operand | Expr | Atom | str | float"
 
 
 def liveness(graph: Graph) -> dict[Operand, Truth]:
@@ -32,34 +34,28 @@ def liveness(graph: Graph) -> dict[Operand, Truth]:
     return live
 
 
-def _is_transposed_constant(x: Operand) -> bool:
-    if x.node is None or x.node.op != "transpose" or not x.rank:
+def _takes_either_api(graph: Graph) -> bool:
+    """Whether only the inputs have names, so that the same calls serve today's API and the proposal."""
+    if graph.provenance.converted or graph.is_static or graph.settings.empty_tensors or graph.target != "spec":
         return False
-    while x.node is not None and x.node.op in ("transpose", "reshape"):
-        x = x.node["input"]
-    return x.weight is not None or (x.node is not None and x.node.op == "constant")
-
-
-def _is_dequantised_per_axis(x: Operand) -> bool:
-    return x.node is not None and x.node.op == "dequantizeLinear" and sum(n != 1 for n in x.node["scale"].dims) == 1
+    return not any(node.has_formulas for node in graph.nodes)
 
 
 class _Module:
-    def __init__(self, graph: Graph) -> None:
-        self.graph, self.names = graph, Names(graph)
-        plain = not (graph.provenance.converted or graph.is_static or graph.settings.empty_tensors)
-        self.either = plain and graph.target == "spec" and not any(node.has_formulas for node in graph.nodes)
-        """Whether only the inputs have names, so that the same calls serve today's API and the proposal."""
+    def __init__(self, graph: Graph, keys: Mapping[Operand, str]) -> None:
+        self.graph, self.names = graph, Names(graph, keys)
+        self.either = _takes_either_api(graph)
         self.dynamic = self.either or graph.target == "proposal"
         self.variables = {name: self.names.identifiers.make(name) for name in graph.constraints.minimums}
         self.formulas = Formulas(self.variables)
+        self.defined: set[str] = set()
         self.live = {} if self.dynamic else liveness(graph)
         try:
             self.exact = graph.with_formulas
         except ShapeError:  # built under "names", and valid at no size
             self.exact = graph
 
-    def value(self, item: Any) -> str:
+    def value(self, item: Printable) -> str:
         if isinstance(item, tuple):
             return f"[{', '.join(map(self.value, item))}]"
         if isinstance(item, Operand):
@@ -81,7 +77,9 @@ class _Module:
         return self.dynamic or any_of(*[self.live.get(operand, False) for operand in operands])
 
     def guarded(self, cond: Truth, code: str, otherwise: str = "null") -> str:
-        return code if cond is True else otherwise if cond is False else f"{self.value(cond)} ? {code} : {otherwise}"
+        if isinstance(cond, bool):
+            return code if cond else otherwise
+        return f"{self.value(cond)} ? {code} : {otherwise}"
 
     def call(self, node: Node) -> str:
         if node.op == "constant":
@@ -94,69 +92,45 @@ class _Module:
         required = [self.value(node[p.name]) for p in node.operator.required]
         if node.op == "concat" and any(self.when(x) not in (True, self.when(*node.outputs)) for x in node.operands):
             required[0] += ".filter(Boolean)"
-        if node.op == "reshape" and _is_transposed_constant(node["input"]):
-            required[0] = f"builder.concat([{required[0]}], 0)"  # without this copy Chromium 158 forgets the transpose
-        if node.op in ("reshape", "transpose") and _is_dequantised_per_axis(x := node["input"]):
-            # Without an operator in between, Chromium 158 fails to compile the two.
-            required[0] = f"builder.mul({required[0]}, builder.constant({quote(x.dtype)}, 1))"
-        parameters, args = node.operator.parameters, node.args | self.capped_steps(node)
-        options = [f"{name}: {self.value(value)}" for name, value in args.items() if not parameters[name].required]
-        options += [f"label: {quote(node.label)}"] if node.label else []
-        required += ["{ " + ", ".join(options) + " }"] if options else []
+        parameters = node.operator.parameters
+        options = [f"{name}: {self.value(value)}" for name, value in node.args.items() if not parameters[name].required]
+        if node.label:
+            options.append(f"label: {quote(node.label)}")
+        if options:
+            required.append("{ " + ", ".join(options) + " }")
         return f"builder.{node.op}({', '.join(required)})"
 
-    def capped_steps(self, node: Node) -> dict[str, Any]:
-        """Chromium refuses a stride or a dilation beyond the input's size. It means the same as that size."""
-        if self.dynamic or not (node.op in ("slice", "conv2d") or node.op.endswith("Pool2d")):
-            return {}
-        if node.op == "slice":
-            sizes = node["sizes"]
-        elif node.args.get("outputShapeRounding") == "ceil" or "outputSizes" in node.args:
-            return {}
+    def constant(self, x: Operand) -> str:
+        assert x.weight is not None
+        if x in self.names.keys:
+            data = f"stored(weights, {quote(self.names.keys[x])})"
         else:
-            pads = node["padding"] or (0, 0, 0, 0)
-            sides = relaid(node["input"].dims, node["inputLayout" if node.op == "conv2d" else "layout"], "hw")
-            sizes = sides[0] + pads[0] + pads[1], sides[1] + pads[2] + pads[3]
-        facts = self.graph.facts
-        steps = [name for name in ("strides", "dilations") if name in node.args]
-        return {name: tuple(facts.min(k, facts.max(n, 1)) for k, n in zip(node[name], sizes)) for name in steps}
+            data = f"decode({quote(base64.b64encode(b''.join(x.weight.chunks())).decode())})"
+        return f"builder.constant({self.descriptor(x)}, {data})"
 
-    def statements(self) -> Iterator[str]:
+    def calls(self) -> Iterator[str]:
+        """A line for each input, constant and node that is ever built."""
         graph, name_of = self.graph, self.names.operands
-        if self.either:
-            yield (
-                "const $given = Object.keys(dims).length > 0; // without sizes the names stay, which needs the proposal"
-            )
-            yield f"const [{', '.join(self.variables.values())}] = $given ? readSizes(dims) : [];"
-        yield "const builder = new MLGraphBuilder(context);"
         for name, x in graph.inputs.items():
-            if x in self.used:
+            if x in graph.consumers:
                 code = f"builder.input({quote(name)}, {self.descriptor(x, self.dynamic)})"
                 yield f"const {name_of[x]} = {self.guarded(self.when(x), code)};"
         for x in graph.constants:
-            assert x.weight is not None
-            if x in self.names.keys:
-                data = f"stored(weights, {quote(self.names.keys[x])})"
-            else:
-                data = f"decode({quote(base64.b64encode(b''.join(x.weight.chunks())).decode())})"
-            yield (
-                f"const {name_of[x]} = {self.guarded(self.when(x), f'builder.constant({self.descriptor(x)}, {data})')};"
-            )
+            yield f"const {name_of[x]} = {self.guarded(self.when(x), self.constant(x))};"
         for node in graph.nodes:
-            many = node.operator.returns_list
-            results = self.value(tuple(node.outputs) if many else node.outputs[0])
-            yield (
-                f"const {results} = "
-                f"{self.guarded(self.when(*node.outputs), self.call(node), '[]' if many else 'null')};"
-            )
-        yield (
-            "return "
-            f"builder.build({self.table((name, self.when(x), name_of[x]) for name, x in graph.outputs.items())});"
-        )
+            results, absent = (node.outputs, "[]") if node.operator.returns_list else (node.outputs[0], "null")
+            yield f"const {self.value(results)} = {self.guarded(self.when(*node.outputs), self.call(node), absent)};"
 
-    @functools.cached_property
-    def used(self) -> set[Operand]:
-        return {operand for node in self.graph.nodes for operand in node.operands}
+    def build(self) -> list[str]:
+        graph, lines = self.graph, []
+        if self.either:
+            lines = [
+                "const $given = Object.keys(dims).length > 0; // without sizes the names stay: that needs the proposal",
+                f"const [{', '.join(self.variables.values())}] = $given ? readSizes(dims) : [];",
+            ]
+        outputs = self.table((name, self.when(x), self.names.operands[x]) for name, x in graph.outputs.items())
+        body = ["const builder = new MLGraphBuilder(context);", *self.calls(), f"return builder.build({outputs});"]
+        return [*lines, *(self.definitions() if self.dynamic else self.sizes_at_hand()), *body]
 
     def table(self, rows: Iterable[tuple[str, Truth, str]]) -> str:
         entries = [
@@ -164,38 +138,46 @@ class _Module:
         ]
         return f"present([\n{''.join(entries)}  ])"
 
-    def size_checks(self) -> Iterator[str]:
-        constraints = self.exact.constraints
+    def size_checks(self) -> list[str]:
+        constraints, reading, checks = self.exact.constraints, [], []
         solved = {name: size for name, size in self.exact.facts.solved.items() if name in self.variables}
         for name in sorted(self.variables, key=solved.__contains__):
             fallback = solved.get(name, constraints.aliases.get(name))
             default = "" if fallback is None else f" ?? ({self.value(fallback)})"
             variable, low = self.variables[name], constraints.minimums[name]
-            yield f"const {variable} = named(dims, {quote(name)}){default};"
             message = quote(f"dims needs {name}, a whole number of at least {low}")
-            yield f"need(Number.isSafeInteger({variable}) && {variable} >= {low}, {message}, dims);"
+            reading += [
+                *self.definitions(),
+                f"const {variable} = named(dims, {quote(name)}){default};",
+                f"need(Number.isSafeInteger({variable}) && {variable} >= {low}, {message}, dims);",
+            ]
         for name, size in constraints.aliases.items():
             if name not in self.variables and symbols_of(size) <= self.variables.keys():
-                yield (
-                    f"need([undefined, {self.value(size)}].includes(named(dims, {quote(name)})), "
-                    f"{quote(f'{name} must be {size}')}, dims);"
-                )
+                holds = f"[undefined, {self.value(size)}].includes(named(dims, {quote(name)}))"
+                checks.append(f"need({holds}, {quote(f'{name} must be {size}')}, dims);")
         for entry in [*constraints, *constraints.assumptions]:
-            yield f"need({self.value(entry.condition)}, {quote(f'The graph needs {entry}')}, dims);"
-        yield f"return [{', '.join(self.variables.values())}];"
+            checks.append(f"need({self.value(entry.condition)}, {quote(f'The graph needs {entry}')}, dims);")
+        return [*reading, *self.definitions(), *checks, f"return [{', '.join(self.variables.values())}];"]
 
-    def function(self, comment: str, head: str, body: Iterable[str], sized: bool = True) -> str:
-        self.formulas = Formulas(self.variables)
+    def definitions(self) -> list[str]:
+        """The named parts of the formulas that were printed since the last call, within the present function."""
+        new = [name for name in self.formulas.definitions if name not in self.defined]
+        self.defined.update(new)
+        return [f"const {name} = {self.formulas.definitions[name]};" for name in new]
+
+    def sizes_at_hand(self) -> list[str]:
+        """The lines that a function needs before those that were just printed for it."""
+        if not self.variables and not self.graph.constraints.aliases:
+            return []
+        return [f"const [{', '.join(self.variables.values())}] = readSizes(dims);", *self.definitions()]
+
+    def with_sizes(self, body: Iterable[str]) -> list[str]:
         lines = list(body)
-        definitions = [f"const {name} = {text};" for name, text in self.formulas.definitions.items()]
-        if not sized:  # each definition follows the sizes that it uses
-            at = max(
-                (i + 1 for i, line in enumerate(lines) if "(dims" in line and line.startswith("const ")), default=0
-            )
-            lines[at:at] = definitions
-        elif self.variables or self.graph.constraints.aliases:
-            lines[:0] = [f"const [{', '.join(self.variables.values())}] = readSizes(dims);", *definitions]
-        return f"/** {comment} */\n{head} {{\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
+        return [*self.sizes_at_hand(), *lines]
+
+    def function(self, comment: str, head: str, body: Callable[[], Iterable[str]]) -> str:
+        self.formulas, self.defined = Formulas(self.variables), set()
+        return f"/** {comment} */\n{head} {{\n" + "".join(f"  {line}\n" for line in body()) + "}\n"
 
     def _lacks_formulas(self) -> bool:
         return any(x.shape is None or symbols_of(*x.dims) - self.variables.keys() for x in self.exact.outputs.values())
@@ -206,7 +188,10 @@ class _Module:
                 'throw new Error("The output shapes have no formula: ask the built graph with graph.computeShapes()");'
             )
             return
-        inputs = ((name, x in self.used and self.when(x), self.descriptor(x)) for name, x in self.graph.inputs.items())
+        inputs = (
+            (name, x in self.graph.consumers and self.when(x), self.descriptor(x))
+            for name, x in self.graph.inputs.items()
+        )
         yield f"const $inputs = {self.table(inputs)};"
         outputs = (
             (name, self.when(self.graph.outputs[name]), self.descriptor(x)) for name, x in self.exact.outputs.items()
@@ -236,67 +221,56 @@ class _Module:
         yield f"return $outputShapes(inputShapes, Object.fromEntries([\n{entries}  ]));"
 
     def text(self) -> str:
-        use = (
-            "one graph for all sizes; needs the dynamic shape proposal"
-            if self.dynamic
-            else "one graph for the sizes in `dims`"
-        )
-        use = "one graph for the sizes in `dims`, or without them one for all sizes" if self.either else use
+        use = "one graph for the sizes in `dims`"
+        if self.either:
+            use += ", or without them one for all sizes"
+        elif self.dynamic:
+            use = "one graph for all sizes; needs the dynamic shape proposal"
         parts = [
+            f"// The WebNN graph {quote(self.graph.name)}, written by webnn-lab.\n",
             self.function(
-                f"Builds {use}.",
-                "export async function buildGraph(context, weights, dims = {})",
-                self.statements(),
-                not self.dynamic,
+                f"Builds {use}.", "export async function buildGraph(context, weights, dims = {})", self.build
             ),
             self.function(
                 "The tensors that dispatch() needs at these sizes.",
                 "export function describe(dims = {})",
-                self.describe(),
+                lambda: self.with_sizes(self.describe()),
             ),
             self.function(
                 "The shape of each output, from the shapes of the inputs.",
                 "export function computeShapes(inputShapes)",
-                self.compute_shapes(),
-                False,
+                self.compute_shapes,
             ),
             self.function(
-                "Checks the inputs against the sizes.", "function $outputShapes(inputShapes, dims)", self.shapes()
+                "Checks the inputs against the sizes.",
+                "function $outputShapes(inputShapes, dims)",
+                lambda: self.with_sizes(self.shapes()),
             ),
             self.function(
-                "The sizes, checked against what the graph accepts.",
-                "function readSizes(dims)",
-                self.size_checks(),
-                False,
+                "The sizes, checked against what the graph accepts.", "function readSizes(dims)", self.size_checks
             ),
+            Path(__file__).with_name("helpers.js").read_text("utf-8"),
         ]
-        code = "\n".join(parts)
-        return f"// The WebNN graph {quote(self.graph.name)}, written by webnn-lab.\n\n{code}\n{_helpers(code)}"
+        return "\n".join(parts)
 
 
-def _helpers(code: str) -> str:
-    """The class for weights, and the helper functions that the code calls."""
-    first, *helpers = re.split(
-        r"(?<=^}\n)\n", Path(__file__).with_name("helpers.js").read_text("utf-8"), flags=re.MULTILINE
-    )
-    kept = [first]
-    for helper in reversed(helpers):  # a helper calls only earlier ones
-        name = re.findall(r"^function (\w+)", helper, re.MULTILINE)[0]
-        if any(f"{name}(" in text for text in (code, *kept)):
-            kept.insert(1, helper)
-    return "\n".join(kept)
-
-
-def _module(graph: Graph) -> _Module:
+def _module(graph: Graph, workarounds: bool) -> _Module:
+    """The passes that a graph still needs for a browser come first. They keep its weights file as it is."""
+    keys = Names(graph).keys
+    workarounds = workarounds and not graph.as_written
+    if workarounds:
+        graph = work_round_faults(graph, folding=False)
     if graph.target == "proposal" and any(node.has_formulas for node in graph.nodes):
         graph = make_dynamic(graph.with_formulas)
-    return _Module(graph)
+    elif workarounds and graph.target == "spec" and not _takes_either_api(graph):
+        graph = cap_strides(graph)
+    return _Module(graph, keys)
 
 
-def to_js(graph: Graph) -> str:
-    return _module(graph).text()
+def to_js(graph: Graph, workarounds: bool = True) -> str:
+    return _module(graph, workarounds).text()
 
 
 def builder_calls(graph: Graph) -> list[str]:
     """The module's lines that make the inputs, the constants and the nodes."""
-    return [line for line in _module(graph).statements() if "builder." in line and not line.startswith("return")]
+    return list(_module(graph, workarounds=True).calls())

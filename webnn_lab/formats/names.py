@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Operand
@@ -44,7 +44,8 @@ class Identifiers:
 class Names:
     """What each part of a graph is called. The saved files and the JavaScript module agree on it."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, keys: Mapping[Operand, str] | None = None) -> None:
+        """With `keys`, the weights file is already decided, and every other constant is inline."""
         self.identifiers = identifiers = Identifiers()
         self.operands: dict[Operand, str] = {x: identifiers.make(name) for name, x in graph.inputs.items()}
         for name, operand in graph.outputs.items():
@@ -53,9 +54,10 @@ class Names:
         for operand in [*graph.constants, *[x for node in graph.nodes for x in node.outputs]]:
             if operand not in self.operands:
                 self.operands[operand] = identifiers.make(operand.name)
-        self.keys: dict[Operand, str] = {}
+        self.keys = self._new_keys(graph) if keys is None else keys
         """The key in the weights file, for each constant that is stored there."""
+
+    def _new_keys(self, graph: Graph) -> dict[Operand, str]:
         stored = [operand for operand in graph.constants if operand.key is not None]
         keys = Identifiers(operand.key for operand in stored if operand.key)
-        for operand in stored:
-            self.keys[operand] = operand.key or keys.make(self.operands[operand])
+        return {operand: operand.key or keys.make(self.operands[operand]) for operand in stored}

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import base64
 import functools
+import itertools
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from webnn_lab.base.errors import FormatError, LabError, ShapeError, unknown_name
+from webnn_lab.base.frozen import FrozenDict
 from webnn_lab.formats import dialects
 from webnn_lab.formats.text import EXTRA, Document
 from webnn_lab.formats.writing import VERSION
@@ -18,9 +21,10 @@ from webnn_lab.symbolic.facts import Constraint
 from webnn_lab.symbolic.logic import le
 from webnn_lab.symbolic.parse import parse_condition, parse_size
 from webnn_lab.symbolic.prover import Contradiction
-from webnn_lab.webnn.builder import Builder
-from webnn_lab.webnn.graph import Graph
-from webnn_lab.webnn.nodes import Mismatch, Operand, Provenance
+from webnn_lab.webnn.builder import Builder, type_name
+from webnn_lab.webnn.graph import Graph, Provenance
+from webnn_lab.webnn.mismatches import Mismatch
+from webnn_lab.webnn.nodes import OnnxNode, Operand, Stamp
 from webnn_lab.webnn.operators import OPERATORS, Parameter
 from webnn_lab.weights import Weight, numpy_type, unpack
 
@@ -71,22 +75,18 @@ class _Reader:
                     self.b.facts.require(le(size, int(written["maxSize"])), "the maximum that the file declares")
 
     def read_constant(self, name: str, entry: Document) -> Operand:
-        dtype, shape, init = self.b._type(entry["dataType"]), tuple(entry["shape"]), entry["init"]
+        dtype, shape, init = type_name(entry["dataType"]), tuple(entry["shape"]), entry["init"]
         if not all(type(size) is int and size >= 0 for size in shape):
             raise FormatError("a constant's sizes must be numbers")
         if init["kind"] == "weights":
-            x = self.b.constant(self.lookup(init["ref"], dtype, shape), name=name)
-            x.key = init["ref"]
-            return x
+            return self.b.add_constant(self.lookup(init["ref"], dtype, shape), name, key=init["ref"])
         if init["kind"] == "scalar":
             fill = self.b.constant(np.array(init["value"]).astype(numpy_type(dtype)), name=name)
             return self.b.expand(fill, shape, label=name) if shape else fill
         if init["kind"] != "inlineBytes":
             raise FormatError(unknown_name("kind of init", init["kind"], ["weights", "scalar", "inlineBytes"]))
         data = init["bytes"] if isinstance(init["bytes"], bytes) else bytes(value & 255 for value in init["bytes"])
-        x = self.b.constant(Weight.of(unpack(data, dtype, shape)), name=name)
-        x.key = None
-        return x
+        return self.b.add_constant(Weight.of(unpack(data, dtype, shape)), name, key=None)
 
     def operand(self, name: Any) -> Operand:
         if not isinstance(name, str):
@@ -132,36 +132,56 @@ class _Reader:
         for name, operand in zip(results, outputs):
             if name in self.operands:
                 raise FormatError(f"the name {name} is used twice")
-            operand.name, self.operands[name] = str(name), operand
+            self.b.rename(operand, str(name))
+            self.operands[name] = operand
+
+    def read_origins(self) -> tuple[list[Mismatch], list[Stamp]]:
+        """The mismatches, and a stamp for each node. Without stamps that fit, the mismatches keep their saved costs."""
+        self.where = "the origins"
+        ledger = [Mismatch(*row) for row in self.extra.get("mismatches", [])]
+        runs, nodes = self.extra.get("origins", []), self.document["nodes"]
+        if sum(run[0] for run in runs) != len(nodes) or any(run[0] < 1 for run in runs):  # absent, or edited by hand
+            return ledger, []
+        stamps: list[Stamp] = []
+        for count, name, op, bridge in runs:
+            if name is None:
+                name = (nodes[len(stamps)].get("options") or {}).get("label", "")
+            if bridge is not None:
+                ledger[bridge] = ledger[bridge]._replace(nodes_added=0)
+            origin = None if op is None else OnnxNode(str(name), str(op))
+            stamps += [Stamp("", origin, None if bridge is None else ledger[bridge])] * count
+        return ledger, stamps
 
     def read(self) -> Graph:
         document, extra = self.document, self.extra
         if document.get("format") != "webnn-graph-json" or document.get("version") not in (1, 2):
             raise FormatError("it is not a webnn-graph of version 1 or 2")
         self.restore_sizes()
+        saved_assumptions = list(self.b.facts.assumptions)
         self.read_inputs()
         for name, entry in (document.get("consts") or {}).items():
             self.where = f"the constant {name}"
             if name in self.operands:
                 raise FormatError("an input has the same name")
             self.operands[name] = self.read_constant(name, entry)
-        for entry in document["nodes"]:
+        ledger, stamps = self.read_origins()
+        for entry, stamp in zip(document["nodes"], itertools.chain(stamps, itertools.repeat(Stamp()))):
             self.where = f"line {entry['line']}" if "line" in entry else f"the node {entry.get('id')}"
+            self.b.stamp = stamp
             self.read_node(entry)
-        self.where = "the outputs"
+        self.where, self.b.stamp = "the outputs", Stamp()
         listed = document["outputs"]
         public = {name: x for name, x in extra.get("outputs", {}).items() if x in listed}
         public |= {name: x for name, x in listed.items() if name not in public.values()}
         outputs = {name: self.operand(x) for name, x in public.items()}
         outputs = {name: x if x.node or 0 in x.dims else self.b.identity(x) for name, x in outputs.items()}
+        if extra.get("converted"):  # it has all that its shapes need; new ones come from following folded constants
+            self.b.facts.assumptions = saved_assumptions
         graph = self.b.build(outputs, name=str(document.get("name") or "graph"))
-        mismatches = tuple(Mismatch(*row) for row in extra.get("mismatches", []))
-        graph.provenance = Provenance(
-            bool(extra.get("converted")), mismatches, dict(extra.get("types", {})), dict(extra.get("values", {}))
-        )
-        if extra.get("target") == "proposal":
-            graph.target = "proposal"
-        return graph
+        types, values = (FrozenDict(extra.get(key, {})) for key in ("types", "values"))
+        provenance = Provenance(bool(extra.get("converted")), tuple(ledger), types, values)
+        target = "proposal" if extra.get("target") == "proposal" else graph.target
+        return replace(graph, provenance=provenance, target=target)
 
 
 def from_document(document: Document, lookup: Lookup) -> Graph:

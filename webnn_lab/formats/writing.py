@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
+import json
 import math
 from typing import Any
 
@@ -13,7 +15,7 @@ from webnn_lab.symbolic.facts import Constraint
 from webnn_lab.symbolic.text import to_full_text
 from webnn_lab.webnn.arguments import MAX_SIZE
 from webnn_lab.webnn.graph import Graph
-from webnn_lab.webnn.nodes import Node, Operand, leaves
+from webnn_lab.webnn.nodes import Node, Operand, operands_in
 
 VERSION = 1
 """Of what we add to the upstream format."""
@@ -40,7 +42,7 @@ class _Writer:
                 self._sizes[item] = {"name": to_full_text(item), "maxSize": max(int(most), 0)}
             return self._sizes[item]
         if isinstance(item, float) and not math.isfinite(item):  # the grammar has no spelling for these
-            return "NaN" if math.isnan(item) else "Infinity" if item > 0 else "-Infinity"
+            return json.dumps(item)
         return item
 
     def descriptor(self, operand: Operand) -> Document:
@@ -55,10 +57,23 @@ class _Writer:
         return {
             "id": results[0],
             "op": node.op,
-            "inputs": [self.names[operand] for operand in leaves(node.args[name] for name in positional)],
+            "inputs": [self.names[x] for x in operands_in({name: node[name] for name in positional})],
             "options": options | ({"label": node.label} if node.label else {}),
             "outputs": results if node.operator.returns_list else None,
         }
+
+
+def _origins(graph: Graph) -> list[list[str | int | None]]:
+    """Runs of nodes with one origin and bridge: their count, the ONNX node's name and operator, and the index of the
+    mismatch. The name is left out where it is the label of the run's first node.
+    """
+    index = {row: i for i, row in enumerate(graph.provenance.ledger)}
+    runs: list[list[str | int | None]] = []
+    for (origin, bridge), group in itertools.groupby(graph.nodes, lambda node: (node.origin, node.stamp.bridge)):
+        nodes = list(group)
+        name, op = origin or (None, None)
+        runs.append([len(nodes), None if name == nodes[0].label else name, op, bridge and index.get(bridge)])
+    return runs if any(node.origin or node.stamp.bridge for node in graph.nodes) else []
 
 
 def to_document(graph: Graph, names: Names, inline: bool = False) -> Document:
@@ -86,7 +101,8 @@ def to_document(graph: Graph, names: Names, inline: bool = False) -> Document:
         "converted": provenance.converted,
         "types": dict(provenance.types),
         "values": dict(provenance.values),
-        "mismatches": list(map(list, provenance.mismatches)),
+        "mismatches": list(map(list, graph.bridges)),
+        "origins": _origins(graph),
     }
     return {
         "format": "webnn-graph-json",

@@ -3,27 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from webnn_lab.base.errors import ConversionError, ShapeError
 from webnn_lab.lowering.mismatch_kinds import KINDS
-from webnn_lab.webnn.graph import mismatch_frame
-from webnn_lab.webnn.nodes import Mismatch
-
-
-class Blocked(Exception):
-    """Raised by a lowering that has no bridge, with the kind of mismatch and the reason."""
-
-    def __init__(self, kind: str, reason: str) -> None:
-        super().__init__(reason)
-        self.kind, self.reason = kind, reason
-
-
-class Blocker(NamedTuple):
-    kind: str
-    node: str
-    op: str
-    reason: str
+from webnn_lab.webnn.mismatches import Blocker, Mismatch, mismatch_frame
 
 
 class NeverValid(ConversionError, ShapeError):

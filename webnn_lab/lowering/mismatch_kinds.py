@@ -13,6 +13,7 @@ from typing import Any
 from onnx import ModelProto, parser
 
 from webnn_lab.base.errors import LabError, unknown_name
+from webnn_lab.webnn.mismatches import Result
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,8 @@ class Kind:
     bridge: str
     code: str
     """The example in ONNX's text syntax: inputs, constants in angle brackets, and nodes that end in `y`."""
-    result: str = "exact"
-    """The usual result of the bridge: "exact", "conditional", "approximate" or "blocked"."""
+    result: Result = "exact"
+    """The usual result of the bridge."""
     silent: bool = False
     """Whether a direct mapping builds without error and gives wrong numbers."""
     advice: str = "replace the operator in the model, or run that part outside WebNN."

@@ -1,4 +1,4 @@
-"""Walks an ONNX graph beside the inference pass, folding what follows from shapes and lowering the rest."""
+"""Walks an ONNX graph: what follows from shapes becomes a formula, and every other node goes to its lowering."""
 
 from __future__ import annotations
 
@@ -6,32 +6,34 @@ import functools
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import TypeAlias, get_args, get_type_hints
 
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.inference import engine, functions
 from webnn_lab.inference.context import Unresolved
 from webnn_lab.inference.faults import CRASHES, fault_of
 from webnn_lab.inference.registry import Handler, Registry
-from webnn_lab.lowering.blockers import Blocked, Blocker
+from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.builder import WIDENED, Lowering, lowers
+from webnn_lab.lowering.step import Step
 from webnn_lab.models.nodes import Body, Node
 from webnn_lab.symbolic.expr import Expr, symbols_of
 from webnn_lab.symbolic.logic import eq
 from webnn_lab.symbolic.tensor import Tensor, unranked
-from webnn_lab.webnn import nodes as webnn
-from webnn_lab.webnn.nodes import Operand
+from webnn_lab.webnn.mismatches import Blocked, MismatchKind
+from webnn_lab.webnn.nodes import BlockedNode, OnnxNode, Operand, Stamp
 from webnn_lab.weights import Weight
 
 controls = Registry()
 """Operators on subgraphs and sequences. They take the walk, and `Value`s."""
-literally = Registry()
-"""Lowerings for the literal style. One that returns None leaves the node to the usual lowering."""
+literal_style = Registry()
+"""Lowerings that keep the exporter's shape operators. One that returns None leaves the node to the usual lowering."""
 
-_KEEP_NARROW_VALUES = """
-    QuantizeLinear DequantizeLinear Identity Reshape Flatten Squeeze Unsqueeze Transpose Concat Split Slice Gather
-    Expand Tile Min Max Clip Where Cast CastLike
-"""
+_KEEP_NARROW_VALUES = frozenset({
+    "QuantizeLinear", "DequantizeLinear", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose",
+    "Concat", "Split", "Slice", "Gather", "Expand", "Tile", "Min", "Max", "Clip", "Where", "Cast", "CastLike",
+})  # fmt: skip
+_RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial")
 
 
 @dataclass(eq=False)
@@ -48,45 +50,82 @@ class Value:
 Scope: TypeAlias = dict[str, Value]
 
 
+class _BlockedEarlier(Exception):
+    """A node cannot be lowered only because a node before it could not."""
+
+
 @functools.cache
-def _wants_operand(function: Callable[..., Any]) -> Callable[[int], bool]:
+def _wants_operand(function: Callable[..., object]) -> Callable[[int], bool]:
+    """Whether a lowering takes the input at a position as an operand."""
+    hints = get_type_hints(function)
     parameters = [p for p in inspect.signature(function).parameters.values() if p.kind < p.KEYWORD_ONLY][1:]
+    wanted = [Operand in (hints[p.name], *get_args(hints[p.name])) for p in parameters]
     variadic = bool(parameters) and parameters[-1].kind == parameters[-1].VAR_POSITIONAL
 
     def wants(index: int) -> bool:
-        if index >= len(parameters) and not variadic:
+        if index >= len(wanted) and not variadic:
             raise Blocked("function-or-domain", f"its input {index + 1} has no lowering")
-        return "Operand" in parameters[min(index, len(parameters) - 1)].annotation
+        return wanted[min(index, len(wanted) - 1)]
 
     return wants
 
 
 class Walk:
-    def __init__(self, b: Lowering) -> None:
-        self.b = b
-        self.blockers: dict[webnn.Node | None, Blocker] = {}
-        """By the placeholder that stands for the blocked node."""
+    """The model's own nodes take their shapes from `shapes`. Only the nodes of functions, branches and loops, which
+    are inlined, and those after one whose inlining told us more, go through their shape rules here.
+    """
+
+    def __init__(self, b: Lowering, shapes: Shapes, *, literal: bool) -> None:
+        self.b, self.shapes, self.literal = b, shapes, literal
+        self.context = shapes.context
         self.scope: Scope = {}
+        self._as_inferred: set[Value] = set()
+        """The model's values whose tensors are those in `shapes`."""
+
+    def enter(self, name: str, step: Step) -> None:
+        """What the builder adds from now on belongs to this node."""
+        self.b.step, self.b.stamp = step, Stamp(name, OnnxNode(name, step.op))
+
+    def enter_end(self, name: str, role: str) -> None:
+        """The same for an "input" or an "output" of the model."""
+        self.enter(name, Step(role, (), (), (), self.context))
+
+    def simplified(self, x: Tensor) -> Tensor:
+        shape = tuple(map(self.context.facts.simplify, x.shape))
+        return x if shape == x.shape else x._replace(shape=shape)
 
     def operand(self, value: Value) -> Operand:
         b, x = self.b, value.tensor
         if value.operand is None:
             if x.container:
-                raise Blocked(
-                    "non-tensor-value", f"WebNN has no {'optional' if x.container == 'maybe' else x.container}"
-                )
+                container = "optional" if x.container == "maybe" else x.container
+                raise Blocked("non-tensor-value", f"WebNN has no {container}")
             if value.weight is None:
-                value.operand = b.sizes([b.c.facts.simplify(v) for v in x.value or ()], x.shape, b.type_of(x))
+                value.operand = b.sizes([self.context.facts.simplify(v) for v in x.value or ()], x.shape, b.type_of(x))
             else:
                 value.operand = b.array(value.weight, b.type_of(x), value.name)
         return value.operand
 
-    def body(self, body: Body, inputs: Sequence[Value | None], outer: Scope | None) -> list[Value]:
-        """Lower a graph, and return its outputs."""
-        walk = self.b.c.walk
-        scope = dict(outer or {})
+    def model(self, inputs: Sequence[Value | None]) -> list[Value]:
+        """Lower the model's own graph, and return its outputs."""
+        self._as_inferred.update(filter(None, inputs))
+        return self._body(self.shapes.model.body, inputs, {})
+
+    def inline(self, body: Body, inputs: Sequence[Value]) -> list[Value]:
+        """Lower a subgraph of the present node, and come back to that node."""
+        saved = self.scope, self.b.step, self.b.stamp, self.context.node
+        try:
+            return self._body(body, inputs, self.scope)
+        finally:
+            self.scope, self.b.step, self.b.stamp, self.context.node = saved
+
+    def _body(self, body: Body, inputs: Sequence[Value | None], outer: Scope) -> list[Value]:
+        inference, is_model = self.context.walk, body is self.shapes.model.body
+        scope = dict(outer)
         for name, proto in body.initializers.items():
-            scope[name] = Value(walk.constant(proto), name, weight=walk.model.weight(proto))
+            scope[name] = Value(inference.constant(proto), name, weight=inference.model.weight(proto))
+            if is_model:
+                self._as_inferred.add(scope[name])
         scope.update({name: value for name, value in zip(body.inputs, inputs) if value is not None})
         needed, live = set(body.outputs), []
         for node in reversed(body.nodes):
@@ -94,149 +133,165 @@ class Walk:
                 live.append(node)
                 needed.update(node.reads())
         for node in reversed(live):
-            results = self.node(node, scope, [name in needed and name != "" for name in node.outputs])
+            inferred = self._inferred(node) if is_model else None
+            results = self._node(node, scope, [name in needed and name != "" for name in node.outputs], inferred)
             scope.update({name: value for name, value in zip(node.outputs, results) if name})
+            if inferred is not None:
+                self._as_inferred.update([value for value, x in zip(results, inferred) if value.tensor == x])
         return [scope[name] if name else Value(unranked(None)) for name in body.outputs]
 
-    def enter(self, node: Node) -> None:
-        self.b.label, self.b.op, self.b.c.node = self.b.c.prefix + node.name, node.op, node
+    def _inferred(self, node: Node) -> list[Tensor] | None:
+        """What `shapes` has for the outputs of one of the model's nodes, if it has a formula for each."""
+        found = [self.shapes.tensors.get(name) for name in node.outputs]
+        tensors = [self.simplified(x) for x in found if x is not None and not x.container]
+        return tensors if len(tensors) == len(found) and not any(map(self._is_open, tensors)) else None
 
-    def node(self, node: Node, scope: Scope, wanted: list[bool]) -> list[Value]:
-        b, c = self.b, self.b.c
+    def _outputs(self, node: Node, scope: Scope, inferred: list[Tensor] | None) -> list[Tensor]:
         inputs = [scope.get(name) for name in node.inputs]
-        given = [value.tensor if value else None for value in inputs]
-        opset = c.opsets.get(node.domain, 1)
-        is_local = (node.domain, node.op, node.proto.overload) in c.walk.model.functions
-        entry, control = (None if is_local else table.find(node.domain, node.op, opset) for table in (lowers, controls))
-        self.enter(node)
-        if (
-            not entry
-            and not control
-            and node.op != "Constant"
-            and (expansion := functions.expand(c.walk.model, node, given, c.opsets))
-        ):
-            b.note("function-or-domain", f"the function {node.op}", "its body, inlined", "exact")
-            with engine.calling(c, node, expansion):
-                return self.body(expansion.body, inputs, None)
-        tensors: dict[str, Tensor | None] = (
+        if inferred is not None and not node.graphs and self._as_inferred.issuperset(filter(None, inputs)):
+            return inferred
+        visible: dict[str, Tensor | None] = (
             {name: scope[name].tensor for name in node.reads() if name} if node.graphs else {}
         )
-        out = [x._replace(shape=tuple(map(c.facts.simplify, x.shape))) for x in engine.step(c, node, given, tensors)]
+        given = [value.tensor if value else None for value in inputs]
+        return list(map(self.simplified, engine.step(self.context, node, given, visible)))
+
+    def _node(self, node: Node, scope: Scope, wanted: list[bool], inferred: list[Tensor] | None) -> list[Value]:
+        b, c = self.b, self.context
+        inputs = [scope.get(name) for name in node.inputs]
+        given = [value.tensor if value else None for value in inputs]
+        handler = control = None
+        if (node.domain, node.op, node.proto.overload) not in c.walk.model.functions:
+            handler, control = (
+                table.find(node.domain, node.op, c.opsets.get(node.domain, 1)) for table in (lowers, controls)
+            )
+        name, c.node = c.prefix + node.name, node
+        if not handler and not control and node.op != "Constant":
+            if expansion := functions.expand(c.walk.model, node, given, c.opsets):
+                self.enter(name, Step(node.op, given, (), wanted, c))
+                b.note("function-or-domain", f"the function {node.op}", "its body, inlined", "exact")
+                with engine.calling(c, node, expansion):
+                    return self._body(expansion.body, inputs, {})
+        step = Step(node.op, given, self._outputs(node, scope, inferred), wanted, c)
         if node.op == "Constant" and (proto := node.attributes.get("value") or node.attributes.get("sparse_value")):
-            return [Value(out[0], node.outputs[0], weight=c.walk.model.weight(proto))]
-        if all(self._folds(x) for x, used in zip(out, wanted) if used) and not (b.literal and entry and node.inputs):
+            return [Value(step.outputs[0], node.outputs[0], weight=c.walk.model.weight(proto))]
+        self.enter(name, step)
+        if all(map(self._follows_from_sizes, step.used_outputs)) and not (self.literal and handler and node.inputs):
             if node.op in ("Shape", "Size", "Range", "ConstantOfShape"):
-                b.note(
-                    "shape-as-data",
-                    node.op,
-                    "folded into " + ("formulas" if symbols_of(*out[0].value or ()) else "numbers"),
-                    "exact",
-                )
-            return [Value(x) for x in out]
-        b.given, b.out, b.wanted, self.scope = given, out, wanted, scope
+                form = "formulas" if symbols_of(*step.outputs[0].value or ()) else "numbers"
+                b.note("shape-as-data", node.op, f"folded into {form}", "exact")
+            return [Value(x) for x in step.outputs]
+        self.scope, c.node, c.inputs = scope, node, given
         try:
             if control:
                 return list(control.call(self, inputs, node.attributes))
-            return self._lower(node, self._check(node, entry, inputs), inputs)
-        except (Blocked, ShapeError, Unresolved, *CRASHES) as error:
-            self.enter(node)
-            cause: Exception = error
-            if isinstance(error, CRASHES):
-                cause = Blocked("no-primitive", fault_of(node, given, c.opsets, error).message)
-            return self._blocked(cause, [scope[name] for name in node.reads() if name], out)
+            return self._lower(node, self._check(node, handler, inputs), inputs)
+        except (_BlockedEarlier, ShapeError, Unresolved, *CRASHES) as error:
+            self.enter(name, step)
+            return self.blocked(_cause(node, step, error), [scope[read] for read in node.reads() if read], step.outputs)
 
-    def _folds(self, x: Tensor) -> bool:
+    def _follows_from_sizes(self, x: Tensor) -> bool:
         if not x.known or not all(isinstance(v, int | float | Expr) for v in x.value or ()):
             return False
-        return symbols_of(*map(self.b.c.facts.simplify, x.value or ())) <= self.b.facts.declared.keys()
+        return symbols_of(*map(self.context.facts.simplify, x.value or ())) <= self.b.facts.declared.keys()
 
     def _is_open(self, x: Tensor | None) -> bool:
         """Whether a tensor's shape is no formula in the input sizes."""
         if x is None or x.container:
             return False
-        return not x.ranked or not symbols_of(*map(self.b.c.facts.simplify, x.shape)) <= self.b.facts.declared.keys()
+        return not x.ranked or not symbols_of(*x.shape) <= self.b.facts.declared.keys()
 
-    def _check_shapes(self, entry: Handler | None) -> None:
-        b = self.b
-        for x in [x for x, used in zip(b.out, b.wanted) if used and self._is_open(x)]:
+    def _check_shapes(self, handler: Handler | None) -> None:
+        b, c = self.b, self.context
+        for x in filter(self._is_open, b.step.used_outputs):
             if x.ranked:
-                unknown = b.c.facts.unknowns[min(symbols_of(*x.shape) - b.facts.declared.keys())]
+                unknown = c.facts.unknowns[min(symbols_of(*x.shape) - b.facts.declared.keys())]
                 raise Blocked("data-dependent-shape", unknown.reason)
-            if entry and not (entry.partial and b.proposal):
-                kind = "shape-dependent-rank" if b.op == "Squeeze" else "operand-to-option"
-                found = [d.message for d in b.c.walk.diagnostics[-1:] if d.node == b.label]
+            if handler and not (handler.partial and b.proposal):
+                kind: MismatchKind = "shape-dependent-rank" if b.step.op == "Squeeze" else "operand-to-option"
+                found = [d.message for d in c.walk.diagnostics[-1:] if d.node == b.stamp.label]
                 raise Blocked(kind, found[0] if found else "the rank of its result depends on sizes or on data")
 
-    def _check(self, node: Node, entry: Handler | None, inputs: list[Value | None]) -> Handler:
+    def _check(self, node: Node, handler: Handler | None, inputs: list[Value | None]) -> Handler:
         """The lowering, or the reason why the node cannot have one."""
         b = self.b
-        if not any(map(self._is_open, b.given)):
-            self._check_shapes(entry)
-        elif entry and not (entry.partial and b.proposal and not b.c.facts.unknowns):
-            producers = [value.operand.node for value in inputs if value and value.operand]
-            if any(producer and producer.is_placeholder for producer in producers):
-                raise Blocked("", "")  # the cause lies earlier
+        if not any(self._is_open(x and self.simplified(x)) for x in b.step.inputs):
+            self._check_shapes(handler)
+        elif handler and not (handler.partial and b.proposal and not self.context.facts.unknowns):
+            if any(value and value.operand and isinstance(value.operand.node, BlockedNode) for value in inputs):
+                raise _BlockedEarlier
             raise Blocked("shape-dependent-rank", "the rank of an input depends on sizes")
-        if entry is None:
-            kind = "random-or-training" if node.op.startswith(("Random", "Multinomial")) else "no-primitive"
+        if handler is None:
+            kind: MismatchKind = "random-or-training" if node.op in _RANDOM else "no-primitive"
             raise Blocked(
                 "function-or-domain" if node.domain else kind, "WebNN has no such operator, and there is no bridge"
             )
-        if node.domain and entry.keywords is not None and (strange := sorted(node.attributes.keys() - entry.keywords)):
+        if (
+            node.domain
+            and handler.keywords is not None
+            and (strange := sorted(node.attributes.keys() - handler.keywords))
+        ):
             raise Blocked("function-or-domain", f"its attribute {strange[0]} has no lowering")
-        for x in [x for x, used in zip(b.out, b.wanted) if used]:
+        for x in b.step.used_outputs:
             b.type_of(x)
-            if x.dtype in WIDENED and node.op not in _KEEP_NARROW_VALUES.split():
+            if x.dtype in WIDENED and node.op not in _KEEP_NARROW_VALUES:
                 raise Blocked("missing-type", f"WebNN has no arithmetic in {x.dtype}")
-        return entry
+        return handler
 
-    def _lower(self, node: Node, entry: Handler, inputs: list[Value | None]) -> list[Value]:
-        b, out, wanted = self.b, self.b.out, self.b.wanted
+    def _lower(self, node: Node, handler: Handler, inputs: list[Value | None]) -> list[Value]:
+        b, step = self.b, self.b.step
         if node.domain:
             b.note("function-or-domain", f"{node.domain}.{node.op}", "basic operators, which may round differently")
-        first = len(b.nodes)
-        exact = literally.find(node.domain, node.op, b.c.opset) if b.literal else None
-        results = (exact and self._call(exact, node, inputs)) or self._call(entry, node, inputs)
-        values, new = [], set(b.nodes[first:])
-        for name, x, used, result in zip(node.outputs, out, wanted, [*(results or ()), *[None] * len(out)]):
-            if used:
-                if result is None:
-                    raise Blocked("extra-output", f"its output {name} has no lowering")
-                result = b.cast(result, b.type_of(x))
-                if x.ranked and (
-                    result.rank != x.rank
-                    or any(b.facts.decide(eq(a, c)) is False for a, c in zip(result.dims, x.shape))
-                ):
-                    raise Blocked(
-                        "no-primitive", f"the bridge gives {result} for this form of the operator, not {list(x.shape)}"
-                    )
-                if result.node in new:
-                    result.name = name
+        first, results = len(b.nodes), None
+        if self.literal and (exporters := literal_style.find(node.domain, node.op, self.context.opset)):
+            results = self._call(exporters, node, inputs, lambda value: b.folded(self.operand(value)))
+        results = results or self._call(handler, node, inputs, self.operand) or []
+        values = []
+        for index, (name, x) in enumerate(zip(node.outputs, step.outputs)):
+            result = results[index] if index < len(results) else None
+            if step.wanted[index]:
+                result = self._checked_result(name, x, result)
+                if result.node in b.nodes[first:]:
+                    b.rename(result, name)
             values.append(Value(x, name, result))
         return values
 
-    def _call(self, entry: Handler, node: Node, inputs: list[Value | None]) -> list[Operand | None] | None:
-        wants = _wants_operand(entry.function)
-        args = [value and (self.operand(value) if wants(i) else value.tensor) for i, value in enumerate(inputs)]
-        self.b.c.node, self.b.c.inputs = node, self.b.given
-        results = entry.call(self.b, args, node.attributes)
+    def _checked_result(self, name: str, x: Tensor, result: Operand | None) -> Operand:
+        """A lowering's result in the output's type. Its shape must be the inferred one."""
+        b = self.b
+        if result is None:
+            raise Blocked("extra-output", f"its output {name} has no lowering")
+        result = b.cast(result, b.type_of(x))
+        if x.ranked and result.dims != x.shape:
+            if result.rank != x.rank or any(b.facts.decide(eq(a, c)) is False for a, c in zip(result.dims, x.shape)):
+                reason = f"the bridge gives {result} for this form of the operator, not {list(x.shape)}"
+                raise Blocked("no-primitive", reason)
+        return result
+
+    def _call(
+        self, handler: Handler, node: Node, inputs: list[Value | None], operand: Callable[[Value], Operand]
+    ) -> list[Operand | None] | None:
+        wants = _wants_operand(handler.function)
+        args = [value and (operand(value) if wants(i) else value.tensor) for i, value in enumerate(inputs)]
+        results = handler.call(self.b, args, node.attributes)
         return [results] if isinstance(results, Operand) else results
 
-    def _blocked(self, error: Exception, inputs: list[Value], out: Sequence[Tensor]) -> list[Value]:
+    def blocked(self, why: Blocked | None, inputs: Sequence[Value], outputs: Sequence[Tensor]) -> list[Value]:
+        """Stand-ins for results that could not be lowered, so that the nodes after them are still examined."""
         b = self.b
-        reason = str(error).rstrip(".")
-        kind = (
-            "size-limit"
-            if "2^31" in reason or " bytes" in reason
-            else "empty-tensor"
-            if "empty" in reason
-            else "operand-to-option"
-        )
-        kind = error.kind if isinstance(error, Blocked) else kind
         operands = [item.operand for value in inputs for item in value.items or [value] if item.operand]
-        results = [Value(x, "blocked", b.placeholder(x, operands)) for x in out]
-        if kind:
-            self.blockers.update(
-                {value.operand.node: Blocker(kind, b.label, b.op, reason) for value in results if value.operand}
-            )
-        return results
+        types = {"bool": "uint8", "int64": b.index_type, **WIDENED}
+        results = b.blocked(why, operands, [x._replace(dtype=types.get(x.dtype or "", x.dtype)) for x in outputs])
+        return [Value(x, "blocked", result) for x, result in zip(outputs, results)]
+
+
+def _cause(node: Node, step: Step, error: Exception) -> Blocked | None:
+    if isinstance(error, _BlockedEarlier):
+        return None
+    if isinstance(error, Blocked):
+        return error
+    if isinstance(error, Unresolved):
+        return Blocked("operand-to-option", str(error))
+    if isinstance(error, ShapeError):
+        return Blocked("no-primitive", str(error))
+    return Blocked("no-primitive", fault_of(node, step.inputs, step.context.opsets, error).message)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -40,7 +39,7 @@ class Chains(Walker):
         self.op = functools.cache(self._op)
         self.numbers = functools.cache(lambda values, dtype: b.constant(np.array(values, dtype), name="sizes"))
 
-    def _op(self, op: str, *args: Any) -> Operand:
+    def _op(self, op: str, *args: object) -> Operand:
         result: Operand = getattr(self.b, op)(*args, label="shape chain")
         return result
 
@@ -54,7 +53,7 @@ class Chains(Walker):
     def symbol(self, name: str) -> Operand:
         return self.op("cast", self.read(symbol(name)), "int64")
 
-    def constant(self, number: Any) -> Operand:
+    def constant(self, number: float) -> Operand:
         result: Operand = self.numbers((number,), "float32" if isinstance(number, float) else "int64")
         return result
 
@@ -65,9 +64,12 @@ class Chains(Walker):
         result = None
         for monomial, c in sorted(size.terms, key=lambda term: (term[1] < 0, not term[0])):
             scale = c if result is None else abs(c)
-            factors = [self.done[atom] for atom in monomial] + [self.constant(scale)] * (scale != 1 or not monomial)
+            factors = [self.done[atom] for atom in monomial]
+            if scale != 1 or not factors:
+                factors.append(self.constant(scale))
             term = functools.reduce(functools.partial(self.op, "mul"), factors)
-            result = term if result is None else self.op("add" if c > 0 else "sub", result, term)
+            operator = "add" if c > 0 else "sub"
+            result = term if result is None else self.op(operator, result, term)
         assert isinstance(result, Operand)
         return result
 
@@ -108,12 +110,14 @@ class Chains(Walker):
         whole = next((x for x in self.b.inputs.values() if x.dims == sizes), None)
         if whole is not None and symbols_of(*sizes):
             return self.as_type(self.op("shape", whole), dtype)
-        parts: list[Any] = []
+        parts: list[Operand | tuple[int, ...]] = []
         for size in sizes:
             if isinstance(size, Expr):
                 parts.append(self.as_type(self.read(size) if size in self.sources else self(size), dtype))
+            elif parts and isinstance(parts[-1], tuple):
+                parts[-1] += (size,)
             else:
-                parts.append((*parts.pop(), size) if parts and isinstance(parts[-1], tuple) else (size,))
+                parts.append((size,))
         operands = tuple(self.numbers(part, dtype) if isinstance(part, tuple) else part for part in parts)
         return operands[0] if len(operands) == 1 else self.op("concat", operands, 0)
 

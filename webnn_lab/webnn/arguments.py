@@ -5,28 +5,26 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import numpy as np
 
 from webnn_lab.base.errors import unknown_name
 from webnn_lab.symbolic.expr import Expr
-from webnn_lab.webnn.nodes import Operand, leaves
-from webnn_lab.webnn.operators import ENUMS, Operator, Parameter
+from webnn_lab.webnn.nodes import Arguments, Operand, leaves
+from webnn_lab.webnn.operators import MAX_RANK, TYPE_SETS, Operator, Parameter
 
 MAX_SIZE = 2**31 - 1
-_UNSIGNED = ("uint", "size")
 
 
 class Refusal(Exception):
     """Why the arguments are not valid, as a clause."""
 
 
-def bind(operator: Operator, positional: tuple[Any, ...], keywords: Mapping[str, Any]) -> dict[str, Any]:
+def bind(operator: Operator, positional: tuple[object, ...], keywords: Arguments) -> dict[str, object]:
     """Arguments by name. As in JavaScript, the options may also come as one last dict."""
     names = [parameter.name for parameter in operator.required]
-    if positional and isinstance(positional[-1], Mapping):
-        positional, keywords = positional[:-1], {**positional[-1], **keywords}
+    if positional and isinstance(options := positional[-1], Mapping):
+        positional, keywords = positional[:-1], {**options, **keywords}
     if len(positional) > len(names):
         raise Refusal(f"it takes only {', '.join(names)} by position; give options by name")
     for name in keywords.keys() & names[: len(positional)]:
@@ -34,7 +32,7 @@ def bind(operator: Operator, positional: tuple[Any, ...], keywords: Mapping[str,
     return dict(zip(names, positional)) | dict(keywords)
 
 
-def normalise(operator: Operator, args: Mapping[str, Any]) -> dict[str, Any]:
+def normalise(operator: Operator, args: Arguments) -> Arguments:
     """The given arguments in the table's order, as plain Python values."""
     for name in args.keys() - operator.parameters.keys():
         raise Refusal(unknown_name("option", name, operator.parameters).rstrip("."))
@@ -53,59 +51,91 @@ def normalise(operator: Operator, args: Mapping[str, Any]) -> dict[str, Any]:
     return result
 
 
-def _one(parameter: Parameter, value: Any) -> Any:
+def _one(parameter: Parameter, value: object) -> object:
     kind, name = parameter.kind, parameter.name
     if kind == "operand":
-        if isinstance(value, Operand):
-            return value
-        raise Refusal(f"{name} must be an operand, not {str(value)[:40]!r}; wrap data with constant()")
-    if kind in ENUMS:
-        if kind == "type" and isinstance(value, np.dtype | type):
-            value = np.dtype(value).name
-        if isinstance(value, str) and value in ENUMS[kind]:
-            return value
-        raise Refusal(f"{name} must be one of {', '.join(ENUMS[kind])}, not {value!r}")
-    if kind == "bool":
-        if isinstance(value, bool | np.bool_ | int) and value in (0, 1):
-            return bool(value)
-        raise Refusal(f"{name} must be true or false, not {value!r}")
-    if kind in ("double", "number"):
-        if isinstance(value, int | float | np.integer | np.floating) and (
-            value.bit_length() < 1000 if isinstance(value, int) else math.isfinite(value)
-        ):
-            return int(value) if kind == "number" and isinstance(value, numbers.Integral) else float(value)
-        if kind == "number" and isinstance(value, float | np.floating):
-            return float(value)
-        raise Refusal(f"{name} must be a {'finite ' * (kind == 'double')}number, not {value!r}")
-    if isinstance(value, Expr) and kind != "uint":
+        if not isinstance(value, Operand):
+            raise Refusal(f"{name} must be an operand, not {str(value)[:40]!r}; wrap data with constant()")
         return value
+    if kind == "enum":
+        return _choice(parameter, value)
+    if kind == "bool":
+        if not isinstance(value, bool | np.bool_ | int) or value not in (0, 1):
+            raise Refusal(f"{name} must be true or false, not {value!r}")
+        return bool(value)
+    if kind in ("double", "number"):
+        return _number(parameter, value)
+    return _whole_number(parameter, value)
+
+
+def _choice(parameter: Parameter, value: object) -> str:
+    if isinstance(value, np.dtype | type) and parameter.choices == TYPE_SETS["any"]:
+        value = np.dtype(value).name
+    if not isinstance(value, str) or value not in parameter.choices:
+        raise Refusal(f"{parameter.name} must be one of {', '.join(parameter.choices)}, not {value!r}")
+    return value
+
+
+def _number(parameter: Parameter, value: object) -> float:
+    """A "double" is a finite float. A "number" is WebNN's MLNumber, which may be any float or a large integer."""
+    if isinstance(value, int | np.integer) and int(value).bit_length() < 1000:
+        return int(value) if parameter.kind == "number" else float(value)
+    if isinstance(value, float | np.floating) and (parameter.kind == "number" or math.isfinite(value)):
+        return float(value)
+    wanted = "a finite number" if parameter.kind == "double" else "a number"
+    raise Refusal(f"{parameter.name} must be {wanted}, not {value!r}")
+
+
+def _whole_number(parameter: Parameter, value: object) -> int | Expr:
+    if isinstance(value, Expr) and parameter.kind != "uint":
+        return value
+    if isinstance(value, str):
+        hint = "for a dynamic size pass operand.shape[axis], or use the Dynamic operator"
+        raise Refusal(f"{parameter.name} takes whole numbers, not {value!r}; {hint}")
     if not isinstance(value, int | np.integer) or isinstance(value, bool):
-        hint = "; for a dynamic size pass operand.shape[axis], or use the Dynamic operator" * isinstance(value, str)
-        raise Refusal(f"{name} takes whole numbers, not {value!r}{hint}")
-    if kind in _UNSIGNED and not 0 <= value < 2**32:
-        raise Refusal(f"{name} takes unsigned 32-bit numbers, not {value}")
+        raise Refusal(f"{parameter.name} takes whole numbers, not {value!r}")
+    if parameter.kind != "offset" and not 0 <= value < 2**32:
+        raise Refusal(f"{parameter.name} takes unsigned 32-bit numbers, not {value}")
     return int(value)
 
 
-def check_operands(operator: Operator, args: Mapping[str, Any], owner: object) -> None:
+def named_operands(args: Arguments) -> list[tuple[str, Operand]]:
+    """Each operand with the name of its parameter."""
+    return [(name, x) for name, value in args.items() for x in leaves([value]) if isinstance(x, Operand)]
+
+
+def check_owner(args: Arguments, owner: object) -> None:
+    for name, x in named_operands(args):
+        if x.owner is not owner:
+            raise Refusal(f"{name} belongs to another builder")
+
+
+def check_agreement(operator: Operator, args: Arguments) -> None:
+    """Operands that must have one type do, and each has a rank that the operator takes."""
     for name, value in args.items():
         parameter = operator.parameters[name]
         if parameter.kind != "operand":
             continue
-        operands = list(leaves([value]))
+        operands = value if parameter.many else (value,)
         if not operands:
             raise Refusal(f"{name} cannot be empty")
         wanted = args[parameter.like] if parameter.like else operands[0]
-        for operand in operands:
-            low, high = parameter.ranks
-            if operand.owner is not owner:
-                raise Refusal(f"{name} belongs to another builder")
-            if operand.dtype != wanted.dtype:
-                raise Refusal(f"{name} must have the type {wanted.dtype}, not {operand.dtype}")
-            if parameter.types and operand.dtype not in parameter.types:
-                raise Refusal(f"{name} must be one of {', '.join(parameter.types)}, not {operand.dtype}")
-            if operand.tensor.ranked and not low <= operand.rank <= high:
-                ranks = (
-                    low if low == high else f"{low} to {high}" if high < 8 or operand.rank > high else f"{low} or more"
-                )
-                raise Refusal(f"{name} must have rank {ranks}")
+        low, high = parameter.ranks
+        for x in operands:
+            if x.dtype != wanted.dtype:
+                raise Refusal(f"{name} must have the type {wanted.dtype}, not {x.dtype}")
+            if x.tensor.ranked and not low <= x.rank <= high:
+                raise Refusal(f"{name} must have rank {_ranks_text(low, high, x.rank)}")
+
+
+def _ranks_text(low: int, high: int, given: int) -> str:
+    if low == high:
+        return str(low)
+    return f"{low} or more" if high == MAX_RANK and given < low else f"{low} to {high}"
+
+
+def check_types(operator: Operator, args: Arguments) -> None:
+    for name, x in named_operands(args):
+        types = operator.parameters[name].types
+        if types and x.dtype not in types:
+            raise Refusal(f"{name} must be one of {', '.join(types)}, not {x.dtype}")

@@ -5,55 +5,99 @@ from __future__ import annotations
 import functools
 import os
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from webnn_lab.base.card import FEW_ROWS, Section, card
 from webnn_lab.base.errors import LabError, ShapeError, unknown_name
+from webnn_lab.base.frozen import FrozenDict
 from webnn_lab.base.text import shorten
 from webnn_lab.symbolic.constraints import Constraints
 from webnn_lab.symbolic.expr import Expr, Shape
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.mathml import Formula
+from webnn_lab.symbolic.tensor import static
 from webnn_lab.symbolic.text import shape_text
 from webnn_lab.symbolic.walk import Evaluator, whole_number
-from webnn_lab.webnn import replay
-from webnn_lab.webnn.builder import Builder, size_problem
-from webnn_lab.webnn.nodes import Mismatch, Node, Operand, Provenance, Settings
+from webnn_lab.webnn.draft import Draft, Settings
+from webnn_lab.webnn.interpreter import Interpreter, check_chains
+from webnn_lab.webnn.mismatches import Mismatch, mismatch_frame
+from webnn_lab.webnn.nodes import Network, Node, Operand, reachable
+from webnn_lab.webnn.replay import Replay
 
 if TYPE_CHECKING:
     import onnx
     import pandas as pd
 
+Target: TypeAlias = Literal["spec", "proposal"]
+Method: TypeAlias = Literal["formula", "interpreter"]
 Concrete: TypeAlias = dict[str, tuple[int, ...]]
 _CACHED_SHAPES = 256
 
 
-@dataclass(eq=False, repr=False)
-class Graph:
-    """Made by `convert`, `Builder.build` or `read_graph`. Treat it as immutable."""
+@dataclass(frozen=True)
+class Provenance:
+    """What a converted graph remembers of its model."""
 
-    name: str
-    inputs: dict[str, Operand]
-    """All inputs, also those that WebNN drops because they are unused or empty."""
-    nodes: list[Node]
-    outputs: dict[str, Operand]
+    converted: bool = False
+    ledger: tuple[Mismatch, ...] = ()
+    """The bridges, without the cost of the nodes that point to them. `Graph.bridges` adds that."""
+    types: Mapping[str, str] = field(default_factory=FrozenDict)
+    """The model's type for each input and output where WebNN has another, such as bool."""
+    values: Mapping[str, Any] = field(default_factory=FrozenDict)
+    """Inputs whose contents were pinned, as nested lists."""
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Graph(Network):
+    """A WebNN graph, which cannot be changed. Made by `convert`, `Builder.build` or `read_graph`.
+
+    Its `target` says whether it is for today's "spec", or needs the "proposal" or was converted for it. `inputs` and
+    `outputs` map names to operands. Each of its `nodes` has an `op`, `args` and `outputs`, and in a converted graph
+    an `origin`: the ONNX node's name and operator.
+    """
+
+    target: Target
     facts: Facts
     constraints: Constraints
     settings: Settings
-    provenance: Provenance
+    provenance: Provenance = field(default_factory=Provenance)
+    as_written: bool = False
+    """Whether a browser gets these very calls, without workarounds for its faults."""
+
+    @staticmethod
+    def from_draft(draft: Draft, outputs: Mapping[str, Operand], name: str, target: Target = "spec") -> Graph:
+        # It is for the proposal if that is asked for, or if the part that computes the outputs needs it.
+        facts = draft.facts.frozen()
+        nodes = reachable(draft.nodes, outputs.values())
+        if facts.unknowns or any(node.operator.proposal for node in nodes):
+            target = "proposal"
+        constraints = Constraints(facts, draft.aliases)
+        return Graph(name, draft.inputs, nodes, dict(outputs), target, facts, constraints, draft.settings)
+
+    def with_facts(self, facts: Facts) -> Graph:
+        own = facts.frozen()
+        return replace(self, facts=own, constraints=Constraints(own, self.constraints.aliases))
+
+    def __reduce__(self) -> tuple[type[Graph], tuple[object, ...]]:
+        """Without the caches. Nodes come before outputs, so that pickle does not recurse along the whole graph."""
+        return Graph, tuple(getattr(self, entry.name) for entry in fields(self))
 
     @functools.cached_property
-    def constants(self) -> list[Operand]:
+    def constants(self) -> tuple[Operand, ...]:
         used = [*[operand for node in self.nodes for operand in node.operands], *self.outputs.values()]
-        return [operand for operand in dict.fromkeys(used) if operand.weight is not None]
+        return tuple(operand for operand in dict.fromkeys(used) if operand.weight is not None)
 
     @functools.cached_property
-    def target(self) -> str:
-        """Whether the graph is for today's "spec", or needs the "proposal" or was converted for it."""
-        return "proposal" if any(node.operator.proposal for node in self.nodes) or self.facts.unknowns else "spec"
+    def consumers(self) -> Mapping[Operand, tuple[Node, ...]]:
+        """The nodes that read each operand. One that no node reads is left out."""
+        readers: dict[Operand, dict[Node, None]] = {}
+        for node in self.nodes:
+            for operand in node.operands:
+                readers.setdefault(operand, {})[node] = None
+        return FrozenDict({operand: tuple(nodes) for operand, nodes in readers.items()})
 
     @functools.cached_property
     def is_static(self) -> bool:
@@ -71,36 +115,49 @@ class Graph:
         """The types in which `run` takes some inputs or gives some outputs: the model's own, where WebNN lacks it."""
         return {name: self.provenance.types.get(name, x.dtype) for name, x in ends.items()}
 
+    @functools.cached_property
+    def bridges(self) -> tuple[Mismatch, ...]:
+        # A bridge costs the nodes that point to it, except that each ONNX node gets one WebNN node for free.
+        uncounted = Counter(node.origin for node in self.nodes)
+        costs: Counter[Mismatch] = Counter()
+        for node in self.nodes:
+            if node.stamp.bridge is not None and uncounted[node.origin] > 1:
+                uncounted[node.origin] -= 1
+                costs[node.stamp.bridge] += 1
+        return tuple(row._replace(nodes_added=row.nodes_added + costs[row]) for row in self.provenance.ledger)
+
     @property
     def mismatches(self) -> pd.DataFrame:
         """Every bridge between ONNX and WebNN that the conversion used."""
-        return mismatch_frame(self.provenance.mismatches)
+        return mismatch_frame(self.bridges)
 
     @functools.cached_property
     def with_formulas(self) -> Graph:
         """This graph with a formula for every size that has one, whichever way it was validated."""
         if self.settings.validation == "expressions":
             return self
-        return replay.Replay(
-            self, Builder(empty_tensors=self.settings.empty_tensors, max_bytes=self.settings.max_bytes)
-        ).build()
+        draft = self._new_draft()
+        graph = Graph.from_draft(draft, Replay(self, draft).run(), self.name)
+        return replace(graph, provenance=self.provenance, as_written=self.as_written)
+
+    def _new_draft(self) -> Draft:
+        return Draft(replace(self.settings, validation="expressions"))
+
+    def interpreter(self, dims: Mapping[str, int]) -> Interpreter:
+        return Interpreter(self, dims, self._new_draft())
 
     def specialize(self, dims: Mapping[str, int] | None = None) -> Graph:
         """A fully static graph for today's WebNN."""
-        values = self._checked(dims or {})
-        replay.check_chains(self, None)
-        specializer = replay.Specializer(self, values)
-        specializer.b.aliases = dict(values)
-        return specializer.build()
+        from webnn_lab.passes.specialise import specialise
 
-    def _checked(self, dims: Mapping[str, int]) -> dict[str, int]:
+        return specialise(self, {} if dims is None else dims)
+
+    def checked_sizes(self, dims: Mapping[str, int]) -> dict[str, int]:
         values = self.constraints.complete(dims)
         # The interpreter needs no assumptions, but formulas that a conversion put into the graph do.
-        return (
-            self.constraints.check(values)
-            if self.provenance.converted or not self.constraints.outside(values)
-            else values
-        )
+        if self.provenance.converted or not self.constraints.outside(values):
+            return self.constraints.check(values)
+        return values
 
     def sizes_of(self, input_shapes: Mapping[str, Sequence[int]]) -> dict[str, int]:
         """The value of each named size, from the shapes of the inputs."""
@@ -132,7 +189,7 @@ class Graph:
         self,
         input_shapes: Mapping[str, Sequence[int]],
         *,
-        method: str = "formula",
+        method: Method = "formula",
         operators: Collection[str] | None = None,
     ) -> Concrete:
         """The shape of each output, or a ShapeError if the graph cannot run on such inputs. Results are cached.
@@ -140,8 +197,8 @@ class Graph:
         `method="interpreter"` is the proposal's concrete pass. `"formula"` substitutes into formulas, and falls back
         on that pass where they do not apply. `operators` limits what a shape chain may use.
         """
-        if method not in ("formula", "interpreter"):
-            raise LabError(unknown_name("method", method, ["formula", "interpreter"]))
+        if method not in get_args(Method):
+            raise LabError(unknown_name("method", method, get_args(Method)))
         try:
             given = tuple(
                 [(name, tuple([whole_number(name, size) for size in shape])) for name, shape in input_shapes.items()]
@@ -152,17 +209,19 @@ class Graph:
         cache, key = self._shape_cache, (given, method, allowed)
         if key not in cache:
             if allowed not in self._checked_chains:
-                replay.check_chains(self, allowed)
+                check_chains(self, allowed)
                 self._checked_chains.add(allowed)
-            values = self._checked(self.sizes_of(dict(given)))
+            values = self.checked_sizes(self.sizes_of(dict(given)))
             shapes = self._by_formula(values) if method == "formula" else None
+            if shapes is None:
+                shapes = {name: static(x.dims) or () for name, x in self.interpreter(values).run().items()}
             if len(cache) >= _CACHED_SHAPES:
                 del cache[next(iter(cache))]
-            cache[key] = shapes or {name: x.dims for name, x in replay.Interpreter(self, values).run().items()}
+            cache[key] = shapes
         return dict(cache[key])
 
     @functools.cached_property
-    def _shape_cache(self) -> dict[Any, Any]:
+    def _shape_cache(self) -> dict[Hashable, Concrete]:
         return {}
 
     @functools.cached_property
@@ -177,11 +236,9 @@ class Graph:
         except ShapeError:
             return None
         operands = [*graph.inputs.values(), *[x for node in graph.nodes for x in node.outputs], *graph.outputs.values()]
-        return (
-            None
-            if graph.facts.unknowns or any(x.shape is None for x in operands)
-            else {(x.dtype, x.dims) for x in operands}
-        )
+        if graph.facts.unknowns or any(x.shape is None for x in operands):
+            return None
+        return {(x.dtype, x.dims) for x in operands}
 
     def _by_formula(self, values: Mapping[str, int]) -> Concrete | None:
         """None where the interpreter must decide, or must word the error."""
@@ -194,7 +251,7 @@ class Graph:
         shapes = {}
         for dtype, shape in self._distinct:
             shapes[shape] = numbers = tuple([size if isinstance(size, int) else at(size) for size in shape])
-            if None in numbers or size_problem(dtype, numbers, self.settings):
+            if None in numbers or self.settings.size_problem(dtype, numbers):
                 return None
         return {name: shapes[operand.dims] for name, operand in graph.outputs.items()}
 
@@ -207,11 +264,14 @@ class Graph:
 
         return save(self, path, **options)
 
-    def to_js(self) -> str:
-        """A JavaScript module that builds this graph."""
+    def to_js(self, *, workarounds: bool = True) -> str:
+        """A JavaScript module that builds this graph.
+
+        Calls that Chromium is known to get wrong are replaced first. `workarounds=False` prints the graph as it is.
+        """
         from webnn_lab.formats.javascript import to_js
 
-        return to_js(self)
+        return to_js(self, workarounds)
 
     def to_onnx(self) -> onnx.ModelProto:
         """One ONNX model that computes this graph at every valid size."""
@@ -238,8 +298,10 @@ class Graph:
 
     def headline(self) -> str:
         size = sum(operand.weight.nbytes for operand in self.constants if operand.weight)
-        use = "static" if self.is_static else "for the proposal" if self.target == "proposal" else "with open sizes"
-        results = Counter(mismatch.result for mismatch in self.provenance.mismatches)
+        use = "for the proposal" if self.target == "proposal" else "with open sizes"
+        if self.is_static:
+            use = "static"
+        results = Counter(mismatch.result for mismatch in self.bridges)
         bridges = f"; bridges: {', '.join(f'{n} {result}' for result, n in results.most_common())}" if results else ""
         return f"{len(self.nodes)} nodes, {size / 1e6:.3g} MB of constants, {use}{bridges}"
 
@@ -257,7 +319,7 @@ class Graph:
             for role, named in (("input", self.inputs), ("output", self.outputs))
             for name, x in named.items()
         ]
-        bridges = Counter((mismatch.kind, mismatch.result) for mismatch in self.provenance.mismatches)
+        bridges = Counter((mismatch.kind, mismatch.result) for mismatch in self.bridges)
         limits = self.constraints.sections() if self.constraints.minimums else []
         return card(
             f"WebNN graph {self.name}",
@@ -267,9 +329,3 @@ class Graph:
             Section("Operators", ["operator", "nodes"], list(self.operators.items())),
             Section("Mismatches", ["kind", "result", "uses"], [(*key, n) for key, n in bridges.most_common()]),
         )
-
-
-def mismatch_frame(mismatches: Sequence[Mismatch]) -> pd.DataFrame:
-    import pandas as pd
-
-    return pd.DataFrame(list(mismatches), columns=list(Mismatch._fields))

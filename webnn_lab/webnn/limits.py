@@ -5,11 +5,14 @@ from __future__ import annotations
 import functools
 import json
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 from webnn_lab.base.errors import LabError, unknown_name
-from webnn_lab.webnn.nodes import Node, Operand, leaves
+from webnn_lab.webnn.arguments import named_operands
+from webnn_lab.webnn.mismatches import Blocked
+from webnn_lab.webnn.nodes import Node, Operand
 from webnn_lab.webnn.operators import OPERATORS, TYPE_SETS
 
 LimitsLike: TypeAlias = str | Mapping[str, Any] | None
@@ -20,6 +23,11 @@ _WITH_INT32 = """
     scatterElements scatterND sign split sub tile transpose where
 """
 _WITH_BYTES = "cast reshape slice gather gatherND input constant output"
+_REQUIRED_OF_SET = {
+    TYPE_SETS["flag"]: ("uint8",),
+    TYPE_SETS["index"]: ("int32",),
+    TYPE_SETS["quantized"]: ("uint8", "int8"),
+}
 
 
 class Support(NamedTuple):
@@ -27,35 +35,41 @@ class Support(NamedTuple):
     ranks: tuple[int, int]
 
 
+@dataclass(frozen=True)
 class Limits:
-    def __init__(self, name: str, table: Mapping[str, Mapping[str, Support]], max_bytes: int | None = None) -> None:
-        self.name, self.table, self.max_bytes = name, table, max_bytes
+    name: str
+    table: Mapping[str, Mapping[str, Support]]
+    max_bytes: int | None = None
+    has_chromium_faults: bool = False
+    """Whether these are the limits of the implementation whose faults we know and work round."""
 
     def of(self, op: str, parameter: str) -> Support:
         """The graph's own "input", "constant" and "output" have the parameter ""."""
-        if op in OPERATORS and OPERATORS[op].proposal:
-            twin = OPERATORS[op].twin or ("div" if op.startswith("modulus") else "reshape")
+        if op in OPERATORS and OPERATORS[op].proposal:  # nobody has these, so the nearest of today's stands in
+            twin = OPERATORS[op].twin or ("div" if OPERATORS[op].elementwise else "reshape")
             return self.table.get(twin, {}).get(parameter) or Support(TYPE_SETS["any"], (0, 8))
         return self.table.get(op, {}).get(parameter) or Support((), (0, 0))
 
-    def refusal(self, op: str, parameter: str, x: Operand) -> tuple[str, str] | None:
+    def refusal(self, op: str, parameter: str, x: Operand) -> Blocked | None:
         types, (low, high) = self.of(op, parameter)
+        if x.dtype in types and (x.shape is None or low <= x.rank <= high):
+            return None
         subject = f"{self.name} has no {op}" + (f" whose {parameter}" if parameter else " that")
         if x.dtype not in types:
-            return "optional-type", f"{subject} is {x.dtype}"
-        return (
-            ("rank-limit", f"{subject} has rank {x.rank}")
-            if x.shape is not None and not low <= x.rank <= high
-            else None
-        )
+            return Blocked("optional-type", f"{subject} is {x.dtype}")
+        return Blocked("rank-limit", f"{subject} has rank {x.rank}")
 
-    def objection(self, node: Node) -> tuple[str, str] | None:
-        """The kind of mismatch and the reason, if the node is beyond these limits."""
+    def objection(self, node: Node) -> Blocked | None:
+        """Why a node is beyond these limits, if it is."""
         if node.op == "constant":
             return self.refusal("constant", "", node.outputs[0])
-        pairs = [(name, x) for name, value in node.args.items() for x in leaves([value]) if isinstance(x, Operand)]
-        pairs += [("output", node.outputs[0])] if "output" in self.table.get(node.op, {}) else []
-        return next(filter(None, (self.refusal(node.op, name, x) for name, x in pairs)), None)
+        pairs = named_operands(node.args)
+        if "output" in self.table.get(node.op, {}):
+            pairs.append(("output", node.outputs[0]))
+        for name, x in pairs:
+            if refusal := self.refusal(node.op, name, x):
+                return refusal
+        return None
 
 
 def _reported(name: str, reported: Mapping[str, Any]) -> Limits:
@@ -85,19 +99,17 @@ def _required() -> Limits:
     for op, operator in OPERATORS.items():
         if op in table or operator.proposal:
             continue
-        usual = bytes_ if op in _WITH_BYTES.split() else integers if op in _WITH_INT32.split() else _FLOATS
+        general: tuple[str, ...] = _FLOATS
+        if op in _WITH_BYTES.split():
+            general = bytes_
+        elif op in _WITH_INT32.split():
+            general = integers
         row = table[op] = {}
         for name, p in operator.parameters.items():
             if p.kind == "operand":
-                special = {
-                    TYPE_SETS["flag"]: ("uint8",),
-                    TYPE_SETS["index"]: ("int32",),
-                    TYPE_SETS["quantized"]: ("uint8", "int8"),
-                }
+                types = row[p.like].types if p.like else _REQUIRED_OF_SET.get(p.types, general)
                 low = 3 if (op, name) == ("batchNormalization", "input") else p.ranks[0]
-                row[name] = Support(
-                    row[p.like].types if p.like else special.get(p.types, usual), (low, min(p.ranks[1], 5))
-                )
+                row[name] = Support(types, (low, min(p.ranks[1], 5)))
     for op in ("cast", "reshape", "expand", "gather", "gatherND"):
         table[op]["output"] = Support(table[op]["input"].types, (int(op == "gather"), 5))
     for op in ("argMax", "argMin"):
@@ -111,7 +123,8 @@ def _named(name: str) -> Limits:
         return _required()
     if name != "chromium":
         raise LabError(unknown_name("limits", name, ["chromium", "spec"]))
-    return _reported("Chromium 158", json.loads(Path(__file__).with_name("chromium_158.json").read_text("utf-8")))
+    recorded = json.loads(Path(__file__).with_name("chromium_158.json").read_text("utf-8"))
+    return replace(_reported("Chromium 158", recorded), has_chromium_faults=True)
 
 
 def read_limits(limits: LimitsLike) -> Limits:

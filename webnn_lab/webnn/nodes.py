@@ -1,19 +1,40 @@
-"""Operands and nodes: the parts of a WebNN graph."""
+"""Operands and nodes: the parts of a WebNN graph. They are frozen, so graphs share those that they have in common."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self, TypeAlias
 
+from webnn_lab.base.frozen import FrozenDict
 from webnn_lab.symbolic.expr import Expr, Shape, Size
 from webnn_lab.symbolic.tensor import Tensor
 from webnn_lab.symbolic.text import shape_text
-from webnn_lab.webnn.operators import OPERATORS, Operator
+from webnn_lab.webnn.mismatches import Blocker, Mismatch
+from webnn_lab.webnn.operators import BLOCKED, OPERATORS, Operator
 from webnn_lab.weights import Weight
 
+Arguments: TypeAlias = Mapping[str, Any]
+"""The parameters and options of a call, by name. The operator table says what each one holds. Lists are tuples."""
 
-@dataclass(eq=False, repr=False)
+
+class OnnxNode(NamedTuple):
+    """Where a WebNN node comes from. For an input or an output of the model, `op` is "input" or "output"."""
+
+    node: str
+    op: str
+
+
+class Stamp(NamedTuple):
+    """What a node says about itself, besides what it computes."""
+
+    label: str = ""
+    origin: OnnxNode | None = None
+    bridge: Mismatch | None = None
+    """The mismatch that the node helps to bridge."""
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Operand:
     """An input, a constant (it has a `weight`), or the result of a `node`."""
 
@@ -48,17 +69,58 @@ class Operand:
 
     dataType = dtype
 
+    def made_by(self, *ops: str) -> Node | None:
+        """The node that computes this operand, if it is one of these operators."""
+        return self.node if self.node is not None and self.node.op in ops else None
+
     def __repr__(self) -> str:
-        return f"{self.dtype}{' of ' * (self.shape is None)}{shape_text(self.shape)}"
+        separator = " of " if self.shape is None else ""
+        return f"{self.dtype}{separator}{shape_text(self.shape)}"
 
 
-@dataclass(eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
 class Node:
     op: str
-    args: dict[str, Any]
-    """Parameters and options by name, as given. Lists are tuples."""
-    label: str = ""
-    outputs: list[Operand] = field(default_factory=list)
+    args: FrozenDict[str, Any]
+    """The `Arguments`, as given."""
+    stamp: Stamp
+    operands: tuple[Operand, ...]
+    """The operands among the arguments, in their order."""
+    outputs: tuple[Operand, ...]
+
+    @classmethod
+    def make(
+        cls,
+        op: str,
+        args: Arguments,
+        stamp: Stamp,
+        results: Iterable[tuple[Tensor, str]],
+        owner: object,
+        **more: object,
+    ) -> Self:
+        """A node, with an output for each tensor and name in `results`. Nothing is checked."""
+        node = cls(op, FrozenDict(args), stamp, operands_in(args), (), **more)
+        outputs = tuple([Operand(tensor, name, owner, node) for tensor, name in results])
+        object.__setattr__(node, "outputs", outputs)  # a node and its outputs point to each other
+        return node
+
+    def with_args(self, args: Arguments) -> Self:
+        """The same call with other arguments, which must give the same results."""
+        results = [(x.tensor, x.name) for x in self.outputs]
+        return self.make(self.op, args, self.stamp, results, self.outputs[0].owner, **self._more())
+
+    def _more(self) -> dict[str, object]:
+        """The fields of a subclass."""
+        return {}
+
+    @property
+    def label(self) -> str:
+        return self.stamp.label
+
+    @property
+    def origin(self) -> OnnxNode | None:
+        """The ONNX node that this one was converted from, or None in a graph that was built by hand."""
+        return self.stamp.origin
 
     @property
     def operator(self) -> Operator:
@@ -69,32 +131,18 @@ class Node:
         return self.args[name] if name in self.args else self.operator.parameters[name].default
 
     @property
-    def is_placeholder(self) -> bool:
-        """Whether this only stands for an ONNX node that could not be lowered. No finished graph has one."""
-        return self.op == "identity" and isinstance(self.args["input"], tuple)
-
-    @property
-    def operands(self) -> list[Operand]:
-        return [item for item in leaves(self.args.values()) if isinstance(item, Operand)]
-
-    @property
     def has_formulas(self) -> bool:
         return any(isinstance(item, Expr) for item in leaves(self.args.values()))
 
     @property
-    def formulas(self) -> dict[str, Any]:
+    def formulas(self) -> Arguments:
         """The arguments that hold a formula."""
         return {name: v for name, v in self.args.items() if any(isinstance(item, Expr) for item in leaves([v]))}
 
     def mapped(
-        self, operand: Callable[[Operand], Any], size: Callable[[Expr], Size] = lambda size: size
+        self, operand: Callable[[Operand], object], size: Callable[[Expr], Size] | None = None
     ) -> dict[str, Any]:
-        """The arguments with each operand and each formula replaced."""
-
-        def one(item: Any) -> Any:
-            return operand(item) if isinstance(item, Operand) else size(item) if isinstance(item, Expr) else item
-
-        return {name: tuple(map(one, v)) if isinstance(v, tuple) else one(v) for name, v in self.args.items()}
+        return map_arguments(self.args, operand, size)
 
     def options_text(self) -> str:
         """The arguments that are not operands."""
@@ -105,7 +153,28 @@ class Node:
         return f"{self.op}({', '.join(f'{name}={value!r}' for name, value in self.args.items())})"
 
 
-def leaves(values: Iterable[Any]) -> Iterator[Any]:
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class BlockedNode(Node):
+    """Stands for work that WebNN cannot do, so that the rest of a model is still examined. `convert` returns none."""
+
+    blocker: Blocker | None = None
+    """None if the node is blocked only because an earlier one is."""
+
+    @property
+    def operator(self) -> Operator:
+        return BLOCKED
+
+    def _more(self) -> dict[str, object]:
+        return {"blocker": self.blocker}
+
+
+@dataclass(frozen=True, eq=False, repr=False, slots=True)
+class LosslessCast(Node):
+    """A cast from floats that are known to be whole numbers, which all fit the new type."""
+
+
+def leaves(values: Iterable[object]) -> Iterator[object]:
+    """The values, with the items of each list in its place."""
     for value in values:
         if isinstance(value, tuple):
             yield from value
@@ -113,49 +182,51 @@ def leaves(values: Iterable[Any]) -> Iterator[Any]:
             yield value
 
 
+def operands_in(args: Arguments) -> tuple[Operand, ...]:
+    return tuple([item for item in leaves(args.values()) if isinstance(item, Operand)])
+
+
+def map_arguments(
+    args: Arguments, operand: Callable[[Operand], object], size: Callable[[Expr], Size] | None = None
+) -> dict[str, Any]:
+    """The arguments with each operand replaced, and each formula too if `size` is given."""
+
+    def one(item: object) -> object:
+        if isinstance(item, Operand):
+            return operand(item)
+        if size is not None and isinstance(item, Expr):
+            return size(item)
+        return item
+
+    return {name: tuple(map(one, value)) if isinstance(value, tuple) else one(value) for name, value in args.items()}
+
+
 def reachable(
-    nodes: Iterable[Node], outputs: Iterable[Operand], stop: Callable[[Node], bool] | None = None
+    nodes: Sequence[Node], outputs: Iterable[Operand], stop: Callable[[Node], bool] | None = None
 ) -> list[Node]:
     """The nodes that the outputs depend on, in their order. The walk does not go past a node that `stop` picks."""
     needed = {operand.node for operand in outputs}
     kept = []
-    for node in reversed(list(nodes)):
+    for node in reversed(nodes):
         if node in needed:
             kept.append(node)
             if not (stop and stop(node)):
-                needed.update(operand.node for operand in node.operands)
+                for operand in node.operands:
+                    needed.add(operand.node)
     return kept[::-1]
 
 
-class Mismatch(NamedTuple):
-    """One use of a bridge between ONNX and WebNN."""
+@dataclass(frozen=True, eq=False, repr=False)
+class Network:
+    """Nodes in an order that can run, between named inputs and outputs. A `Graph` adds what is known about them."""
 
-    kind: str
-    node: str
-    op: str
-    onnx: str
-    webnn: str
-    nodes_added: int
-    result: str
-    """"exact", "conditional" or "approximate"."""
+    name: str
+    inputs: dict[str, Operand]
+    """All inputs, also those that WebNN drops because they are unused or empty."""
+    nodes: Sequence[Node]
+    outputs: dict[str, Operand]
 
-
-@dataclass(frozen=True)
-class Settings:
-    """How a graph is validated."""
-
-    validation: str = "expressions"
-    empty_tensors: bool = False
-    max_bytes: int | None = None
-
-
-@dataclass(frozen=True)
-class Provenance:
-    """What a converted graph remembers of its model."""
-
-    converted: bool = False
-    mismatches: tuple[Mismatch, ...] = ()
-    types: Mapping[str, str] = field(default_factory=dict)
-    """The model's type for each input and output where WebNN has another, such as bool."""
-    values: Mapping[str, Any] = field(default_factory=dict)
-    """Inputs whose contents were pinned, as nested lists."""
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "inputs", FrozenDict(self.inputs))
+        object.__setattr__(self, "nodes", tuple(self.nodes))
+        object.__setattr__(self, "outputs", FrozenDict(self.outputs))

@@ -10,7 +10,7 @@ from __future__ import annotations
 import json
 import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal, TypeAlias, cast
 
 from webnn_lab.webnn import rules
 
@@ -41,20 +41,23 @@ ENUMS = {
     "interpolation": ("nearest-neighbor", "linear"),
 }
 MAX_RANK = 64
+ParameterKind: TypeAlias = Literal["operand", "enum", "bool", "double", "number", "uint", "size", "offset"]
+"""A "size" is unsigned and an "offset" is signed. Unlike a "uint", both may be formulas."""
 
 
 @dataclass(frozen=True)
 class Parameter:
     name: str
-    kind: str
-    """"operand"; an enum; "uint", "bool", "double" or "number"; or "size" or "offset", which may be formulas."""
+    kind: ParameterKind
     required: bool
     many: bool = False
-    default: Any = None
+    default: str | float | None = None
     types: tuple[str, ...] = ()
     like: str | None = None
     """The operand whose type this one must have."""
     ranks: tuple[int, int] = (0, MAX_RANK)
+    choices: tuple[str, ...] = ()
+    """The values of an enum."""
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,9 @@ class Operator:
     """The ONNX operator that means the same, where there is one."""
     returns_list: bool = False
     elementwise: bool = False
+    gives_flags: bool = False
+    """Whether the result is uint8, whatever the type of the operands."""
+    reduces: bool = False
     proposal: bool = False
     twin: str | None = None
     """For a `*Dynamic` operator, the static one that it mirrors."""
@@ -87,7 +93,9 @@ def _parameter(text: str, required: bool) -> Parameter:
         ranks = (int(low or 0), int(high or MAX_RANK) if dash or not low else int(low))
         like = kind[1:] if kind[0] == "^" else None
         return Parameter(name, "operand", required, bool(many), None, TYPE_SETS.get(kind, ()), like, ranks)
-    return Parameter(name, kind, required, bool(many), default if kind in ENUMS else default and json.loads(default))
+    if kind in ENUMS:
+        return Parameter(name, "enum", required, bool(many), default, choices=ENUMS[kind])
+    return Parameter(name, cast(ParameterKind, kind), required, bool(many), default and json.loads(default))
 
 
 def _define(names: str, signature: str, rule: rules.Rule, **traits: Any) -> None:
@@ -101,19 +109,25 @@ def _define(names: str, signature: str, rule: rules.Rule, **traits: Any) -> None
         OPERATORS[name] = Operator(name, {p.name: p for p in parameters}, rule, onnx or None, **traits)
 
 
-def _elementwise(signature: str, names: str, result: str | None = None, **traits: Any) -> None:
+def _elementwise(signature: str, names: str, *, gives_flags: bool = False, proposal: bool = False) -> None:
     """Here a third part after a colon names the arithmetic that shape chains follow."""
     for spelling in names.split():
         name, _, arithmetic = spelling.partition(":")
-        _define(name, signature, rules.elementwise(arithmetic or None, result), elementwise=True, **traits)
+        rule = rules.elementwise(arithmetic or None, "uint8" if gives_flags else None)
+        _define(name, signature, rule, elementwise=True, gives_flags=gives_flags, proposal=proposal)
+
+
+def _reductions(names: str, types: str, arithmetic: str | None = None) -> None:
+    _define(names, f"input:{types} | axes:uint* keepDimensions:bool=false", rules.reduce(arithmetic), reduces=True)
 
 
 _elementwise("a:any b:^a", "add/Add:add sub/Sub:sub mul/Mul:mul div/Div:div max/Max:max min/Min:min pow/Pow:pow")
-_elementwise("a:any b:^a", "equal/Equal:eq notEqual:ne greater/Greater:gt greaterOrEqual/GreaterOrEqual:ge", "uint8")
-_elementwise("a:any b:^a", "lesser/Less:lt lesserOrEqual/LessOrEqual:le", "uint8")
+_elementwise("a:any b:^a", "equal/Equal:eq notEqual:ne", gives_flags=True)
+_elementwise("a:any b:^a", "greater/Greater:gt greaterOrEqual/GreaterOrEqual:ge", gives_flags=True)
+_elementwise("a:any b:^a", "lesser/Less:lt lesserOrEqual/LessOrEqual:le", gives_flags=True)
 _elementwise("a:flag b:^a", "logicalAnd/And:and logicalOr/Or:or logicalXor/Xor:xor")
 _elementwise("a:flag", "logicalNot/Not:not")
-_elementwise("a:any", "isNaN/IsNaN isInfinite/IsInf", "uint8")
+_elementwise("a:any", "isNaN/IsNaN isInfinite/IsInf", gives_flags=True)
 _elementwise("input:signed", "abs/Abs:abs neg/Neg:neg sign/Sign:sign relu/Relu:relu")
 _elementwise("input:float", "ceil/Ceil:ceil floor/Floor:floor roundEven/Round:round sqrt/Sqrt:sqrt")
 _elementwise("input:float", "reciprocal/Reciprocal:reciprocal cos/Cos sin/Sin tan/Tan erf/Erf exp/Exp log/Log")
@@ -135,14 +149,13 @@ _define("cumulativeSum", "input:summable[1-] axis:uint | exclusive:bool=false re
 _define("quantizeLinear", "input:float scale:^input zeroPoint:quantized", rules.quantization)
 _define("dequantizeLinear", "input:quantized scale:float zeroPoint:^input", rules.quantization)
 
-_REDUCE = " | axes:uint* keepDimensions:bool=false"
-_define("reduceL1/ReduceL1 reduceSumSquare/ReduceSumSquare", "input:summable" + _REDUCE, rules.reduce(None))
-_define("reduceL2/ReduceL2 reduceMean/ReduceMean", "input:float" + _REDUCE, rules.reduce(None))
-_define("reduceLogSum/ReduceLogSum reduceLogSumExp/ReduceLogSumExp", "input:float" + _REDUCE, rules.reduce(None))
-_define("reduceSum/ReduceSum", "input:summable" + _REDUCE, rules.reduce("add"))
-_define("reduceProduct/ReduceProd", "input:summable" + _REDUCE, rules.reduce("mul"))
-_define("reduceMax/ReduceMax", "input:any" + _REDUCE, rules.reduce("max"))
-_define("reduceMin/ReduceMin", "input:any" + _REDUCE, rules.reduce("min"))
+_reductions("reduceL1/ReduceL1 reduceSumSquare/ReduceSumSquare", "summable")
+_reductions("reduceL2/ReduceL2 reduceMean/ReduceMean", "float")
+_reductions("reduceLogSum/ReduceLogSum reduceLogSumExp/ReduceLogSumExp", "float")
+_reductions("reduceSum/ReduceSum", "summable", "add")
+_reductions("reduceProduct/ReduceProd", "summable", "mul")
+_reductions("reduceMax/ReduceMax", "any", "max")
+_reductions("reduceMin/ReduceMin", "any", "min")
 _define(
     "argMax/ArgMax argMin/ArgMin",
     "input:any[1-] axis:uint | keepDimensions:bool=false outputDataType:type=int32",
@@ -236,3 +249,6 @@ for _twin, _signature in {
 # Not an operator of WebNN: a constant whose elements are formulas, or `start + step*i`. It is computed from the
 # sizes when a graph is built for them.
 _define("constant", "dataType:type shape:size* | values:offset* start:offset step:offset", rules.formula_constant)
+
+BLOCKED = Operator("blocked", {"inputs": _parameter("inputs:any*", True)}, rules.identity, returns_list=True)
+"""What a `BlockedNode` has for an operator. No builder offers it."""

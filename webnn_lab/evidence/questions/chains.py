@@ -16,14 +16,15 @@ from webnn_lab.symbolic.expr import Expr, Size
 from webnn_lab.symbolic.logic import Truth, all_of, gt, lt
 from webnn_lab.symbolic.tensor import Tensor, is_integer
 from webnn_lab.symbolic.text import sizes_text
-from webnn_lab.webnn import replay
 from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.interpreter import chain as chain_to
+from webnn_lab.webnn.interpreter import shape_operands
 from webnn_lab.webnn.nodes import Node
 
 
 def _chain_nodes(graph: Graph, consumers: Iterable[Node] | None = None) -> list[Node]:
     takers = graph.nodes if consumers is None else consumers
-    return replay.chain(graph, [x for node in takers for x in replay.shape_operands(node).values()])
+    return chain_to(graph, [x for node in takers for x in shape_operands(node).values()])
 
 
 def _inventory(style: str, steps: list[tuple[str, Tensor]] | None) -> Figures:
@@ -64,7 +65,7 @@ def _exported_values(study: Study) -> Iterator[tuple[Size, str, Truth]]:
 
 def _minimal_values(study: Study, graph: Graph) -> Iterator[tuple[Size, str, Truth]]:
     for node in _chain_nodes(graph):
-        for x in node.outputs + (node.operands if node.op != "shape" else []):
+        for x in node.outputs + (node.operands if node.op != "shape" else ()):
             yield from ((v, node.op, True) for v in _integers(study, x.tensor))
 
 

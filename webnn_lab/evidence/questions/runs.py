@@ -9,34 +9,45 @@ from webnn_lab.base.errors import ShapeError
 from webnn_lab.evidence.folding import folding
 from webnn_lab.evidence.study import Figures, Study, question
 from webnn_lab.measure.decoding import STRATEGIES, NotADecoder, decode
-from webnn_lab.symbolic.expr import Atom, Expr
+from webnn_lab.symbolic.expr import Atom, Expr, Size, symbol
 from webnn_lab.symbolic.logic import Truth
 from webnn_lab.symbolic.walk import Evaluator, Walker
-from webnn_lab.webnn.builder import Builder, Checks
-from webnn_lab.webnn.graph import Graph
-from webnn_lab.webnn.nodes import Node
+from webnn_lab.webnn.draft import Checks, Draft, Settings, Validation
+from webnn_lab.webnn.graph import Graph, Method
+from webnn_lab.webnn.nodes import Arguments, Node, Operand
 from webnn_lab.webnn.replay import Replay
 
 
 class _Counting(Checks):
-    def __init__(self, defer: bool) -> None:
-        super().__init__(defer)
-        self.deferred: set[Node | None] = set()
+    undecided = 0
+    """How many checks so far must wait for the sizes."""
 
     def require(self, cond: Truth, reason: str) -> None:
-        if (cond if self.defer else self.simplify(cond)) is not True:
-            self.deferred.add(self.node)
+        self.undecided += (cond if self.defer else self.simplify(cond)) is not True
         super().require(cond, reason)
 
 
-def _validated(graph: Graph, validation: str) -> _Counting:
+class _Validation(Replay):
     """The graph built again from its inputs alone. Under "names", an input's formula is one more opaque name."""
-    b = Builder(validation, empty_tensors=True)
-    b.facts = checks = _Counting(defer=validation == "names")
-    for name, low in graph.constraints.minimums.items():
-        checks.declare(name, low)
-    Replay(graph, b, lambda s: (s.name or str(s)) if checks.defer and isinstance(s, Expr) else s).run()
-    return checks
+
+    def __init__(self, graph: Graph, validation: Validation) -> None:
+        draft = Draft(Settings(validation, empty_tensors=True))
+        draft.facts = self.checks = _Counting(defer=validation == "names")
+        for name, low in graph.constraints.minimums.items():
+            self.checks.declare(name, low)
+        super().__init__(graph, draft, self._size)
+        self.deferred = 0
+        """The nodes with a check that must wait."""
+        self.run()
+
+    def _size(self, size: Expr) -> Size:
+        return symbol(size.name or str(size)) if self.checks.defer else size
+
+    def node(self, node: Node, args: Arguments) -> list[Operand]:
+        before = self.checks.undecided
+        outputs = super().node(node, args)
+        self.deferred += self.checks.undecided > before
+        return outputs
 
 
 class _Depth(Walker):
@@ -55,7 +66,7 @@ class _Depth(Walker):
 
 def _milliseconds(study: Study, graph: Graph) -> dict[str, float | None]:
     """Each call is at new sizes, so that no result comes from the cache. The first is a warm-up."""
-    seconds: dict[str, list[float]] = {"interpreter": [], "formula": []}
+    seconds: dict[Method, list[float]] = {"interpreter": [], "formula": []}
     for point in study.witnesses.points[:6]:
         shapes = {name: tuple(map(Evaluator(point), x.dims)) for name, x in graph.inputs.items()}
         for method, times in seconds.items():
@@ -76,14 +87,14 @@ def names(study: Study) -> Figures:
     """
     if (graph := study.graph()) is None:
         return {}
-    by_name, by_expression = _validated(graph, "names"), _validated(graph, "expressions")
+    by_name, by_expression = _Validation(graph, "names"), _Validation(graph, "expressions")
     sizes = {size for node in graph.nodes for x in node.outputs for size in x.dims}
     expressions = [size for size in sizes if isinstance(size, Expr) and size.name is None]
     return {
         "nodes": len(graph.nodes),
-        "deferred_with_names": len(by_name.deferred),
-        "deferred_with_expressions": len(by_expression.deferred),
-        "fresh_names": len(by_name.unknowns),
+        "deferred_with_names": by_name.deferred,
+        "deferred_with_expressions": by_expression.deferred,
+        "fresh_names": len(by_name.checks.unknowns),
         "expressions": len(expressions),
         "largest_expression": max((size.weight for size in expressions), default=0),
         "deepest_expression": max(map(_Depth(), expressions), default=0),

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from webnn_lab.inference.registry import MICROSOFT
-from webnn_lab.lowering.blockers import Blocked
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.symbolic.expr import Size
 from webnn_lab.symbolic.logic import eq
 from webnn_lab.symbolic.tensor import Tensor
 from webnn_lab.symbolic.text import shape_text
+from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
 
 
@@ -148,7 +148,7 @@ def group_query_attention(
         q, k, v = b.split(packed, [num_heads, kv_num_heads, kv_num_heads], axis=1)
     q, k, v = _by_heads(b, q, num_heads), _by_heads(b, k, kv_num_heads), _by_heads(b, v, kv_num_heads)
     batch, _, length, _ = q.dims
-    b.check_open(covered := [b.c.facts.simplify(b.c.values(total)[0])])
+    b.check_open(covered := b.step.values(total)[:1])
     keys = b.facts.max(past_key.dims[2], covered[0]) if past_key else length
     valid = b.reshape(b.add(last, 1), (batch, 1))
     # A first prompt starts at 0 in every row, however much of it is padding.
@@ -161,7 +161,7 @@ def group_query_attention(
     scores = _scores(b, q, k, scale)
     scores = b.mul(b.tanh(b.div(scores, softcap)), softcap) if softcap else scores
     scores = scores if bias is None else b.add(scores, b.padded(bias, {3: (0, keys - bias.dims[3])}))
-    # One comparison, not a causal and a padding mask: Chromium 158 miscomputed a second reshape of the lengths.
+    # One comparison serves as both the causal and the padding mask.
     places, columns = b.reshape(b.min(places, b.sub(valid, 1)), (batch, 1, length, 1)), b.iota(keys)
     seen = b.lesserOrEqual(columns, places)
     if local_window_size > 0:
@@ -222,5 +222,5 @@ def packed_attention(
     q, k, v = (_by_heads(b, part, num_heads) for part in b.split(projected, qkv_hidden_sizes or 3, axis=2))
     if past is not None:
         k, v = (b.concat([b.reshape(old, old.dims[1:]), new], 2) for old, new in zip(b.parts(past, 0, 2), (k, v)))
-    present = b.concat([b.reshape(part, (1, *part.dims)) for part in (k, v)], 0) if any(b.wanted[1:]) else None
+    present = b.concat([b.reshape(part, (1, *part.dims)) for part in (k, v)], 0) if any(b.step.wanted[1:]) else None
     return [_attended(b, q, k, v, padding, score_bias, unidirectional, scale, mask_filter_value), present]

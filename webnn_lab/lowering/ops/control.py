@@ -4,28 +4,18 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 from webnn_lab.base.caps import MAX_UNROLLED
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.inference.rules.containers import position_in, sequence
-from webnn_lab.lowering.blockers import Blocked
 from webnn_lab.lowering.ops.layout import cut_up, joined
 from webnn_lab.lowering.walk import Value, Walk, controls
 from webnn_lab.models.nodes import Body
-from webnn_lab.symbolic.expr import product, symbols_of
-from webnn_lab.symbolic.logic import Truth, ne
+from webnn_lab.symbolic.expr import Size, product, symbols_of
+from webnn_lab.symbolic.logic import Truth, ne, negate
 from webnn_lab.symbolic.tensor import Tensor
+from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
-
-
-def _inlined(w: Walk, body: Body, inputs: Sequence[Value]) -> list[Value]:
-    b = w.b
-    saved = w.scope, b.label, b.op, b.out, b.c.node
-    try:
-        return w.body(body, inputs, w.scope)
-    finally:
-        w.scope, b.label, b.op, b.out, b.c.node = saved
 
 
 def _value(x: Operand, like: Tensor) -> Value:
@@ -35,44 +25,40 @@ def _value(x: Operand, like: Tensor) -> Value:
 def _either(w: Walk, test: Truth, a: Value, c: Value, result: Tensor) -> Operand:
     """Each branch is cut to nothing when it is not taken, and what is empty is never built."""
     b, parts = w.b, []
-    for value, counts in ((a, lambda n: (n, 0)), (c, lambda n: (0, n))):
+    for value, taken in ((a, test), (c, negate(test))):
         x = w.operand(value)
-        parts.append(b.cut(b.reshape(x, [product(x.dims)]), 0, 0, b.facts.select(test, *counts(product(x.dims)))))
+        parts.append(b.cut(b.reshape(x, [product(x.dims)]), 0, 0, b.facts.select(taken, product(x.dims), 0)))
     return b.reshape(b.concat(parts, 0), result.shape)
 
 
 @controls("If")
 def if_(w: Walk, cond: Value, *, then_branch: Body, else_branch: Body) -> list[Value]:
     b, flag = w.b, cond.tensor.value[0] if cond.tensor.value else None
-    test = None if flag is None else b.c.facts.simplify(ne(flag, 0))
+    test = None if flag is None else b.step.simplify(ne(flag, 0))
     if isinstance(test, bool):
         b.note("control-flow", "If", f"its {'then' if test else 'else'} branch, inlined", "exact")
-        return _inlined(w, then_branch if test else else_branch, ())
+        return w.inline(then_branch if test else else_branch, ())
     by_size = test is not None and test.symbols <= b.facts.declared.keys()
     cause = f"the sizes ({test})" if by_size else f"the value of {cond.name}"
-    if not all(x.ranked and symbols_of(*x.shape) <= b.facts.declared.keys() for x in b.out):
+    if not all(x.ranked and symbols_of(*x.shape) <= b.facts.declared.keys() for x in b.step.outputs):
         raise Blocked("control-flow", f"the shapes of its results depend on {cause}")
-    outer, b.c = b.c, b.c.detached()
-    counts = len(b.c.facts.constraints), len(b.facts.constraints)
+    outer, w.context = w.context, w.context.detached()
+    counts = len(w.context.facts.constraints), len(b.facts.constraints)
     try:
-        branches = [_inlined(w, body, ()) for body in (then_branch, else_branch)]
-        safe = counts == (len(b.c.facts.constraints), len(b.facts.constraints))
+        branches = [w.inline(body, ()) for body in (then_branch, else_branch)]
+        safe = counts == (len(w.context.facts.constraints), len(b.facts.constraints))
     except ShapeError:
         safe = False
     finally:
-        b.c = outer
+        w.context = outer
     if not safe:
         raise Blocked("control-flow", f"it depends on {cause}, and a branch is only valid when it is taken")
-    b.note(
-        "control-flow",
-        "If",
-        "both branches, and " + ("only the one that the sizes choose is built" if by_size else "where"),
-        "exact",
-    )
+    chooser = "only the one that the sizes choose is built" if by_size else "where"
+    b.note("control-flow", "If", f"both branches, and {chooser}", "exact")
     if by_size and test is not None:
-        return [Value(x, operand=_either(w, test, p, q, x)) for x, p, q in zip(b.out, *branches)]
+        return [Value(x, operand=_either(w, test, p, q, x)) for x, p, q in zip(b.step.outputs, *branches)]
     choice = b.reshape(w.operand(cond), [])
-    return [Value(x, operand=b.where(choice, w.operand(p), w.operand(q))) for x, p, q in zip(b.out, *branches)]
+    return [Value(x, operand=b.where(choice, w.operand(p), w.operand(q))) for x, p, q in zip(b.step.outputs, *branches)]
 
 
 def _stacked(w: Walk, rows: Sequence[Value], axis: int, new_axis: bool = True) -> Value:
@@ -82,8 +68,8 @@ def _stacked(w: Walk, rows: Sequence[Value], axis: int, new_axis: bool = True) -
     return _value(joined(w.b, operands, axis), rows[0].tensor)
 
 
-def _turns(w: Walk, count: Any) -> range:
-    count = w.b.c.facts.simplify(count)
+def _turns(w: Walk, count: Size | None) -> range:
+    count = w.b.step.simplify(count)
     if not isinstance(count, int) or not 0 < count <= MAX_UNROLLED:
         raise Blocked(
             "control-flow",
@@ -92,7 +78,7 @@ def _turns(w: Walk, count: Any) -> range:
                 f"not {'data' if count is None else count}"
             ),
         )
-    w.b.note("control-flow", w.b.op, "unrolled", "exact")
+    w.b.note("control-flow", w.b.step.op, "unrolled", "exact")
     return range(count)
 
 
@@ -102,12 +88,12 @@ def loop(w: Walk, limit: Value | None = None, cond: Value | None = None, *initia
     for turn in _turns(w, MAX_UNROLLED if limit is None else (limit.tensor.value or [None])[0]):
         if cond is not None and going.tensor.value != (1,):
             break
-        going, *outputs = _inlined(w, body, [Value(Tensor("int64", (), (turn,), data=False)), going, *carried])
+        going, *outputs = w.inline(body, [Value(Tensor("int64", (), (turn,), data=False)), going, *carried])
         carried = outputs[: len(carried)]
         rows.append(outputs[len(carried) :])
     ended = going.tensor.value == (0,) if cond else False
     if not rows or not (
-        ended or (limit is not None and len(rows) == w.b.c.facts.simplify((limit.tensor.value or [None])[0]))
+        ended or (limit is not None and len(rows) == w.b.step.simplify((limit.tensor.value or [None])[0]))
     ):
         raise Blocked("control-flow", "when it stops depends on data or on open sizes")
     return carried + [_stacked(w, column, 0) for column in zip(*rows)]
@@ -136,7 +122,7 @@ def scan(
             _value(b.reshape(b.cut(x, a, at, 1), x.dims[:a] + x.dims[a + 1 :]), v.tensor)
             for (v, x, a), at in zip(scanned, places)
         ]
-        outputs = _inlined(w, body, states + slices)
+        outputs = w.inline(body, states + slices)
         states = outputs[: len(states)]
         rows.append(outputs[len(states) :])
     layout = zip(zip(*rows), scan_output_axes or itertools.repeat(0), scan_output_directions or itertools.repeat(0))
@@ -146,7 +132,7 @@ def scan(
 def _items(w: Walk, s: Value) -> list[Value]:
     if s.items is None:
         raise Blocked("non-tensor-value", "the length of its sequence, or whether its optional is set, is not known")
-    w.b.note("non-tensor-value", w.b.op, "resolved at build time", "exact")
+    w.b.note("non-tensor-value", w.b.step.op, "resolved at build time", "exact")
     return s.items
 
 
@@ -158,27 +144,28 @@ def _sequence(items: Sequence[Value], dtype: str | None = None) -> list[Value]:
 
 @controls("SequenceEmpty", "SequenceConstruct", "Optional")
 def construct(w: Walk, *inputs: Value) -> list[Value]:
-    return [Value(w.b.out[0], items=list(inputs))]
+    return [Value(w.b.step.outputs[0], items=list(inputs))]
 
 
 @controls("SequenceAt", "SequenceErase", "SequenceInsert")
 def by_position(w: Walk, s: Value, *others: Value) -> list[Value]:
-    items, new = _items(w, s), list(others[: w.b.op == "SequenceInsert"])
-    index = position_in(w.b.c, items, others[-1].tensor if len(others) > len(new) else None, len(new))
+    items, op = _items(w, s), w.b.step.op
+    inserted = list(others[:1]) if op == "SequenceInsert" else []
+    position = others[-1].tensor if len(others) > len(inserted) else None
+    index = position_in(w.context, items, position, len(inserted))
     if index is None:
         raise Blocked("non-tensor-value", "the position in the sequence is only known at run time")
-    return (
-        [items[index]]
-        if w.b.op == "SequenceAt"
-        else _sequence(items[:index] + new + items[index + 1 - len(new) :], s.tensor.dtype)
-    )
+    if op == "SequenceAt":
+        return [items[index]]
+    rest = items[index:] if inserted else items[index + 1 :]
+    return _sequence(items[:index] + inserted + rest, s.tensor.dtype)
 
 
 @controls("SplitToSequence")
 def split_to_sequence(
     w: Walk, x: Value, split: Value | None = None, *, axis: int = 0, keepdims: int = 1
 ) -> list[Value]:
-    b, parts = w.b, w.b.out[0].items
+    b, parts = w.b, w.b.step.outputs[0].items
     if parts is None:
         raise Blocked("non-tensor-value", "the length of the sequence is not a number")
     axis = b.axis(axis, x.tensor.rank)
@@ -199,9 +186,9 @@ def concat_from_sequence(w: Walk, s: Value, *, axis: int, new_axis: int = 0) -> 
 @controls("SequenceMap")
 def sequence_map(w: Walk, *inputs: Value, body: Body) -> list[Value]:
     turns = [[_items(w, v)[i] if v.tensor.container else v for v in inputs] for i in range(len(_items(w, inputs[0])))]
-    return [_sequence(column)[0] for column in zip(*[_inlined(w, body, row) for row in turns])] or _sequence([]) * len(
-        w.b.out
-    )
+    if not turns:
+        return _sequence([]) * len(w.b.step.outputs)
+    return [_sequence(column)[0] for column in zip(*[w.inline(body, row) for row in turns])]
 
 
 @controls("OptionalGetElement")

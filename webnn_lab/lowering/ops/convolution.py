@@ -63,7 +63,7 @@ def convolve(b: Lowering, x: Operand, w: Operand, bias: Operand | None, axes: Se
 def conv(
     b: Lowering, x: Operand, w: Operand, bias: Operand | None = None, *, group: int = 1, **attributes: Any
 ) -> Operand:
-    axes = windows(b.c, x.dims[2:], w.dims[2:], attributes)
+    axes = windows(b.step.context, x.dims[2:], w.dims[2:], attributes)
     note_geometry(b, axes, attributes)
     return convolve(b, x, w, bias, axes, group)
 
@@ -72,7 +72,7 @@ def conv(
 def conv_transpose(
     b: Lowering, x: Operand, w: Operand, bias: Operand | None = None, *, group: int = 1, **attributes: Any
 ) -> Operand:
-    axes = transposed_windows(b.c, x.dims[2:], w.dims[2:], attributes)
+    axes = transposed_windows(b.step.context, x.dims[2:], w.dims[2:], attributes)
     if "output_shape" in attributes:
         b.note("transpose-output-shape", f"output_shape {attributes['output_shape']}", "the padding that gives it")
     note_geometry(b, axes, attributes)

@@ -9,28 +9,28 @@ from collections.abc import Callable
 import numpy as np
 
 from webnn_lab.inference.registry import MICROSOFT
-from webnn_lab.lowering.blockers import Blocked
 from webnn_lab.lowering.builder import WIDENED, Lowering, lowers
+from webnn_lab.passes.remainder import remainder
 from webnn_lab.symbolic.tensor import Tensor, bits_of, integer_range, is_float
+from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
 from webnn_lab.webnn.operators import OPERATORS
-from webnn_lab.webnn.replay import remainder
 
 _DIRECT = {operator.onnx: name for name, operator in OPERATORS.items() if operator.elementwise}
 _BINARY = "Add Sub Mul Div Equal Greater GreaterOrEqual Less LessOrEqual And Or Xor"
 _UNARY = (
     "Abs Ceil Cos Erf Exp Floor HardSwish IsNaN Log Neg Not Reciprocal Relu "
-    "Round Sigmoid Sign Sin Softsign Sqrt Tan Tanh"
+    "Round Sigmoid Sign Sin Softplus Softsign Sqrt Tan Tanh"
 )
 
 
 @lowers(*_UNARY.split(), "Where", partial=True)
 def direct(b: Lowering, *inputs: Operand) -> Operand:
-    if "bool" in [x.dtype for x in (*b.out, *b.given) if x]:
+    if "bool" in [x.dtype for x in (*b.step.outputs, *b.step.inputs) if x]:
         b.note("bool-as-uint8")
-    if inputs[0].dtype[0] == "u" and b.op in ("Abs", "Relu"):
+    if inputs[0].dtype[0] == "u" and b.step.op in ("Abs", "Relu"):
         return inputs[0]
-    result: Operand = getattr(b, _DIRECT[b.op])(*inputs)
+    result: Operand = getattr(b, _DIRECT[b.step.op])(*inputs)
     return result
 
 
@@ -49,15 +49,15 @@ def dropout(
     if training is not None and b.number(training) != 0 and b.number(ratio) != 0:
         raise Blocked("random-or-training", "it drops random elements in training mode")
     b.note("random-or-training", "Dropout at inference", "nothing", "exact")
-    return [x, b.full(x.dims, 1, "uint8")] if any(b.wanted[1:]) else [x]
+    return [x, b.full(x.dims, 1, "uint8")] if any(b.step.wanted[1:]) else [x]
 
 
 @lowers("Sum", "Mean", "Min", "Max")
 def variadic(b: Lowering, *inputs: Operand) -> Operand:
     if len(inputs) != 2:
         b.note("variadic", f"{len(inputs)} inputs", "a chain of binary operators")
-    result = functools.reduce({"Min": b.min, "Max": b.max}.get(b.op, b.add), inputs)
-    return b.div(result, len(inputs)) if b.op == "Mean" else result
+    result = functools.reduce({"Min": b.min, "Max": b.max}.get(b.step.op, b.add), inputs)
+    return b.div(result, len(inputs)) if b.step.op == "Mean" else result
 
 
 @lowers("Pow")
@@ -77,21 +77,12 @@ def power(b: Lowering, x: Operand, y: Operand) -> Operand:
 @lowers("Mod")
 def mod(b: Lowering, x: Operand, y: Operand, *, fmod: int = 0) -> Operand:
     if is_float(x.dtype):
-        b.note(
-            "modulus",
-            "an exact float remainder",
-            "x - y * trunc(x / y), which loses digits for large quotients",
-            "approximate",
-        )
-        x, y = b.cast(x, "float32"), b.cast(y, "float32")
-        finite = b.where(b.isInfinite(y), b.where(b.isInfinite(x), math.nan, x), remainder(b, x, y, floor=False))
-        opposite = b.lesser(b.mul(b.sign(finite), b.sign(y)), 0)
-        return finite if fmod else b.where(opposite, b.add(finite, y), finite)
-    b.note(
-        "modulus",
-        f"the sign of the {'dividend' if fmod else 'divisor'}",
-        "x - y * div(x, y)" + ("" if fmod else ", corrected"),
-    )
+        webnn = "x - y * trunc(x / y) in twice the precision: exact while x / y is below 2^24, and meaningless beyond"
+        b.note("modulus", "an exact float remainder", webnn, "conditional")
+    elif fmod:
+        b.note("modulus", "the sign of the dividend", "x - y * div(x, y)")
+    else:
+        b.note("modulus", "the sign of the divisor", "x - y * div(x, y), corrected")
     if bits_of(x.dtype) == 8:
         x, y = b.cast(x, "int32"), b.cast(y, "int32")
     return remainder(b, x, y, floor=not fmod)
@@ -99,7 +90,7 @@ def mod(b: Lowering, x: Operand, y: Operand, *, fmod: int = 0) -> Operand:
 
 @lowers("Cast", "CastLike", partial=True)
 def cast(b: Lowering, x: Operand, like: Tensor | None = None) -> Operand:
-    source, target = b.given_type, b.out[0].dtype
+    source, target = b.step.input_type, b.step.outputs[0].dtype
     if target == "bool" and source != "bool":
         b.note("cast-to-bool", f"{source} to bool", "notEqual with zero")
         return b.notEqual(x, 0)
@@ -123,7 +114,8 @@ def clip(b: Lowering, x: Operand, min: Operand | float | None = None, max: Opera
         return b.clamp(x, minValue=low, maxValue=high) if (low, high) != (None, None) else x
     b.note("clip-bounds")
     for op, bound in ((b.max, min), (b.min, max)):
-        x = x if bound is None else op(x, b.reshape(bound, []) if isinstance(bound, Operand) else bound)
+        if bound is not None:
+            x = op(x, b.reshape(bound, []) if isinstance(bound, Operand) else bound)
     return x
 
 
@@ -132,19 +124,17 @@ def is_infinite(b: Lowering, x: Operand, *, detect_negative: int = 1, detect_pos
     if detect_negative and detect_positive:
         return b.isInfinite(x)
     b.note("operator-variant", "infinities of one sign", "a comparison")
-    return (
-        b.equal(x, math.inf if detect_positive else -math.inf)
-        if detect_positive or detect_negative
-        else b.full(x.dims, 0, "uint8")
-    )
+    if not detect_negative and not detect_positive:
+        return b.full(x.dims, 0, "uint8")
+    return b.equal(x, math.inf if detect_positive else -math.inf)
 
 
 @lowers("Elu", "LeakyRelu", "HardSigmoid", partial=True)
 def activation(b: Lowering, x: Operand, *, alpha: float | None = None, beta: float | None = None) -> Operand:
     options = {name: value for name, value in (("alpha", alpha), ("beta", beta)) if value is not None}
-    if b.op == "Elu" and alpha not in (None, 1):  # some back ends have only the plain form
+    if b.step.op == "Elu" and alpha not in (None, 1):  # some back ends have only the plain form
         return b.where(b.greater(x, 0), x, b.mul(b.elu(x), alpha))
-    result: Operand = getattr(b, _DIRECT[b.op])(x, **options)
+    result: Operand = getattr(b, _DIRECT[b.step.op])(x, **options)
     return result
 
 
@@ -157,7 +147,7 @@ def prelu(b: Lowering, x: Operand, slope: Operand) -> Operand:
 @lowers("Gelu", "BiasGelu", "FastGelu", domain=MICROSOFT)
 def gelu(b: Lowering, x: Operand, bias: Operand | None = None, *, approximate: str = "none") -> Operand:
     x = x if bias is None else b.add(x, bias)
-    if approximate != "tanh" and b.op != "FastGelu":
+    if approximate != "tanh" and b.step.op != "FastGelu":
         return b.gelu(x)
     b.note("operator-variant", "the tanh form of GELU", "spelled out, because gelu uses erf")
     inner = b.mul(x, b.linear(b.mul(x, x), alpha=0.044715 * math.sqrt(2 / math.pi), beta=math.sqrt(2 / math.pi)))
@@ -168,14 +158,9 @@ def gelu(b: Lowering, x: Operand, bias: Operand | None = None, *, approximate: s
 @lowers("QuickGelu", domain=MICROSOFT)
 def swish(b: Lowering, x: Operand, *, alpha: float | None = None) -> Operand:
     b.note("composite")
-    alpha = (1.702 if b.op == "QuickGelu" else 1) if alpha is None else alpha
+    if alpha is None:
+        alpha = 1.702 if b.step.op == "QuickGelu" else 1
     return b.mul(x, b.sigmoid(x if alpha == 1 else b.mul(x, alpha)))
-
-
-@lowers("Softplus")
-def softplus(b: Lowering, x: Operand) -> Operand:
-    b.note("browser-fault", "any input", "relu(x) + softplus(-|x|), because Chromium's softplus stops at 88.38")
-    return b.add(b.relu(x), b.softplus(b.neg(b.abs(x))))
 
 
 def _log1p(b: Lowering, x: Operand) -> Operand:
@@ -222,7 +207,7 @@ _COMPOSITES: dict[str, Callable[[Lowering, Operand], Operand]] = {
     "Asinh": _asinh,
     "Acosh": _acosh,
     "Atanh": lambda b, x: b.mul(b.sub(_log1p(b, x), _log1p(b, b.neg(x))), 0.5),
-    "Mish": lambda b, x: b.mul(x, b.tanh(softplus(b, x))),
+    "Mish": lambda b, x: b.mul(x, b.tanh(b.softplus(x))),
 }
 _EMULATED: dict[str, Callable[[Lowering, Operand], Operand]] = {
     "Atan": _atan,
@@ -233,11 +218,11 @@ _EMULATED: dict[str, Callable[[Lowering, Operand], Operand]] = {
 
 @lowers(*_COMPOSITES, *_EMULATED)
 def composite(b: Lowering, x: Operand) -> Operand:
-    if b.op in _EMULATED:
-        b.note("no-primitive", b.op, "a series, good to a few units in float32's last place", "approximate")
+    if b.step.op in _EMULATED:
+        b.note("no-primitive", b.step.op, "a series, good to a few units in float32's last place", "approximate")
     else:
         b.note("composite")
-    return (_COMPOSITES | _EMULATED)[b.op](b, b.cast(x, "float32"))
+    return (_COMPOSITES | _EMULATED)[b.step.op](b, b.cast(x, "float32"))
 
 
 @lowers("Selu")
@@ -267,7 +252,7 @@ def shrink(b: Lowering, x: Operand, *, bias: float = 0, lambd: float = 0.5) -> O
 
 @lowers("BitwiseNot")
 def bitwise_not(b: Lowering, x: Operand) -> Operand:
-    b.note("no-primitive", b.op, "a subtraction", "exact")
+    b.note("no-primitive", b.step.op, "a subtraction", "exact")
     return b.sub(integer_range(x.dtype)[1] if x.dtype[0] == "u" else -1, x)
 
 
@@ -275,7 +260,7 @@ def bitwise_not(b: Lowering, x: Operand) -> Operand:
 def bitwise(b: Lowering, x: Operand, y: Operand) -> Operand:
     if x.dtype not in ("int8", "uint8", "int32"):
         raise Blocked("no-primitive", f"WebNN has no bit operations, and they are not emulated for {x.dtype}")
-    b.note("no-primitive", b.op, "each bit taken by division", "exact")
+    b.note("no-primitive", b.step.op, "each bit taken by division", "exact")
     width, signed = bits_of(x.dtype), x.dtype[0] == "i"
     places = b.array(2 ** np.arange(width - signed), "int32")
 
@@ -287,7 +272,8 @@ def bitwise(b: Lowering, x: Operand, y: Operand) -> Operand:
         return b.concat([low, negative], v.rank - 1) if signed else low
 
     ones = b.add(bits(x), bits(y))
-    chosen = b.greater(ones, 0) if b.op == "BitwiseOr" else b.equal(ones, 2 if b.op == "BitwiseAnd" else 1)
+    least, most = {"BitwiseAnd": (2, 2), "BitwiseOr": (1, 2), "BitwiseXor": (1, 1)}[b.step.op]
+    chosen = b.equal(ones, least) if least == most else b.greaterOrEqual(ones, least)
     worth = b.array([2**i for i in range(width - 1)] + [2 ** (width - 1) * (-1 if signed else 1)], "int32")
     return b.reduceSum(b.mul(b.cast(chosen, "int32"), worth), axes=[ones.rank - 1])
 
@@ -296,6 +282,6 @@ def bitwise(b: Lowering, x: Operand, y: Operand) -> Operand:
 def bit_shift(b: Lowering, x: Operand, y: Operand, *, direction: str) -> Operand:
     if x.dtype != "uint8":
         raise Blocked("no-primitive", f"WebNN has no bit operations, and they are not emulated for {x.dtype}")
-    b.note("no-primitive", b.op, "a product or quotient with a power of two", "exact")
+    b.note("no-primitive", b.step.op, "a product or quotient with a power of two", "exact")
     factor = b.gather(b.array(2 ** np.arange(9), "int32"), b.min(b.cast(y, "int32"), 8))
     return (b.mul if direction == "LEFT" else b.div)(b.cast(x, "int32"), factor)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from webnn_lab.inference.context import Ints
 from webnn_lab.inference.rules.indexing import slice_cuts
-from webnn_lab.lowering.blockers import Blocked
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.symbolic.expr import Shape, Size, product
 from webnn_lab.symbolic.tensor import Tensor
 from webnn_lab.symbolic.text import shape_text
+from webnn_lab.webnn.mismatches import Blocked, MismatchKind
 from webnn_lab.webnn.nodes import Operand
 
 MAX_PAIRS = 1 << 26
@@ -19,19 +19,21 @@ MAX_PAIRS = 1 << 26
 def slice_(
     b: Lowering, x: Operand, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
 ) -> Operand:
-    for axis in [] if axes is None else b.numbers(axes):
-        b.axis(axis, x)
+    if axes is not None:
+        for axis in b.numbers(axes):
+            b.axis(axis, x)
     firsts, spans, strides, backward = [], [], [], []
-    for axis, (size, cut) in enumerate(zip(x.dims, slice_cuts(b.c, x.dims, starts, ends, axes, steps))):
+    for axis, (size, cut) in enumerate(zip(x.dims, slice_cuts(b.step.context, x.dims, starts, ends, axes, steps))):
         if cut is None or not isinstance(cut.step, int):
             raise Blocked("operand-to-option", "its bounds or steps are only known at run time")
-        backward += [axis] * (cut.step < 0)
+        if cut.step < 0:
+            backward.append(axis)
         step = min(abs(cut.step), 2**31 - 1)
         firsts.append(size - 1 - cut.start if cut.step < 0 else cut.start)
-        spans.append(b.out[0].shape[axis] if step == 1 else b.facts.max((cut.length - 1) * step + 1, 0))
+        spans.append(b.step.shape[axis] if step == 1 else b.facts.max((cut.length - 1) * step + 1, 0))
         strides.append(step)
     b.check_open(firsts + spans)
-    sparse = f"starts {shape_text(b.c.values(starts))}, ends {shape_text(b.c.values(ends))}"
+    sparse = f"starts {shape_text(b.step.values(starts))}, ends {shape_text(b.step.values(ends))}"
     b.note(
         "slice-bounds",
         sparse + ("" if axes is None else f", axes {b.numbers(axes)}"),
@@ -53,10 +55,10 @@ def _note_range(b: Lowering, indices: Operand) -> None:
 @lowers("Gather")
 def gather(b: Lowering, x: Operand, indices: Operand, *, axis: int = 0) -> Operand:
     _note_range(b, indices)
-    if not b.out[0].shape:
+    if not b.step.shape:
         b.note("scalar-or-vector", "a scalar result", "a vector of one, reshaped")
         indices = b.reshape(indices, [1])
-    return b.reshape(b.gather(x, indices, axis=b.axis(axis, x)), b.out[0].shape)
+    return b.reshape(b.gather(x, indices, axis=b.axis(axis, x)), b.step.shape)
 
 
 def _from_start(b: Lowering, indices: Operand, size: Size | Operand) -> Operand:
@@ -110,10 +112,10 @@ def gather_nd(b: Lowering, x: Operand, indices: Operand, *, batch_dims: int = 0)
     batches, rows = product(x.dims[:batch_dims]), product(x.dims[batch_dims:end])
     places = b.reshape(_flat_rows(b, x.dims[batch_dims:end], indices), [batches, product(indices.dims[batch_dims:-1])])
     places = b.add(places, b.iota(batches, 0, rows, after=1))
-    return b.reshape(b.gather(b.reshape(x, [batches * rows, product(x.dims[end:])]), places), b.out[0].shape)
+    return b.reshape(b.gather(b.reshape(x, [batches * rows, product(x.dims[end:])]), places), b.step.shape)
 
 
-def _check_pairs(count: Size, kind: str) -> None:
+def _check_pairs(count: Size, kind: MismatchKind) -> None:
     if isinstance(count, int) and count > MAX_PAIRS:
         raise Blocked(kind, f"the emulation would compare {count} pairs")
 
@@ -189,10 +191,12 @@ def one_hot(b: Lowering, indices: Operand, depth: Tensor, values: Operand, *, ax
     b.note("composite")
     axis = b.axis(axis, indices.rank + 1)
     count, at = (
-        b.out[0].shape[axis],
+        b.step.shape[axis],
         b.reshape(b.cast(indices, "int32"), (*indices.dims[:axis], 1, *indices.dims[axis:])),
     )
-    hot = b.equal(_from_start(b, at, count) if b.c.opset >= 11 else at, b.iota(count, after=indices.rank - axis))
+    hot = b.equal(
+        _from_start(b, at, count) if b.step.context.opset >= 11 else at, b.iota(count, after=indices.rank - axis)
+    )
     off, on = (b.reshape(part, []) for part in b.parts(values, 0, 2))
     return b.where(hot, on, off)
 
@@ -209,10 +213,10 @@ def reverse_sequence(b: Lowering, x: Operand, lengths: Operand, *, batch_axis: i
 @lowers("TopK")
 def top_k(b: Lowering, x: Operand, k: Tensor | int, *, axis: int = -1, largest: int = 1) -> list[Operand]:
     axis = b.axis(axis, x)
-    size, count, moved = x.dims[axis], b.out[0].shape[axis], b.moved(x, axis, x.rank - 1)
+    size, count, moved = x.dims[axis], b.step.shape[axis], b.moved(x, axis, x.rank - 1)
     rows = product(moved.dims[:-1])
     _check_pairs(rows * size * size, "no-primitive")
-    b.note("no-primitive", b.op, "each element ranked against all others, which must not be NaN", "conditional")
+    b.note("no-primitive", b.step.op, "each element ranked against all others, which must not be NaN", "conditional")
     own, other = b.reshape(moved, [rows, size, 1]), b.reshape(moved, [rows, 1, size])
     earlier = b.logicalAnd(b.equal(other, own), b.lesser(b.iota(size), b.iota(size, after=1)))
     ahead = b.logicalOr((b.greater if largest else b.lesser)(other, own), earlier)

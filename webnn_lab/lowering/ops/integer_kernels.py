@@ -19,37 +19,43 @@ def _centred(b: Lowering, x: Operand, zero: Operand | None, axis: int) -> Operan
     b.note("integer-kernel", "integer products and sums", "float32, exact while a sum stays within 2^24")
     if zero is not None and zero.rank < x.rank:
         zero = b.on_axis(zero, axis % x.rank, x.rank)
+    x, zero = b.folded(x), zero and b.folded(zero)
     if x.weight is None or (zero is not None and zero.weight is None):
         return b.cast(x, "float32") if zero is None else b.sub(b.cast(x, "float32"), b.cast(zero, "float32"))
     zero = zero or b.full((1,) * x.rank, 0, x.dtype)
     return b.dequantizeLinear(x, b.full(zero.dims, 1, "float32"), zero)
 
 
-def _whole(b: Lowering, x: Operand) -> Operand:
-    b.whole.add(x)
-    return x
+def _product(b: Lowering, x: Operand, y: Operand, x_zero: Operand | None, y_zero: Operand | None) -> Operand:
+    return matmul(b, _centred(b, x, x_zero, -2), _centred(b, y, y_zero, -1))
+
+
+def _convolution(
+    b: Lowering, x: Operand, w: Operand, x_zero: Operand | None, w_zero: Operand | None, **attributes: Any
+) -> Operand:
+    # Rounded, because a back end may compute a convolution by a transform that is not exact.
+    return b.roundEven(conv(b, _centred(b, x, x_zero, 1), _centred(b, w, w_zero, 0), **attributes))
 
 
 @lowers("MatMulInteger")
 def integer_matmul(
     b: Lowering, x: Operand, y: Operand, x_zero: Operand | None = None, y_zero: Operand | None = None
 ) -> Operand:
-    return _whole(b, matmul(b, _centred(b, x, x_zero, -2), _centred(b, y, y_zero, -1)))
+    return b.lossless_cast(_product(b, x, y, x_zero, y_zero), "int32")
 
 
 @lowers("ConvInteger")
 def integer_conv(
     b: Lowering, x: Operand, w: Operand, x_zero: Operand | None = None, w_zero: Operand | None = None, **attributes: Any
 ) -> Operand:
-    # Rounded, because a back end may compute a convolution by a transform that is not exact.
-    return _whole(b, b.roundEven(conv(b, _centred(b, x, x_zero, 1), _centred(b, w, w_zero, 0), **attributes)))
+    return b.lossless_cast(_convolution(b, x, w, x_zero, w_zero, **attributes), "int32")
 
 
 def _requantized(b: Lowering, total: Operand, scales: Sequence[Operand], zero: Operand) -> Operand:
     first, second, output = (b.cast(scale, "float32") for scale in scales)
     low, high = integer_range(zero.dtype)
     steps = b.roundEven(b.mul(total, b.div(b.mul(first, second), output)))
-    return b.reshape(b.clamp(b.add(steps, b.cast(zero, "float32")), minValue=low, maxValue=high), b.out[0].shape)
+    return b.reshape(b.clamp(b.add(steps, b.cast(zero, "float32")), minValue=low, maxValue=high), b.step.shape)
 
 
 @lowers("QLinearMatMul")
@@ -65,7 +71,7 @@ def quantized_matmul(
     zero: Operand,
 ) -> Operand:
     rows = b.on_axis(x_scale, 0, 2) if x_scale.rank == 1 else x_scale
-    return _requantized(b, integer_matmul(b, x, y, x_zero, y_zero), (rows, y_scale, scale), zero)
+    return _requantized(b, _product(b, x, y, x_zero, y_zero), (rows, y_scale, scale), zero)
 
 
 @lowers("QLinearConv")
@@ -73,7 +79,7 @@ def quantized_conv(
     b: Lowering, x: Operand, x_scale: Operand, x_zero: Operand, w: Operand, w_scale: Operand, w_zero: Operand,
     scale: Operand, zero: Operand, bias: Operand | None = None, **attributes: Any,
 ) -> Operand:  # fmt: skip
-    total = integer_conv(b, x, w, x_zero, w_zero, **attributes)
+    total = _convolution(b, x, w, x_zero, w_zero, **attributes)
     total = total if bias is None else b.add(total, b.on_axis(b.cast(bias, "float32"), 1, x.rank))
     return _requantized(b, total, (x_scale, b.on_axis(w_scale, 1, x.rank), scale), zero)
 
@@ -83,7 +89,7 @@ def integer_matmul_to_float(
     b: Lowering, x: Operand, y: Operand, x_scale: Operand, y_scale: Operand, x_zero: Operand | None = None,
     y_zero: Operand | None = None, bias: Operand | None = None,
 ) -> Operand:  # fmt: skip
-    result = b.mul(b.cast(integer_matmul(b, x, y, x_zero, y_zero), x_scale.dtype), b.mul(x_scale, y_scale))
+    result = b.mul(b.cast(_product(b, x, y, x_zero, y_zero), x_scale.dtype), b.mul(x_scale, y_scale))
     return result if bias is None else b.add(result, bias)
 
 

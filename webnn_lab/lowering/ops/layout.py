@@ -4,46 +4,46 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
 from webnn_lab.inference.context import Ints
 from webnn_lab.inference.registry import MICROSOFT
 from webnn_lab.inference.rules.layout import pad_amounts
-from webnn_lab.lowering.blockers import Blocked
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.symbolic.expr import Shape, Size, ceildiv, symbols_of
 from webnn_lab.symbolic.logic import ge
 from webnn_lab.symbolic.tensor import Tensor, is_float
 from webnn_lab.symbolic.text import shape_text
+from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
 from webnn_lab.webnn.rules import MAX_OPERANDS
 
 
 def _note_sizes(b: Lowering, sizes: Ints | None, option: str) -> None:
     if isinstance(sizes, Tensor):
-        b.note("operand-to-option", "sizes in a tensor", f"{option} {shape_text(b.out[0].shape)}", "exact")
+        b.note("operand-to-option", "sizes in a tensor", f"{option} {shape_text(b.step.shape)}", "exact")
 
 
 @lowers("Reshape")
 def reshape(b: Lowering, x: Operand, shape: Ints) -> Operand:
     _note_sizes(b, shape, "newShape")
-    if {0, -1} & set(b.c.values(shape)):
-        b.note("reshape-sentinel", shape_text(b.c.values(shape)), shape_text(b.out[0].shape))
-    return b.reshape(x, b.out[0].shape)
+    if {0, -1} & set(b.step.values(shape)):
+        b.note("reshape-sentinel", shape_text(b.step.values(shape)), shape_text(b.step.shape))
+    return b.reshape(x, b.step.shape)
 
 
 @lowers("Flatten", "Unsqueeze")
 @lowers("Squeeze", partial=True)
 def regroup(b: Lowering, x: Operand, axes: Ints = ()) -> Operand:
-    if not b.out[0].ranked:
-        if b.c.values(axes):
+    if not b.step.outputs[0].ranked:
+        if b.step.values(axes):
             raise Blocked("shape-dependent-rank", "the rank of its input or its axes are only known at run time")
         b.note("shape-dependent-rank")
         return b.squeeze(x)
-    b.note("reshape-family", b.op, f"reshape to {shape_text(b.out[0].shape)}")
-    return b.reshape(x, b.out[0].shape)
+    b.note("reshape-family", b.step.op, f"reshape to {shape_text(b.step.shape)}")
+    return b.reshape(x, b.step.shape)
 
 
 @lowers("Shape", "Size")
@@ -81,7 +81,7 @@ def cut_up(b: Lowering, x: Operand, axis: int, sizes: Sequence[Size]) -> list[Op
 @lowers("Split")
 def split(b: Lowering, x: Operand, split: Ints = (), *, axis: int = 0, num_outputs: int = 0) -> list[Operand]:
     axis = b.axis(axis, x)
-    sizes = [part.shape[axis] for part in b.out]
+    sizes = [part.shape[axis] for part in b.step.outputs]
     b.check_open(sizes)
     if num_outputs and len(set(sizes)) > 1:
         b.note("uneven-split", f"{num_outputs} outputs", f"splits {sizes}")
@@ -91,43 +91,43 @@ def split(b: Lowering, x: Operand, split: Ints = (), *, axis: int = 0, num_outpu
 @lowers("Expand")
 def expand(b: Lowering, x: Operand, shape: Tensor) -> Operand:
     _note_sizes(b, shape, "newShape")
-    if tuple(map(b.c.facts.simplify, b.c.values(shape))) != b.out[0].shape:
-        b.note("expand-direction", f"target {shape_text(b.c.values(shape))}", f"newShape {shape_text(b.out[0].shape)}")
-    return b.expand(x, b.out[0].shape)
+    if tuple(b.step.values(shape)) != b.step.shape:
+        b.note("expand-direction", f"target {shape_text(b.step.values(shape))}", f"newShape {shape_text(b.step.shape)}")
+    return b.expand(x, b.step.shape)
 
 
 @lowers("Tile")
 def tile(b: Lowering, x: Operand, repeats: Tensor) -> Operand:
     b.note("operand-to-option", "counts in a tensor", "repetitions", "exact")
-    b.check_open(counts := [b.c.facts.simplify(count) for count in b.c.values(repeats)])
+    b.check_open(counts := b.step.values(repeats))
     return b.tile(x, counts)
 
 
-def fill_of(b: Lowering, value: Any) -> Operand:
+def fill_of(b: Lowering, value: TensorProto | None) -> Operand:
     """The scalar that a ConstantOfShape repeats."""
-    fill = np.float32(0) if value is None else b.c.walk.model.weight(value).read().reshape(())
-    return b.array(np.asarray(fill), b.type_of(b.out[0]))
+    fill = np.float32(0) if value is None else b.step.context.walk.model.weight(value).read().reshape(())
+    return b.array(np.asarray(fill), b.type_of(b.step.outputs[0]))
 
 
 @lowers("ConstantOfShape")
-def constant_of_shape(b: Lowering, shape: Tensor, *, value: Any = None) -> Operand:
-    b.note("shape-as-data", b.op, "a scalar, expanded", "exact")
-    return b.expand(fill_of(b, value), b.out[0].shape)
+def constant_of_shape(b: Lowering, shape: Tensor, *, value: TensorProto | None = None) -> Operand:
+    b.note("shape-as-data", b.step.op, "a scalar, expanded", "exact")
+    return b.expand(fill_of(b, value), b.step.shape)
 
 
 @lowers("Range")
 def range_(b: Lowering, start: Operand, limit: Tensor, delta: Operand) -> Operand:
-    b.note("shape-as-data", b.op, "a constant that is computed from the sizes", "exact")
-    (count,), ramp = b.out[0].shape, b.out[0].ramp
+    b.note("shape-as-data", b.step.op, "a constant that is computed from the sizes", "exact")
+    (count,), ramp = b.step.shape, b.step.outputs[0].ramp
     if ramp is not None:
-        return b.iota(count, b.c.facts.simplify(ramp.base), b.c.facts.simplify(ramp.steps[0]), start.dtype)
+        return b.iota(count, b.step.simplify(ramp.base), b.step.simplify(ramp.steps[0]), start.dtype)
     first, step = (b.cast(b.reshape(x, []), "float32" if is_float(x.dtype) else x.dtype) for x in (start, delta))
     return b.add(b.mul(b.iota(count, dtype=first.dtype), step), first)
 
 
 @lowers("EyeLike")
 def eye_like(b: Lowering, x: Tensor, *, k: int = 0) -> Operand:
-    b.note("shape-as-data", b.op, "a comparison of positions", "exact")
+    b.note("shape-as-data", b.step.op, "a comparison of positions", "exact")
     return b.equal(b.iota(x.shape[0], k, after=1), b.iota(x.shape[1]))
 
 
@@ -154,7 +154,7 @@ def pad(
     mode: str = "constant",
 ) -> Operand:
     amounts = dict(
-        enumerate((b.c.facts.simplify(p), b.c.facts.simplify(q)) for p, q in pad_amounts(b.c, x.rank, pads, axes))
+        enumerate((b.step.simplify(p), b.step.simplify(q)) for p, q in pad_amounts(b.step.context, x.rank, pads, axes))
     )
     flat = [amount for pair in amounts.values() for amount in pair]
     b.check_open(flat)
@@ -164,7 +164,7 @@ def pad(
         b.note("negative-pad")
     if mode == "constant":
         fill = b.number(0 if value is None else value)
-        if fill is not None and abs(fill) <= 2**24 if not is_float(x.dtype) else fill is not None:
+        if fill is not None and (is_float(x.dtype) or abs(fill) <= 2**24):
             return b.padded(x, amounts, fill or 0)
         assert isinstance(value, Operand)
         return b.where(b.padded(b.full(x.dims, 1, "uint8"), amounts), b.padded(x, amounts), b.reshape(value, []))
@@ -184,8 +184,10 @@ def pad(
             at = b.iota(size + p + q, size * ceildiv(p, size) - p if mode == "wrap" else -p)
             if mode == "reflect":
                 at = b.sub(size - 1, b.abs(b.sub(size - 1, b.abs(at))))
+            elif mode == "wrap":
+                at = b.sub(at, b.mul(b.div(at, size), size))
             else:
-                at = b.sub(at, b.mul(b.div(at, size), size)) if mode == "wrap" else b.min(b.max(at, 0), size - 1)
+                at = b.min(b.max(at, 0), size - 1)
             x = b.gather(x, at, axis=axis)
     return x
 
@@ -193,7 +195,7 @@ def pad(
 @lowers("CenterCropPad")
 def center_crop_pad(b: Lowering, x: Operand, shape: Tensor) -> Operand:
     b.note("composite")
-    gaps = [new - old for old, new in zip(x.dims, b.out[0].shape)]
+    gaps = [new - old for old, new in zip(x.dims, b.step.shape)]
     firsts = [b.facts.select(ge(gap, 0), gap // 2, -(-gap // 2)) for gap in gaps]
     return b.padded(x, {axis: (first, gap - first) for axis, (first, gap) in enumerate(zip(firsts, gaps))})
 
@@ -201,12 +203,12 @@ def center_crop_pad(b: Lowering, x: Operand, shape: Tensor) -> Operand:
 @lowers("DepthToSpace", "SpaceToDepth")
 def blocks(b: Lowering, x: Operand, *, blocksize: int, mode: str = "DCR") -> Operand:
     b.note("composite")
-    k, (n, _, h, w), (_, channels, rows, columns) = blocksize, x.dims, b.out[0].shape
+    k, (n, _, h, w), (_, channels, rows, columns) = blocksize, x.dims, b.step.shape
     shape: Shape
-    if b.op == "SpaceToDepth":
+    if b.step.op == "SpaceToDepth":
         shape, order = (n, x.dims[1], rows, k, columns, k), (0, 3, 5, 1, 2, 4) if mode == "DCR" else (0, 1, 3, 5, 2, 4)
     elif mode == "DCR":
         shape, order = (n, k, k, channels, h, w), (0, 3, 4, 1, 5, 2)
     else:
         shape, order = (n, channels, k, k, h, w), (0, 1, 4, 2, 5, 3)
-    return b.reshape(b.transpose(b.reshape(x, shape), permutation=order), b.out[0].shape)
+    return b.reshape(b.transpose(b.reshape(x, shape), permutation=order), b.step.shape)

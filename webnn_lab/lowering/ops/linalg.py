@@ -18,8 +18,9 @@ def matmul(b: Lowering, x: Operand, y: Operand) -> Operand:
     if min(x.rank, y.rank) > 1:
         return b.matmul(x, y)
     b.note("vector-matmul")
-    result = b.matmul(b.reshape(x, (1,) * (x.rank == 1) + x.dims), b.reshape(y, y.dims + (1,) * (y.rank == 1)))
-    return b.reshape(result, b.out[0].shape)
+    rows = b.reshape(x, (1, *x.dims)) if x.rank == 1 else x
+    columns = b.reshape(y, (*y.dims, 1)) if y.rank == 1 else y
+    return b.reshape(b.matmul(rows, columns), b.step.shape)
 
 
 @lowers("Gemm")
@@ -82,14 +83,14 @@ def _prepared(b: Lowering, x: Operand, labels: list[str], needed: Sequence[str])
 @lowers("Einsum")
 def einsum(b: Lowering, *inputs: Operand, equation: str) -> Operand:
     b.note("composite", equation, "transposes and matmul")
-    terms, output = einsum_labels(b.c, equation, [x.rank for x in inputs])
+    terms, output = einsum_labels(b.step.context, equation, [x.rank for x in inputs])
     x, labels = _prepared(b, inputs[0], terms[0], [*output, *itertools.chain(*terms[1:])])
     for index in range(1, len(inputs)):
         later = [*output, *itertools.chain(*terms[index + 1 :])]
         y, theirs = _prepared(b, inputs[index], terms[index], [*later, *labels])
         shared = [label for label in labels if label in theirs]
         sizes = dict(zip(theirs, y.dims)) | dict(zip(labels, x.dims))
-        sizes |= {s: kernels.broadcast_size(b.c.facts, sizes[s], y.dims[theirs.index(s)]) for s in shared}
+        sizes |= {s: kernels.broadcast_size(b.step.context.facts, sizes[s], y.dims[theirs.index(s)]) for s in shared}
         batch, inner = [s for s in shared if s in later], [s for s in shared if s not in later]
         left, right = ([s for s in own if s not in shared] for own in (labels, theirs))
         matrices = []

@@ -10,10 +10,12 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from onnx import TensorProto
+
 from webnn_lab.inference.context import Ints
 from webnn_lab.lowering.builder import Lowering
 from webnn_lab.lowering.ops.layout import fill_of
-from webnn_lab.lowering.walk import literally
+from webnn_lab.lowering.walk import literal_style
 from webnn_lab.symbolic.tensor import Tensor, is_float, static
 from webnn_lab.webnn.nodes import Operand
 
@@ -38,18 +40,18 @@ def _leading_ones(b: Lowering, sizes: Operand, length: int) -> Operand:
     return b.concat([b.array([1] * missing, sizes.dtype), sizes], 0) if missing else sizes
 
 
-@literally("Shape")
+@literal_style("Shape")
 def shape(b: Lowering, x: Operand, *, start: int = 0, end: int | None = None) -> Operand:
     axes = range(x.rank)[start:end]
     return b.cut(_shape(b, x), 0, axes[0], len(axes)) if axes else b.array([], b.index_type)
 
 
-@literally("Size")
+@literal_style("Size")
 def size(b: Lowering, x: Operand) -> Operand:
     return b.reduceProduct(_shape(b, x)) if x.rank else b.scalar(1, b.index_type)
 
 
-@literally("Reshape")
+@literal_style("Reshape")
 def reshape(b: Lowering, x: Operand, shape: Operand | Sequence[int], *, allowzero: int = 0) -> Operand | None:
     """The explainer's general lowering."""
     if not isinstance(shape, Operand) or not shape.tensor.known or not x.rank:
@@ -72,60 +74,60 @@ def reshape(b: Lowering, x: Operand, shape: Operand | Sequence[int], *, allowzer
     return b.reshapeDynamic(x, _unsigned(b, b.where(inferred, b.div(b.reduceProduct(own), known), shape)))
 
 
-@literally("Squeeze", "Unsqueeze")
+@literal_style("Squeeze", "Unsqueeze")
 def regroup(b: Lowering, x: Operand, axes: Ints = ()) -> Operand | None:
-    if not b.out[0].ranked or not b.numbers(axes) or x.weight is not None:
+    if not b.step.outputs[0].ranked or not b.numbers(axes) or x.weight is not None:
         return None
-    chosen = [b.axis(axis, max(x.rank, b.out[0].rank)) for axis in b.numbers(axes)]
-    return b.squeeze(x, axes=chosen) if b.op == "Squeeze" else b.unsqueeze(x, chosen)
+    chosen = [b.axis(axis, max(x.rank, b.step.outputs[0].rank)) for axis in b.numbers(axes)]
+    return b.squeeze(x, axes=chosen) if b.step.op == "Squeeze" else b.unsqueeze(x, chosen)
 
 
-@literally("Flatten")
+@literal_style("Flatten")
 def flatten(b: Lowering, x: Operand, *, axis: int = 1) -> Operand | None:
     return b.reshapeTo2d(x, axis=b.axis(axis, x)) if x.weight is None else None
 
 
-@literally("Expand")
+@literal_style("Expand")
 def expand(b: Lowering, x: Operand, shape: Operand) -> Operand | None:
     if not _is_computed(shape):
         return None
     if x.rank:
         b.note("expand-direction", "a target that may hold 1", "the broadcast of both shapes, at run time")
-        own, shape = (_leading_ones(b, sizes, b.out[0].rank) for sizes in (_shape(b, x), shape))
+        own, shape = (_leading_ones(b, sizes, b.step.outputs[0].rank) for sizes in (_shape(b, x), shape))
         shape = b.where(b.equal(shape, 1), own, shape)
     return b.expandDynamic(x, _unsigned(b, shape))
 
 
-@literally("ConstantOfShape")
-def constant_of_shape(b: Lowering, shape: Operand, *, value: Any = None) -> Operand | None:
+@literal_style("ConstantOfShape")
+def constant_of_shape(b: Lowering, shape: Operand, *, value: TensorProto | None = None) -> Operand | None:
     if not _is_computed(shape):
         return None
     return b.expandDynamic(fill_of(b, value), _unsigned(b, shape))
 
 
-@literally("Range")
+@literal_style("Range")
 def range_(b: Lowering, start: Operand, limit: Operand, delta: Operand) -> Operand | None:
     return b.range(start, limit, delta) if _is_computed(start, limit, delta) else None
 
 
-@literally("Mod")
+@literal_style("Mod")
 def mod(b: Lowering, x: Operand, y: Operand, *, fmod: int = 0) -> Operand | None:
     return (b.modulusTruncate if fmod else b.modulusFloor)(x, y) if _is_computed(x, y) else None
 
 
-@literally("Tile")
+@literal_style("Tile")
 def tile(b: Lowering, x: Operand, repeats: Operand) -> Operand | None:
     return b.tileDynamic(x, _unsigned(b, repeats)) if _is_computed(repeats) else None
 
 
-@literally("Split")
+@literal_style("Split")
 def split(b: Lowering, x: Operand, split: Operand | Sequence[int] = (), *, axis: int = 0) -> list[Operand] | None:
     if not isinstance(split, Operand) or not _is_computed(split):
         return None
     return b.splitDynamic(x, _unsigned(b, split), axis=b.axis(axis, x))
 
 
-@literally("Pad", since=11)
+@literal_style("Pad", since=11)
 def pad(
     b: Lowering,
     x: Operand,
@@ -142,7 +144,7 @@ def pad(
     return b.padDynamic(x, *b.parts(_unsigned(b, pads), 0, 2))
 
 
-@literally("Resize", since=11)
+@literal_style("Resize", since=11)
 def resize(
     b: Lowering,
     x: Operand,
@@ -155,15 +157,13 @@ def resize(
         attributes.get("mode") == "linear"
         and attributes.get("coordinate_transformation_mode", "half_pixel") == "half_pixel"
     )
-    plain = (
-        not {"axes", "antialias", "keep_aspect_ratio_policy"} & attributes.keys() and x.dims[:2] == b.out[0].shape[:2]
-    )
+    plain = not {"axes", "antialias", "keep_aspect_ratio_policy"} & attributes.keys() and x.dims[:2] == b.step.shape[:2]
     if sizes is None or not (_is_computed(sizes) and centred and plain and x.rank == 4 and is_float(x.dtype)):
         return None
     return b.resample2dDynamic(x, mode="linear", sizes=_unsigned(b, b.cut(sizes, 0, 2, 2)))
 
 
-@literally("Slice", since=10)
+@literal_style("Slice", since=10)
 def slice_(
     b: Lowering, x: Operand, starts: Operand, ends: Operand, axes: Tensor | None = None, steps: Tensor | None = None
 ) -> Operand | None:

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from webnn_lab.inference.registry import MICROSOFT
-from webnn_lab.lowering.blockers import Blocked
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.symbolic.expr import product
 from webnn_lab.symbolic.text import shape_text
+from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
 
 
@@ -60,7 +60,7 @@ def layer_norm(
     else:
         b.note("norm-parameter", f"scale {shape_text(scale.dims)}", "mul and add afterwards")
         results = [_affine(b, b.layerNormalization(x, axes=axes, epsilon=epsilon), scale, bias)]
-    if any(b.wanted[1:3]):
+    if any(b.step.wanted[1:3]):
         b.note("extra-output", "the mean and the inverse deviation", "computed separately", "exact")
         mean, variance = _statistics(b, x, axes)
         results += [mean, b.reciprocal(b.sqrt(b.add(variance, epsilon)))]
@@ -91,7 +91,7 @@ def skip_layer_norm(
     epsilon: float = 1e-12,
 ) -> list[Operand | None]:
     total = _affine(b, b.add(x, skip), None, bias)
-    if b.op == "SkipLayerNormalization":
+    if b.step.op == "SkipLayerNormalization":
         return [layer_norm(b, total, scale, shift, axis=x.rank - 1, epsilon=epsilon)[0], None, None, total]
     return [rms_norm(b, total, scale, axis=x.rank - 1, epsilon=epsilon)[0], None, None, total]
 
@@ -145,7 +145,7 @@ def batch_norm(
     x, scale, bias, mean, variance = _working(b, epsilon, x, scale, bias, mean, variance)
     if mean.rank > 1:  # before opset 9 the statistics may be per position
         return [_affine(b, b.div(b.sub(x, mean), b.sqrt(b.add(variance, epsilon))), scale, bias)]
-    if any(b.wanted[1:]) and not training_mode:
+    if any(b.step.wanted[1:]) and not training_mode:
         raise Blocked("random-or-training", "the training form from before opset 14 has no lowering")
     flat = b.reshape(x, (x.dims[0], mean.dims[0], product(x.dims[2:]))) if not 3 <= x.rank <= 5 else x
     running = []

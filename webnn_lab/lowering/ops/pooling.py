@@ -9,17 +9,17 @@ from collections.abc import Sequence
 from typing import Any
 
 from webnn_lab.inference.rules.windows import Window, windows
-from webnn_lab.lowering.blockers import Blocked
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.lowering.ops.convolution import as_image, note_geometry, window_options
 from webnn_lab.symbolic.expr import Size, product, symbols_of
 from webnn_lab.symbolic.tensor import Tensor, is_float
+from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
 
 
 def _fitted(b: Lowering, x: Operand, attributes: dict[str, Any]) -> tuple[list[Window], dict[int, tuple[Size, Size]]]:
     """The windows, and the padding with which rounding down gives their number."""
-    axes = windows(b.c, x.dims[2:], attributes["kernel_shape"], attributes)
+    axes = windows(b.step.context, x.dims[2:], attributes["kernel_shape"], attributes)
     note_geometry(b, axes, attributes)
     pads = {i: (w.before, w.after) for i, w in enumerate(axes, 2)}
     if attributes.get("ceil_mode"):
@@ -60,7 +60,7 @@ def _pooled(b: Lowering, op: str, x: Operand, axes: Sequence[Window]) -> Operand
 @lowers("MaxPool")
 def max_pool(b: Lowering, x: Operand, *, storage_order: int = 0, **attributes: Any) -> list[Operand]:
     axes, pads = _fitted(b, x, attributes)
-    if any(b.wanted[1:]):
+    if any(b.step.wanted[1:]):
         return _with_indices(b, x, axes, pads, storage_order)
     if _is_native(axes) and not symbols_of(*itertools.chain(*pads.values())) and is_float(x.dtype):
         return [_native(b, "maxPool2d", x, [w._replace(after=pads[i][1]) for i, w in enumerate(axes, 2)])]
@@ -111,8 +111,8 @@ def lp_pool(b: Lowering, x: Operand, *, p: float = 2, **attributes: Any) -> Oper
 @lowers("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
 def global_pool(b: Lowering, x: Operand, *, p: float = 2) -> Operand:
     options = {"axes": range(2, x.rank), "keepDimensions": True}
-    if b.op != "GlobalLpPool":
-        return (b.reduceMax if b.op == "GlobalMaxPool" else b.reduceMean)(x, **options)
+    if b.step.op != "GlobalLpPool":
+        return (b.reduceMax if b.step.op == "GlobalMaxPool" else b.reduceMean)(x, **options)
     if p == 2:
         return b.reduceL2(x, **options)
     b.note("pool-norm", f"p = {p}", "a power, a sum and a root")
@@ -124,6 +124,6 @@ def max_unpool(b: Lowering, x: Operand, indices: Operand, shape: Tensor | None =
     if shape is not None:
         raise Blocked("no-primitive", "runtimes disagree on what the indices mean beside an output_shape")
     b.note("composite")
-    count, result = product(x.dims), b.out[0].shape
+    count, result = product(x.dims), b.step.shape
     zeros = b.full([product(result)], 0, x.dtype)
     return b.reshape(b.scatterND(zeros, b.reshape(indices, [count, 1]), b.reshape(x, [count])), result)

@@ -8,11 +8,11 @@ import math
 import numpy as np
 
 from webnn_lab.inference.registry import MICROSOFT
-from webnn_lab.lowering.blockers import Blocked
 from webnn_lab.lowering.builder import WIDENED, Lowering, lowers
 from webnn_lab.symbolic.expr import Shape, ceildiv, product
 from webnn_lab.symbolic.logic import eq
 from webnn_lab.symbolic.tensor import Tensor, bits_of, integer_range, is_float, static
+from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
 from webnn_lab.weights import Array, Weight
 
@@ -49,9 +49,10 @@ def _zeros(b: Lowering, scale: Operand, dtype: str) -> Operand:
 
 def _filled(b: Lowering, like: Operand, value: int, dtype: str) -> Operand:
     """A zero point. Beside a constant scale it is a constant too, however large."""
-    if like.weight is None:
+    weight = b.folded(like).weight
+    if weight is None:
         return b.full(like.dims, value, dtype)
-    return b.array(Weight(dtype, like.weight.shape, functools.partial(np.full, like.weight.shape, value, dtype)))
+    return b.array(Weight(dtype, weight.shape, functools.partial(np.full, weight.shape, value, dtype)))
 
 
 def _is_positive(scale: Operand) -> bool:
@@ -66,6 +67,7 @@ def _nibbles(b: Lowering, x: Operand, offset: int) -> Operand:
 
 def dequantized(b: Lowering, x: Operand, scale: Operand, zero: Operand, narrow: str = "") -> Operand:
     """`(x - zero) * scale`, with parameters at the input's rank. `narrow` is the model's type if it has four bits."""
+    x, scale, zero = map(b.folded, (x, scale, zero))
     if (
         x.dtype == "int32"
         or scale.weight is None
@@ -82,7 +84,7 @@ def dequantized(b: Lowering, x: Operand, scale: Operand, zero: Operand, narrow: 
         b.note("quant-scale-sign", "scales that are not all positive", "dequantised with 1, then multiplied")
         return b.mul(b.dequantizeLinear(x, b.full(scale.dims, 1, scale.dtype), zero), _spread(b, scale, x))
     if narrow and x.weight is not None and "int4" in b.limits.of("dequantizeLinear", "input").types:
-        x, zero = (_nibbles(b, v, 8 * (narrow[0] == "u")) for v in (x, zero))
+        x, zero = (_nibbles(b, v, 8 if narrow[0] == "u" else 0) for v in (x, zero))
     if x.weight is None or not 2 <= x.rank <= 4 or scale.dims[:-1] != x.dims[:-1] or scale.dims[-1] in (1, x.dims[-1]):
         return b.dequantizeLinear(x, scale, zero)
     # With an axis for the blocks the scales broadcast, so a back end need not spread them to the size of the weights.
@@ -113,13 +115,14 @@ def dequantize(
     b: Lowering, x: Operand, scale: Operand, zero: Operand | None = None, *, axis: int = 1, block_size: int = 0
 ) -> Operand:
     scale, zero = (_aligned(b, x, v, axis, block_size) for v in (scale, zero or _zeros(b, scale, x.dtype)))
-    dtype = b.given_type
-    return dequantized(
-        b, x, b.cast(scale, "float32") if b.out[0].dtype != scale.dtype else scale, zero, dtype * (bits_of(dtype) <= 4)
-    )
+    dtype = b.step.input_type
+    if b.step.outputs[0].dtype != scale.dtype:
+        scale = b.cast(scale, "float32")
+    return dequantized(b, x, scale, zero, dtype if bits_of(dtype) <= 4 else "")
 
 
 def _quantized(b: Lowering, x: Operand, scale: Operand, zero: Operand, dtype: str) -> Operand:
+    scale, zero = b.folded(scale), b.folded(zero)
     if (
         dtype == zero.dtype
         and x.dtype == scale.dtype == "float32"
@@ -131,8 +134,7 @@ def _quantized(b: Lowering, x: Operand, scale: Operand, zero: Operand, dtype: st
     x, scale, zero = (_spread(b, b.cast(v, "float32"), x) for v in (x, scale, zero))
     low, high = integer_range(dtype)
     steps = b.clamp(b.add(b.roundEven(b.div(x, scale)), zero), minValue=low, maxValue=high)
-    b.whole.add(steps)
-    return b.cast(steps, WIDENED.get(dtype, dtype))
+    return b.lossless_cast(steps, WIDENED.get(dtype, dtype))
 
 
 @lowers("QuantizeLinear")
@@ -140,23 +142,24 @@ def _quantized(b: Lowering, x: Operand, scale: Operand, zero: Operand, dtype: st
 def quantize(
     b: Lowering, x: Operand, scale: Operand, zero: Operand | None = None, *, axis: int = 1, block_size: int = 0
 ) -> Operand:
-    scale, zero = (_aligned(b, x, v, axis, block_size) for v in (scale, zero or _zeros(b, scale, b.type_of(b.out[0]))))
-    return _quantized(b, x, scale, zero, b.out[0].dtype or "")
+    scale, zero = (
+        _aligned(b, x, v, axis, block_size) for v in (scale, zero or _zeros(b, scale, b.type_of(b.step.outputs[0])))
+    )
+    return _quantized(b, x, scale, zero, b.step.outputs[0].dtype or "")
 
 
 @lowers("DynamicQuantizeLinear")
 def dynamic_quantize(b: Lowering, x: Operand) -> list[Operand]:
-    b.note("composite", b.op, "the range, the scale and the rounding spelled out")
+    b.note("composite", b.step.op, "the range, the scale and the rounding spelled out")
     low, high = b.min(b.reduceMin(x), 0), b.max(b.reduceMax(x), 0)
     scale = b.where(b.equal(low, high), 1, b.div(b.sub(high, low), 255))
     zero = b.roundEven(b.clamp(b.neg(b.div(low, scale)), minValue=0, maxValue=255))
-    b.whole.add(zero)
-    return [_quantized(b, x, scale, zero, "uint8"), scale, b.cast(zero, "uint8")]
+    return [_quantized(b, x, scale, zero, "uint8"), scale, b.lossless_cast(zero, "uint8")]
 
 
 def _unpacked(b: Lowering, packed: Operand, bits: int, shape: Shape) -> Operand:
     """A constant of bytes that each hold several values, low bits first, as one byte a value. Rows may have slack."""
-    sizes = static(shape)
+    sizes, packed = static(shape), b.folded(packed)
     if packed.weight is None or sizes is None or packed.dtype != "uint8":
         raise Blocked("function-or-domain", "its packed weights and zero points must be uint8 constants")
 
@@ -203,9 +206,9 @@ def packed_matmul(
         raise Blocked("function-or-domain", "g_idx, and widths other than 2, 4 and 8 bits, have no lowering")
     blocks = ceildiv(K, block_size)
     q, scales = _unpacked(b, packed, bits, (N, blocks * block_size)), b.reshape(scales, (N, blocks))
-    rows, narrow = b.reshape(x, (product(x.dims[:-1]), K)), "uint4" * (bits < 8)
+    rows, narrow = b.reshape(x, (product(x.dims[:-1]), K)), "uint4" if bits < 8 else ""
     zero = zeros if zeros is None or is_float(zeros.dtype) else _unpacked(b, zeros, bits, scales.dims)
-    crowded = b.limits.name.startswith("Chromium") and b.dequantised_bytes + 4 * N * K > MAX_DEQUANTISED
+    crowded = b.limits.has_chromium_faults and b.dequantised_bytes + 4 * N * K > MAX_DEQUANTISED
     if crowded or (zero is not None and is_float(zero.dtype)):
         shape = (N, blocks, block_size)
         values = _just_in_time(b, q, shape, bool(narrow), rows) if crowded else b.cast(b.reshape(q, shape), x.dtype)
@@ -215,7 +218,7 @@ def packed_matmul(
         zero = zero or _filled(b, scales, 2 ** (bits - 1), "uint8")
         weights = b.cast(dequantized(b, q, scales, zero, narrow), x.dtype)
     weights = b.cut(b.reshape(weights, q.dims), 1, 0, K)
-    return b.reshape(b.gemm(rows, weights, c=bias, bTranspose=True), b.out[0].shape)
+    return b.reshape(b.gemm(rows, weights, c=bias, bTranspose=True), b.step.shape)
 
 
 @lowers("GatherBlockQuantized", domain=MICROSOFT)
@@ -231,7 +234,7 @@ def gather_quantized(
     block_size: int = 128,
     bits: int = 4,
 ) -> Operand:
-    dtype = b.given_type
+    dtype = b.step.input_type
     if dtype == "uint8":
         data = data if bits == 8 else _unpacked(b, data, bits, (*data.dims[:-1], data.dims[-1] * (8 // bits)))
         zeros = _filled(b, scales, 2 ** (bits - 1), dtype) if zeros is None else _unpacked(b, zeros, bits, scales.dims)
@@ -240,5 +243,7 @@ def gather_quantized(
         _aligned(b, data, v, quantize_axis, block_size) for v in (scales, zeros or _zeros(b, scales, data.dtype))
     )
     return b.gather(
-        dequantized(b, data, scales, zeros, dtype * (bits_of(dtype) == 4)), indices, axis=b.axis(gather_axis, data)
+        dequantized(b, data, scales, zeros, dtype if bits_of(dtype) == 4 else ""),
+        indices,
+        axis=b.axis(gather_axis, data),
     )

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from webnn_lab.base.caps import MAX_UNROLLED
-from webnn_lab.lowering.blockers import Blocked
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.lowering.ops.layout import joined
+from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
 
 _DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
@@ -35,9 +35,9 @@ def _cell(
     """One step. `projected` is the input already multiplied by its weights."""
     h, (f, *others) = state[0], functions
     recurrent = b.gemm(h, r, c=r_bias, bTranspose=True)
-    if b.op == "RNN":
+    if b.step.op == "RNN":
         return [f(b.add(projected, recurrent))]
-    if b.op == "GRU":
+    if b.step.op == "GRU":
         z, reset, _ = map(f, b.parts(b.add(projected, recurrent), 1, 3))
         if flags.get("linear_before_reset"):
             carried = b.mul(reset, b.parts(recurrent, 1, 3)[2])
@@ -113,32 +113,32 @@ def recurrent(
 ) -> list[Operand]:
     b.note("rnn-layout")
     x, initial = b.moved(x, layout, 0), [v and b.moved(v, layout, 0) for v in (hidden, cell)]
-    (directions, _, size), count = r.dims, len(_DEFAULTS[b.op])
+    (directions, _, size), count = r.dims, len(_DEFAULTS[b.step.op])
     if not isinstance(directions, int) or directions > 2:
         raise Blocked("rnn-feature", f"its weights must be for 1 or 2 directions, not {directions}")
-    names = [name.capitalize() for name in activations] or _DEFAULTS[b.op] * directions
+    names = [name.capitalize() for name in activations] or _DEFAULTS[b.step.op] * directions
     biases = b.parts(bias or b.full((directions, 2 * w.dims[1]), 0, x.dtype), 1, 2)
     if lengths is not None and lengths.tensor.known and set(lengths.tensor.value or ()) == {x.dims[0]}:
         lengths = None
     simple = (
         set(names) <= {"Relu", "Sigmoid", "Tanh"} and names[:count] == names[-count:] and not flags.get("input_forget")
     )
-    if b.op != "RNN" and simple and lengths is None and clip is None and peepholes is None:
+    if b.step.op != "RNN" and simple and lengths is None and clip is None and peepholes is None:
         options = (
             {"resetAfter": bool(flags.get("linear_before_reset"))}
-            if b.op == "GRU"
+            if b.step.op == "GRU"
             else {"initialCellState": initial[1]}
         )
-        *states, sequence = getattr(b, b.op.lower())(
+        *states, sequence = getattr(b, b.step.op.lower())(
             x, w, r, x.dims[0], size, bias=biases[0], recurrentBias=biases[1], initialHiddenState=initial[0],
             returnSequence=True, direction={"reverse": "backward", "bidirectional": "both"}.get(direction, direction),
             activations=[name.lower() for name in names[:count]], **options,
         )  # fmt: skip
     else:
         b.note("rnn-feature", webnn="unrolled")
-        if clip is not None and b.op != "RNN":
+        if clip is not None and b.step.op != "RNN":
             raise Blocked("rnn-feature", "runtimes disagree on which values clip applies to")
-        starts = [v or b.full((directions, x.dims[1], size), 0, x.dtype) for v in initial[: 1 + (b.op == "LSTM")]]
+        starts = [v or b.full((directions, x.dims[1], size), 0, x.dtype) for v in initial[: 1 + (b.step.op == "LSTM")]]
         results = []
         for d in range(directions):
             own: list[Any] = [

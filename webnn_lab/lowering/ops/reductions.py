@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 from webnn_lab.inference.context import Ints
@@ -12,7 +11,7 @@ from webnn_lab.symbolic.tensor import Tensor, is_float
 from webnn_lab.webnn.nodes import Operand
 from webnn_lab.webnn.operators import OPERATORS
 
-_REDUCTIONS = {operator.onnx or "": name for name, operator in OPERATORS.items() if name.startswith("reduce")}
+_REDUCTIONS = {operator.onnx or "": name for name, operator in OPERATORS.items() if operator.reduces}
 
 
 def _shifted(b: Lowering, x: Operand, axes: Sequence[int]) -> tuple[Operand, Operand]:
@@ -35,23 +34,16 @@ def reduce(
     if not gone:  # each element is reduced alone
         x, gone = b.reshape(x, (product(x.dims), 1)), [1]
     keep = keepdims != 0
-    if b.op == "ReduceLogSumExp":
-        b.note(
-            "browser-fault", "any input", "shifted by its maximum, because Chromium's reduceLogSumExp stops at 88.38"
-        )
-        shifted, peak = _shifted(b, b.cast(x, "float32"), gone)
-        result = b.add(b.reduceLogSumExp(shifted, axes=gone, keepDimensions=True), peak)
-        result = b.where(b.equal(b.reduceMax(shifted, axes=gone, keepDimensions=True), math.inf), math.inf, result)
-    elif b.op == "ReduceMean" and not is_float(x.dtype):
+    if b.step.op == "ReduceMean" and not is_float(x.dtype):
         b.note("operator-type", f"the mean of {x.dtype}", "a sum and a division", "exact")
         result = b.div(
             b.reduceSum(x, axes=gone, keepDimensions=keep), b.facts.max(product(x.dims[axis] for axis in gone), 1)
         )
-    elif b.op == "ReduceMin" and b.out[0].dtype == "bool":  # an empty set gives 255 otherwise
+    elif b.step.op == "ReduceMin" and b.step.outputs[0].dtype == "bool":  # an empty set gives 255 otherwise
         result = b.min(b.reduceMin(x, axes=gone, keepDimensions=keep), 1)
     else:
-        result = getattr(b, _REDUCTIONS[b.op])(x, axes=gone, keepDimensions=keep)
-    return b.reshape(result, b.out[0].shape)
+        result = getattr(b, _REDUCTIONS[b.step.op])(x, axes=gone, keepDimensions=keep)
+    return b.reshape(result, b.step.shape)
 
 
 def first_extreme(b: Lowering, x: Operand, axis: int, largest: bool = True, last: bool = False) -> Operand:
@@ -67,19 +59,19 @@ def first_extreme(b: Lowering, x: Operand, axis: int, largest: bool = True, last
 
 @lowers("ArgMax", "ArgMin")
 def arg_extreme(b: Lowering, x: Operand, *, axis: int = 0, select_last_index: int = 0) -> Operand:
-    return b.reshape(first_extreme(b, x, b.axis(axis, x), b.op == "ArgMax", bool(select_last_index)), b.out[0].shape)
+    return b.reshape(first_extreme(b, x, b.axis(axis, x), b.step.op == "ArgMax", bool(select_last_index)), b.step.shape)
 
 
 @lowers("Softmax", "LogSoftmax", "Hardmax", since=13)
 def softmax(b: Lowering, x: Operand, *, axis: int = -1) -> Operand:
     axis = b.axis(axis, x)
-    if b.op == "Softmax":
+    if b.step.op == "Softmax":
         return b.softmax(x, axis)
-    if b.op == "Hardmax":
+    if b.step.op == "Hardmax":
         return b.equal(first_extreme(b, x, axis), b.iota(x.dims[axis], after=x.rank - axis - 1))
     b.note("composite")
     shifted, _ = _shifted(b, x, [axis])
-    return b.sub(shifted, b.reduceLogSumExp(shifted, axes=[axis], keepDimensions=True))
+    return b.sub(shifted, b.reduceLogSum(b.exp(shifted), axes=[axis], keepDimensions=True))
 
 
 @lowers("Softmax", "LogSoftmax", "Hardmax")
@@ -98,7 +90,7 @@ def cumulative_sum(b: Lowering, x: Operand, axis: Tensor, *, exclusive: int = 0,
 
 @lowers("CumProd")
 def cumulative_product(b: Lowering, x: Operand, axis: Tensor, *, exclusive: int = 0, reverse: int = 0) -> Operand:
-    b.note("composite", b.op, "products of shifted copies, doubling the distance each time")
+    b.note("composite", b.step.op, "products of shifted copies, doubling the distance each time")
     along = b.axis(b.numbers(axis)[0], x)
     longest = min(b.facts.intervals.tight(x.dims[along])[1], 2**31)
 

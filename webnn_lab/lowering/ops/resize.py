@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from webnn_lab.inference.rules.windows import resize_scales
-from webnn_lab.lowering.blockers import Blocked
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.symbolic import reals
 from webnn_lab.symbolic.expr import Size
 from webnn_lab.symbolic.logic import eq
 from webnn_lab.symbolic.tensor import Tensor, is_float
 from webnn_lab.symbolic.text import shape_text
+from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
 
 
@@ -146,16 +146,14 @@ def resize(
 ) -> Operand:
     mapping, plan = (
         coordinate_transformation_mode,
-        resize_scales(b.c, x.dims, scales, sizes, axes, keep_aspect_ratio_policy),
+        resize_scales(b.step.context, x.dims, scales, sizes, axes, keep_aspect_ratio_policy),
     )
-    b.note("operand-to-option", "scales or sizes", f"sizes {shape_text(b.out[0].shape)}", "exact")
+    b.note("operand-to-option", "scales or sizes", f"sizes {shape_text(b.step.shape)}", "exact")
     regions = dict.fromkeys(range(x.rank), (0.0, 1.0))
     if mapping == "tf_crop_and_resize" and roi is not None and (ends := b.numbers(roi)):
-        regions.update(zip(b.c.axes(axes or range(x.rank), x.rank), zip(ends, ends[len(ends) // 2 :])))
-    changed = {
-        a: (scale, b.out[0].shape[a]) for a, (scale, _) in enumerate(plan) if scale != 1.0 or regions[a] != (0, 1)
-    }
-    if b.out[0].shape == x.dims:  # onnxruntime copies, whatever the scales
+        regions.update(zip(b.step.context.axes(axes or range(x.rank), x.rank), zip(ends, ends[len(ends) // 2 :])))
+    changed = {a: (scale, b.step.shape[a]) for a, (scale, _) in enumerate(plan) if scale != 1.0 or regions[a] != (0, 1)}
+    if b.step.shape == x.dims:  # onnxruntime copies, whatever the scales
         return x
     if not antialias and (native := _native(b, x, changed, mode, mapping, nearest_mode)):
         return native

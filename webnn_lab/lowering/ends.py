@@ -1,0 +1,82 @@
+"""A model as a first graph: its inputs, the walk over its nodes, and its outputs."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from webnn_lab.base.errors import ShapeError
+from webnn_lab.base.frozen import FrozenDict
+from webnn_lab.inference.shapes import Shapes
+from webnn_lab.lowering import ops  # noqa: F401 (it fills the tables)
+from webnn_lab.lowering.builder import Lowering
+from webnn_lab.lowering.walk import Value, Walk
+from webnn_lab.symbolic.expr import symbols_of
+from webnn_lab.symbolic.tensor import Tensor
+from webnn_lab.webnn.graph import Graph, Provenance
+from webnn_lab.webnn.limits import Limits
+from webnn_lab.webnn.mismatches import Blocked, Blocker
+from webnn_lab.webnn.nodes import BlockedNode, Operand
+from webnn_lab.weights import Weight
+
+
+def lower(shapes: Shapes, limits: Limits, *, proposal: bool, literal: bool) -> tuple[Graph, list[Blocker]]:
+    """The graph as the lowerings write it, before any pass. And every node that has no lowering, even one that the
+    graph does without because only its shape is used.
+    """
+    b, known, model = Lowering(limits, proposal=proposal), shapes.constraints, shapes.model
+    constraints, assumptions = (
+        [entry for entry in entries if symbols_of(entry.condition) <= known.minimums.keys()]
+        for entries in (known.recorded, known.assumptions)
+    )
+    b.facts.restore(known.minimums, constraints, assumptions)
+    b.facts.conventions, b.aliases = dict(known.conventions), dict(known.aliases)
+    walk, types = Walk(b, shapes, literal=literal), dict[str, str]()
+    inputs = [x and _input(walk, name, x, types) for name, x in zip(model.body.inputs, shapes.input_tensors)]
+    results = {name: _output(walk, name, value, types) for name, value in zip(model.outputs, walk.model(inputs))}
+    graph = Graph.from_draft(b, b.as_outputs(results), model.name, "proposal" if proposal else "spec")
+    pinned = {name: array.tolist() for name, array in shapes.pinned_values.items()}
+    provenance = Provenance(True, tuple(b.ledger.rows), FrozenDict(types), FrozenDict(pinned))
+    lacking = [node.blocker for node in b.nodes if isinstance(node, BlockedNode) and node.blocker]
+    return replace(graph, provenance=provenance), lacking
+
+
+def _note_type(b: Lowering, name: str, x: Tensor, operand: Operand, types: dict[str, str]) -> None:
+    if x.dtype != operand.dtype:
+        types[name] = x.dtype or ""
+    if x.dtype == "bool":
+        b.note("bool-as-uint8")
+
+
+def _input(walk: Walk, name: str, declared: Tensor, types: dict[str, str]) -> Value:
+    b, x = walk.b, walk.simplified(declared)
+    walk.enter_end(name, "input")
+    try:
+        if x.container:
+            raise Blocked("non-tensor-value", "it is not a tensor")
+        if not x.ranked:
+            raise Blocked("symbolic-dim", "its rank is not declared; give its shape with load(..., inputs=)")
+        operand = b.input(name, b.type_of(x._replace(data=True)), x.shape)
+    except ShapeError as error:
+        why = error if isinstance(error, Blocked) else Blocked("symbolic-dim", str(error))
+        return Value(x, name, walk.blocked(why, [], [x])[0].operand)
+    _note_type(b, name, x, operand, types)
+    if symbols_of(*operand.dims):
+        b.note("symbolic-dim", operand, "named sizes" if b.proposal else "one graph for each set of sizes")
+    if b.proposal and any(not isinstance(size, int) and size.name is None for size in operand.dims):
+        b.note("name-is-constraint", operand, "the formula as an opaque name")
+    if name in walk.shapes.pinned_values:
+        return Value(x, name, weight=Weight.of(walk.shapes.pinned_values[name]))
+    return Value(x, name, operand)
+
+
+def _output(walk: Walk, name: str, value: Value, types: dict[str, str]) -> Operand:
+    b = walk.b
+    walk.enter_end(name, "output")
+    try:
+        x = walk.operand(value)
+    except Blocked as why:
+        return walk.operand(walk.blocked(why, [], [value.tensor])[0])
+    _note_type(b, name, value.tensor, x, types)
+    if symbols_of(*x.dims):
+        b.note("output-allocation", x, "describe() and computeShapes() give the sizes to allocate")
+    return x

@@ -1,0 +1,118 @@
+"""How a pass makes one graph from another: a rule looks at each node in turn, and may replace it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from webnn_lab.passes.composer import Composer
+from webnn_lab.webnn.draft import Checks
+from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.mismatches import Blocked
+from webnn_lab.webnn.nodes import BlockedNode, Node, Operand, reachable
+
+Replacement: TypeAlias = Operand | Sequence[Operand] | None
+Rule: TypeAlias = Callable[["Rewrite", Node], Replacement]
+"""Returns what takes the place of the node's outputs, or None to keep the node. A replacement has the same types,
+shapes and values, which is why the nodes after it need no new validation."""
+
+
+class Rewrite(Composer):
+    """The graph so far. A rule gets each node with its operands already replaced, so `x.node` leads back through the
+    new graph, while `consumers` looks forward into the old one. New nodes keep the label and origin of the old.
+    """
+
+    def __init__(self, graph: Graph, then: Sequence[Rule] = ()) -> None:
+        super().__init__(graph.settings, graph.provenance.ledger)
+        self.facts = Checks(self.facts.defer, graph.facts)
+        self.graph, self.inputs, self._then = graph, dict(graph.inputs), then
+        self.made: set[Node] = set()
+        """The nodes that rules have added."""
+        self._new: dict[Operand, Operand] = {}
+        self._stands_for: dict[Operand, list[Operand]] = {}
+        self._outputs = set(graph.outputs.values())
+
+    def _originals(self, x: Operand) -> list[Operand]:
+        return [x, *self._stands_for.get(x, ())]
+
+    def consumers(self, x: Operand) -> list[Node]:
+        """The nodes of the old graph that read an operand, or what it replaced."""
+        return [node for old in self._originals(x) for node in self.graph.consumers.get(old, ())]
+
+    def is_output(self, x: Operand) -> bool:
+        return not self._outputs.isdisjoint(self._originals(x))
+
+    def is_shared(self, x: Operand) -> bool:
+        """Whether an operand has more than one use."""
+        return len(self.consumers(x)) + self.is_output(x) > 1
+
+    def refuse(self, node: Node, why: Blocked) -> list[Operand]:
+        """Replace a node with a blocked one."""
+        return self.blocked(why, node.operands, [x.tensor for x in node.outputs])
+
+    def add_node(self, node: Node) -> list[Operand]:
+        for rule in self._then:
+            if (results := _as_list(rule(self, node))) is not None:
+                return results
+        return self.add_as_it_is(node)
+
+    def add_as_it_is(self, node: Node) -> list[Operand]:
+        self.made.add(node)
+        return super().add_node(node)
+
+    def substitute(self, old: Operand, new: Operand) -> None:
+        if new is not old:
+            self._new[old] = new
+            self._stands_for.setdefault(new, []).append(old)
+
+    def _visit(self, old: Node, rule: Rule) -> None:
+        node = old
+        if self._new and not self._new.keys().isdisjoint(old.operands):
+            node = old.with_args(old.mapped(lambda x: self._new.get(x, x)))
+            for before, after in zip(old.outputs, node.outputs):
+                self.substitute(before, after)
+        first, self.stamp = len(self.nodes), node.stamp
+        results = None if isinstance(node, BlockedNode) else _as_list(rule(self, node))
+        if results is None:
+            self.nodes.append(node)
+            return
+        added = set(self.nodes[first:])
+        for before, after in zip(old.outputs, results):
+            if after.node in added:
+                self.rename(after, before.name)
+            self.substitute(before, after)
+
+    def run(self, rule: Rule) -> Graph:
+        """The new graph, or the very same one if nothing has changed."""
+        graph = self.graph
+        for node in graph.nodes:
+            self._visit(node, rule)
+        if self._new:
+            outputs = self.as_outputs({name: self._new.get(x, x) for name, x in graph.outputs.items()})
+            graph = replace(graph, nodes=reachable(self.nodes, outputs.values()), outputs=outputs)
+        if len(self.ledger.rows) > len(graph.provenance.ledger):
+            graph = replace(graph, provenance=replace(graph.provenance, ledger=tuple(self.ledger.rows)))
+        old, new = graph.facts, self.facts
+        if (old.constraints, old.assumptions, old.unknowns) != (new.constraints, new.assumptions, new.unknowns):
+            graph = graph.with_facts(new)
+        return graph
+
+
+def _as_list(results: Replacement) -> list[Operand] | None:
+    if results is None:
+        return None
+    return [results] if isinstance(results, Operand) else list(results)
+
+
+def rewrite(
+    graph: Graph, rule: Rule, *, then: Sequence[Rule] = (), constants: Mapping[Operand, Operand] | None = None
+) -> Graph:
+    """Apply a rule to each node. The `then` rules are tried on each node that a rule adds, their own included.
+
+    `constants` maps constants to others that take their place.
+    """
+    b = Rewrite(graph, then)
+    for old, new in (constants or {}).items():
+        b.substitute(old, new)
+    return b.run(rule)

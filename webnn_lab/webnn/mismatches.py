@@ -1,0 +1,91 @@
+"""Mismatches between ONNX and WebNN: those that were bridged, and those that block a node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+
+from webnn_lab.base.errors import ShapeError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MismatchKind: TypeAlias = Literal[
+    "symbolic-dim", "empty-tensor", "size-limit", "operand-count", "operand-to-option", "shape-as-data",
+    "data-dependent-shape", "control-flow", "non-tensor-value", "function-or-domain", "passthrough-output",
+    "unused-input", "default-input", "output-allocation", "value-name", "type-name", "weight-storage",
+    "inline-constant", "browser-fault", "bool-as-uint8", "cast-to-bool", "missing-type", "optional-type",
+    "operator-type", "mixed-type", "number-cast", "accumulation", "negative-axis", "default-differs", "rank-limit",
+    "spatial-rank", "vector-matmul", "scalar-or-vector", "reshape-sentinel", "reshape-family", "expand-direction",
+    "variadic", "legacy-broadcast", "empty-axes", "softmax-flatten", "norm-parameter", "slice-bounds", "slice-stride",
+    "slice-backward", "uneven-split", "negative-pad", "pad-mode", "index-range", "element-index-shape", "gather-batch",
+    "scatter-reduction", "arg-tie", "pads-order", "auto-pad", "transpose-output-shape", "pool-ceil", "pool-divisor",
+    "pool-norm", "resize-coordinates", "resize-scale", "resize-feature", "clip-bounds", "modulus", "operator-variant",
+    "extra-output", "composite", "no-primitive", "random-or-training", "quant-rank", "quant-zero-point", "quant-block",
+    "quant-scale-sign", "integer-kernel", "rnn-layout", "rnn-feature", "shape-type", "name-is-constraint",
+    "dynamic-slice-clamp", "dynamic-pad-mode", "still-static", "shape-dependent-rank", "shape-chain-operator",
+]  # fmt: skip
+"""Each is described, with an example, in lowering/mismatch_kinds.toml."""
+Result: TypeAlias = Literal["exact", "conditional", "approximate", "blocked"]
+
+
+class Mismatch(NamedTuple):
+    """One use of a bridge between ONNX and WebNN."""
+
+    kind: MismatchKind
+    node: str
+    op: str
+    onnx: str
+    webnn: str
+    nodes_added: int
+    result: Result
+
+
+class Blocker(NamedTuple):
+    """A mismatch without a bridge."""
+
+    kind: MismatchKind
+    node: str
+    op: str
+    reason: str
+
+
+class Blocked(ShapeError):
+    """WebNN, or the implementation in view, cannot express something. `kind` names the mismatch."""
+
+    def __init__(self, kind: MismatchKind, reason: str) -> None:
+        super().__init__(kind, reason)
+        self.kind: MismatchKind = kind
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return self.reason
+
+
+class Ledger:
+    """The bridges of a graph, in the order in which they were first used.
+
+    It holds one row for each kind, node and result, however often a node uses that bridge. It does not count costs:
+    each node points to the row that it serves, so that the count is right after any rewrite.
+    """
+
+    def __init__(self, rows: Iterable[Mismatch] = ()) -> None:
+        self.rows = list(rows)
+        self._by_identity = {_identity(row): row for row in self.rows}
+
+    def record(self, row: Mismatch) -> Mismatch:
+        """Add a row, and return the one that stands for it."""
+        if _identity(row) not in self._by_identity:
+            self._by_identity[_identity(row)] = row
+            self.rows.append(row)
+        return self._by_identity[_identity(row)]
+
+
+def _identity(row: Mismatch) -> tuple[str, ...]:
+    return row.kind, row.node, row.op, row.result
+
+
+def mismatch_frame(mismatches: Iterable[Mismatch]) -> pd.DataFrame:
+    import pandas as pd
+
+    return pd.DataFrame(list(mismatches), columns=list(Mismatch._fields))
