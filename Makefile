@@ -5,7 +5,7 @@ PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 OXLINT := npx --yes oxlint@1.99.0
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: lab test test-long lint check-install browser survey notebooks docs benchmarks
+.PHONY: lab test test-long fuzz lint check-install browser survey notebooks docs benchmarks
 
 # The server's root is the repository's, so that the notebooks' links to data/ and docs/ open.
 lab: .venv/.lab
@@ -16,6 +16,10 @@ test: .venv/.test
 
 test-long: .venv/.installed
 	$(PYTEST) -m "long and not slow" --durations=15
+
+# For example: make fuzz MINUTES=60, or make fuzz GRAPHS=2000 BACKENDS=cpu,browser SEED=0
+fuzz: .venv/.test
+	PYTHONPATH=tests $(BIN)/python -m fuzz $(MINUTES:%=--minutes %) $(GRAPHS:%=--graphs %) $(SEED:%=--seed %) $(BACKENDS:%=--backends %)
 
 # Ruff reads the tests and the notebooks too. Oxlint needs Node.js 20.19 or later.
 lint: .venv/.installed

@@ -1,0 +1,264 @@
+"""Judges a Case: its shapes, its constraints, and the values of each conversion on each back end."""
+
+import contextlib
+import signal
+import tempfile
+import traceback
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+import webnn_lab as wl
+from fuzz import excuses
+from fuzz.case import Outcome, Result, from_data, reads
+from fuzz.reference import Reference, Rejected, Undefined
+from fuzz.rounding import Jitter, distance, last_place
+
+CONVERSIONS = {
+    "spec": {"target": "spec"},
+    "minimal": {"target": "proposal", "style": "minimal"},
+    "literal": {"target": "proposal", "style": "literal"},
+}
+STAGES = ("infer", *CONVERSIONS)
+CPU_SECONDS = 10
+"""For one stage of one graph, which normally takes hundredths of a second."""
+BUILDS_IN_A_BROWSER = {"spec": 3, "minimal": 1, "literal": 1}
+"""At how many of the points. The styles are specialised for a browser, and then come out much like "spec"."""
+
+
+class Hung(BaseException):
+    """Not an Exception, so that no handler in the product takes it."""
+
+
+class Finding(Exception):
+    def __init__(self, outcome, detail):
+        self.outcome, self.detail = outcome, detail
+
+
+class Truth(NamedTuple):
+    """What onnxruntime makes of one point: every tensor and the outputs, or why not."""
+
+    index: int
+    sizes: dict
+    feeds: dict
+    tensors: dict | None = None
+    outputs: dict | None = None
+    rejection: Rejected | None = None
+
+
+@contextlib.contextmanager
+def cpu_limit(seconds):
+    """CPU time, so that a busy machine is not taken for a hang. The worker's parent watches the clock."""
+
+    def expire(number, frame):
+        raise Hung
+
+    if not hasattr(signal, "setitimer"):  # Windows
+        yield
+        return
+    signal.signal(signal.SIGPROF, expire)
+    signal.setitimer(signal.ITIMER_PROF, seconds, 1)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def where(error):
+    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "webnn_lab" in frame.filename]
+    return f"{'/'.join(Path(frames[-1].filename).parts[-2:])} in {frames[-1].name}" if frames else "the fuzzer"
+
+
+class Examination:
+    def __init__(self, case, folder):
+        self.case, self.folder, self.reference = case, folder, Reference(case.model)
+        self.truths, self.allowances, self.graphs = [], {}, {}
+        self.undefined, self.declared, self.point = "", "", None
+        for index, (sizes, feeds) in enumerate(case.points):
+            try:
+                tensors = self.reference.fill({}, feeds)
+                self.truths.append(Truth(index, sizes, feeds, tensors, self.reference.outputs(feeds, tensors)))
+            except Rejected as error:
+                self.truths.append(Truth(index, sizes, feeds, rejection=error))
+            except Undefined as error:
+                self.undefined = str(error)
+        self.valid = [truth for truth in self.truths if truth.rejection is None]
+
+    def result(self, stage, backend, seconds):
+        """Nothing that the product raises gets past this."""
+        self.declared, self.point = "", None
+        try:
+            with cpu_limit(seconds):
+                if stage == "infer":
+                    self.check_inference()
+                else:
+                    self.check_conversion(stage, backend)
+        except Finding as finding:
+            return Result(finding.outcome, stage, backend, finding.detail, self.point)
+        except Hung as error:
+            return Result(Outcome.HUNG, stage, backend, f"No answer after {seconds} s: {where(error)}", self.point)
+        except Exception as error:
+            detail = f"{type(error).__name__} from {where(error)}: {error}"
+            return Result(Outcome.CRASHED, stage, backend, detail, self.point)
+        return Result(Outcome.DECLARED if self.declared else Outcome.AGREES, stage, backend, self.declared)
+
+    def has_empties(self, truth):
+        return excuses.reads_an_empty_tensor(self.case.model, truth.tensors)
+
+    def refuse_valid(self, error, truths):
+        """The product says that sizes are invalid which onnxruntime runs."""
+        if not all(map(self.has_empties, truths)):
+            raise Finding(Outcome.WRONG_CONSTRAINT, f"onnxruntime runs it, but: {error}")
+        self.declared = "a check on an empty tensor"
+
+    def check_inference(self):
+        try:
+            shapes = wl.infer(self.case.model, self.case.dims)
+        except wl.ShapeError as error:
+            return self.refuse_valid(error, self.valid)
+        for truth in self.truths:
+            self.point = truth.index
+            try:
+                evaluated = shapes.evaluate(truth.sizes)
+            except wl.ShapeError as error:
+                if truth.rejection is None:
+                    self.refuse_valid(error, [truth])
+                continue
+            if truth.rejection is None:
+                self.check_shapes(shapes, evaluated, truth)
+            else:
+                self.check_acceptance(evaluated, truth.rejection)
+        return None
+
+    def check_acceptance(self, evaluated, rejection):
+        """Sizes cannot be blamed for an index that is fed, or where one of them is not known."""
+        node, data = rejection.node, from_data(self.case.model)
+        if node.op_type.startswith(("Gather", "Scatter", "Compress")) and node.input[1] in data:
+            return
+        if any(evaluated.get(name) is None or None in evaluated[name] for name in reads(node)):
+            return
+        raise Finding(Outcome.WRONG_CONSTRAINT, f"Accepted, but onnxruntime rejects {node.op_type}: {rejection}")
+
+    def check_shapes(self, shapes, evaluated, truth):
+        formulas_apply = not shapes.constraints.outside(shapes.constraints.complete(truth.sizes))
+        for node in self.case.model.graph.node:
+            for name in node.output:
+                real, info = truth.tensors[name], shapes[name]
+                if not isinstance(real, np.ndarray):
+                    continue
+                claims = [evaluated[name]]
+                if formulas_apply and info.kind in ("static", "symbolic"):
+                    claims.append(
+                        [size if isinstance(size, int) else size.evaluate(truth.sizes) for size in info.shape]
+                    )
+                if not all(agrees(claim, real.shape) for claim in claims) or info.dtype not in (None, real.dtype):
+                    detail = f"{node.op_type} gives {name}: {real.dtype}{real.shape}, not {info} = {claims}"
+                    raise Finding(Outcome.WRONG_SHAPE, detail)
+
+    def convert(self, stage):
+        """The graph with its mismatches, and the one to run. Back ends share them."""
+        if stage not in self.graphs:
+            graph = runnable = wl.convert(self.case.model, self.case.dims, **CONVERSIONS[stage], **self.case.options)
+            if self.case.through_file:
+                runnable = wl.read_graph(graph.save(Path(self.folder, f"{stage}.webnn")))
+            self.graphs[stage] = graph, runnable
+        return self.graphs[stage]
+
+    def check_conversion(self, stage, backend):
+        try:
+            graph, runnable = self.convert(stage)
+        except wl.ConversionError as error:
+            if error.blockers is None:  # inference has refused it
+                return self.refuse_valid(error, self.valid)
+            raise Finding(Outcome.REFUSED, ", ".join(sorted(set(error.blockers.kind)))) from None
+        except wl.ShapeError as error:
+            return self.refuse_valid(error, self.valid)
+        # After the first, the points that the graph was not made for, which are the more telling.
+        truths = [*self.valid[:1], *self.valid[:0:-1]]
+        if backend != "cpu":
+            truths = truths[: BUILDS_IN_A_BROWSER[stage]]
+        for truth in truths:
+            self.point = truth.index
+            try:
+                outputs = wl.run(runnable, truth.feeds, backend)
+                if backend == "cpu" and stage != "spec" and truth is truths[-1]:
+                    self.check_computed_shapes(runnable, truth)
+            except wl.BackendError as error:
+                raise Finding(Outcome.UNBUILDABLE, str(error)) from None
+            except wl.LabError as error:
+                self.refuse_valid(error, [truth])
+                continue
+            self.check_values(graph, outputs, truth, backend)
+        return None
+
+    def check_computed_shapes(self, graph, truth):
+        given = {name: x.shape for name, x in truth.feeds.items() if name in graph.inputs}
+        for method in ("formula", "interpreter"):
+            for name, shape in graph.compute_shapes(given, method=method).items():
+                if tuple(shape) != truth.outputs[name].shape:
+                    detail = f"compute_shapes by {method} gives {name} {shape}, not {truth.outputs[name].shape}"
+                    raise Finding(Outcome.WRONG_SHAPE, detail)
+
+    def allowance(self, truth, approximate=()):
+        key = truth.index, frozenset(approximate)
+        if key not in self.allowances:
+            jitter = Jitter(self.reference, approximate)
+            self.allowances[key] = jitter.allowance(truth.feeds, truth.tensors, truth.outputs)
+        return self.allowances[key]
+
+    def check_values(self, graph, outputs, truth, backend):
+        for name, want in truth.outputs.items():
+            ours = outputs[name]
+            if (ours.dtype, ours.shape) != (want.dtype, want.shape):
+                detail = f"{name} is {ours.dtype}{ours.shape}, not {want.dtype}{want.shape}"
+                raise Finding(Outcome.WRONG_SHAPE, detail)
+            error = distance(ours, want)
+            if (error <= last_place(want)).all() or (error <= self.allowance(truth)[name]).all():
+                continue
+            approximate = excuses.approximate_nodes(graph)
+            allowed = self.allowance(truth, approximate)[name]
+            if (error <= allowed).all():
+                self.declared = "an approximate bridge"
+            elif broken := excuses.broken_condition(graph, self.case.model, name, truth.tensors, backend):
+                self.declared = broken
+            else:
+                wrong = error > allowed
+                at = tuple(map(int, np.argwhere(wrong)[0])) if wrong.ndim else ()
+                found = f"{name}{list(at)} is {ours[at]!s}, not {want[at]!s} ± {allowed[at]:.1g}"
+                raise Finding(Outcome.WRONG_VALUE, f"{found}; {wrong.sum()} of {wrong.size} elements are wrong")
+
+
+def agrees(claim, shape):
+    """None, for a shape or a size, says that it is unknown."""
+    return claim is None or (len(claim) == len(shape) and all(a in (None, b) for a, b in zip(claim, shape)))
+
+
+def examine(case, backends=("cpu",), stages=STAGES, seconds=CPU_SECONDS):
+    """A Result for inference, and one for each conversion on each back end. A hang ends the examination."""
+    with tempfile.TemporaryDirectory() as folder:
+        try:
+            examination = Examination(case, folder)
+        except Rejected:
+            return [Result(Outcome.UNDEFINED, "infer", detail="onnxruntime does not load the model")]
+        if not examination.valid:
+            return [Result(Outcome.UNDEFINED, "infer", detail=examination.undefined or "onnxruntime runs no point")]
+        results = []
+        for stage in stages:
+            for backend in ["cpu"] if stage == "infer" else backends:
+                results.append(examination.result(stage, backend, seconds))
+                if results[-1].outcome is Outcome.HUNG:
+                    return results
+        return results
+
+
+def missing_backend(backends):
+    """Why one of these back ends cannot be used, or None. Without this, its absence would fail every graph."""
+    b = wl.Builder()
+    graph = b.build({"y": b.relu(b.input("x", "float32", [1]))})
+    try:
+        for backend in backends:
+            wl.run(graph, {"x": np.ones(1, np.float32)}, backend)
+    except wl.BackendError as error:
+        return str(error)
+    return None

@@ -1,0 +1,67 @@
+"""When a difference is one that the product declares. A row of `graph.mismatches` alone is not enough, since nearly
+every graph has a conditional one: its node must feed the output that differs, and the data must break its condition.
+"""
+
+import numpy as np
+
+from fuzz.case import ancestors, reads
+
+EXACT_IN_FLOAT32 = 2**24
+
+
+def arrays_at(node, tensors):
+    found = [tensors[name] for name in [*reads(node), *node.output]]
+    return [x for x in found if isinstance(x, np.ndarray)]
+
+
+def has_large_integers(arrays):
+    return any(x.dtype.kind in "iu" and np.abs(x.astype(float)).max(initial=0) > EXACT_IN_FLOAT32 for x in arrays)
+
+
+def has_non_finite(arrays):
+    return any(x.dtype.kind == "f" and not np.isfinite(x).all() for x in arrays)
+
+
+def beyond_float32(arrays):
+    return any(x.dtype == np.float64 and np.abs(x).max(initial=0) > np.finfo(np.float32).max for x in arrays)
+
+
+BROKEN_BY = {
+    "optional-type": has_large_integers,
+    "operator-type": has_large_integers,
+    "mixed-type": has_large_integers,
+    "missing-type": beyond_float32,
+    "browser-fault": has_non_finite,
+    "non-finite": has_non_finite,
+}
+BROWSER_ONLY = ("browser-fault", "non-finite")
+
+
+def approximate_nodes(graph):
+    rows = graph.mismatches
+    return set(rows.node[rows.result == "approximate"])
+
+
+def broken_condition(graph, model, output, tensors, backend):
+    """The kind and the node of a conditional bridge on the way to this output whose condition does not hold."""
+    nodes = {node.name: node for node in ancestors(model, [output])}
+    for row in graph.mismatches.itertuples():
+        if row.result == "exact" or row.node not in nodes or (row.kind in BROWSER_ONLY and backend == "cpu"):
+            continue
+        if row.kind in BROKEN_BY and BROKEN_BY[row.kind](arrays_at(nodes[row.node], tensors)):
+            return f"{row.kind} at {nodes[row.node].op_type}"
+    return None
+
+
+def is_empty(x):
+    return isinstance(x, np.ndarray) and x.size == 0
+
+
+def reads_an_empty_tensor(model, tensors):
+    """onnxruntime then skips some checks that we keep, as docs/shapes.md says."""
+    return any(is_empty(tensors[name]) and name not in constants(model) for n in model.graph.node for name in reads(n))
+
+
+def constants(model):
+    names = {tensor.name for tensor in model.graph.initializer}
+    return names | {node.output[0] for node in model.graph.node if node.op_type == "Constant"}

@@ -1,0 +1,30 @@
+"""Recipes add a node, or a few that belong together, to a Draft. One that is listed twice is twice as likely."""
+
+from typing import NamedTuple
+
+from fuzz.recipes import chains, control, elementwise, fusions, indexing, layers, layout, quantised
+
+
+class Family(NamedTuple):
+    weight: float
+    recipes: tuple
+
+
+FAMILIES = [
+    Family(3, elementwise.ARITHMETIC),
+    Family(3, elementwise.FUNCTIONS),
+    Family(1.5, elementwise.LOGIC),
+    Family(0.7, elementwise.NOT_FINITE),
+    Family(2, layout.RESHAPES),
+    Family(2.5, layout.MOVES),
+    Family(1, layout.SHARED_INTEGERS),
+    Family(2, indexing.INDEXING),
+    Family(2, indexing.REDUCTIONS),
+    Family(2, layers.WINDOWS),
+    Family(1.5, layers.DENSE),
+    Family(1.2, chains.CHAINS),
+    Family(0.8, fusions.NEAR_MISSES),
+    Family(0.6, quantised.QUANTISED),
+    Family(0.3, control.CONTROL),
+    Family(0.03, control.BEYOND_WEBNN),
+]

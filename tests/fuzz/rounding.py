@@ -1,0 +1,129 @@
+"""How far rounding alone can move each element of a model's outputs.
+
+One tolerance for all graphs would hide wrong values, or fail right ones after a cancellation or a Floor. So the model
+is run again and again with each inexact node a few units in the last place off, and every element is allowed a small
+multiple of the most that it moved. An element that never moved, such as most integers, must be equal.
+"""
+
+import numpy as np
+
+from fuzz.case import from_data
+from fuzz.reference import Rejected, Undefined
+from fuzz.undefined import MOVES, names
+
+TRIALS = 24
+MARGIN = 4
+UNIT = {"float16": 2.0**-10, "float32": 4 * 2.0**-23, "float64": 4 * 2.0**-23}
+"""The relative error of one step. Doubles are only ever converted as float32."""
+APPROXIMATE_UNIT = 2.0**-13
+"""The same for a node whose bridge says that it is approximate."""
+
+EXACT = MOVES | names("""Neg Abs Floor Ceil Round Sign Relu Max Min Clip ReduceMax ReduceMin MaxPool GlobalMaxPool
+    ArgMax ArgMin TopK Hardmax Equal Less Greater LessOrEqual GreaterOrEqual IsNaN IsInf ThresholdedRelu NonZero""")
+ROUNDED_ONCE = names("Add Sub Mul Div Cast CastLike Range")
+ABSOLUTE_ERROR = names("""Sigmoid Tanh Erf Softplus Mish Gelu FastGelu QuickGelu BiasGelu Swish Elu Selu Celu Sin Cos
+    Tan Sinh Asin Acos Atan Asinh Acosh Atanh Log LogSoftmax ReduceLogSum ReduceLogSumExp HardSigmoid HardSwish RNN GRU
+    LSTM LayerNormalization InstanceNormalization GroupNormalization MeanVarianceNormalization If Loop Scan""")
+"""Near a result of 0, kernels for these are accurate relative to 1."""
+INTERPOLATES = names("Resize Upsample GridSample")
+"""These round a position, so the error is relative to the neighbours."""
+FIRST_INPUT_ONLY = INTERPOLATES | {"Pow"}
+
+
+def identical(ours, expected):
+    return np.array_equal(ours, expected, equal_nan=expected.dtype.kind == "f")
+
+
+def distance(a, b):
+    """Infinite where only one of two floats is finite, or where they are different infinities."""
+    if a.dtype.kind != "f":
+        return np.where(a == b, 0, np.maximum(np.abs(a.astype(float) - b.astype(float)), 1))
+    with np.errstate(invalid="ignore", over="ignore"):
+        apart = np.nan_to_num(np.abs(a.astype(float) - b.astype(float)), nan=np.inf, posinf=np.inf)
+    return np.where((a == b) | (np.isnan(a) & np.isnan(b)), 0, apart)
+
+
+def last_place(expected):
+    """What any float may be off by without a second look."""
+    if expected.dtype.kind != "f":
+        return np.zeros(expected.shape)
+    size = np.abs(np.nan_to_num(expected.astype(float), posinf=0, neginf=0))
+    tiny = np.finfo(np.float16).smallest_subnormal if expected.dtype == np.float16 else np.finfo(np.float32).tiny
+    return UNIT[expected.dtype.name] * size + float(tiny)
+
+
+def is_float(x):
+    return isinstance(x, np.ndarray) and x.dtype.kind == "f"
+
+
+class Jitter:
+    """Runs of a reference with rounding errors. `approximate` names the nodes that get larger ones."""
+
+    def __init__(self, reference, approximate=()):
+        self.reference, self.approximate = reference, approximate
+        self.from_data, self.random = from_data(reference.model), np.random.default_rng(0)
+
+    def noise(self, node, x):
+        unit = max(UNIT[x.dtype.name], APPROXIMATE_UNIT if node.name in self.approximate else 0)
+        return unit * self.random.choice([-1, -0.6, 0.6, 1], x.shape)
+
+    def before(self, node, x):
+        """A backward error, which stands for what cancels inside the node."""
+        return np.asarray(x * (1 + self.noise(node, x))).astype(x.dtype)
+
+    def after(self, node, y, first):
+        op = node.op_type
+        if not is_float(y):
+            if node.name in self.approximate and op.startswith("QLinear"):  # a tie may round the other way
+                limits = np.iinfo(y.dtype)
+                return np.clip(y + self.random.integers(-1, 2, y.shape), limits.min, limits.max).astype(y.dtype)
+            return y
+        coin, limits = self.random.random(y.shape) < 0.5, np.finfo(y.dtype)
+        if op in ("MaxPool", "GlobalMaxPool"):  # kernels start from either
+            y = np.where(y <= limits.min, np.where(coin, limits.min, -np.inf), y).astype(y.dtype)
+        if op not in MOVES:  # kernels may flush a subnormal number, and differ in the sign of a zero
+            vanishes = np.abs(y) < float(np.finfo(np.float32).tiny)
+            y = np.where(coin & (vanishes | (y == 0)), np.where(np.signbit(y), 0.0, -0.0), y).astype(y.dtype)
+        if op in EXACT:
+            return y
+        scale = np.abs(np.nan_to_num(y.astype(float), posinf=0, neginf=0))
+        if op in ROUNDED_ONCE and node.name not in self.approximate:
+            if node.output[0] not in self.from_data and y.dtype != np.float16:  # sizes must come out the same
+                return y
+            exact = np.frexp(scale)[0] * 2 ** min(limits.nmant // 2, 11) % 1 == 0
+            scale = np.where(exact, 0, scale)
+        elif op in ABSOLUTE_ERROR:
+            scale = np.maximum(scale, 1)
+        elif op in INTERPOLATES:
+            scale = np.maximum(scale, np.abs(first).max(initial=0))
+        return np.where(scale == 0, y, y + scale * self.noise(node, y)).astype(y.dtype)
+
+    def trial(self, feeds):
+        tensors = self.reference.constants | feeds
+        for step in self.reference.steps.values():
+            node = step.node
+            inputs = {name: tensors[name] for name in step.reads}
+            if node.op_type not in EXACT and node.op_type not in ROUNDED_ONCE:
+                for name in step.reads[:1] if node.op_type in FIRST_INPUT_ONLY else step.reads:
+                    if is_float(inputs[name]):
+                        inputs[name] = self.before(node, inputs[name])
+            if node.op_type in ("Div", "Mod") and not is_float(inputs[node.input[1]]):
+                if not inputs[node.input[1]].all():
+                    raise Undefined
+            first = inputs[step.reads[0]] if step.reads else None
+            tensors.update((name, self.after(node, y, first)) for name, y in zip(node.output, step.run(inputs)))
+        return tensors
+
+    def allowance(self, feeds, tensors, expected):
+        """For each output, how far each element may be from the expected one."""
+        moved = {name: distance(tensors[name], want) for name, want in expected.items()}
+        for _ in range(TRIALS):
+            try:
+                with np.errstate(all="ignore"):
+                    trial = self.trial(feeds)
+            except (Rejected, Undefined):
+                continue
+            for name, want in expected.items():
+                if trial[name].shape == want.shape:
+                    moved[name] = np.maximum(moved[name], distance(trial[name], want))
+        return {name: MARGIN * moved[name] + last_place(want) for name, want in expected.items()}

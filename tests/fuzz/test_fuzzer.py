@@ -1,0 +1,101 @@
+"""The fuzzer itself: it reaches what it claims, and finds faults that are planted in the product."""
+
+import numpy as np
+import onnx
+import pytest
+from support import parse
+
+import webnn_lab as wl
+from fuzz.campaign import Fault
+from fuzz.case import Case, Outcome, Point, reads
+from fuzz.checks import examine
+from fuzz.generate import generate
+from fuzz.shrink import shrink
+from fuzz.worker import Lost, Worker
+
+REAL_RUN = wl.run
+
+
+def case_of(signature, body, constants="", **feeds):
+    model = parse(signature, body, constants)
+    for index, node in enumerate(model.graph.node):
+        node.name = f"n{index}"
+    return Case(model, [Point({}, feeds)])
+
+
+def outcomes(case, **options):
+    return {result.outcome for result in examine(case, stages=["spec"], **options)}
+
+
+def plant(monkeypatch, change, when=lambda graph: True):
+    def run(graph, feeds, backend):
+        outputs = REAL_RUN(graph, feeds, backend)
+        return {name: np.asarray(change(x), x.dtype) if when(graph) else x for name, x in outputs.items()}
+
+    monkeypatch.setattr(wl, "run", run)
+
+
+def test_what_the_graphs_cover():
+    models = [generate(seed).model for seed in range(200)]
+    assert len({node.op_type for model in models for node in model.graph.node}) >= 130
+    counts = [len(model.graph.node) for model in models]
+    assert (min(counts), max(counts)) == (3, 40)
+    assert {6, 7, 9, 11, 13, 18, 21} <= {model.opset_import[0].version for model in models}
+    assert len({value.type.tensor_type.elem_type for model in models for value in model.graph.input}) >= 10
+    assert sum(len(model.graph.output) > 1 for model in models) > 100
+    read = [[name for node in model.graph.node for name in reads(node) if name[0] == "t"] for model in models]
+    assert sum(len(set(names)) < len(names) for names in read) > 100
+    assert generate(7).model == models[7]
+
+
+@pytest.mark.parametrize("factor, outcome", [(1 + 2e-7, Outcome.AGREES), (1 + 3e-5, Outcome.WRONG_VALUE)])
+def test_a_small_element_beside_a_large_one_is_held_to_its_own_size(factor, outcome, monkeypatch):
+    case = case_of("(float[2] x) => (float y)", "y = Exp(x)", x=np.float32([-3, 20]))
+    plant(monkeypatch, lambda y: y * [factor, 1])
+    assert outcomes(case) == {outcome}
+
+
+@pytest.mark.parametrize("step, outcome", [([-1, 0], Outcome.AGREES), ([0, -1], Outcome.WRONG_VALUE)])
+def test_only_an_element_on_the_edge_may_round_the_other_way(step, outcome, monkeypatch):
+    case = case_of("(float[2] x) => (float y)", "t = Sqrt(x) y = Floor(t)", x=np.float32([9, 10]))
+    plant(monkeypatch, lambda y: y + step)
+    assert outcomes(case) == {outcome}
+
+
+@pytest.mark.parametrize("x, outcome", [(2**24 + 1, Outcome.DECLARED), (5, Outcome.WRONG_VALUE)])
+def test_a_conditional_bridge_excuses_only_data_that_breaks_its_condition(x, outcome, monkeypatch):
+    case = case_of("(int64[1, 1] x) => (int64 y)", "y = MatMul(x, w)", "int64[1, 1] w = {1}", x=np.int64([[x]]))
+    plant(monkeypatch, lambda y: y - 1)
+    assert outcomes(case) == {outcome}
+
+
+def test_refusals_and_undefined_results_are_no_faults():
+    x = np.float32([1, 0, 1e20])
+    assert outcomes(case_of("(float[3] x) => (int64 y)", "y = NonZero(x)", x=x)) == {Outcome.REFUSED}
+    assert outcomes(case_of("(float[3] x) => (int32 y)", "y = Cast<to = 6>(x)", x=x)) == {Outcome.UNDEFINED}
+
+
+def test_a_hang_and_a_raw_exception_are_faults(monkeypatch):
+    case = case_of("(float[1] x) => (float y)", "y = Relu(x)", x=np.float32([1]))
+    monkeypatch.setattr(wl, "convert", lambda *_, **__: [None for _ in iter(int, 1) if False])
+    assert outcomes(case, seconds=0.2) == {Outcome.HUNG}
+    monkeypatch.setattr(wl, "convert", lambda *_, **__: {}["absent"])
+    assert outcomes(case) == {Outcome.CRASHED}
+
+
+def test_a_worker_that_dies_is_replaced():
+    worker = Worker(["cpu"])
+    with pytest.raises(Lost) as lost:
+        worker.call(exec, "import os; os._exit(3)")
+    assert lost.value.result.outcome is Outcome.CRASHED and worker.call(abs, -2) == 2
+    assert worker.close() == 0
+
+
+def test_a_fault_shrinks_to_its_node(monkeypatch):
+    plant(monkeypatch, lambda y: y + 1, when=lambda graph: "softsign" in graph.operators)
+    cases = (generate(seed) for seed in range(200))
+    case = next(c for c in cases if len(c.model.graph.node) > 25 and "Softsign" in onnx.printer.to_text(c.model))
+    (result,) = examine(case, stages=["spec"])
+    small, result = shrink(case, result, lambda smaller: examine(smaller, stages=["spec"]), seconds=120)
+    saved = onnx.parser.parse_model(Fault(0, small, result).text())
+    assert result.outcome is Outcome.WRONG_VALUE and [node.op_type for node in saved.graph.node] == ["Softsign"]
