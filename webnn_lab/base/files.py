@@ -118,6 +118,8 @@ def read_json(path: Path) -> Any:
 
 def parse_json(text: str, where: object) -> Any:
     """JSON, which may open with comment lines."""
+    if not text.strip():
+        raise FormatError(f"{where} is empty, where JSON is expected.")
     lines = text.split("\n")
     for number, line in enumerate(lines):
         if line.strip() and not line.lstrip().startswith(("#", "//")):

@@ -126,8 +126,10 @@ def _from_file(path: Path, name: str = "") -> Model:
 
 
 def _parse_text(path: Path) -> onnx.ModelProto:
+    if not (text := read_file(path)).strip():
+        raise FormatError(f"{path} is empty. Download or export it again.")
     try:
-        return onnx.parser.parse_model(read_file(path))
+        return onnx.parser.parse_model(text)
     except (onnx.parser.ParseError, DecodeError) as error:
         raise FormatError(f"{path} is not in ONNX's text syntax: {_decoded(error.args[0])[:1000]}") from None
 
