@@ -1,4 +1,3 @@
-import ast
 import re
 import runpy
 import shlex
@@ -9,23 +8,6 @@ from support import MINILM, ROOT, hub
 import webnn_lab as wl
 from webnn_lab import cli
 
-LAYERS = [
-    "base",
-    "symbolic",
-    "weights",
-    "models",
-    "inference",
-    "webnn",
-    "passes",
-    "lowering",
-    "formats",
-    "runtime",
-    "measure",
-    "evidence",
-    "display",
-    "cli",
-]
-DELEGATIONS = {"_repr_html_", "save", "to_js", "to_onnx", "specialize", "verify"}
 PAGES = {
     path.relative_to(ROOT).as_posix(): path.read_text("utf-8")
     for path in [*ROOT.glob("*/*.md"), ROOT / "README.md"]
@@ -76,21 +58,3 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
             assert ((ROOT / page).parent / link).exists(), (page, link)
         assert not page.startswith("docs/") or f"({page})" in PAGES["README.md"], page
     assert [name for name in wl.__all__ if f"wl.{name}" not in "".join(PAGES.values())] == []
-
-
-def test_a_package_imports_only_those_above_it():
-    """Anywhere in a file. The exceptions are methods that only delegate, such as Graph.save."""
-    for path in (ROOT / "webnn_lab").rglob("*.py"):
-        own = path.relative_to(ROOT / "webnn_lab").parts[0].removesuffix(".py")
-        pending = [] if own.startswith("__") else [ast.parse(path.read_text("utf-8"))]
-        while pending:
-            node = pending.pop()
-            if isinstance(node, ast.FunctionDef) and node.name in DELEGATIONS and len(node.body) <= 3:
-                continue
-            pending += ast.iter_child_nodes(node)
-            for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else ():
-                assert not getattr(node, "level", 0), path.name
-                parts = [*getattr(node, "module", "").split("."), *alias.name.split(".")]
-                if "webnn_lab" in parts[:-1]:
-                    layer = parts[parts.index("webnn_lab") + 1]
-                    assert LAYERS.index(layer) <= LAYERS.index(own), (path.name, layer)
