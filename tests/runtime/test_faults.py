@@ -96,6 +96,7 @@ CELLS = {
 }
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("cell", CELLS)
 def test_a_hundred_runs_keep_nothing(cell, request):
     def held():
