@@ -5,26 +5,26 @@ from __future__ import annotations
 import contextlib
 import time
 from collections.abc import Iterable, Mapping, Sequence, Sized
-from typing import Any
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 import pandas as pd
 
 from webnn_lab.base.errors import LabError, at_least, unknown_name
-from webnn_lab.inference.resolve import infer, load
+from webnn_lab.inference.resolve import ModelLike, infer
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.lowering.convert import convert
 from webnn_lab.measure.results import stamp
-from webnn_lab.models.loading import Source
 from webnn_lab.models.model import Model
 from webnn_lab.passes.dynamic import make_dynamic
 from webnn_lab.runtime.feeds import make_feeds, model_feeds
+from webnn_lab.runtime.graphs import Graphs
 from webnn_lab.runtime.running import backend_list, is_browser, open_session, probe
 from webnn_lab.runtime.session import Session
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.weights import Array
 
-STRATEGIES = ("rebuild", "buckets", "fixed", "dynamic")
+Strategy: TypeAlias = Literal["rebuild", "buckets", "fixed", "dynamic"]
+STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
 
 
 class NotADecoder(LabError):
@@ -36,7 +36,7 @@ class _Decoder:
 
     def __init__(self, shapes: Shapes) -> None:
         model = shapes.model
-        self.shapes, inputs = shapes, list(model.inputs)
+        self.shapes, inputs = shapes, [name for name in model.inputs if name not in shapes.pinned_values]
         self.caches = [name for name in inputs if len(shapes[name].shape or ()) == 4]
         self.mask, self.positions = (next((n for n in inputs if word in n), None) for word in ("mask", "position"))
         others = [name for name in inputs if name not in (*self.caches, self.mask, self.positions)]
@@ -57,6 +57,8 @@ class _Decoder:
         """The prompt's tokens, and feeds for one row with an empty cache."""
         batch, length = self.shapes[self.ids].shape or ()
         past = (self.shapes[self.caches[0]].shape or ())[2]
+        if isinstance(batch, int) and batch != 1:
+            raise NotADecoder(f"decode drives one row, but the batch size is fixed at {batch}.")
         count = len(prompt) if isinstance(prompt, Iterable) else prompt
         sizes = {str(size): n for size, n in ((batch, 1), (length, count), (past, 0)) if not isinstance(size, int)}
         feeds = make_feeds(self.shapes, sizes, seed=seed)
@@ -71,7 +73,8 @@ class _Decoder:
             self.mask: [1] * filled + [0] * (capacity - filled) + [1] * len(new),
             self.positions: list(range(filled, filled + len(new))),
         }
-        return feeds | {name: np.array([row], last[name].dtype) for name, row in rows.items() if name}
+        feeds |= {name: np.array([row], last[name].dtype) for name, row in rows.items() if name}
+        return feeds | self.shapes.pinned_values
 
     def grown(self, outputs: Mapping[str, Array], filled: int, capacity: int, count: int) -> dict[str, Array]:
         """The valid rows of the new cache."""
@@ -80,30 +83,43 @@ class _Decoder:
         return {name: outputs[present][:, :, rows] for name, present in zip(self.caches, self.presents)}
 
 
-def _capacity(strategy: str, filled: int, bucket: int, maximum: int) -> int:
-    if not filled or strategy not in ("buckets", "fixed"):
+class _Task(NamedTuple):
+    """What every strategy is to do: some `tokens` after the `prompt`, from `feeds` with an empty cache."""
+
+    decoder: _Decoder
+    prompt: list[int]
+    feeds: dict[str, Array]
+    tokens: int
+    bucket: int
+    maximum: int
+
+    def capacity(self, strategy: Strategy | Literal["original"], filled: int) -> int:
+        """The rows of the cache that a step is fed, of which `filled` are valid."""
+        if filled and strategy == "fixed":
+            return self.maximum
+        if strategy == "buckets":
+            return min(-(-filled // self.bucket) * self.bucket, self.maximum)
         return filled
-    return maximum if strategy == "fixed" else min(-(-filled // bucket) * bucket, maximum)
 
 
 def _generate(
-    decoder: _Decoder, subject: Model | Graph, backend: str, strategy: str, start: tuple[list[int], dict[str, Array]],
-    count: int, bucket: int, maximum: int,
-) -> dict[str, Any]:  # fmt: skip
-    (new, state), model = start, decoder.shapes.model
+    task: _Task, subject: Model | Graph, backend: str, strategy: Strategy | Literal["original"]
+) -> dict[str, object]:
+    decoder, new, state = task.decoder, task.prompt, task.feeds
+    model = decoder.shapes.model
     tokens: list[int] = []
     builds, build_seconds, run_seconds, filled, needed, attended = 0, 0.0, 0.0, 0, 0, 0
     session: Session | None = None
     built_for = None
     with contextlib.ExitStack() as stack:
-        while len(tokens) < count:
-            capacity = _capacity(strategy, filled, bucket, maximum)
+        while len(tokens) < task.tokens:
+            capacity = task.capacity(strategy, filled)
             feeds = decoder.feeds(state, new, filled, capacity)
             dims = decoder.shapes.constraints.check(model_feeds(model, feeds)[1])
-            if session is None or (strategy in STRATEGIES[:3] and dims != built_for):
+            if session is None or (strategy not in ("original", "dynamic") and dims != built_for):
                 stack.close()
                 begun = time.perf_counter()
-                session, built_for = stack.enter_context(open_session(subject, dims, backend)), dims
+                session, built_for = stack.enter_context(open_session(subject, dims, backend, optimize=True)), dims
                 build_seconds += session.build_seconds if is_browser(backend) else time.perf_counter() - begun
                 builds += 1
             outputs = session.run(feeds)
@@ -114,19 +130,20 @@ def _generate(
             tokens += new
     assert session is not None
     return {
-        "backend": backend, "strategy": strategy, "tokens_per_second": count / (build_seconds + run_seconds),
+        "model": model.name, "backend": backend, "strategy": strategy,
+        "tokens_per_second": task.tokens / (build_seconds + run_seconds),
         "builds": builds, "build_s": build_seconds, "run_s": run_seconds, "padded_work": 1 - needed / attended,
-        "tokens": tokens, **session.placement._asdict(),
+        "tokens": tokens, **session.placement._asdict(), "note": session.note,
     }  # fmt: skip
 
 
 def decode(
-    model: Source,
+    model: ModelLike,
     prompt: int | Sequence[int] = 8,
     tokens: int = 16,
     *,
     backends: str | Iterable[str] = "cpu",
-    strategies: str | Iterable[str] = STRATEGIES,
+    strategies: Strategy | Iterable[Strategy] = STRATEGIES,
     bucket: int = 16,
     maximum: int | None = None,
     seed: int = 0,
@@ -139,27 +156,32 @@ def decode(
     The rate counts building and running, but not our own handling of the cache between steps. `padded_work` is the
     share of attended positions that were padding.
     """
-    model = load(model)
-    decoder, chosen = _Decoder(infer(model)), [strategies] if isinstance(strategies, str) else list(strategies)
-    for strategy in set(chosen) - set(STRATEGIES):
-        raise LabError(unknown_name("strategy", strategy, STRATEGIES))
+    shapes = infer(model)
+    decoder, chosen = _Decoder(shapes), [strategies] if isinstance(strategies, str) else list(strategies)
+    for strategy in chosen:
+        if strategy not in STRATEGIES:
+            raise LabError(unknown_name("strategy", strategy, STRATEGIES))
     if not decoder.can_pad and {"buckets", "fixed"} & set(chosen):
-        raise LabError(f"{model.name} has no mask and positions to hide padding with. Leave out buckets and fixed.")
+        raise LabError(
+            f"{shapes.model.name} has no mask and positions to hide padding with. Leave out buckets and fixed."
+        )
     at_least(1, tokens=tokens, bucket=bucket, prompt=len(prompt) if isinstance(prompt, Sized) else prompt)
     tokens, bucket = int(tokens), int(bucket)  # a NumPy integer could be narrow or unsigned
-    start = decoder.start(prompt, seed)
-    longest = len(start[0]) + tokens - 2
+    ids, feeds = decoder.start(prompt, seed)
+    longest = len(ids) + tokens - 2
     maximum = longest if maximum is None else maximum
     at_least(longest, maximum=maximum)
     places = backend_list(backends)
     for backend in places:
         probe(backend)
-    graph = convert(model)
-    runs: list[tuple[Model | Graph, str, str]] = [(model, "cpu", "original")]
-    for backend in places:
-        runs += [(graph, backend, strategy) for strategy in chosen if strategy != "dynamic"]
-        runs += [(make_dynamic(graph), backend, "dynamic")] if "dynamic" in chosen and not is_browser(backend) else []
-    rows = [_generate(decoder, *run, start, tokens, bucket, int(maximum)) for run in runs]
+    converted = Graphs(shapes)
+    graphs = {backend: converted[backend] for backend in places}
+    task = _Task(decoder, ids, feeds, tokens, bucket, int(maximum))
+    rows = [_generate(task, shapes.model, "cpu", "original")]
+    for backend, graph in graphs.items():
+        rows += [_generate(task, graph, backend, strategy) for strategy in chosen if strategy != "dynamic"]
+        if "dynamic" in chosen and not is_browser(backend):
+            rows.append(_generate(task, make_dynamic(graph), backend, "dynamic"))
     frame = pd.DataFrame([row | {"same_tokens": row["tokens"] == rows[0]["tokens"]} for row in rows])
-    stamp(frame, model, prompt=list(map(int, start[0])), bucket=bucket, maximum=maximum, tf32=False)
+    stamp(frame, shapes.model, prompt=list(map(int, ids)), bucket=bucket, maximum=maximum, tf32=False)
     return frame

@@ -3,222 +3,158 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
+import functools
+import math
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
-import pandas as pd
 
-from webnn_lab.base.card import FEW_ROWS, Section, card
-from webnn_lab.base.errors import BackendError, LabError
-from webnn_lab.formats.names import Identifiers
-from webnn_lab.inference.branches import inline_branches
-from webnn_lab.inference.resolve import infer, load
-from webnn_lab.lowering.convert import convert
+from webnn_lab.base.errors import BackendError, LabError, ShapeError
+from webnn_lab.inference.inputs import Values
+from webnn_lab.inference.resolve import ModelLike, infer, typical_sizes
+from webnn_lab.inference.shapes import Shapes
+from webnn_lab.measure.comparison import Comparison
+from webnn_lab.measure.difference import Difference
+from webnn_lab.measure.difference import difference as difference
+from webnn_lab.measure.divergence import first_divergence
+from webnn_lab.measure.plan import DimsOrSizes, Point, Sizes, read_plan, valid_for_both
+from webnn_lab.measure.reference_error import reference_errors
 from webnn_lab.measure.results import stamp
-from webnn_lab.models.loading import Source
 from webnn_lab.models.model import Model
-from webnn_lab.runtime.feeds import make_feeds, model_feeds
-from webnn_lab.runtime.native import NativeSession
-from webnn_lab.runtime.running import Subject, backend_list, execute, is_browser, open_subject
-from webnn_lab.symbolic.points import size_grid
+from webnn_lab.runtime.feeds import make_feeds, model_feeds, shapes_feeds
+from webnn_lab.runtime.graphs import Graphs
+from webnn_lab.runtime.running import Subject, backend_list, execute, graph_in, is_browser, open_model
+from webnn_lab.runtime.session import Outputs
 from webnn_lab.symbolic.text import sizes_text
 from webnn_lab.webnn.graph import Graph
-from webnn_lab.webnn.nodes import Operand
-from webnn_lab.weights import Array
 
-TOLERANCES = {"float32": 1e-4, "float16": 1e-2, "requantised": 0.25}
+Precision: TypeAlias = Literal["float32", "float16", "requantised"]
+TOLERANCES: dict[Precision, float] = {"float32": 1e-4, "float16": 1e-2, "requantised": 0.25}
 """Relative to the largest value of an output. Integers and booleans must be equal.
 
 A model that rounds its activations to 8 bits turns a last-bit difference into a whole step, and later layers spread
 it, so single elements stray far. There the cosine similarity is the sharper test.
 """
-MIN_COSINE = 0.99
 _REQUANTISING = {"DynamicQuantizeLinear", "QuantizeLinear", "DynamicQuantizeMatMul"}
 
 
-class Comparison(pd.DataFrame):
-    """A DataFrame with a row for each set of sizes, back end, subject and output."""
+def precision_of(model: Model, outputs: Outputs) -> Precision:
+    if any(node.op in _REQUANTISING or node.attributes.get("accuracy_level", 0) > 1 for node in model.body.walk()):
+        return "requantised"
+    half_weights = any(tensor.data_type == tensor.FLOAT16 for tensor in model.skeleton.graph.initializer)
+    return "float16" if half_weights or any(x.dtype == np.float16 for x in outputs.values()) else "float32"
 
-    @property
-    def ok(self) -> bool:
-        """Whether every output agrees."""
-        return bool(self["agrees"].all())
 
-    def headline(self) -> str:
-        worst = f"largest relative error {self['relative_error'].max():.1e}"
-        if self.ok:
-            subject = "The result agrees" if len(self) == 1 else f"All {len(self)} results agree"
-            return f"{subject} with onnxruntime on the CPU ({worst})"
-        first = next(iter(self.loc[~self["agrees"], "first_divergence"]))
-        return f"{int((~self['agrees']).sum())} of {len(self)} results differ ({worst})" + (
-            f", first at {first}" if first else ""
-        )
+class _Reference:
+    """The model's outputs on onnxruntime's CPU provider for one set of feeds, and what other runs are held to."""
 
-    def __repr__(self) -> str:
-        brief = pd.DataFrame(self)[["sizes", "backend", "subject", "output", "relative_error", "verdict"]]
-        return f"{self.headline()}\n{brief.to_string(index=False, max_rows=20)}"
+    def __init__(self, known: Model | Shapes, feeds: Mapping[str, Any], tolerance: float | None) -> None:
+        self.known = known
+        if isinstance(known, Shapes):
+            self.model, (self.feeds, self.sizes) = known.model, shapes_feeds(known, feeds)
+        else:
+            self.model, (self.feeds, self.sizes) = known, model_feeds(known, feeds)
+        self.outputs = execute(self.model, self.feeds, "cpu").outputs
+        precision = precision_of(self.model, self.outputs)
+        self.tolerance = TOLERANCES[precision] if tolerance is None else tolerance
+        self.lenient = tolerance is None and precision == "float32"
+        """Whether its own error is allowed for. Rounding to few bits would blow that up, and hide real faults."""
 
-    def sections(self) -> list[Section]:
-        shown = ["sizes", "backend", "subject", "output", "absolute_error", "relative_error", "cosine", "verdict"]
-        rows = [
-            (*row[:4], f"{row[4]:.1e}", f"{row[5]:.1e}", f"{row[6]:.6f}", row[7])
-            for row in self.sort_values("agrees", kind="stable")[shown].itertuples(index=False)
-        ]
-        columns = [name.replace("_", " ") for name in shown]
-        places = ["backend", "provider", "device", "nodes_elsewhere", "software_adapter"]
+    @functools.cached_property
+    def own_errors(self) -> dict[str, float]:
+        return reference_errors(self.model, self.feeds, self.outputs)
+
+    def _judge(self, name: str, outputs: Outputs) -> tuple[Difference, float]:
+        """The difference in one output, and the reference's own error if that had to be measured."""
+        if name not in outputs:
+            raise LabError(f"The graph has no output {name}, so it was not converted from this model.")
+        found = difference(outputs[name], self.outputs[name], self.tolerance)
+        if found.agrees or not self.lenient or name not in self.own_errors:
+            return found, math.nan
+        own = self.own_errors[name]
+        return difference(outputs[name], self.outputs[name], self.tolerance, own), own
+
+    def rows(self, graph: Graph | None, backend: str) -> list[dict[str, object]]:
+        """A row for each output of the graph, or else of the model itself, on a back end."""
+        outputs, placement = execute(graph or self.model, self.feeds, backend)
+        judged = {name: self._judge(name, outputs) for name in self.outputs}
+        first = ""
+        if not all(found.agrees for found, _ in judged.values()):
+            with contextlib.suppress(BackendError, ShapeError):
+                first = first_divergence(self.known, graph, self.feeds, backend, self.tolerance, self.lenient)
         return [
-            Section("Results", columns, rows, len(rows) <= FEW_ROWS or not self.ok),
-            Section("Where they ran", places, list(dict.fromkeys(zip(*[self[name] for name in places])))),
+            {
+                "model": self.model.name,
+                "sizes": sizes_text(self.sizes),
+                "backend": backend,
+                "subject": "original" if graph is None else "converted",
+                "output": name,
+                "dtype": self.outputs[name].dtype.name,
+                **found._asdict(),
+                "first_divergence": "" if found.agrees else first or "unknown",
+                **placement._asdict(),
+                "reference_error": own_error,
+            }
+            for name, (found, own_error) in judged.items()
         ]
 
-    def _repr_html_(self) -> str:
-        return card("Comparison", self.headline(), *self.sections())
 
-
-class Difference(NamedTuple):
-    absolute_error: float
-    relative_error: float
-    cosine: float
-    tolerance: float
-    agrees: bool
-    verdict: str
-
-
-def difference(ours: Array, reference: Array, tolerance: float) -> Difference:
-    tolerance = tolerance if reference.dtype.kind == "f" else 0
-    if ours.shape != reference.shape:
-        return Difference(
-            np.inf, np.inf, np.nan, tolerance, False, f"shape {list(ours.shape)}, not {list(reference.shape)}"
-        )
-    equal = (ours == reference) | ((ours != ours) & (reference != reference))
-    a, b = ours.astype(np.float64).ravel(), reference.astype(np.float64).ravel()
-    finite = np.isfinite(a) & np.isfinite(b)
-    error = float(np.abs(a[finite] - b[finite]).max(initial=0)) if (finite | equal.ravel()).all() else np.inf
-    scale, norms = float(np.abs(b[finite]).max(initial=0)), np.linalg.norm(a[finite]) * np.linalg.norm(b[finite])
-    relative = error / scale if scale else error
-    cosine = float(a[finite] @ b[finite] / norms) if norms else 1.0 if equal.all() else np.nan
-    close = tolerance > 0 and relative <= tolerance and not cosine < MIN_COSINE
-    verdict = "equal" if equal.all() else "close" if close else "differs"
-    return Difference(error, relative, cosine, tolerance, verdict != "differs", verdict)
-
-
-def default_tolerance(model: Model, outputs: Mapping[str, Array]) -> float:
-    coarse = any(node.op in _REQUANTISING or node.attributes.get("accuracy_level", 0) > 1 for node in model.body.walk())
-    halves = [t.data_type == t.FLOAT16 for t in model.skeleton.graph.initializer] + [
-        x.dtype == np.float16 for x in outputs.values()
-    ]
-    return TOLERANCES["requantised" if coarse else "float16" if any(halves) else "float32"]
-
-
-def _counterparts(model: Model, graph: Graph) -> dict[str, Operand]:
-    """The operand for each of the model's tensors that has one. A conversion labels nodes and names results."""
-    by_name = {(node.label, x.name): x for node in graph.nodes for x in node.outputs}
-    found = {}
-    for node in model.body.nodes:
-        for name in node.outputs:
-            if (
-                x := graph.outputs.get(name)
-                or by_name.get((node.name, name))
-                or by_name.get((node.name, Identifiers().make(name)))
-            ):
-                found[name] = x
-    return found
-
-
-def first_divergence(
-    model: Model, subject: Model | Graph, feeds: Mapping[str, Any], backend: str, tolerance: float
-) -> str:
-    """The first of the model's nodes whose result differs, found by running both with every tensor as an output."""
-    arrays, dims = model_feeds(model, feeds)
-    flags = {name: x for name, x in arrays.items() if getattr(x, "dtype", None) == np.bool_ and x.size == 1}
-    shapes = infer(model, dims, values=flags, strict=False)
-    model = inline_branches(model, shapes.branches_taken({}))
-    nodes = {
-        name: node
-        for node in model.body.nodes
-        for name in node.outputs
-        if name in shapes and shapes[name].value is None
-    }
-    nodes = {
-        name: node
-        for name, node in nodes.items()
-        if str(shapes[name].dtype) in ("float32", "float16", "int64", "int32", "bool")
-    }
-    if isinstance(subject, Graph):
-        operands = {name: x for name, x in _counterparts(model, subject).items() if name in nodes}
-        outputs = {name: x for x, name in {x: name for name, x in reversed(operands.items())}.items()}
-        ours = execute(dataclasses.replace(subject, outputs=outputs | subject.outputs), feeds, backend)[0]
-    else:
-        with NativeSession(model, backend, expose=list(nodes)) as session:
-            ours = session.run(arrays)
-    with NativeSession(model, expose=[name for name in nodes if name in ours], optimize=False) as session:
-        reference = session.run(arrays)
-    for name, node in nodes.items():
-        if name in ours and not difference(ours[name], reference[name], tolerance).agrees:
-            return f"{node.name} ({node.op})"
-    return ""
+def _made_feeds(known: Model | Shapes, graph: Graph, point: Point, seed: int) -> Values:
+    if isinstance(known, Model):
+        return {**graph.provenance.values, **make_feeds(graph, point, seed=seed)}
+    feeds = make_feeds(known, valid_for_both(point, known.constraints, graph.constraints), seed=seed)
+    return {**feeds, **graph.provenance.values, **known.pinned_values}
 
 
 def compare(
-    model: Source,
+    model: ModelLike,
     graph: Subject | None = None,
     *,
-    dims: Mapping[str, Any] | Sequence[Mapping[str, int]] | None = None,
+    dims: DimsOrSizes | None = None,
+    sizes: Sizes | None = None,
     backends: str | Iterable[str] = "cpu",
     feeds: Mapping[str, Any] | None = None,
-    values: Mapping[str, Any] | None = None,
+    values: Values | None = None,
     seed: int = 0,
     tolerance: float | None = None,
 ) -> Comparison:
     """Run a model and its converted graph on some back ends, against the model on onnxruntime's CPU provider.
 
-    Without `graph`, the model is converted, with `values` pinned. `dims` is one set of sizes or several, and the
-    feeds are made from `seed`, unless `feeds` gives your own. TF32 is off.
+    `dims` and `values` constrain the model, as for `infer`. Without `graph`, it is converted for each back end.
+    `sizes` are the points to run at: a list of dicts, or one dict whose values may be lists. Without `sizes`, the
+    numbers and lists in `dims` are the points. The feeds are made from `seed`, unless `feeds` gives your own.
+    onnxruntime's optimiser and TF32 are off.
     """
-    model = load(model)
-    converted = convert(model, values=values) if graph is None else open_subject(graph)
-    if not isinstance(converted, Graph):
-        raise LabError("The second argument of compare is the WebNN graph. Leave it out to convert the model.")
     if tolerance is not None and not (isinstance(tolerance, numbers.Real) and float(tolerance) >= 0):
         raise LabError(f"tolerance must be a number of at least 0, such as 1e-3, not {tolerance!r}.")
-    rows, points = [], [{}] if feeds is not None else size_grid(dims)
-    if not points:
-        raise LabError("dims holds no sizes to compare at. Leave it out for small valid ones.")
+    plan, places = read_plan(dims, sizes), backend_list(backends)
+    if not plan.points and feeds is None:
+        raise LabError("There are no sizes to compare at. Leave them out for small valid ones.")
+    known: Model | Shapes
+    if graph is None:
+        known = infer(model, plan.dims, values=values)
+        graphs = Graphs(known, plan.pins)
+    elif (given := graph_in(graph)) is not None:
+        known, graphs = open_model(model, plan.dims, values), Graphs(given)
+    else:
+        raise LabError("The second argument of compare is the WebNN graph. Leave it out to convert the model.")
+    points = plan.points
+    if feeds is not None:
+        points = [{}]
+    elif points == [{}] and graph is None and isinstance(known, Shapes):
+        points = [dict(typical_sizes(model, known))]
+    rows, first_graph = [], graphs[places[0]]
     for point in points:
-        given = {**converted.provenance.values, **(make_feeds(converted, point, seed=seed) if feeds is None else feeds)}
-        arrays, sizes = model_feeds(model, given)
-        reference = execute(model, arrays, "cpu")[0]
-        limit = default_tolerance(model, reference) if tolerance is None else tolerance
-        label = sizes_text(sizes)
-        for backend in backend_list(backends):
-            subjects: dict[str, Model | Graph] = {} if backend == "cpu" or is_browser(backend) else {"original": model}
-            for kind, subject in (subjects | {"converted": converted}).items():
-                outputs, placement = execute(subject, arrays, backend)
-                if missing := [name for name in reference if name not in outputs]:
-                    raise LabError(f"The graph has no output {missing[0]}, so it was not converted from this model.")
-                found = {name: difference(outputs[name], expected, limit) for name, expected in reference.items()}
-                first = ""
-                if not all(entry.agrees for entry in found.values()):
-                    first = "unknown"
-                    with contextlib.suppress(BackendError):
-                        first = first_divergence(model, subject, arrays, backend, limit) or first
-                for name, entry in found.items():
-                    head = {
-                        "sizes": label,
-                        "backend": backend,
-                        "subject": kind,
-                        "output": name,
-                        "dtype": reference[name].dtype.name,
-                    }
-                    rows.append(
-                        head
-                        | entry._asdict()
-                        | {"first_divergence": "" if entry.agrees else first}
-                        | placement._asdict()
-                    )
+        if feeds is None:
+            reference = _Reference(known, _made_feeds(known, first_graph, point, seed), tolerance)
+        else:
+            reference = _Reference(known, {**first_graph.provenance.values, **feeds}, tolerance)
+        for backend in places:
+            if backend != "cpu" and not is_browser(backend):
+                rows += reference.rows(None, backend)
+            rows += reference.rows(graphs[backend], backend)
     result = Comparison(rows)
-    stamp(result, model, seed=seed, tf32=False)
+    stamp(result, reference.model, seed=seed, tf32=False)
     return result

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import datetime
+import itertools
 import json
 import numbers
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from webnn_lab.base.errors import FormatError
 from webnn_lab.base.files import PathLike, as_path, read_json, write_together
+from webnn_lab.measure.comparison import Comparison, is_comparison
 from webnn_lab.models.model import Model
 from webnn_lab.runtime.machine import environment
 from webnn_lab.symbolic.expr import Expr
@@ -20,32 +23,61 @@ from webnn_lab.symbolic.text import to_full_text
 FORMAT, VERSION = "webnn-lab-results", 1
 
 
-def stamp(frame: pd.DataFrame, model: Model | None, **method: Any) -> None:
+def stamp(frame: pd.DataFrame, model: Model | None, **method: object) -> None:
     """Put the hardware, the versions, the model's hash and the method in the frame's `attrs`."""
     identity = {"model": model.name, "sha256": model.sha256} if model else {}
     frame.attrs.update((environment() | identity | method).items())
 
 
+def _unique(names: Iterable[object]) -> list[str]:
+    """The names as text. One that is taken gets a number, as pandas gives it: a, a.1, a.2."""
+    texts = [str(name) for name in names]
+    taken, found = set(texts), dict[str, None]()
+    for text in texts:
+        if text in found:
+            text = next(name for number in itertools.count(1) if (name := f"{text}.{number}") not in taken)
+            taken.add(text)
+        found[text] = None
+    return list(found)
+
+
 def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
+    """The table with its index as columns, except for row numbers and for what a column already holds."""
     if not isinstance(frame, pd.DataFrame):
         raise FormatError(f"Only a DataFrame can be saved as results, not a {type(frame).__name__}.")
-    return frame.reset_index(drop=not any(frame.index.names) or not {*frame.index.names}.isdisjoint(frame.columns))
+    table = pd.DataFrame(frame).reset_index(drop=True)
+    for level in reversed(range(frame.index.nlevels)):
+        labels = frame.index.get_level_values(level)
+        if labels.name is None and (labels.empty or pd.api.types.is_integer_dtype(labels)):
+            continue
+        namesakes = [column for name, column in frame.items() if name == labels.name]
+        if not any(labels.equals(pd.Index(column)) for column in namesakes):
+            name = _unique([*table.columns, "index" if labels.name is None else labels.name])[-1]
+            table.insert(0, name, labels)
+    return table
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if isinstance(value, np.generic | np.ndarray):
         return value.tolist()
     if isinstance(value, Expr):
         return to_full_text(value)
+    if isinstance(value, datetime.date):
+        return value.isoformat()
     raise TypeError(f"it holds a {type(value).__name__}")
 
 
 def save_results(frame: pd.DataFrame, path: PathLike) -> Path:
-    """Write a table as JSON, one row a line, together with its `attrs`. A named index is saved as a column."""
+    """Write a table as JSON, one row a line, together with its `attrs`.
+
+    An index that is more than row numbers is saved as a column, which is called "index" if it has no name.
+    """
     table = _with_index(frame)
-    columns = {str(name): str(dtype) for name, dtype in table.dtypes.items()}
+    columns = dict(zip(_unique(table.columns), map(str, table.dtypes)))
     head = {"format": FORMAT, "version": VERSION, "attrs": frame.attrs, "columns": columns}
     head["order"] = list(columns)  # tools that sort an object's keys must not be able to swap columns
+    if (names := [str(name) for name in table.columns]) != list(columns):
+        head["names"] = names  # some are repeated
     rows = [
         [None if cell is pd.NA or (isinstance(cell, float) and cell != cell) else cell for cell in row]
         for row in table.itertuples(index=False, name=None)
@@ -74,6 +106,9 @@ def load_results(path: PathLike) -> pd.DataFrame:
         if sorted(names) != sorted(document["columns"]) or any(len(row) != len(names) for row in document["rows"]):
             raise ValueError("the order or a row does not have one entry for each column")
         frame = pd.DataFrame(document["rows"], columns=names, dtype=object).astype(document["columns"])
+        frame.columns = pd.Index(document.get("names", names))
+        if is_comparison(frame):
+            frame = Comparison(frame)
         frame.attrs = dict(document["attrs"])
     except (KeyError, TypeError, ValueError, OverflowError, AttributeError, SyntaxError) as error:
         raise FormatError(f"{path} is damaged: {error!r}.") from None
@@ -83,7 +118,7 @@ def load_results(path: PathLike) -> pd.DataFrame:
 def save_csv(frame: pd.DataFrame, path: PathLike) -> Path:
     """Write a table for a spreadsheet. A text that one would take for a formula gets an apostrophe in front."""
 
-    def inert(value: Any) -> Any:
+    def inert(value: object) -> object:
         risky = not isinstance(value, numbers.Number) and str(value).lstrip().startswith(("=", "+", "-", "@"))
         return f"'{value}" if risky else value
 

@@ -3,30 +3,49 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Mapping, Sequence
-from typing import Any
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 import pandas as pd
 
-from webnn_lab.base.errors import BackendError, ShapeError
+from webnn_lab.base.errors import ShapeError
 from webnn_lab.inference.branches import inline_branches
 from webnn_lab.inference.inputs import named_shape
-from webnn_lab.inference.reports import measure
+from webnn_lab.inference.resolve import ModelLike, shapes_of
 from webnn_lab.inference.shapes import Shapes
+from webnn_lab.measure.plan import Point, Sizes
 from webnn_lab.models.model import Model
 from webnn_lab.runtime.feeds import make_feeds, model_feeds
-from webnn_lab.runtime.native import NativeSession
-from webnn_lab.symbolic.constraints import Constraints
+from webnn_lab.runtime.native import NativeSession, OnnxRuntimeError
+from webnn_lab.runtime.session import Feeds
+from webnn_lab.symbolic.constraints import Constraints, is_batch
+from webnn_lab.symbolic.expr import Shape, symbols_of
 from webnn_lab.symbolic.points import size_grid
+from webnn_lab.symbolic.walk import Evaluator
 
-_MAX_BYTES = 1 << 29
-"""Boundary sizes at which one tensor would be larger are passed over."""
-_SHAPE_OF = "webnn-lab shape of "
+MAX_ELEMENTS = 1 << 26
+"""In all the feeds together; and, at sizes that we chose, in any one tensor. As float32 that is 256 MiB."""
+_USUAL_SIZES = (1, 2, 3, 4, 8, 16, 32, 64, 80, 128, 224, 256, 512, 1024, 2048, 4096, 16000)
+_MOST_TRIES = 200
 
 
-def boundary_sizes(constraints: Constraints) -> list[dict[str, int]]:
+class _Row(NamedTuple):
+    """`runs` and `agrees` are None for sizes that were skipped."""
+
+    sizes: Point
+    accepted: bool
+    runs: bool | None
+    tensors: int
+    wrong: int
+    agrees: bool | None
+    note: str
+
+
+def boundary_sizes(constraints: Constraints) -> list[Point]:
     """The least valid sizes, a typical set, and each size at and just past its limits, under each flag."""
     typical = constraints.example()
     points = [constraints.nearest(dict.fromkeys(typical, 0)), typical]
@@ -42,80 +61,137 @@ def boundary_sizes(constraints: Constraints) -> list[dict[str, int]]:
     return list({tuple(point.items()): point for point in points}.values())
 
 
-def _feeds_at(shapes: Shapes, dims: Mapping[str, int]) -> dict[str, Any]:
-    """Feeds at sizes that the constraints may forbid."""
-    with contextlib.suppress(ShapeError):
-        return make_feeds(shapes, dims)
-    feeds = make_feeds(shapes, {flag: dims[flag] for flag in shapes.constraints.flags})
-    values = shapes.constraints.read(dims)
-    for name, type_proto in shapes.model.inputs.items():
-        shape = [
-            values.get(size, now) if isinstance(size, str) else size
-            for size, now in zip(named_shape(name, type_proto) or (), feeds[name].shape)
-        ]
-        feeds[name] = np.resize(feeds[name], shape)
-    return feeds
+def _usual_sizes(constraints: Constraints) -> Iterator[Point]:
+    """Sizes that models tend to be made for: all alike, then one at a time with the others as small as can be."""
+    least = dict.fromkeys(constraints.minimums, 1)
+    for size in _USUAL_SIZES:
+        groups = [[name for name in least if not is_batch(name)], *[[name] for name in least]]
+        for names in groups:
+            with contextlib.suppress(ShapeError):
+                yield constraints.nearest(least | dict.fromkeys(names, size), keep=names)
 
 
-def _differences(ours: Mapping[str, Any], real: Mapping[str, Any]) -> tuple[int, list[str]]:
-    checked, wrong = 0, []
-    for name, shape in [(n.removeprefix(_SHAPE_OF), v.tolist()) for n, v in real.items() if n.startswith(_SHAPE_OF)]:
-        if isinstance(ours.get(name), tuple):
-            checked += 1
-            if len(ours[name]) != len(shape) or any(a not in (None, b) for a, b in zip(ours[name], shape)):
-                wrong.append(f"{name}: ours {list(ours[name])}, onnxruntime {shape}")
-    return checked, wrong
+def _with_shape_outputs(model: Model, shapes: Shapes) -> tuple[Model, dict[str, str]]:
+    """The model with the shape of each tensor as a further output, and the name of that output for each tensor.
 
-
-def verify(shapes: Shapes, sizes: Sequence[Mapping[str, int]] | None, feeds: Mapping[str, Any] | None) -> pd.DataFrame:
-    if feeds is not None:
-        feeds, given = model_feeds(shapes.model, feeds)
-        sizes = [given | {flag: int(feeds[flag].item()) for flag in shapes.constraints.flags}]
-    points = boundary_sizes(shapes.constraints) if sizes is None else size_grid(sizes)
-    sessions: dict[Any, NativeSession] = {}
-    rows = []
-    for dims in points:
-        try:
-            if not shapes.constraints.minimums.keys() <= dims.keys() or shapes.constraints.flags:
-                with contextlib.suppress(ShapeError):
-                    dims = shapes.constraints.example(dims)
-            ours, note = shapes.evaluate(dims), ""
-        except ShapeError as error:
-            ours, note = {}, str(error)
-        if sizes is None and any((measure(shape, "float32")[1] or 0) > _MAX_BYTES for shape in ours.values()):
-            continue
-        taken = shapes.branches_taken(dims) if ours else {}
-        if (key := tuple(taken.items())) not in sessions:
-            sessions[key] = NativeSession(_reporting(inline_branches(shapes.model, taken), shapes), optimize=False)
-        try:
-            real = sessions[key].run({**(feeds or _feeds_at(shapes, dims)), **shapes.pinned_values})
-        except BackendError as error:
-            real, note = {}, note or str(error)
-        checked, wrong = _differences(ours, real)
-        user_bound = not ours and (broken := shapes.constraints.broken(dims)) is not None and not broken.node
-        agrees = (bool(ours) == bool(real) and not wrong) or user_bound
-        rows.append(
-            {
-                "sizes": dims,
-                "accepted": bool(ours),
-                "runs": bool(real),
-                "tensors": checked,
-                "wrong": len(wrong),
-                "agrees": agrees,
-                "note": "; ".join(wrong[:3]) or note,
-            }
-        )
-    for session in sessions.values():
-        session.close()
-    return pd.DataFrame(rows)
-
-
-def _reporting(model: Model, shapes: Shapes) -> Model:
-    """The model with the shape of each tensor as a further output. Unlike the tensors, those take no memory."""
-    proto = onnx.ModelProto()
+    Unlike the tensors, their shapes take no memory.
+    """
+    proto, outputs = onnx.ModelProto(), {}
     proto.CopyFrom(model.skeleton)
     for name in [name for node in model.body.nodes for name in node.outputs if name in shapes]:
         if shapes[name].kind not in ("sequence", "optional") and shapes[name].dtype is not None:
-            proto.graph.node.append(onnx.helper.make_node("Shape", [name], [_SHAPE_OF + name]))
-            proto.graph.output.add(name=_SHAPE_OF + name)
-    return Model(proto, model.name, model.path, model.regions)
+            outputs[name] = f"webnn-lab shape of {name}"
+            proto.graph.node.append(onnx.helper.make_node("Shape", [name], [outputs[name]]))
+            proto.graph.output.add(name=outputs[name])
+    return Model(proto, model.name, model.path, model.regions), outputs
+
+
+def _elements(shape: Shape | None, at: Evaluator) -> int:
+    """A size that depends on data counts as 1."""
+    return math.prod(1 if (number := at(size)) is None else max(number, 0) for size in shape or ())
+
+
+class _Verifier:
+    def __init__(self, shapes: Shapes, feeds: Feeds | None) -> None:
+        self.shapes, self.feeds = shapes, feeds
+        self.sessions: dict[tuple[tuple[str, str], ...], tuple[NativeSession, dict[str, str]]] = {}
+        """One for each choice of branches."""
+        self.open_shapes = {info.shape for info in shapes.values() if symbols_of(*info.shape or ())}
+
+    def close(self) -> None:
+        for session, _ in self.sessions.values():
+            session.close()
+
+    def _input_shapes(self, dims: Point) -> dict[str, list[int]]:
+        """The shapes of the feeds, at sizes that the constraints may forbid."""
+        constraints = self.shapes.constraints
+        values = constraints.read(constraints.example()) | constraints.read(dims)
+        return {
+            name: [values.get(size, 1) if isinstance(size, str) else size for size in named_shape(name, kind) or ()]
+            for name, kind in self.shapes.model.inputs.items()
+        }
+
+    def _too_large(self, dims: Point, chosen_by_us: bool) -> str:
+        """Why these sizes are skipped, or "". Formulas tell that without building anything."""
+        if self.feeds is not None:
+            return ""
+        if (count := sum(math.prod(shape) for shape in self._input_shapes(dims).values())) > MAX_ELEMENTS:
+            return f"Skipped: the feeds would have {count:,} elements, and the memory cap is {MAX_ELEMENTS:,}."
+        at = Evaluator(dims)
+        if chosen_by_us and (count := max((_elements(s, at) for s in self.open_shapes), default=0)) > MAX_ELEMENTS:
+            return f"Skipped: a tensor would have {count:,} elements, and the memory cap is {MAX_ELEMENTS:,}."
+        return ""
+
+    def _feeds_at(self, dims: Point) -> Feeds:
+        with contextlib.suppress(ShapeError):
+            return make_feeds(self.shapes, dims)
+        valid = make_feeds(self.shapes, {flag: dims[flag] for flag in self.shapes.constraints.flags if flag in dims})
+        return {name: np.resize(valid[name], shape) for name, shape in self._input_shapes(dims).items()}
+
+    def real_shapes(self, dims: Point, taken: Mapping[str, str]) -> dict[str, list[int]]:
+        """What onnxruntime computes."""
+        if (key := tuple(taken.items())) not in self.sessions:
+            model, outputs = _with_shape_outputs(inline_branches(self.shapes.model, taken), self.shapes)
+            self.sessions[key] = NativeSession(model, optimize=False), outputs
+        session, outputs = self.sessions[key]
+        try:
+            results = session.run({**(self.feeds or self._feeds_at(dims)), **self.shapes.pinned_values})
+        except OnnxRuntimeError as error:
+            raise _DoesNotRun(str(error)) from None
+        return {name: results[output].tolist() for name, output in outputs.items()}
+
+    def row(self, dims: Point, chosen_by_us: bool) -> _Row:
+        constraints = self.shapes.constraints
+        if not constraints.minimums.keys() <= dims.keys() or constraints.flags:
+            with contextlib.suppress(ShapeError):
+                dims = constraints.example(dims)
+        try:
+            ours, accepted, note = self.shapes.evaluate(dims), True, ""
+        except ShapeError as error:
+            ours, accepted, note = {}, False, str(error)
+        if reason := self._too_large(dims, chosen_by_us):
+            return _Row(dims, accepted, None, 0, 0, None, reason)
+        try:
+            real, runs = self.real_shapes(dims, self.shapes.branches_taken(dims) if accepted else {}), True
+        except _DoesNotRun as error:
+            real, runs, note = {}, False, note or str(error)
+        checked = [name for name in real if isinstance(ours.get(name), tuple)]
+        wrong = [
+            f"{name}: ours {list(ours[name])}, onnxruntime {real[name]}"
+            for name in checked
+            if len(ours[name]) != len(real[name]) or any(a not in (None, b) for a, b in zip(ours[name], real[name]))
+        ]
+        users_bound = not accepted and (broken := constraints.broken(dims)) is not None and not broken.node
+        agrees = (accepted == runs and not wrong) or users_bound
+        return _Row(dims, accepted, runs, len(checked), len(wrong), agrees, "; ".join(wrong[:3]) or note)
+
+    def sizes_that_run(self) -> Point | None:
+        """Asks onnxruntime. The constraints cannot tell where a limit lies in a branch that data chooses."""
+        for point in itertools.islice(_usual_sizes(self.shapes.constraints), _MOST_TRIES):
+            if not self._too_large(point, chosen_by_us=True):
+                with contextlib.suppress(_DoesNotRun):
+                    self.real_shapes(point, {})
+                    return point
+        return None
+
+
+class _DoesNotRun(Exception):
+    """onnxruntime loaded the model, but failed at some sizes."""
+
+
+def verify(model: ModelLike, sizes: Sizes | None = None, feeds: Mapping[str, Any] | None = None) -> pd.DataFrame:
+    """The work of `Shapes.verify`."""
+    shapes = shapes_of(model)
+    if feeds is not None:
+        feeds, given = model_feeds(shapes.model, {**shapes.pinned_values, **feeds})
+        sizes = [given | {flag: int(feeds[flag].item()) for flag in shapes.constraints.flags}]
+    points = boundary_sizes(shapes.constraints) if sizes is None else size_grid(sizes)
+    with contextlib.closing(_Verifier(shapes, feeds)) as verifier:
+        rows = [verifier.row(point, chosen_by_us=sizes is None) for point in points]
+        if sizes is None and not any(row.runs for row in rows) and (found := verifier.sizes_that_run()) is not None:
+            rows.append(verifier.row(found, chosen_by_us=True))
+    frame = pd.DataFrame(rows, columns=list(_Row._fields))
+    frame.insert(0, "model", shapes.model.name)
+    if any(row.runs is None for row in rows):
+        return frame.astype({"runs": "boolean", "agrees": "boolean"})
+    return frame

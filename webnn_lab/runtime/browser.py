@@ -17,7 +17,7 @@ from webnn_lab.formats.names import Names
 from webnn_lab.runtime.bisection import blame, failing_node
 from webnn_lab.runtime.browser_process import TURN, Browser, PageError, shared_browser
 from webnn_lab.runtime.scratch import need_room, scratch_errors
-from webnn_lab.runtime.session import Feeds, Placement, Session, Timing
+from webnn_lab.runtime.session import UNVERIFIED, Feeds, Outputs, Placement, Session, Timing
 from webnn_lab.symbolic.walk import Evaluator
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.weights import Array, byte_length, numpy_type, pack, unpack
@@ -43,11 +43,24 @@ class GraphFailed(PageError):
     """The browser cannot build or dispatch a graph."""
 
 
+def is_browser(backend: str) -> bool:
+    if not isinstance(backend, str):
+        raise BackendError(f'A back end is a name such as "cpu" or "browser", not {backend!r}.')
+    return backend.partition(":")[0] == "browser"
+
+
 def device_of(backend: str) -> Device:
     device = backend.partition(":")[2] or "cpu"
     if device not in _DEVICES:
         raise BackendError(unknown_name("WebNN device", device, _DEVICES))
     return _DEVICES[device]
+
+
+def live_limits(backend: str) -> dict[str, Any]:
+    """What `opSupportLimits()` returns for this back end's context."""
+    with TURN:
+        limits: dict[str, Any] = shared_browser().call("limits", device=device_of(backend))
+    return limits
 
 
 def _remove(browser: Browser, stem: str) -> None:
@@ -108,11 +121,13 @@ class BrowserSession(Session):
         devices = self.built["devices"]
         self.placement = Placement(
             provider=f"WebNN in Chromium {self.browser.version}",
-            device="+".join(devices or ["unknown"]),
+            device="+".join(devices or [UNVERIFIED]),
             nodes_elsewhere=0 if devices == [device] else None,
             software_adapter=False if devices == ["cpu"] else None,
         )
-        if devices and device not in devices:
+        if not devices:
+            self.note = f"The browser was asked for its {device}, but does not say which device it used."
+        elif device not in devices:
             self.close()
             raise BackendError(
                 f"The browser's {device} context runs on the {' and '.join(devices)}: it has no {device} for WebNN."
@@ -154,7 +169,7 @@ class BrowserSession(Session):
     def time(self) -> Timing:
         return Timing(self._call_on_graph("run", keep=False), None)
 
-    def run(self, feeds: Feeds) -> dict[str, Any]:
+    def run(self, feeds: Feeds) -> Outputs:
         computed = self._computed(feeds) if self.built["outputs"] else {}
         results = {}
         for name, dtype in self.graph.types(self.graph.outputs).items():

@@ -12,28 +12,34 @@ HOW_TO_GET = (
     "On Linux, `make browser` fetches a headless build for testing."
 )
 _COMMANDS = (
-    "google-chrome",
-    "google-chrome-stable",
-    "google-chrome-unstable",
-    "microsoft-edge",
-    "chrome",
-    "msedge",
-    "chromium",
-    "chromium-browser",
+    *[f"google-chrome{channel}" for channel in ("", "-stable", "-beta", "-unstable", "-canary")],
+    *[f"microsoft-edge{channel}" for channel in ("", "-stable", "-beta", "-dev", "-canary")],
+    *("chrome", "msedge", "chromium", "chromium-browser", "/snap/bin/chromium"),
 )
+_WINDOWS_CHANNELS = ("", " Beta", " Dev", " SxS")
+"""SxS is Canary."""
 _WINDOWS = (
-    "Google/Chrome/Application/chrome.exe",
-    "Google/Chrome SxS/Application/chrome.exe",
-    "Microsoft/Edge/Application/msedge.exe",
+    *[f"Google/Chrome{channel}/Application/chrome.exe" for channel in _WINDOWS_CHANNELS],
+    *[f"Microsoft/Edge{channel}/Application/msedge.exe" for channel in _WINDOWS_CHANNELS],
+    "Chromium/Application/chrome.exe",
 )
-_MACOS = ("Google Chrome", "Google Chrome Canary", "Microsoft Edge", "Chromium")
+_MACOS = (
+    *[name + channel for name in ("Google Chrome", "Microsoft Edge") for channel in ("", " Beta", " Dev", " Canary")],
+    "Chromium",
+)
 
 
 def candidates() -> list[str]:
+    """The browsers to try, in order."""
     if chosen := os.environ.get("WEBNN_LAB_BROWSER"):
         return [shutil.which(chosen) or os.path.expanduser(chosen)]
     roots = filter(None, map(os.environ.get, ("PROGRAMFILES", "PROGRAMFILES(X86)", "LOCALAPPDATA")))
     paths: list[str | Path] = [TEST_BROWSER, *filter(None, map(shutil.which, _COMMANDS))]
     paths += [Path(root, path) for root in roots for path in _WINDOWS]
-    paths += [f"/Applications/{name}.app/Contents/MacOS/{name}" for name in _MACOS]
-    return list(dict.fromkeys(os.path.realpath(path) for path in paths if os.path.isfile(path)))
+    for folder in (Path("/Applications"), Path.home() / "Applications"):
+        paths += [folder / f"{name}.app" / "Contents" / "MacOS" / name for name in _MACOS]
+    # A link is started by its own name: snap's launcher is a link to `snap`, which picks the program by that name.
+    by_target: dict[str, str] = {}
+    for path in filter(os.path.isfile, paths):
+        by_target.setdefault(os.path.realpath(path), str(path))
+    return list(by_target.values())

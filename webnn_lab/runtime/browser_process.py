@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from webnn_lab.base.errors import BackendError
+from webnn_lab.runtime.browser_options import Options, read_options
 from webnn_lab.runtime.browser_paths import HOW_TO_GET, candidates
 from webnn_lab.runtime.browser_worker import kill_tree
 from webnn_lab.runtime.scratch import ScratchError, need_room, scratch_errors
@@ -49,8 +50,8 @@ def _timeout() -> float:
 class Browser:
     """One browser with one page. Any failure that leaves its state in doubt closes it."""
 
-    def __init__(self, executable: str) -> None:
-        self.executable = executable
+    def __init__(self, executable: str, options: Options) -> None:
+        self.executable, self.options = executable, options
         self.served: list[tuple[weakref.ref[Graph], str]] = []
         """The graphs whose files are in the folder, each with the stem of those files, oldest first."""
         self._pid: int | None = None
@@ -61,8 +62,9 @@ class Browser:
             shutil.copy(Path(__file__).with_name("page.js"), self.folder)
             (self.folder / "index.html").write_text("<!doctype html><title>webnn-lab</title>", "utf-8")
             undo.pop_all()
+        launch = json.dumps({"executable_path": executable, "args": options.flags, "headless": options.headless})
         self._child = subprocess.Popen(
-            [sys.executable, "-P", str(Path(__file__).with_name("browser_worker.py")), str(self.folder), executable],
+            [sys.executable, "-P", str(Path(__file__).with_name("browser_worker.py")), str(self.folder), launch],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -134,15 +136,17 @@ _running: list[Browser] = []
 
 def shared_browser() -> Browser:
     """The running browser, or the first on this machine that can create a WebNN context."""
-    found = candidates()
+    found, options = candidates(), read_options()
     with TURN:
-        if not (_running and _running[0].alive and _running[0].executable in found):
+        if not any(
+            browser.alive and browser.executable in found and browser.options == options for browser in _running
+        ):
             close_browser()
-            _running.append(_start(found))
+            _running.append(_start(found, options))
         return _running[0]
 
 
-def _start(executables: list[str]) -> Browser:
+def _start(executables: list[str], options: Options) -> Browser:
     _timeout()  # before anything is started
     if importlib.util.find_spec("playwright") is None:
         raise BackendError(
@@ -152,7 +156,7 @@ def _start(executables: list[str]) -> Browser:
     for executable in executables:
         try:
             with contextlib.ExitStack() as undo:
-                browser = Browser(executable)
+                browser = Browser(executable, options)
                 undo.callback(browser.close)
                 browser.call("limits", device="cpu")  # navigator.ml may exist without a back end
                 undo.pop_all()

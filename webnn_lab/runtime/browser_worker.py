@@ -1,6 +1,7 @@
 """The child process that drives the browser. Playwright's sync API cannot run inside Jupyter's event loop.
 
-It is run as a script with the folder to serve, reads one JSON request a line, and answers each with one line.
+It is run as a script, with the folder to serve and the JSON of Playwright's launch options.
+It reads one JSON request a line, and answers each with one line.
 An answer has a `result`, or an `error` and whether that is `fatal`: the page or its WebNN context is gone.
 It ends, and closes the browser, when its input closes.
 """
@@ -105,7 +106,7 @@ def kill_tree(leader: int) -> None:
             os.killpg(leader, signal.SIGKILL)
 
 
-def main(folder: Path, executable: str) -> None:
+def main(folder: Path, launch: str) -> None:
     from playwright.sync_api import Error, Page, sync_playwright
 
     def reply(**message: object) -> None:
@@ -123,9 +124,7 @@ def main(folder: Path, executable: str) -> None:
     with sync_playwright() as playwright:
         try:
             # Without a profile the browser is incognito, where WebNN refuses large constants and never uses Core ML.
-            context = playwright.chromium.launch_persistent_context(
-                folder / "profile", executable_path=executable, args=FLAGS
-            )
+            context = playwright.chromium.launch_persistent_context(folder / "profile", **json.loads(launch))
             page = fresh_page()
             browser = context.browser
             assert browser is not None

@@ -7,129 +7,125 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from webnn_lab.base.errors import ShapeError, at_least, unknown_name
-from webnn_lab.inference.inputs import named_shape
-from webnn_lab.inference.resolve import infer
+from webnn_lab.base.text import clip
+from webnn_lab.inference.inputs import Values, named_shape
+from webnn_lab.inference.resolve import ModelLike, shapes_of, typical_sizes
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.models.loading import Source
 from webnn_lab.models.model import Model
 from webnn_lab.models.nodes import DTYPES
-from webnn_lab.symbolic.expr import Shape, Size
-from webnn_lab.symbolic.tensor import integer_range, is_float, is_integer
+from webnn_lab.runtime.tables import index_ranges
+from webnn_lab.symbolic.expr import Shape
+from webnn_lab.symbolic.points import plain_sizes
+from webnn_lab.symbolic.tensor import bits_of, integer_range, is_float, is_integer
 from webnn_lab.symbolic.text import shape_text
 from webnn_lab.symbolic.walk import Evaluator
 from webnn_lab.webnn.arguments import MAX_SIZE
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.weights import Array, numpy_type
 
-_PASS_ON = {
-    "reshape",
-    "unsqueeze",
-    "squeeze",
-    "cast",
-    "flatten",
-    "identity",
-    "expand",
-    "transpose",
-    "slice",
-    "reshapedynamic",
-}
+_MOST_RATES = 4
+"""A float input of up to this many numbers is usually a rate or a scale."""
 
 
-def table_sizes(subject: Shapes | Graph) -> dict[str, list[Size]]:
-    """For each input that is used as indices, the sizes of the axes that it indexes."""
-    sources: dict[Any, str]
-    found: dict[str, list[Size]] = {}
-    if isinstance(subject, Graph):
-        sources = {operand: name for name, operand in subject.inputs.items()}
-        for node in subject.nodes:
-            if node.op.lower() in _PASS_ON and node["input"] in sources:
-                sources[node.outputs[0]] = sources[node["input"]]
-            elif node.op in ("gather", "gatherElements") and node["indices"] in sources and node["input"].shape:
-                found.setdefault(sources[node["indices"]], []).append(node["input"].dims[node["axis"]])
-        return found
-    sources = {name: name for name in subject.model.inputs}
-    for step in subject.model.body.walk():
-        if step.op.lower() in _PASS_ON and step.inputs[0] in sources:
-            sources[step.outputs[0]] = sources[step.inputs[0]]
-        lookups = [(1, 0)] if step.op in ("Gather", "GatherElements", "GatherBlockQuantized") else []
-        for indices, table in [(0, 2), (1, 4)] if step.op == "EmbedLayerNormalization" else lookups:
-            shape = subject[step.inputs[table]].shape if step.inputs[table] in subject else None
-            if step.inputs[indices] in sources and shape:
-                axis = step.attributes.get("axis", step.attributes.get("gather_axis", 0))
-                found.setdefault(sources[step.inputs[indices]], []).append(shape[axis])
-    return found
+class _Maker:
+    """Draws the values of one input after another, so that masks, positions and lengths agree."""
 
+    def __init__(self, ranges: Mapping[str, range], past: int | None, tokens: int, seed: int) -> None:
+        self.ranges, self.past, self.tokens = ranges, past, tokens
+        self.random = np.random.default_rng(seed)
 
-def make_feeds(
-    subject: Source | Shapes | Graph, dims: Mapping[str, int] | None = None, *, seed: int = 0
-) -> dict[str, Array]:
-    """Seeded inputs that a model or graph accepts. Sizes that are left out get small valid values.
-
-    Indices stay inside their tables. Inputs named like masks, positions and lengths agree with each other and with
-    the cache. Without a cache, every row of a mask but the first ends in padding.
-    """
-    at_least(0, seed=seed)
-    subject = subject if isinstance(subject, Shapes | Graph) else infer(subject)
-    sizes = subject.constraints.example(dims)
-    at, random = Evaluator(sizes), np.random.default_rng(seed)
-    specs: dict[str, tuple[str | None, Shape | None]]
-    if isinstance(subject, Graph):
-        pinned = subject.provenance.values
-        specs = {name: (dtype, subject.inputs[name].shape) for name, dtype in subject.types(subject.inputs).items()}
-    else:
-        pinned = subject.pinned_values
-        specs = {name: (subject.tensors[name].dtype, subject[name].shape) for name in subject.model.inputs}
-    for name, (dtype, shape) in specs.items():
-        if (shape is None or dtype is None) and name not in pinned:
-            raise ShapeError(
-                f"The input {name} has no declared rank, so no feed can be made up for it. Pass your own feeds."
-            )
-    shapes = {name: tuple(map(at, shape or ())) for name, (_, shape) in specs.items()}
-    for name, numbers in shapes.items():
-        if math.prod(numbers) > MAX_SIZE:
-            raise ShapeError(f"The input {name} would be {list(numbers)}, over 2^31 - 1 elements. Use smaller sizes.")
-    tables = {name: min(filter(None, map(at, rows)), default=2) for name, rows in table_sizes(subject).items()}
-    every = {**{name: at(size) for name, size in subject.constraints.aliases.items()}, **sizes}
-    past = next((value for name, value in every.items() if "past" in name.lower() and name.isidentifier()), None)
-    tokens = next((shape[1] for name, shape in shapes.items() if len(shape) == 2 and is_integer(specs[name][0])), 1)
-
-    def values(name: str, dtype: str, shape: tuple[int, ...]) -> Any:
+    def values(self, name: str, dtype: str, shape: tuple[int, ...]) -> Array:
         word = name.lower()
-        if name in pinned or (name in subject.constraints.flags and name in sizes):
-            return np.reshape(pinned.get(name, sizes.get(name)), shape)
-        if "mask" in word and shape and name not in tables and not is_float(dtype):
-            mask = np.ones(shape)
-            if past is None and len(shape) == 2:
-                mask[1:, (shape[1] + 1) // 2 :] = 0
-            return mask
-        if is_float(dtype):  # a lone float is usually a rate or a scale
-            return (
-                random.uniform(0.6, 1, shape) if len(shape) < 2 and np.prod(shape) <= 4 else random.normal(size=shape)
-            )
+        if is_float(dtype):
+            if len(shape) < 2 and math.prod(shape) <= _MOST_RATES:
+                return self.random.uniform(0.6, 1, shape)
+            return self.random.normal(size=shape)
+        if "mask" in word and shape and name not in self.ranges:
+            return self._mask(shape)
         if dtype == "bool":
-            return np.full(shape, bool(past)) if "cache" in word else random.integers(0, 2, shape)
+            return np.full(shape, bool(self.past)) if "cache" in word else self.random.integers(0, 2, shape)
         if dtype == "string":
             return np.full(shape, "text")
         if "position" in word and shape:
-            return np.broadcast_to(np.arange(shape[-1]) + (past or 0), shape) % tables.get(name, 1 << 30)
+            rows = self.ranges.get(name, range(1 << 30))
+            return np.broadcast_to((np.arange(shape[-1]) + (self.past or 0)) % len(rows) + rows.start, shape)
         if "len" in word and len(shape) <= 1:
-            known = (past or 0) + tokens
-            return np.full(
-                shape,
-                known - 1 if "seqlens" in word else past if "past" in word else known if "total" in word else tokens,
+            return np.full(shape, self._length(word))
+        low, high = integer_range(dtype)
+        if name in self.ranges and self.ranges[name].start <= high:
+            low, high = self.ranges[name][0], min(self.ranges[name][-1], high)
+        elif bits_of(dtype) > 8:  # narrower ones are quantised values or pixels
+            low, high = 0, 1
+        return self.random.integers(low, high + 1, shape)
+
+    def _mask(self, shape: tuple[int, ...]) -> Array:
+        mask = np.ones(shape, np.int8)
+        if self.past is None and len(shape) == 2:
+            mask[1:, (shape[1] + 1) // 2 :] = 0
+        return mask
+
+    def _length(self, word: str) -> int:
+        past = self.past or 0
+        if "seqlens" in word:
+            return past + self.tokens - 1
+        if "past" in word:
+            return past
+        return past + self.tokens if "total" in word else self.tokens
+
+
+def _declared_inputs(subject: Shapes | Graph) -> dict[str, tuple[str, Shape]]:
+    """The type and the shape of each input."""
+    if isinstance(subject, Graph):
+        found = {name: (dtype, subject.inputs[name].shape) for name, dtype in subject.types(subject.inputs).items()}
+    else:
+        found = {name: (subject.tensors[name].dtype or "", subject[name].shape) for name in subject.model.inputs}
+    declared = {}
+    for name, (dtype, shape) in found.items():
+        if shape is None or not dtype:
+            raise ShapeError(
+                f"The input {name} has no declared rank, so no feed can be made up for it. "
+                "Pass your own feeds, or give its shape with load(..., inputs=)."
             )
-        low, high = integer_range(dtype) if dtype.endswith(("8", "int4")) else (0, 1)
-        return random.integers(0, tables[name], shape) if name in tables else random.integers(low, high + 1, shape)
-
-    return {
-        name: np.array(values(name, dtype or "", shapes[name])).astype(numpy_type(dtype or ""))
-        for name, (dtype, _) in specs.items()
-    }
+        declared[name] = dtype, shape
+    return declared
 
 
-def _typed(name: str, value: Any, dtype: str, also: str | None = None) -> Array:
+def make_feeds(subject: ModelLike | Graph, dims: Mapping[str, int] | None = None, *, seed: int = 0) -> dict[str, Array]:
+    """Seeded inputs that a model or graph accepts. Sizes that are left out get small valid values.
+
+    Indices range over their whole tables. Inputs named like masks, positions and lengths agree with each other and
+    with the cache. Without a cache, every row of a mask but the first ends in padding.
+    """
+    at_least(0, seed=seed)
+    known = subject if isinstance(subject, Graph) else shapes_of(subject)
+    if dims is None and isinstance(known, Shapes):
+        dims = typical_sizes(subject, known)
+    sizes = known.constraints.example(plain_sizes(dims))
+    at, declared = Evaluator(sizes), _declared_inputs(known)
+    shapes = {name: tuple(map(at, shape)) for name, (_, shape) in declared.items()}
+    for name, numbers in shapes.items():
+        if math.prod(numbers) > MAX_SIZE:
+            raise ShapeError(f"The input {name} would be {list(numbers)}, over 2^31 - 1 elements. Use smaller sizes.")
+    every = {name: at(size) for name, size in known.constraints.aliases.items()} | sizes
+    past = next((value for name, value in every.items() if "past" in name.lower() and name.isidentifier()), None)
+    tokens = next((shape[1] for name, shape in shapes.items() if len(shape) == 2 and is_integer(declared[name][0])), 1)
+    maker = _Maker(index_ranges(known, at), past, tokens, seed)
+    pinned = {flag: sizes[flag] for flag in known.constraints.flags if flag in sizes} | dict(pinned_values(known))
+    feeds = {}
+    for name, (dtype, _) in declared.items():
+        values = np.reshape(pinned[name], shapes[name]) if name in pinned else maker.values(name, dtype, shapes[name])
+        feeds[name] = np.array(values, numpy_type(dtype), order="C")
+    return feeds
+
+
+def pinned_values(subject: Shapes | Graph) -> Values:
+    return subject.provenance.values if isinstance(subject, Graph) else subject.pinned_values
+
+
+def _typed(name: str, value: ArrayLike, dtype: str, also: str | None = None) -> Array:
     wanted = numpy_type(dtype)
     if isinstance(value, np.ndarray | np.generic):
         if value.dtype != wanted and value.dtype.name != also and not (dtype == "string" and value.dtype.kind == "U"):
@@ -146,7 +142,7 @@ def _typed(name: str, value: Any, dtype: str, also: str | None = None) -> Array:
     return array
 
 
-def _check_names(feeds: Mapping[str, Any], known: list[str], needed: list[str]) -> None:
+def _check_names(feeds: Mapping[str, object], known: list[str], needed: list[str]) -> None:
     if not isinstance(feeds, Mapping):
         raise ShapeError(f"Feeds are a dict from each input's name to an array: {', '.join(needed)}.")
     for name in feeds:
@@ -156,15 +152,37 @@ def _check_names(feeds: Mapping[str, Any], known: list[str], needed: list[str]) 
         raise ShapeError(f"No feed is given for {', '.join(missing[:12])}. make_feeds() makes valid ones.")
 
 
-def graph_feeds(graph: Graph, feeds: Mapping[str, Any]) -> tuple[dict[str, Array], dict[str, int]]:
+def _check_pinned(subject: Shapes | Graph, arrays: Mapping[str, Array]) -> None:
+    made = "graph was converted" if isinstance(subject, Graph) else "shapes were inferred"
+    for name, value in pinned_values(subject).items():
+        if name in arrays:
+            pinned = np.array(value, arrays[name].dtype)
+            if not np.array_equal(arrays[name], pinned, equal_nan=pinned.dtype.kind == "f"):
+                raise ShapeError(f"The {made} with {name} pinned to {clip(pinned.tolist(), 80)}, but the feed differs.")
+
+
+def _check_fit(name: str, array: Array, dtype: str) -> None:
+    """Raise if a graph takes an integer feed in a narrower type, which would wrap one of its values round."""
+    if array.size and array.dtype.kind in "iu" and is_integer(dtype) and array.dtype.name != dtype:
+        low, high = integer_range(dtype)
+        for value in (int(array.min()), int(array.max())):
+            if not low <= value <= high:
+                raise ShapeError(
+                    f"The feed {name} holds {value}, which overflows {dtype}. The graph narrows it from "
+                    f"{array.dtype.name}, because its target lacks that type there."
+                )
+
+
+def graph_feeds(graph: Graph, feeds: Values) -> tuple[dict[str, Array], dict[str, int]]:
     """Checked feeds for every input of a graph, and the sizes that they give. Unused inputs may be left out."""
     used = {operand for node in graph.nodes for operand in node.operands}
     _check_names(feeds, list(graph.inputs), [name for name, x in graph.inputs.items() if x in used])
     types = graph.types(graph.inputs)
     arrays = {name: _typed(name, value, types[name], graph.inputs[name].dtype) for name, value in feeds.items()}
-    for name, value in graph.provenance.values.items():
-        if name in arrays and not np.array_equal(arrays[name], np.array(value, arrays[name].dtype)):
-            raise ShapeError(f"The graph was converted with {name} pinned to {str(value)[:80]}, but the feed differs.")
+    _check_pinned(graph, arrays)
+    for name, array in arrays.items():
+        if graph.inputs[name] in used:
+            _check_fit(name, array, graph.inputs[name].dtype)
     shapes = {name: array.shape for name, array in arrays.items()}
     graph.compute_shapes(shapes)
     dims = graph.sizes_of(shapes)
@@ -191,6 +209,18 @@ def model_feeds(model: Model, feeds: Mapping[str, Any]) -> tuple[dict[str, Any],
             dims.update(
                 {a: b for a, b in zip(declared or (), array.shape) if isinstance(a, str) and name in model.inputs}
             )
+    return arrays, dims
+
+
+def shapes_feeds(shapes: Shapes, feeds: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, int]]:
+    """As `model_feeds`, within the `dims` and `values` that the shapes were inferred with."""
+    if isinstance(feeds, Mapping):
+        feeds = {**shapes.pinned_values, **feeds}
+    arrays, dims = model_feeds(shapes.model, feeds)
+    _check_pinned(shapes, arrays)
+    broken = shapes.constraints.broken(shapes.constraints.read(dims))
+    if broken is not None and not broken.node:  # the model's own limits are left to the runtime
+        raise ShapeError(f"The feeds' sizes {dims} are not valid. {broken.explain()}")
     return arrays, dims
 
 

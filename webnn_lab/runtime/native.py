@@ -2,50 +2,46 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import onnx
 import onnxruntime as ort
 
 from webnn_lab.base.errors import BackendError
-from webnn_lab.formats.onnx_export import export
 from webnn_lab.models.model import Model
-from webnn_lab.runtime.providers import PROVIDERS, Provider, find_provider
-from webnn_lab.runtime.session import Feeds, Placement, Session, Timing
+from webnn_lab.runtime import cuda
+from webnn_lab.runtime.device import DeviceBinding
+from webnn_lab.runtime.handover import CARRIERS, hand_over
+from webnn_lab.runtime.providers import PROVIDERS, find_provider
+from webnn_lab.runtime.scratch import scratch_errors
+from webnn_lab.runtime.session import Feeds, Outputs, Placement, Session, Timing
 from webnn_lab.webnn.graph import Graph
-from webnn_lab.weights import Weight, numpy_type
-
-_INLINE_BYTES = 1 << 26
-"""A model with more weights than this reaches onnxruntime through a file, which has no 2 GB limit."""
+from webnn_lab.weights import Array, numpy_type
 
 
-def serialised(proto: onnx.ModelProto, weights: Sequence[tuple[onnx.TensorProto, Weight]], folder: Path) -> bytes | str:
-    """The model's bytes, or the path of a file in `folder` with the weights beside it."""
-    large = sum(weight.nbytes for _, weight in weights) > _INLINE_BYTES
-    with (folder / "weights").open("wb") as file:
-        for tensor, weight in weights:
-            if not large or weight.nbytes < 1 << 16:
-                tensor.raw_data = b"".join(weight.chunks())
-                continue
-            file.write(bytes(-file.tell() % 4096))
-            tensor.data_location = onnx.TensorProto.EXTERNAL
-            for key, value in (("location", "weights"), ("offset", file.tell()), ("length", weight.nbytes)):
-                tensor.external_data.add(key=key, value=str(value))
-            file.writelines(weight.chunks())
-    data: bytes = proto.SerializeToString()
-    if large:
-        (folder / "model.onnx").write_bytes(data)
-    return str(folder / "model.onnx") if large else data
+class OnnxRuntimeError(BackendError):
+    """onnxruntime itself refused a model or a run."""
+
+
+@contextlib.contextmanager
+def _wrapped(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # onnxruntime's errors share no base class
+        raise OnnxRuntimeError(f"onnxruntime {what}: {str(error).strip()}") from None
 
 
 class NativeSession(Session):
-    """`expose` adds tensors of a model to its outputs. `overrides` are onnxruntime's free dimension overrides."""
+    """`expose` adds tensors of a model to its outputs. `overrides` are onnxruntime's free dimension overrides.
+
+    onnxruntime's optimiser changes some results and breaks some graphs, so `optimize` is only for timing.
+    Where it breaks the graph, the session does without it, and says so in its `note`.
+    """
 
     def __init__(
         self,
@@ -58,56 +54,102 @@ class NativeSession(Session):
         overrides: Mapping[str, int] | None = None,
         save_optimized: Path | None = None,
     ) -> None:
-        self.provider = provider = find_provider(backend)
-        self._folder = tempfile.TemporaryDirectory(prefix="webnn-lab-", ignore_cleanup_errors=True)
-        folder = Path(self._folder.name)
+        self.provider = find_provider(backend)
+        self._is_export, self._tf32 = isinstance(subject, Graph), tf32
+        self._overrides, self._save_optimized = overrides or {}, save_optimized
+        self._device: DeviceBinding | None = None
         start = time.perf_counter()
-        proto, weights = export(subject) if isinstance(subject, Graph) else subject.detach()
-        extra = [name for name in expose if name not in subject.outputs]
-        proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra)
-        self.outputs = [*subject.outputs, *extra]
-        types = subject.types(subject.inputs | subject.outputs) if isinstance(subject, Graph) else {}
-        self._bytes = {
-            name: (numpy_type(t), t.replace("int4", "int8")) for name, t in types.items() if t.endswith("int4")
-        }
+        with scratch_errors():
+            self._folder = tempfile.TemporaryDirectory(prefix="webnn-lab-", ignore_cleanup_errors=True)
+            self._source, self.outputs, self._carried = hand_over(subject, expose, Path(self._folder.name))
+        self._export_seconds = time.perf_counter() - start
+        try:
+            self._load(optimize)
+        except OnnxRuntimeError:
+            if not optimize or save_optimized:
+                raise
+            self._load_unoptimised()
+        if not self._optimized:
+            self._source = b""  # it will not be loaded again
+
+    def _options(self, optimize: bool) -> ort.SessionOptions:
         options = ort.SessionOptions()
         options.log_severity_level = 4
         options.add_session_config_entry("session.force_spinning_stop", "1")  # idle threads would slow other sessions
         # This would requantise activations wherever a dequantised weight feeds a product, and change the result.
-        options.add_session_config_entry("session.disable_quant_qdq", str(int(isinstance(subject, Graph))))
+        options.add_session_config_entry("session.disable_quant_qdq", str(int(self._is_export)))
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        if save_optimized:
+        if self._save_optimized:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
-            options.optimized_model_filepath = str(save_optimized)
-        for name, size in (overrides or {}).items():
+            options.optimized_model_filepath = str(self._save_optimized)
+        for name, size in self._overrides.items():
             options.add_free_dimension_override_by_name(name, size)
-        self._profiling = options.enable_profiling = provider.name != PROVIDERS["cpu"]
-        options.profile_file_prefix = str(folder / "profile")
+        options.enable_profiling = self.provider.name != PROVIDERS["cpu"]
+        options.profile_file_prefix = str(Path(self._folder.name, "profile"))
+        return options
+
+    def _load(self, optimize: bool) -> None:
+        provider, options, start = self.provider, self._options(optimize), time.perf_counter()
         # With static shapes onnxruntime picks this fusion, whose CPU kernel is slower than the two operators.
-        unwanted = ["SkipLayerNormFusion"] if isinstance(subject, Graph) and provider.name == PROVIDERS["cpu"] else []
-        self.session = _create(serialised(proto, weights, folder), options, provider, tf32, unwanted)
-        self.build_seconds = time.perf_counter() - start
+        unwanted = ["SkipLayerNormFusion"] if self._is_export and provider.name == PROVIDERS["cpu"] else []
+        settings = {"use_tf32": int(self._tf32)} if provider.name == PROVIDERS["cuda"] else {}
+        with _wrapped(f"cannot load this on {provider.name}"):
+            if provider.handle is not None:
+                options.add_provider_for_devices([provider.handle], {})
+                session = ort.InferenceSession(self._source, options, enable_fallback=0)
+            else:
+                session = ort.InferenceSession(
+                    self._source, options, [(provider.name, settings)], enable_fallback=0, disabled_optimizers=unwanted
+                )
+        if provider.name not in session.get_providers():
+            advice = cuda.requirements() if provider.name == PROVIDERS["cuda"] else "Check the driver."
+            raise BackendError(f"{provider.name} is installed but did not start, so the CPU would be used. {advice}")
+        session.disable_fallback()
+        self.session, self._optimized, self._profiling, self.note = session, optimize, options.enable_profiling, ""
+        self.build_seconds = self._export_seconds + time.perf_counter() - start
         self.placement = Placement(provider.name, provider.device, None if self._profiling else 0, provider.software)
 
-    def run(self, feeds: Feeds) -> dict[str, Any]:
-        inputs = {name: x.astype(self._bytes[name][1]) if name in self._bytes else x for name, x in feeds.items()}
+    def _load_unoptimised(self) -> None:
+        self._load(optimize=False)
+        self.note = "onnxruntime's optimiser breaks this graph, so it ran without."
+
+    def _widened(self, feeds: Feeds) -> dict[str, Array]:
+        inputs = {name: x for name, x in feeds.items() if name not in self._carried}
+        for name in feeds.keys() & self._carried.keys():
+            inputs[self._carried[name].name] = feeds[name].astype(CARRIERS[self._carried[name].dtype])
+        return inputs
+
+    def run(self, feeds: Feeds) -> Outputs:
         try:
+            return self._run(feeds)
+        except OnnxRuntimeError:
+            if not self._optimized:
+                raise
+        try:
+            self._load_unoptimised()
+            return self._run(feeds)
+        except OnnxRuntimeError:  # the optimiser was not the cause
+            self._load(optimize=True)
+            raise
+
+    def _run(self, feeds: Feeds) -> Outputs:
+        inputs = self._widened(feeds)
+        with _wrapped(f"failed on {self.provider.name}"):
             start = time.perf_counter()
-            results = self.session.run(None, inputs)
+            results = dict(zip(self.outputs, self.session.run(None, inputs)))
             self.run_seconds = time.perf_counter() - start
-        except Exception as error:  # onnxruntime's errors share no base class
-            raise BackendError(f"onnxruntime failed on {self.provider.name}: {str(error).strip()}") from None
         if self._profiling:
             self._read_profile()
-        return {
-            name: x.astype(self._bytes[name][0]) if name in self._bytes else x for name, x in zip(self.outputs, results)
-        }
+        for name in results.keys() & self._carried.keys():
+            results[name] = results[name].astype(numpy_type(self._carried[name].dtype))
+        return results
 
     def _read_profile(self) -> None:
         """The profile of the first run names the provider of every node."""
         self._profiling = False
-        events = json.loads(Path(self.session.end_profiling()).read_text("utf-8"))
+        with _wrapped("left no profile to tell where the nodes ran"):
+            events = json.loads(Path(self.session.end_profiling()).read_text("utf-8"))
         nodes = {e["name"]: e["args"] for e in events if e.get("cat") == "Node" and "provider" in e.get("args", {})}
         elsewhere = sum(args["provider"] != self.provider.name for args in nodes.values())
         self.placement = self.placement._replace(nodes_elsewhere=elsewhere)
@@ -117,78 +159,20 @@ class NativeSession(Session):
     def first(self, feeds: Feeds) -> float:
         self._feeds, self._device = dict(feeds), None
         results = self.run(feeds)
-        if self.provider.memory is not None:
-            self._device = _DeviceBinding(self.session, self.provider, self._feeds, list(results.values()))
+        # Text and sequences cannot lie in a GPU's memory.
+        numeric = all(isinstance(x, np.ndarray) and x.dtype != object for x in [*feeds.values(), *results.values()])
+        if self.provider.memory is not None and numeric:
+            with _wrapped(f"cannot keep the tensors on {self.provider.device}"):
+                self._device = DeviceBinding(self.session, self.provider.memory, self._widened(feeds))
         return self.run_seconds
 
     def time(self) -> Timing:
-        if self._device is not None:
+        if self._device is None:
+            self.run(self._feeds)
+            return Timing(self.run_seconds, None)
+        with _wrapped(f"failed on {self.provider.name}"):
             return self._device.time()
-        self.run(self._feeds)
-        return Timing(self.run_seconds, None)
 
     def close(self) -> None:
         self._device = self.session = None
         self._folder.cleanup()
-
-
-def _create(source: bytes | str, options: Any, provider: Provider, tf32: bool, unwanted: list[str]) -> Any:
-    try:
-        if provider.handle is not None:
-            options.add_provider_for_devices([provider.handle], {})
-            session = ort.InferenceSession(source, options, enable_fallback=0)
-        else:
-            settings = {"use_tf32": int(tf32)} if provider.name == PROVIDERS["cuda"] else {}
-            session = ort.InferenceSession(
-                source, options, [(provider.name, settings)], enable_fallback=0, disabled_optimizers=unwanted
-            )
-    except Exception as error:  # onnxruntime's errors share no base class
-        raise BackendError(f"onnxruntime cannot load this on {provider.name}: {str(error).strip()}") from None
-    if provider.name not in session.get_providers():
-        raise BackendError(
-            f"{provider.name} is installed but did not start, so the CPU would be used. Check the driver."
-        )
-    session.disable_fallback()
-    return session
-
-
-class _DeviceBinding:
-    """Inputs and outputs that stay in a GPU's memory."""
-
-    def __init__(self, session: Any, provider: Provider, feeds: Feeds, results: list[Any]) -> None:
-        self.session, self.binding = session, session.io_binding()
-        self.inputs, self.outputs = [], []
-        # WebGPU's synchronize does not wait for the queue, but reading one number back does.
-        self.fence = [self._pair(provider, np.zeros(1, np.float32))[::-1]] if provider.memory == "webgpu" else []
-        for name, array in feeds.items():
-            host, device = self._pair(provider, array)
-            self.binding.bind_ortvalue_input(name, device)
-            self.inputs.append((host, device))
-        for output, array in zip(session.get_outputs(), results):
-            host, device = self._pair(provider, array)
-            self.binding.bind_ortvalue_output(output.name, device)
-            self.outputs.append((device, host))
-
-    def _pair(self, provider: Provider, array: Any) -> tuple[Any, Any]:
-        host = ort.OrtValue.ortvalue_from_numpy(np.array(array))
-        if not array.size:
-            return host, host
-        return host, ort.OrtValue.ortvalue_from_shape_and_type(array.shape, array.dtype, provider.memory, 0)
-
-    def _copy(self, pairs: list[tuple[Any, Any]]) -> None:
-        for source, target in pairs:
-            if source is not target:
-                ort.copy_tensors([source], [target])
-
-    def time(self) -> Timing:
-        start = time.perf_counter()
-        self._copy(self.inputs)
-        self.binding.synchronize_inputs()
-        self._copy(self.fence)
-        uploaded = time.perf_counter()
-        self.session.run_with_iobinding(self.binding)
-        self.binding.synchronize_outputs()
-        self._copy(self.fence)
-        computed = time.perf_counter()
-        self._copy(self.outputs)
-        return Timing(computed - uploaded, uploaded - start + time.perf_counter() - computed)

@@ -5,17 +5,16 @@ from __future__ import annotations
 import functools
 import importlib.metadata
 import os
-import shutil
-import subprocess
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import onnxruntime as ort
 
 from webnn_lab.base.errors import BackendError, unknown_name
+from webnn_lab.runtime.cuda import INSTALL_CUDA, device_name, load_libraries
 from webnn_lab.runtime.machine import processor
+from webnn_lab.runtime.session import UNVERIFIED
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider", "webgpu": "WebGpuExecutionProvider"}
-INSTALL_CUDA = 'pip uninstall -y onnxruntime onnxruntime-gpu && pip install "onnxruntime-gpu[cuda,cudnn]"'
 INSTALL_WEBGPU = 'pip install ".[gpu]" in the checkout, or pip install onnxruntime-ep-webgpu'
 _SOFTWARE = ("llvmpipe", "lavapipe", "swiftshader", "basic render", "software")
 
@@ -26,7 +25,7 @@ class Provider(NamedTuple):
     software: bool | None
     memory: str | None = None
     """onnxruntime's name for the device's memory, if tensors can be bound there."""
-    handle: Any = None
+    handle: ort.OrtEpDevice | None = None
 
 
 def overwritten_install() -> str | None:
@@ -63,16 +62,6 @@ def _webgpu() -> Provider:
     return Provider(PROVIDERS["webgpu"], name, software, "webgpu", devices[0])
 
 
-@functools.cache
-def _cuda_device() -> str:
-    if not (tool := shutil.which("nvidia-smi")):
-        return "CUDA device 0"
-    index = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    query = [tool, "--query-gpu=name", "--format=csv,noheader", f"--id={index}"]
-    answer = subprocess.run(query, capture_output=True, encoding="utf-8", check=False)
-    return answer.stdout.strip() if answer.returncode == 0 else "CUDA device 0"
-
-
 def other_providers() -> list[str]:
     return [name for name in ort.get_available_providers() if name not in PROVIDERS.values()]
 
@@ -86,11 +75,11 @@ def find_provider(backend: str) -> Provider:
     if name == PROVIDERS["cuda"]:
         if name not in available:
             raise BackendError(overwritten_install() or f"The cuda back end needs onnxruntime-gpu: {INSTALL_CUDA}")
-        ort.preload_dlls()
-        return Provider(name, _cuda_device(), False, "cuda")
+        load_libraries()
+        return Provider(name, device_name(), False, "cuda")
     if name not in available:
         others = other_providers()
         raise BackendError(
             unknown_name("back end", backend, [*PROVIDERS, "browser", "browser:gpu", "browser:npu", *others])
         )
-    return Provider(name, "unknown", None)
+    return Provider(name, UNVERIFIED, None)

@@ -5,36 +5,40 @@ from __future__ import annotations
 import os
 import weakref
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from webnn_lab.base.errors import BackendError
 from webnn_lab.formats.files import read_graph
 from webnn_lab.formats.onnx_writer import NeedsSizes
-from webnn_lab.inference.resolve import infer, load
-from webnn_lab.lowering.convert import convert
-from webnn_lab.models.loading import Source
+from webnn_lab.inference.entries import Entry
+from webnn_lab.inference.inputs import Dims, Values
+from webnn_lab.inference.resolve import ModelLike, infer, load
+from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.model import Model
 from webnn_lab.runtime import providers
 from webnn_lab.runtime.browser import BrowserSession
-from webnn_lab.runtime.feeds import check_agreement, graph_feeds, model_feeds
+from webnn_lab.runtime.browser import is_browser as is_browser
+from webnn_lab.runtime.browser_process import TURN
+from webnn_lab.runtime.feeds import check_agreement, graph_feeds, model_feeds, shapes_feeds
+from webnn_lab.runtime.graphs import converted_for, fitted
 from webnn_lab.runtime.native import NativeSession
-from webnn_lab.runtime.session import Feeds, Placement, Session
+from webnn_lab.runtime.session import UNVERIFIED, Feeds, Outputs, Placement, Session
 from webnn_lab.webnn.builder import Builder
 from webnn_lab.webnn.graph import Graph
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Subject: TypeAlias = Source | Graph
-_last_session: weakref.WeakKeyDictionary[Model | Graph, tuple[Any, Session]] = weakref.WeakKeyDictionary()
+Subject: TypeAlias = ModelLike | Graph
+BROWSERS = ("browser", "browser:gpu", "browser:npu")
+_last_session: weakref.WeakKeyDictionary[Model | Graph, tuple[str, Session]] = weakref.WeakKeyDictionary()
 
 
-def is_browser(backend: str) -> bool:
-    if not isinstance(backend, str):
-        raise BackendError(f'A back end is a name such as "cpu" or "browser", not {backend!r}.')
-    return backend.partition(":")[0] == "browser"
+class Run(NamedTuple):
+    outputs: Outputs
+    placement: Placement
 
 
 def backend_list(backends: str | Iterable[str]) -> list[str]:
@@ -44,13 +48,32 @@ def backend_list(backends: str | Iterable[str]) -> list[str]:
     return chosen
 
 
-def open_subject(subject: Subject) -> Model | Graph:
+def graph_in(subject: Subject) -> Graph | None:
+    """The graph that a subject is or names, if it is not a model."""
     if isinstance(subject, str | os.PathLike) and os.fspath(subject).endswith((".webnn", ".json")):
         return read_graph(subject)
-    return subject if isinstance(subject, Graph) else load(subject)
+    return subject if isinstance(subject, Graph) else None
 
 
-def open_session(subject: Model | Graph, dims: Mapping[str, int], backend: str, tf32: bool = False) -> Session:
+def open_subject(subject: Subject) -> Model | Graph:
+    """A graph, or a model without any dims and values."""
+    return subject if isinstance(subject, Graph) else graph_in(subject) or load(subject)
+
+
+def open_model(model: ModelLike, dims: Dims | None = None, values: Values | None = None) -> Model | Shapes:
+    """Shapes where there are dims or values to keep to. Otherwise nothing is inferred, so any model can run."""
+    if (
+        dims
+        or values
+        or (isinstance(model, Entry) and (model.dims or model.values or isinstance(model.source, Shapes)))
+    ):
+        return infer(model, dims, values=values)
+    return model if isinstance(model, Shapes) else load(model)
+
+
+def open_session(
+    subject: Model | Graph, dims: Mapping[str, int], backend: str, *, optimize: bool, tf32: bool = False
+) -> Session:
     """A graph for today's WebNN is built for these sizes. A model, or a graph for the proposal, serves all sizes."""
     if is_browser(backend):
         if not isinstance(subject, Graph):
@@ -58,96 +81,100 @@ def open_session(subject: Model | Graph, dims: Mapping[str, int], backend: str, 
         return BrowserSession(subject, dims, backend)
     if isinstance(subject, Model) or subject.is_static or subject.target == "proposal":
         try:
-            return NativeSession(subject, backend, tf32=tf32)
+            return NativeSession(subject, backend, optimize=optimize, tf32=tf32)
         except NeedsSizes:
             assert isinstance(subject, Graph)
-    session = NativeSession(subject.specialize(dims), backend, tf32=tf32)
+    session = NativeSession(subject.specialize(dims), backend, optimize=optimize, tf32=tf32)
     session.dims = dict(dims)
     return session
 
 
-def converted_for(model: Model, feeds: Feeds, dims: Mapping[str, int]) -> Graph:
-    """The model converted for just these sizes, and for these values of inputs that choose a branch."""
-    chooses = any(node.op == "If" for node in model.body.nodes)
-    flags = {
-        name: x
-        for name, x in feeds.items()
-        if (chooses and x.dtype == bool and x.size == 1) or name not in model.inputs
-    }
-    return convert(model, dims, values=flags)
+def execute(subject: Model | Shapes | Graph, feeds: Mapping[str, Any], backend: str) -> Run:
+    """Check the feeds and run once, without onnxruntime's optimiser. A graph runs as it is."""
+    if isinstance(subject, Graph):
+        arrays, dims = graph_feeds(subject, feeds)
+    elif isinstance(subject, Shapes):
+        arrays, dims = shapes_feeds(subject, feeds)
+    else:
+        arrays, dims = model_feeds(subject, feeds)
+    if not is_browser(backend):
+        return _execute_natively(subject.model if isinstance(subject, Shapes) else subject, arrays, dims, backend)
+    if not isinstance(subject, Graph):
+        return execute(converted_for(subject, arrays, dims, backend), arrays, backend)
+    with TURN, BrowserSession(subject, dims, backend) as page:
+        return Run(page.run(arrays), page.placement)
 
 
-def execute(subject: Model | Graph, feeds: Mapping[str, Any], backend: str) -> tuple[dict[str, Any], Placement]:
-    """The outputs, and where they were computed. The last native session is kept for as long as its subject lives."""
-    arrays, dims = graph_feeds(subject, feeds) if isinstance(subject, Graph) else model_feeds(subject, feeds)
-    if is_browser(backend):
-        with open_session(
-            subject if isinstance(subject, Graph) else converted_for(subject, arrays, dims), dims, backend
-        ) as page:
-            return page.run(arrays), page.placement
+def _execute_natively(subject: Model | Graph, feeds: Feeds, dims: Mapping[str, int], backend: str) -> Run:
+    """The last session is kept for as long as its subject lives."""
     providers.find_provider(backend)
     used, session = _last_session.pop(subject, (None, None))
-    if session is None or used != backend or session.dims not in (None, dims):
-        if session is not None:
-            session.close()
+    if session is not None and (used != backend or session.dims not in (None, dims)):
+        session.close()
         session = None
     try:
-        session = session or open_session(subject, dims, backend)
-        outputs = session.run(arrays)
+        session = session or open_session(subject, dims, backend, optimize=False)
+        outputs = session.run(feeds)
     except BackendError:
         if session is not None:
             session.close()
         if isinstance(subject, Model):  # if the sizes or the graph are the cause, ours is the better message
-            check_agreement(subject, arrays)
+            check_agreement(subject, feeds)
             infer(subject, dims)
         raise
     _last_session[subject] = backend, session
-    return outputs, session.placement
+    return Run(outputs, session.placement)
 
 
-def run(subject: Subject, feeds: Mapping[str, Any], backend: str = "cpu") -> dict[str, Any]:
-    """Run a model or a graph, and return its outputs by name.
+def run(subject: Subject, feeds: Mapping[str, Any], backend: str = "cpu") -> Outputs:
+    """Run a model or a graph, and return its outputs by name. onnxruntime's optimiser is off.
 
     `backend` is "cpu", "cuda", "webgpu", "browser" (or "browser:gpu", "browser:npu"), or the onnxruntime name of any
-    installed provider. One that is not really there raises BackendError.
+    installed provider. One that is not really there raises BackendError. With a `Shapes` or an `Entry`, the feeds
+    must keep to its `dims`, and its `values` need no feed.
     """
-    return execute(open_subject(subject), feeds, backend)[0]
+    opened = subject if isinstance(subject, Graph) else graph_in(subject) or open_model(subject)
+    if isinstance(opened, Graph):
+        opened = fitted(opened, backend)
+    return execute(opened, feeds, backend).outputs
 
 
 def probe(backend: str) -> Placement:
     """Where a back end really computes, found by running a small product on it."""
     b = Builder()
     graph = b.build({"y": b.matmul(b.input("x", "float32", [4, 4]), b.constant(np.eye(4, dtype=np.float32)))})
-    return execute(graph, {"x": np.ones((4, 4), np.float32)}, backend)[1]
+    return execute(graph, {"x": np.ones((4, 4), np.float32)}, backend).placement
+
+
+class _Availability(NamedTuple):
+    backend: str
+    available: bool
+    provider: str = ""
+    device: str = ""
+    software_adapter: bool | None = None
+    note: str = ""
+
+
+def _availability(backend: str) -> _Availability:
+    try:
+        place = probe(backend)
+    except BackendError as error:
+        return _Availability(backend, False, note=str(error))
+    notes = [] if is_browser(backend) else [providers.overwritten_install()]
+    if place.device == UNVERIFIED:
+        notes.append("It runs, but does not say on which device.")
+    note = " ".join(filter(None, notes))
+    return _Availability(backend, True, place.provider, place.device, place.software_adapter, note)
 
 
 def backends() -> pd.DataFrame:
     """What works on this machine and on which device; and for the rest, what to install."""
     import pandas as pd
 
-    others = providers.other_providers()
-    rows: list[dict[str, Any]] = []
-    for backend in [*providers.PROVIDERS, "browser", "browser:gpu", "browser:npu", *others]:
-        row: dict[str, Any] = {
-            "backend": backend,
-            "available": False,
-            "provider": "",
-            "device": "",
-            "software_adapter": None,
-        }
-        try:
-            if backend.startswith("browser:") and not rows[3]["available"]:
-                raise BackendError("See browser.")
-            place = probe(backend)
-            note = "" if is_browser(backend) else providers.overwritten_install() or ""
-            row.update(
-                available=True,
-                provider=place.provider,
-                device=place.device,
-                software_adapter=place.software_adapter,
-                note=note,
-            )
-        except BackendError as error:
-            row["note"] = str(error)
-        rows.append(row)
-    return pd.DataFrame(rows)
+    rows: dict[str, _Availability] = {}
+    for backend in [*providers.PROVIDERS, *BROWSERS, *providers.other_providers()]:
+        if backend in BROWSERS[1:] and not rows["browser"].available:
+            rows[backend] = _Availability(backend, False, note="See browser.")
+        else:
+            rows[backend] = _availability(backend)
+    return pd.DataFrame(list(rows.values()))

@@ -8,6 +8,10 @@ from typing import Any, NamedTuple, Self, TypeAlias
 from webnn_lab.weights import Array
 
 Feeds: TypeAlias = Mapping[str, Array]
+Outputs: TypeAlias = dict[str, Any]
+"""Arrays, and for a model also the lists and dicts that onnxruntime gives for sequences and maps."""
+UNVERIFIED = "unverified"
+"""In place of a device, where the back end does not say which one ran the graph."""
 
 
 class Placement(NamedTuple):
@@ -36,8 +40,10 @@ class Session:
     """The only sizes that it runs at, if it was built for some."""
     placement: Placement
     """Known after the first run."""
+    note: str = ""
+    """What a reader of its times should know."""
 
-    def run(self, feeds: Feeds) -> dict[str, Any]:
+    def run(self, feeds: Feeds) -> Outputs:
         raise NotImplementedError
 
     def first(self, feeds: Feeds) -> float:

@@ -3,14 +3,26 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from webnn_lab.base.errors import LabError
 
 
-def size_grid(sizes: Mapping[str, Any] | Sequence[Mapping[str, int]] | None) -> list[dict[str, Any]]:
+def plain_sizes(sizes: Any) -> Any:
+    """A pandas Series as a dict, and a DataFrame as a list of dicts. Anything else stays as it is."""
+    if (pandas := sys.modules.get("pandas")) is not None:
+        if isinstance(sizes, pandas.Series):
+            return sizes.to_dict()
+        if isinstance(sizes, pandas.DataFrame):
+            return sizes.to_dict("records")
+    return sizes
+
+
+def size_grid(given: Mapping[str, Any] | Sequence[Mapping[str, int]] | None) -> list[dict[str, Any]]:
     """A list of dicts of sizes, from such a list or from one dict whose values may be lists."""
+    sizes = plain_sizes(given)
     if sizes is None or isinstance(sizes, Mapping):
         axes = {
             name: list(v) if isinstance(v, Iterable) and not isinstance(v, str) else [v]

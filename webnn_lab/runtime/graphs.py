@@ -1,0 +1,81 @@
+"""The WebNN graph for a back end. A browser gets one within the limits that its context reports."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from webnn_lab.base.errors import ConversionError
+from webnn_lab.inference.shapes import Shapes
+from webnn_lab.lowering.convert import convert
+from webnn_lab.models.model import Model
+from webnn_lab.runtime.browser import is_browser, live_limits
+from webnn_lab.runtime.session import Feeds
+from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.limits import LimitsLike, read_limits
+
+
+def limits_for(backend: str) -> LimitsLike:
+    if not is_browser(backend):
+        return None
+    live = live_limits(backend)
+    return None if read_limits(live).table == read_limits(None).table else live
+
+
+def fitted(graph: Graph, backend: str) -> Graph:
+    return graph
+
+
+def converted_for(subject: Model | Shapes, feeds: Feeds, dims: Mapping[str, int], backend: str) -> Graph:
+    """A model's graph for one run. It may serve only these sizes, and these values of inputs that choose a branch."""
+    model = subject.model if isinstance(subject, Shapes) else subject
+    chooses = any(node.op == "If" for node in model.body.nodes)
+    values = {
+        name: x
+        for name, x in feeds.items()
+        if name not in model.inputs or (chooses and isinstance(x, np.ndarray) and x.dtype == bool and x.size == 1)
+    }
+    limits = limits_for(backend)
+    if isinstance(subject, Shapes) and not subject.constraints.outside(subject.constraints.complete(dims)):
+        return _pinned_if_need_be(subject, dims, values, limits)
+    if isinstance(subject, Shapes):
+        values = subject.pinned_values | values
+    return convert(model, dims, values=values, limits=limits)
+
+
+def _pinned_if_need_be(shapes: Shapes, pins: Mapping[str, int], values: Feeds, limits: LimitsLike) -> Graph:
+    try:
+        return convert(shapes, values=values, limits=limits)
+    except ConversionError:
+        if not pins:
+            raise
+    return convert(shapes, pins, values=values, limits=limits)
+
+
+class Graphs:
+    """The graph of one subject for each back end, made when it is first needed.
+
+    `pins` are sizes that every run shares. They are pinned only if the model does not convert otherwise.
+    """
+
+    def __init__(self, subject: Shapes | Graph, pins: Mapping[str, int] | None = None) -> None:
+        self.subject, self.pins = subject, pins or {}
+        self._converted: list[tuple[LimitsLike, Graph]] = []
+        self._graphs: dict[str, Graph] = {}
+
+    def __getitem__(self, backend: str) -> Graph:
+        if backend not in self._graphs:
+            self._graphs[backend] = self._make(backend)
+        return self._graphs[backend]
+
+    def _make(self, backend: str) -> Graph:
+        if isinstance(self.subject, Graph):
+            return fitted(self.subject, backend)
+        limits = limits_for(backend)
+        for earlier, graph in self._converted:
+            if earlier == limits:
+                return graph
+        graph = _pinned_if_need_be(self.subject, self.pins, {}, limits)
+        self._converted.append((limits, graph))
+        return graph

@@ -1,0 +1,189 @@
+"""Which values an integer input may take: the rows of the tables that it indexes, or the classes of its one-hot."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from webnn_lab.inference.shapes import Shapes
+from webnn_lab.models.nodes import Node as OnnxNode
+from webnn_lab.symbolic.expr import Shape, Size
+from webnn_lab.symbolic.tensor import MAX_VALUES, is_integer
+from webnn_lab.symbolic.walk import Evaluator
+from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.nodes import Node, Operand
+
+_Role: TypeAlias = Literal["moves", "mixes", "adds", "subtracts", "compares"]
+_OPERATORS: dict[_Role, str] = {
+    "moves": """
+        Abs Cast CastLike Clip Expand Flatten Gather GatherElements GatherND Identity Mod Pad Reshape Slice Split
+        Squeeze Tile Transpose Unsqueeze
+        abs cast clamp expand expandDynamic gather gatherElements gatherND identity pad reshape reshapeDynamic slice
+        sliceDynamic split squeeze tile transpose unsqueeze
+    """,
+    "mixes": "Concat Max Min Where concat max min where",
+    "adds": "Add add",
+    "subtracts": "Sub sub",
+    "compares": "Equal equal",
+}
+"""ONNX's and WebNN's operators that move the elements of their first input, mix those of all, and so on."""
+_ROLES = {op: role for role, names in _OPERATORS.items() for op in names.split()}
+_FEWEST_CLASSES = 3
+"""A comparison with fewer values is a test for some token, not a one-hot."""
+
+
+class _Use(NamedTuple):
+    """A tensor whose elements select among `low` to `high - 1`. Outside a `strict` range, a run fails."""
+
+    tensor: Hashable
+    low: int
+    high: Size
+    strict: bool
+
+
+class _Step(NamedTuple):
+    """A node of a model or of a graph. `constants` has, for each tensor that it reads, the integers if known."""
+
+    role: _Role | None
+    reads: Sequence[Hashable]
+    constants: Sequence[Sequence[int]]
+    writes: Sequence[Hashable]
+    uses: list[_Use]
+
+
+def _indexes(indices: Hashable, table: Shape | None, axes: Sequence[int]) -> list[_Use]:
+    if not table:
+        return []
+    return [_Use(indices, 0, table[axis], True) for axis in axes if -len(table) <= axis < len(table)]
+
+
+def _tuple_axes(indices: Shape | None, first: int) -> range:
+    """The axes that the tuples of a GatherND index."""
+    if indices and isinstance(indices[-1], int):
+        return range(first, first + indices[-1])
+    return range(0)
+
+
+def _model_integers(shapes: Shapes, name: str) -> Sequence[int]:
+    x = shapes.tensors.get(name)
+    if x is None or x.value is None or not all(isinstance(item, int) for item in x.value):
+        return ()
+    return x.value
+
+
+def _model_uses(shapes: Shapes, node: OnnxNode) -> list[_Use]:
+    def shape(position: int) -> Shape | None:
+        name = node.inputs[position]
+        return shapes[name].shape if name in shapes else None
+
+    if len(node.inputs) < 2:
+        return []
+    match node.op:
+        case "Gather" | "GatherElements":
+            return _indexes(node.inputs[1], shape(0), [node.attributes.get("axis", 0)])
+        case "GatherBlockQuantized":
+            return _indexes(node.inputs[1], shape(0), [node.attributes.get("gather_axis", 0)])
+        case "GatherND":
+            return _indexes(node.inputs[1], shape(0), _tuple_axes(shape(1), node.attributes.get("batch_dims", 0)))
+        case "EmbedLayerNormalization":
+            return _indexes(node.inputs[0], shape(2), [0]) + _indexes(node.inputs[1], shape(4), [0])
+        case "OneHot":
+            depth = shapes.tensors[node.inputs[1]].value if node.inputs[1] in shapes else None
+            if depth and isinstance(depth[0], int | float):
+                return [_Use(node.inputs[0], 0, int(depth[0]), False)]
+    return []
+
+
+def _model_steps(shapes: Shapes) -> Iterator[_Step]:
+    for node in shapes.model.body.walk():
+        role = _ROLES.get(node.op)
+        constants = []
+        if role in ("adds", "subtracts", "compares"):
+            constants = [_model_integers(shapes, name) for name in node.inputs]
+        yield _Step(role, node.inputs, constants, node.outputs, _model_uses(shapes, node))
+
+
+def _graph_integers(x: Operand) -> Sequence[int]:
+    if x.weight is None or not x.weight.available or np.prod(x.weight.shape) > MAX_VALUES:
+        return ()
+    values = x.weight.read().ravel()
+    whole = is_integer(x.dtype) or (np.isfinite(values) & (values == np.trunc(values))).all()
+    return [int(value) for value in values] if whole else ()
+
+
+def _graph_uses(node: Node) -> list[_Use]:
+    if node.op in ("gather", "gatherElements"):
+        return _indexes(node["indices"], node["input"].shape, [node["axis"]])
+    if node.op == "gatherND":
+        return _indexes(node["indices"], node["input"].shape, _tuple_axes(node["indices"].shape, 0))
+    return []
+
+
+def _graph_steps(graph: Graph) -> Iterator[_Step]:
+    for node in graph.nodes:
+        role = _ROLES.get(node.op)
+        reads, constants = list(node.operands), []
+        if role in ("adds", "subtracts", "compares"):
+            reads = [node["a"], node["b"]]
+            constants = [_graph_integers(x) for x in reads]
+        elif role == "moves":
+            reads = [node["input"]]
+        yield _Step(role, reads, constants, node.outputs, _graph_uses(node))
+
+
+def _passed_on(step: _Step) -> list[tuple[Hashable, int]]:
+    """The tensors whose elements reach the step's results, each with the number that is added on the way."""
+    if step.role == "moves":
+        return [(tensor, 0) for tensor in step.reads[:1]]
+    if step.role == "mixes":
+        return [(tensor, 0) for tensor in step.reads]
+    if step.role in ("adds", "subtracts") and len(step.reads) == 2:
+        left, right = (set(values) for values in step.constants)
+        if len(right) == 1:
+            return [(step.reads[0], right.pop() if step.role == "adds" else -right.pop())]
+        if len(left) == 1 and step.role == "adds":
+            return [(step.reads[1], left.pop())]
+    return []
+
+
+def _one_hots(step: _Step) -> list[_Use]:
+    """An exporter without OneHot compares with a table of all the classes."""
+    if step.role != "compares":
+        return []
+    found = []
+    for tensor, values in zip(step.reads, reversed(step.constants)):
+        if len(set(values)) >= _FEWEST_CLASSES and max(values) - min(values) < len(set(values)):
+            found.append(_Use(tensor, min(values), max(values) + 1, False))
+    return found
+
+
+def index_ranges(subject: Shapes | Graph, at: Evaluator) -> dict[str, range]:
+    """For each input that selects from tables, the values that fit them all."""
+    offsets: dict[Hashable, dict[str, int]]
+    """For a tensor, the inputs that its elements come from, each with what has been added to them."""
+    if isinstance(subject, Graph):
+        offsets, steps = {x: {name: 0} for name, x in subject.inputs.items()}, _graph_steps(subject)
+    else:
+        offsets, steps = {name: {name: 0} for name in subject.model.inputs}, _model_steps(subject)
+    tables: dict[str, list[range]] = {}
+    classes: dict[str, list[range]] = {}
+    for step in steps:
+        for use in step.uses + _one_hots(step):
+            if use.tensor in offsets and (high := at(use.high)):
+                for name, offset in offsets[use.tensor].items():
+                    found = tables if use.strict else classes
+                    found.setdefault(name, []).append(range(max(use.low - offset, 0), high - offset))
+        reached = [
+            (name, offset + added)
+            for tensor, added in _passed_on(step)
+            for name, offset in offsets.get(tensor, {}).items()
+        ]
+        if reached:  # of x and x + n, as a wrap of negative indices mixes them, x counts
+            reached.sort(key=lambda pair: -abs(pair[1]))
+            offsets.update({tensor: dict(reached) for tensor in step.writes})
+    ranges = {name: max(options, key=len) for name, options in classes.items()}
+    for name, options in tables.items():
+        ranges[name] = range(max(rows.start for rows in options), min(rows.stop for rows in options))
+    return {name: rows for name, rows in ranges.items() if rows}
