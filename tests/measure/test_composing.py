@@ -115,6 +115,12 @@ def test_concatenated_sweeps_keep_their_models():
     assert list(both.model) == ["tiny_unet", "g"]
 
 
+def test_concatenated_sweeps_plot_a_line_for_each_model():
+    frames = [wl.sweep(wl.Entry(SCALED, name=name), {"n": [1, 2]}, variants="pinned", **QUICK) for name in "uvw"]
+    ax = wl.plot.latency(pd.concat(frames))
+    assert ax.get_xlabel() == "n" and [line.get_label()[-1] for line in ax.lines] == ["u", "v", "w"]
+
+
 def test_a_size_may_be_named_like_a_column():
     frame = wl.sweep(parse("(float[model] x) => (float[] y)", "y = Relu(x)"), {"model": 4}, variants="pinned", **QUICK)
     assert frame[["model", "model (size)"]].to_numpy().tolist() == [["g", 4]]

@@ -213,5 +213,7 @@ def sweep(
             interrupted = True
     names = dict.fromkeys([*constraints.minimums, *[name for point in points for name in point], *pins])
     frame = pd.DataFrame(rows, columns=["model", *map(_size_column, names), *_COLUMNS]).astype(_TYPES)
+    if not rows:
+        frame = frame.astype(dict.fromkeys(map(_size_column, names), "int64"))
     stamp(frame, model, warmup=warmup, tf32=tf32, skipped=skipped, interrupted=interrupted)
     return frame

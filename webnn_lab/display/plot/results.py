@@ -27,13 +27,16 @@ def latency(
     `measure` may also be "build_ms" or "first_ms".
     """
     need_columns(results, ["backend", "variant", "status", *_MEASURES], "sweep()")
-    sizes = list(results.columns[: list(results.columns).index("backend")])
+    leading = results.iloc[:, : list(results.columns).index("backend")]
+    sizes = list(leading.select_dtypes("number").columns)
     varied = [name for name in sizes if results[name].nunique() > 1]
     dim = dim or next(iter(sorted(varied or sizes, key=lambda name: -results[name].nunique())), "")
     for what, name, choices in (("size", dim, sizes), ("measure", measure, _MEASURES)):
         if name not in choices:
             raise LabError(unknown_name(what, name, choices))
     others = [name for name in varied if results.groupby(dim)[name].nunique().max() > 1]
+    if "model" in results and results["model"].nunique() > 1:
+        others.insert(0, "model")
     ax, groups = axes(ax), results[results["status"] == "ok"].groupby(["backend", "variant", *others], sort=False)
     for (key, rows), style in zip(groups, styles()):
         rows = rows.sort_values(dim)
