@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Mapping
+from dataclasses import replace
 
 from webnn_lab.base.errors import ShapeError
+from webnn_lab.base.frozen import FrozenDict
 from webnn_lab.passes.folding import fold_node
 from webnn_lab.passes.reranking import reranked
 from webnn_lab.passes.retyping import retyped
@@ -13,7 +16,7 @@ from webnn_lab.webnn.arguments import named_operands
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.limits import Limits
 from webnn_lab.webnn.mismatches import Blocked, Blocker
-from webnn_lab.webnn.nodes import BlockedNode, Node, OnnxNode, Operand
+from webnn_lab.webnn.nodes import BlockedNode, Node, OnnxNode, Operand, Stamp, reachable
 
 
 def legalise(graph: Graph, limits: Limits) -> Graph:
@@ -26,7 +29,37 @@ def legalise(graph: Graph, limits: Limits) -> Graph:
         except ShapeError as error:
             return b.refuse(node, error if isinstance(error, Blocked) else Blocked("no-primitive", str(error)))
 
-    return rewrite(graph, or_blocked, then=[fold_node, rule])
+    return rewrite(_with_wide_ends(graph, limits), or_blocked, then=[fold_node, rule])
+
+
+def _with_wide_ends(graph: Graph, limits: Limits) -> Graph:
+    """Bytes and flags go in and out as int32 where an implementation has them only inside, as Core ML does."""
+
+    def lacking(role: str, ends: Mapping[str, Operand]) -> dict[str, Operand]:
+        absent = {"int8", "uint8"} - {*limits.of(role, "").types}
+        return {name: x for name, x in ends.items() if x.dtype in absent}
+
+    def note(name: str, role: str, x: Operand) -> None:
+        b.stamp = Stamp(name, OnnxNode(name, role))
+        b.note("optional-type", f"an {role} of {x.dtype}", f"an {role} of int32, and a cast", "exact")
+        types.setdefault(name, x.dtype)
+
+    inputs = {name: x for name, x in lacking("input", graph.inputs).items() if x in graph.consumers}
+    if not inputs and not lacking("output", graph.outputs):
+        return graph
+    b, types = Rewrite(graph), dict(graph.provenance.types)
+    for name, x in inputs.items():
+        note(name, "input", x)
+        b.inputs[name] = wide = replace(x, tensor=x.tensor._replace(dtype="int32"))
+        b.substitute(x, b.cast(wide, x.dtype))
+    graph = b.run(lambda b, node: None)
+    outputs = dict(graph.outputs)
+    for name, x in lacking("output", graph.outputs).items():
+        note(name, "output", x)
+        outputs[name] = b.cast(x, "int32")
+    provenance = replace(graph.provenance, ledger=tuple(b.ledger.rows), types=FrozenDict(types))
+    nodes = reachable(b.nodes, outputs.values())
+    return replace(graph, inputs=b.inputs, nodes=nodes, outputs=outputs, provenance=provenance)
 
 
 def legal_form(limits: Limits) -> Rule:

@@ -11,11 +11,11 @@ from webnn_lab.webnn.arguments import named_operands
 from webnn_lab.webnn.limits import Limits
 from webnn_lab.webnn.nodes import Node, Operand
 
-_ON_ONE_AXIS = ("softmax", "cumulativeSum", "concat")
+_ON_ONE_AXIS = ("softmax", "cumulativeSum", "concat", "split", "argMax", "argMin", "gather")
 _LEAVES_AN_AXIS = {"starts": 0, "strides": 1, "beginningPadding": 0, "endingPadding": 0, "repetitions": 1}
 
 
-def reranked(b: Rewrite, node: Node, limits: Limits) -> Operand | None:
+def reranked(b: Rewrite, node: Node, limits: Limits) -> list[Operand] | None:
     """A node whose rank the limits refuse, at one that they take."""
     if not node.operands or node.outputs[0].shape is None:
         return None
@@ -26,23 +26,26 @@ def reranked(b: Rewrite, node: Node, limits: Limits) -> Operand | None:
         return None
     if node.op == "gather" and not result:
         b.note("scalar-or-vector", "a scalar result", "a vector of one, reshaped", "exact")
-        return b.reshape(b.gather(x, b.reshape(node["indices"], [1])), [])
+        return [b.reshape(b.gather(x, b.reshape(node["indices"], [1])), [])]
     if rank <= most or x.rank < least:
         return None
     b.note("rank-limit", f"rank {rank}", f"{node.op} at rank {most} or less", "conditional")
-    if node.op == "matmul":
+    if node.op in _ON_ONE_AXIS:
+        return [b.reshape(part, old.dims) for part, old in zip(_on_one_axis(b, node), node.outputs)]
+    merged: Operand | None = None
+    if node.op in ("matmul", "triangular"):
         merged = _broadcasting(b, node, most, kept=2)
-    elif node.operator.elementwise:
+    elif node.operator.elementwise or node.op == "cast":
         merged = _broadcasting(b, node, most, kept=0)
     elif node.op == "transpose":
         merged = _transposed(b, x, permutation_of(node), most)
     elif node.op in ("slice", "pad", "tile"):
         merged = _axis_by_axis(b, node)
-    elif node.op in _ON_ONE_AXIS:
-        merged = b.emit(node.op, node.mapped(lambda operand: _around(b, operand, node["axis"])) | {"axis": 1})[0]
-    else:
-        return None
-    return b.reshape(merged, result)
+    elif node.op == "expand":
+        merged = _expanded(b, x, result)
+    elif node.operator.reduces or node.op in ("reverse", "layerNormalization"):
+        merged = _on_some_axes(b, node, most)
+    return None if merged is None else [b.reshape(merged, result)]
 
 
 def _groups(keys: Sequence[Hashable | None]) -> list[list[int]]:
@@ -63,6 +66,36 @@ def _merged(shape: Sequence[Size], groups: list[list[int]]) -> list[Size]:
 
 def _around(b: Rewrite, x: Operand, axis: int) -> Operand:
     return b.reshape(x, [product(x.dims[:axis]), x.dims[axis], product(x.dims[axis + 1 :])])
+
+
+def _on_one_axis(b: Rewrite, node: Node) -> list[Operand]:
+    if node.op == "gather":
+        indices = b.reshape(node["indices"], [product(node["indices"].dims)])
+        return [b.gather(_around(b, node["input"], node["axis"]), indices, axis=1)]
+    return b.emit(node.op, node.mapped(lambda x: _around(b, x, node["axis"])) | {"axis": 1})
+
+
+def _on_some_axes(b: Rewrite, node: Node, most: int) -> Operand | None:
+    """Merge neighbours that are both among the `axes` or both not. Those of a normalisation stay apart."""
+    x, apart = node["input"], node.op == "layerNormalization"
+    axes = range(1 if apart else 0, x.rank) if node["axes"] is None else node["axes"]
+    keys: list[Hashable] = ["other"] * x.rank
+    for axis in axes:
+        keys[axis] = axis if apart else "chosen"
+    groups = _groups(keys)
+    if len(groups) > most:
+        return None
+    place = {axis: index for index, group in enumerate(groups) for axis in group}
+    new_axes = list(dict.fromkeys(place[axis] for axis in axes))
+    return b.emit(node.op, node.args | {"input": b.reshape(x, _merged(x.dims, groups)), "axes": new_axes})[0]
+
+
+def _expanded(b: Rewrite, x: Operand, result: Shape) -> Operand:
+    x = b.reshape(x, (1,) * (len(result) - x.rank) + x.dims)
+    for axis, size in enumerate(result):
+        flat = _around(b, x, axis)
+        x = b.reshape(b.expand(flat, [flat.dims[0], size, flat.dims[2]]), result[: axis + 1] + x.dims[axis + 1 :])
+    return x
 
 
 def _role(b: Rewrite, shape: Shape, result: Shape, axis: int) -> str | int:
