@@ -114,3 +114,14 @@ def test_the_cache_of_a_survey_tells_shapes_and_replaced_inputs_apart(tmp_path):
     for cached in (False, True):
         frame = wl.survey(models, questions=[4], cache=tmp_path / "cache", progress=False)
         assert frame.q4_open_sizes.tolist() == [1, 0, 0, 2] and frame.cached.tolist() == [cached] * 4
+
+
+def test_a_node_falls_back_for_its_own_subgraph_and_not_for_a_name_that_extends_its_own():
+    model = parse(
+        "(float[3, 2, 2] x) => (float[] y, float[] z)",
+        """["/a"] a = Relu(x) ["/a/b"] y = Det(a)
+        ["if"] z = If(yes) <then_branch = t () => (float[3] d) { d = Det(x) },
+                            else_branch = e () => (float[3] n) { n = Det(x) }>""",
+        "bool yes = {1}",
+    )
+    assert {name for found in wl.partitions(model).fallbacks for name in found} == {"/a/b", "if"}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import pandas as pd
@@ -14,9 +14,11 @@ from webnn_lab.inference.inputs import Dims, Values
 from webnn_lab.inference.resolve import ModelLike, infer, typical_sizes
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.convert import Conversion
+from webnn_lab.models.model import Model
 from webnn_lab.models.nodes import Node
 from webnn_lab.symbolic.expr import Expr, Size, symbols_of, total
 from webnn_lab.webnn.limits import LimitsLike
+from webnn_lab.webnn.mismatches import Blocker, MismatchKind
 
 Support: TypeAlias = Literal["today", "overrides", "proposal"]
 _TOTALS = ("webnn_partitions", "crossing_bytes")
@@ -25,7 +27,7 @@ _TOTALS = ("webnn_partitions", "crossing_bytes")
 class Reason(NamedTuple):
     """Why WebNN cannot take a node. `kind` is that of a mismatch."""
 
-    kind: str
+    kind: MismatchKind
     text: str
 
 
@@ -60,10 +62,28 @@ class Partitions(pd.DataFrame):
         self._attrs = dict(value)
 
 
+def _by_outer_node(model: Model, blockers: Iterable[Blocker]) -> dict[str, Reason]:
+    """The first reason for each of the model's own nodes. What blocks a subgraph or a function blocks its node."""
+    outer = {
+        inner.name: node.name
+        for node in model.body.nodes
+        for body in (node.graphs or {}).values()
+        for inner in body.walk()
+    }
+    outer |= {node.name: node.name for node in model.body.nodes}
+    found: dict[str, Reason] = {}
+    for blocker in blockers:
+        name = blocker.node
+        while name and name not in outer:  # a node of an inlined function is called "<the call>/<its own name>"
+            name = name.rpartition("/")[0]
+        found.setdefault(outer.get(name, ""), Reason(blocker.kind, blocker.reason))
+    return found
+
+
 def fallback_reasons(shapes: Shapes, support: Support, limits: LimitsLike) -> dict[Node, Reason | None]:
     """For each node that has to run, why WebNN cannot take it, if so. Nodes that fold into numbers are left out."""
     conversion = Conversion(shapes, limits, optimize=False, proposal=support == "proposal")
-    lacking = {blocker.node: Reason(blocker.kind, blocker.reason) for blocker in conversion.unsupported}
+    lacking = _by_outer_node(shapes.model, conversion.unsupported)
     allowed = set(shapes.symbols) if support == "proposal" else set()
     reasons: dict[Node, Reason | None] = {}
     for node in shapes.model.body.nodes:
@@ -72,7 +92,7 @@ def fallback_reasons(shapes: Shapes, support: Support, limits: LimitsLike) -> di
         if node.op == "Constant" or numbers:
             continue
         symbols = symbols_of(*[shapes.facts.simplify(size) for x in inputs + outputs for size in x.shape])
-        own = next((reason for name, reason in lacking.items() if f"{name}/".startswith(f"{node.name}/")), None)
+        own = lacking.get(node.name)
         if own or not all(x.ranked or x.container for x in inputs + outputs):
             reasons[node] = own or Reason("shape-dependent-rank", "a rank is not known")
         elif not symbols <= set(shapes.symbols):
@@ -125,7 +145,7 @@ def partitions(
     and `crossing_bytes`.
     """
     if isinstance(support, Mapping):
-        support, limits = "today", support
+        limits, support = support, "today"
     if support not in get_args(Support):
         raise LabError(unknown_name("support", support, get_args(Support)))
     shapes = infer(model, dims, values=values)
