@@ -70,6 +70,7 @@ if TYPE_CHECKING:
     from webnn_lab.evidence.folding import folding as folding
     from webnn_lab.evidence.memory import peak_memory as peak_memory
     from webnn_lab.evidence.partitions import partitions as partitions
+    from webnn_lab.evidence.portability import portability as portability
     from webnn_lab.evidence.survey import survey as survey
 
     # Notebooks and reports.

@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 import webnn_lab as wl
 from webnn_lab.base.errors import FormatError, LabError
@@ -73,8 +73,12 @@ def shapes(args: argparse.Namespace) -> int:
 
 
 def convert_onnx(args: argparse.Namespace) -> int:
+    from webnn_lab.webnn.limits import LimitsName
+
     model = _model(args)
-    limits = args.limits if args.limits in (None, "chromium", "spec") else read_json(as_path(args.limits))
+    limits = args.limits
+    if limits not in (None, *get_args(LimitsName)) and (os.path.exists(limits) or Path(limits).suffix):
+        limits = read_json(as_path(limits))
     target: Target = "proposal" if args.style == "literal" else args.target
     graph = wl.convert(
         model, _dims(args), target, values=_values(args), limits=limits, optimize=args.optimize, style=args.style
@@ -172,7 +176,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     sub.add_argument("--target", choices=["spec", "proposal"], default="spec")
     sub.add_argument("--style", choices=["minimal", "literal"], default="minimal")
-    sub.add_argument("--limits", help="chromium (the default), spec, or a JSON file of opSupportLimits()")
+    sub.add_argument(
+        "--limits", help="chromium (the default), spec, coreml, windows-ml, or a JSON file of opSupportLimits()"
+    )
     sub = command(emit_js, "print a graph's JavaScript module")
     sub.add_argument("graph")
     sub.add_argument("--output", help="write it to a file instead")

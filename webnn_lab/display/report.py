@@ -13,6 +13,7 @@ from webnn_lab.base.errors import BackendError, ConversionError, FormatError, Sh
 from webnn_lab.base.files import PathLike, as_path, check_writable, write_together
 from webnn_lab.display import markdown
 from webnn_lab.evidence.chains import shape_chains
+from webnn_lab.evidence.portability import portability
 from webnn_lab.evidence.study import Form, Study
 from webnn_lab.inference.inputs import Dims, Values
 from webnn_lab.inference.reports import headline
@@ -91,6 +92,17 @@ def _blockers(study: Study) -> Section:
     return Section("Blockers", columns, rows, True, "" if rows else "None.")
 
 
+def _portability(study: Study) -> Section:
+    rows = []
+    for row in portability(study.whole).to_dict("records"):
+        figures = [row[name] for name in ("extra_nodes", "narrowed_types", "download_bytes")]
+        verdict = "yes" if row["converts"] else f"no: {row['blockers']}"
+        rows.append([row["limits"], verdict, *["" if cell is None else cell for cell in figures], row["source"]])
+    columns = ["limits", "converts", "extra nodes", "narrowed types", "download bytes", "source of the limits"]
+    note = "Conversions for today's WebNN within each set of limits. A back end may refuse more than they say."
+    return Section("Portability", columns, rows, True, note)
+
+
 def _conversion(study: Study, style: Form) -> str:
     graph = study.converted(style)
     if not isinstance(graph, ConversionError):
@@ -143,7 +155,7 @@ def report(
     sizes: Points | None = None,
     backends: str | Iterable[str] | None = "cpu",
 ) -> Report:
-    """A model's valid sizes, formulas, chains, mismatches, blockers and parity, with what it takes to repeat them.
+    """A model's valid sizes, formulas, chains, mismatches, blockers, portability and parity, and how to repeat them.
 
     The result is Markdown. With `path` it is also saved, as one HTML page if that ends in `.html`. `dims` and `values`
     are as for `infer`. Parity is checked at `sizes` on `backends`, or not at all if that is None.
@@ -163,7 +175,7 @@ def report(
         ("Parity", verdict),
     ]
     sections = [Section("Findings", ["", ""], findings, True), *shapes.sections(), _chains(study)]
-    sections += [_mismatches(study), _blockers(study), *parity, _to_repeat(study)]
+    sections += [_mismatches(study), _blockers(study), _portability(study), *parity, _to_repeat(study)]
     result = Report(shapes.model.name, sections)
     if path is not None:
         result.save(path)

@@ -41,7 +41,8 @@ def convert(
     `dims` and `values` are as for `infer`. With `target="spec"`, open sizes become formulas in the options, and a
     browser builds one graph per shape. With `"proposal"` they become shape chains: the fewest in the `"minimal"`
     style, the exporter's own in the `"literal"` one. `limits` is "chromium" (the default), "spec" for the minimum that
-    every implementation has, or a result of `opSupportLimits()`. `optimize=False` turns fusions and sharing off.
+    every implementation has, "coreml" or "windows-ml" (both read in Chromium's source, not run), or a result of
+    `opSupportLimits()`. `optimize=False` turns fusions and sharing off.
     """
     for what, value, choices in (("target", target, get_args(Target)), ("style", style, get_args(Style))):
         if value not in choices:

@@ -7,7 +7,7 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from webnn_lab.base.errors import LabError, unknown_name
 from webnn_lab.webnn.arguments import named_operands
@@ -15,7 +15,11 @@ from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Node, Operand
 from webnn_lab.webnn.operators import OPERATORS, TYPE_SETS
 
-LimitsLike: TypeAlias = str | Mapping[str, Any] | None
+LimitsName: TypeAlias = Literal["chromium", "spec", "coreml", "windows-ml"]
+LimitsLike: TypeAlias = LimitsName | Mapping[str, Any] | None
+_READ_IN_CHROMIUM = {"coreml": ("Core ML", "coreml.json"), "windows-ml": ("Windows ML", "windows_ml.json")}
+"""Each file holds what its back end's GetContextProperties() gives, cut down by IntersectWithBaseProperties() of
+services/webnn/webnn_context_impl.cc, in the form of `opSupportLimits()`. Its first line says where that was read."""
 _FLOATS = ("float32", "float16")
 _WITH_INT32 = """
     abs add argMax argMin concat cumulativeSum div equal expand gatherElements greater greaterOrEqual identity lesser
@@ -42,6 +46,9 @@ class Limits:
     max_bytes: int | None = None
     has_chromium_faults: bool = False
     """Whether these are the limits of the implementation whose faults we know and work round."""
+    evidence: Literal["run", "read", "given"] = "given"
+    """Whether we recorded these from a browser and run graphs there, only read them, or the caller gave them."""
+    source: str = "the caller's result of opSupportLimits()"
 
     def of(self, op: str, parameter: str) -> Support:
         """The graph's own "input", "constant" and "output" have the parameter ""."""
@@ -87,7 +94,8 @@ def _reported(name: str, reported: Mapping[str, Any]) -> Limits:
     except (KeyError, TypeError, AttributeError):
         table = {}
     if not {"input", "constant", "output"} <= table.keys():
-        raise LabError('limits must be "chromium", "spec", or the whole result of context.opSupportLimits() as a dict.')
+        names = ", ".join(f'"{name}"' for name in get_args(LimitsName))
+        raise LabError(f"limits must be {names}, or the whole result of context.opSupportLimits() as a dict.")
     most = reported.get("maxTensorByteLength")
     return Limits(name, table, int(most) if isinstance(most, float) else most)
 
@@ -114,17 +122,37 @@ def _required() -> Limits:
         table[op]["output"] = Support(table[op]["input"].types, (int(op == "gather"), 5))
     for op in ("argMax", "argMin"):
         table[op]["output"] = Support(("int32",), (0, 5))
-    return Limits("the specification's minimum", table)
+    return Limits("the specification's minimum", table, evidence="read", source="the WebNN specification's minimum")
+
+
+def all_of_webnn() -> dict[str, Any]:
+    """What `opSupportLimits()` would give in an implementation that takes all that WebNN allows, up to rank 8."""
+    anything = {"dataTypes": TYPE_SETS["any"]}
+    reported: dict[str, Any] = {}
+    for op, operator in OPERATORS.items():
+        operands = [name for name, parameter in operator.parameters.items() if parameter.kind == "operand"]
+        reported[op] = dict.fromkeys([*operands, "output"], anything)
+    return reported | dict.fromkeys(["input", "constant", "output"], anything)
+
+
+def _stored(file: str) -> Any:
+    return json.loads(Path(__file__).with_name(file).read_text("utf-8"))
 
 
 @functools.cache
 def _named(name: str) -> Limits:
     if name == "spec":
         return _required()
-    if name != "chromium":
-        raise LabError(unknown_name("limits", name, ["chromium", "spec"]))
-    recorded = json.loads(Path(__file__).with_name("chromium_158.json").read_text("utf-8"))
-    return replace(_reported("Chromium 158", recorded), has_chromium_faults=True)
+    if name == "chromium":
+        recorded = _stored("chromium_158.json")
+        source = f"{recorded['browser']} on Linux, {recorded['context']} context"
+        return replace(_reported("Chromium 158", recorded), has_chromium_faults=True, evidence="run", source=source)
+    if name not in _READ_IN_CHROMIUM:
+        raise LabError(unknown_name("limits", name, get_args(LimitsName)))
+    title, file = _READ_IN_CHROMIUM[name]
+    read = _stored(file)
+    source = "read, not run: {file} of {repository} at {commit}".format(**read)
+    return replace(_reported(title, read), evidence="read", source=source)
 
 
 def read_limits(limits: LimitsLike) -> Limits:
