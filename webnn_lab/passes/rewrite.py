@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from webnn_lab.passes.composer import Composer
+from webnn_lab.passes.faults import FAULTS
 from webnn_lab.webnn.draft import Checks
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.mismatches import Blocked
@@ -22,6 +23,9 @@ class Rewrite(Composer):
     """The graph so far. A rule gets each node with its operands already replaced, so `x.node` leads back through the
     new graph, while `consumers` looks forward into the old one. New nodes keep the label and origin of the old.
     """
+
+    original: Node
+    """The node of the old graph that the rule is looking at."""
 
     def __init__(self, graph: Graph, then: Sequence[Rule] = ()) -> None:
         super().__init__(graph.settings, graph.provenance.ledger)
@@ -47,6 +51,11 @@ class Rewrite(Composer):
         """Whether an operand has more than one use."""
         return len(self.consumers(x)) + self.is_output(x) > 1
 
+    def note_fault(self, name: str) -> None:
+        """Record that the next nodes work round one of Chromium's faults."""
+        known = FAULTS[name]
+        self.note("browser-fault", "any input", f"{known.remedy} In Chromium: {known.fault}", "exact")
+
     def refuse(self, node: Node, why: Blocked) -> list[Operand]:
         """Replace a node with a blocked one."""
         return self.blocked(why, node.operands, [x.tensor for x in node.outputs])
@@ -67,7 +76,7 @@ class Rewrite(Composer):
             self._stands_for.setdefault(new, []).append(old)
 
     def _visit(self, old: Node, rule: Rule) -> None:
-        node = old
+        node = self.original = old
         if self._new and not self._new.keys().isdisjoint(old.operands):
             node = old.with_args(old.mapped(lambda x: self._new.get(x, x)))
             for before, after in zip(old.outputs, node.outputs):

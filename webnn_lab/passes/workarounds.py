@@ -1,59 +1,107 @@
-"""Working round Chromium's faults. Each replacement is right in every browser, and is not replaced again."""
+"""Working round Chromium's faults, which `faults.toml` lists.
+
+Each replacement is right in every browser, and does not match its own pattern, so the pass may run again.
+"""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 
+from webnn_lab.passes.faults import FAULTS
 from webnn_lab.passes.folding import fold_node
 from webnn_lab.passes.legalise import legal_form
-from webnn_lab.passes.rewrite import Replacement, Rewrite, rewrite
+from webnn_lab.passes.overwriting import guard_overwriting
+from webnn_lab.passes.rewrite import Replacement, Rewrite, Rule, rewrite
+from webnn_lab.passes.roots import correct_roots
+from webnn_lab.symbolic.expr import Size
+from webnn_lab.symbolic.tensor import is_float
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.limits import read_limits
 from webnn_lab.webnn.nodes import Node, Operand
+from webnn_lab.webnn.rules import relaid
 
 
 def work_round_faults(graph: Graph, *, folding: bool = True) -> Graph:
     """Without `folding`, the graph keeps its stored constants, so that its weights file still fits."""
-    then = [legal_form(read_limits("chromium"))]
-    return rewrite(graph, _workaround, then=[fold_node, *then] if folding else then)
+    limits = read_limits("chromium")
+    then: list[Rule] = [fold_node, legal_form(limits)] if folding else [legal_form(limits)]
+    graph = correct_roots(rewrite(graph, _replacement, then=then), then)
+    graph = rewrite(graph, _note_lost_values)
+    return guard_overwriting(graph, limits)  # last, since the others may add reshapes
 
 
-def _note(b: Rewrite, webnn: str) -> None:
-    b.note("browser-fault", "any input", webnn, "exact")
+def _replacement(b: Rewrite, node: Node) -> Replacement:
+    if node.op not in _WORKAROUNDS or any(x.shape is None for x in node.operands):
+        return None
+    return _WORKAROUNDS[node.op](b, node)
 
 
-def _workaround(b: Rewrite, node: Node) -> Replacement:
-    if node.op == "softplus":
-        return _softplus(b, node["input"])
-    if node.op == "reduceLogSumExp":
-        return _log_sum_exp(b, node)
-    if node.op == "reshape" and _is_transposed_constant(node["input"]):
-        _note(b, "a copy, because Chromium forgets to transpose a constant that is then reshaped")
-        (copy,) = b.add_as_it_is(b.check("concat", {"inputs": [node["input"]], "axis": 0}))
-        return b.reshape(copy, node["newShape"])
-    if node.op in ("reshape", "transpose") and _is_dequantised_per_axis(node["input"]):
-        _note(b, "a product with 1, because Chromium cannot move what is dequantised per axis")
-        return b.emit(node.op, node.args | {"input": b.mul(node["input"], 1)})
-    return None
-
-
-def _softplus(b: Rewrite, x: Operand) -> Operand | None:
+def _softplus(b: Rewrite, node: Node) -> Operand | None:
+    x = node["input"]
     if (negated := x.made_by("neg")) and negated["input"].made_by("abs"):
         return None
-    _note(b, "relu(x) + softplus(-|x|), because Chromium's softplus stops at 88.38")
+    b.note_fault("softplus-limit")
     return b.add(b.relu(x), b.softplus(b.neg(b.abs(x))))
 
 
-def _log_sum_exp(b: Rewrite, node: Node) -> Operand | None:
-    if node["input"].shape is None:
-        return None
-    _note(b, "shifted by its maximum, because Chromium's reduceLogSumExp stops at 88.38")
+def _log_sum_exp(b: Rewrite, node: Node) -> Operand:
+    b.note_fault("log-sum-exp-limit")
     x, options = b.cast(node["input"], "float32"), {"axes": node["axes"], "keepDimensions": True}
     peak = b.reduceMax(x, **options)
-    shift = b.where(b.lesser(b.abs(peak), math.inf), peak, 0)
-    total = b.add(b.reduceLogSum(b.exp(b.sub(x, shift)), **options), shift)
-    result = b.where(b.equal(b.abs(peak), math.inf), peak, total)
+    is_infinite = b.equal(b.abs(peak), math.inf)
+    shift = b.where(is_infinite, 0, peak)
+    result = b.where(is_infinite, peak, b.add(b.reduceLogSum(b.exp(b.sub(x, shift)), **options), shift))
     return b.cast(b.reshape(result, node.outputs[0].dims), node["input"].dtype)
+
+
+def _triangular(b: Rewrite, node: Node) -> Operand | None:
+    x = node["input"]
+    if not is_float(x.dtype):
+        return None
+    b.note_fault("triangular-infinity")
+    ones = b.max(b.cast(b.notEqual(x, x), "int32"), 1)  # made from x, so that the graph need not know its sizes
+    (kept,) = b.emit("triangular", node.args | {"input": ones})
+    return b.where(b.cast(kept, "uint8"), x, 0)
+
+
+def _flags(b: Rewrite, node: Node) -> Operand | None:
+    x = node["a"]
+    if not is_float(x.dtype):
+        return None
+    b.note_fault("moved-flags")
+    return b.notEqual(x, x) if node.op == "isNaN" else b.equal(b.abs(x), math.inf)
+
+
+def _explicit_padding(b: Rewrite, node: Node) -> dict[int, tuple[Size, Size]]:
+    """By axis, the padding with which rounding down gives as many windows as the pooling has."""
+    layout, x = node["layout"], node["input"]
+    padding, amounts = node["padding"], {}
+    for i, axis in enumerate(map(layout.index, "hw")):
+        kernel = (node["windowDimensions"] or relaid(x.dims, layout, "hw"))[i]
+        stride, dilation = ((node[name] or (1, 1))[i] for name in ("strides", "dilations"))
+        before, after = padding[2 * i : 2 * i + 2]
+        if node["outputShapeRounding"] == "ceil" or node["outputSizes"] is not None:
+            covered = (node.outputs[0].dims[axis] - 1) * stride + (kernel - 1) * dilation + 1
+            after = b.facts.max(covered - x.dims[axis] - before, 0)
+        amounts[axis] = before, after
+    return amounts
+
+
+def _pooling(b: Rewrite, node: Node) -> Operand | None:
+    x, layout = node["input"], node["layout"]
+    if not is_float(x.dtype) or all(amount == 0 for amount in node["padding"] or ()):
+        return None
+    amounts = _explicit_padding(b, node)
+    options = {name: node[name] for name in ("strides", "dilations", "layout") if name in node.args}
+    options["windowDimensions"] = node["windowDimensions"] or relaid(x.dims, layout, "hw")
+    if node.op == "maxPool2d":
+        b.note_fault("padded-max-pool")
+        return b.maxPool2d(b.padded(x, amounts, -math.inf), **options)
+    b.note_fault("padded-average-pool")
+    ones = b.full([size if axis in amounts else 1 for axis, size in enumerate(x.dims)], 1, x.dtype)
+    total, share = (b.averagePool2d(b.padded(image, amounts), **options) for image in (x, ones))
+    return b.div(total, share)
 
 
 def _is_transposed_constant(x: Operand) -> bool:
@@ -67,3 +115,56 @@ def _is_transposed_constant(x: Operand) -> bool:
 def _is_dequantised_per_axis(x: Operand) -> bool:
     node = x.made_by("dequantizeLinear")
     return node is not None and sum(size != 1 for size in node["scale"].dims) == 1
+
+
+def _movement(b: Rewrite, node: Node) -> Replacement:
+    x = node["input"]
+    if node.op == "reshape" and _is_transposed_constant(x):
+        b.note_fault("transposed-constant")
+        (copy,) = b.add_as_it_is(b.check("concat", {"inputs": [x], "axis": 0}))
+        return b.add_as_it_is(node.with_args(node.args | {"input": copy}))
+    if _is_dequantised_per_axis(x):
+        b.note_fault("moved-dequantised")
+        return b.emit(node.op, node.args | {"input": b.mul(x, 1)})
+    return None
+
+
+def _is_depthwise(node: Node) -> bool:
+    return bool(node["groups"] > 1 and node["filter"].dims[node["filterLayout"].index("i")] == 1)
+
+
+def _convolution(b: Rewrite, node: Node) -> Replacement:
+    if not (_is_depthwise(node) and _is_dequantised_per_axis(node["filter"])):
+        return None
+    b.note_fault("depthwise-dequantised")
+    return b.emit("conv2d", node.args | {"filter": b.mul(node["filter"], 1)})
+
+
+_WORKAROUNDS: dict[str, Callable[[Rewrite, Node], Replacement]] = {
+    "softplus": _softplus,
+    "reduceLogSumExp": _log_sum_exp,
+    "triangular": _triangular,
+    "isNaN": _flags,
+    "isInfinite": _flags,
+    "maxPool2d": _pooling,
+    "averagePool2d": _pooling,
+    "reshape": _movement,
+    "transpose": _movement,
+    "conv2d": _convolution,
+}
+_LOSE_VALUES = {
+    "log": "log-of-non-finite",
+    "reduceLogSum": "log-of-non-finite",
+    "exp": "exp-of-nan",
+    "pow": "power-of-infinity",
+    "averagePool2d": "pooled-nan",
+    "maxPool2d": "pooled-nan",
+    "conv2d": "spread-nan",
+}
+
+
+def _note_lost_values(b: Rewrite, node: Node) -> None:
+    """To mend these would slow every model that has only finite values."""
+    if node.op in _LOSE_VALUES and is_float(node.outputs[0].dtype) and (node.op != "conv2d" or _is_depthwise(node)):
+        webnn = f"In Chromium: {FAULTS[_LOSE_VALUES[node.op]].fault}"
+        b.note("browser-fault", "NaN and infinities are passed on", webnn, "conditional")

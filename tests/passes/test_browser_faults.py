@@ -1,0 +1,148 @@
+"""Chromium's faults: each is still there, and each of our remedies works."""
+
+import dataclasses
+
+import numpy as np
+import pytest
+from support import assert_close, fault, parse, random_feeds, session
+
+import webnn_lab as wl
+from webnn_lab.passes.faults import FAULTS
+from webnn_lab.passes.workarounds import work_round_faults
+
+
+def shown(name, folder):
+    known, path = FAULTS[name], folder / "fault.webnn"
+    path.write_text(known.graph_text(), "utf-8")
+    graph = wl.read_graph(path)
+    return graph, {key: np.array(known.feeds[key], x.dtype).reshape(x.shape) for key, x in graph.inputs.items()}
+
+
+def is_right(name, graph, feeds, backend):
+    found = wl.run(graph, feeds, backend)["y"].ravel().astype(float)
+    return np.allclose(found, FAULTS[name].right, rtol=1e-6, equal_nan=True)
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_onnxruntime_gives_the_values_that_are_called_right(name, tmp_path):
+    graph, feeds = shown(name, tmp_path)
+    assert is_right(name, graph, feeds, "cpu")
+    mended = work_round_faults(graph)
+    assert is_right(name, mended, feeds, "cpu")
+    assert work_round_faults(mended) is mended
+
+
+@pytest.mark.parametrize("name", FAULTS)
+def test_chromium_still_has_the_fault(name, browser, tmp_path):
+    """When this fails for a new test browser, the fault is gone: remove its entry and its workaround."""
+    graph, feeds = shown(name, tmp_path)
+    raw = dataclasses.replace(graph, as_written=True)
+    if FAULTS[name].symptom == "refuses":
+        with pytest.raises(wl.BackendError):
+            wl.run(raw, feeds, browser)
+    else:
+        assert not is_right(name, raw, feeds, browser)
+    if FAULTS[name].by == "pass":
+        assert is_right(name, graph, feeds, browser)
+
+
+@pytest.mark.parametrize("name", [name for name, known in FAULTS.items() if known.by == "row"])
+def test_a_fault_that_is_not_mended_has_a_conditional_row(name, tmp_path):
+    rows = work_round_faults(shown(name, tmp_path)[0]).mismatches
+    assert [(row.kind, row.result, FAULTS[name].fault in row.webnn) for row in rows.itertuples()] == [
+        ("browser-fault", "conditional", True)
+    ]
+
+
+STORED = {
+    "inplace_int_overwrite": {"n": 3},
+    "trilu_inf_nan": {"n": 2},
+    "int_reduce_l2": {"n": 6},
+    "isnan_moved": {"n": 3},
+    "float_mod": {"n": 2},
+}
+OTHERS = {
+    "int64 overwritten through two reshapes, beside an output": parse(
+        "(int64[n, 2] x) => (int64[n] t, int64[n] y)",
+        "r = Neg(x) t = Mul(r, x) f = Flatten<axis = 0>(t) u = Transpose(f) y = Sub(u, two)",
+        "int64 two = {2}",
+    ),
+    "overwritten at rank 6": parse(
+        "(int32[n, 2, 1, 2, 1, 2] x) => (int32[n] y)",
+        "r = Neg(x) t = Add(r, two) f = Flatten(t) u = Mul(f, two) s = Shape(x) v = Reshape(u, s) y = Add(v, t)",
+        "int32 two = {2}",
+    ),
+    "overwritten after a concat with what may be empty": parse(
+        "(int32[n] x) => (int32[n] y)",
+        "r = Neg(x) t = Add(r, two) e = Slice(x, five, nine) c = Concat<axis = 0>(t, e) v = Unsqueeze(c, one) "
+        "u = Mul(v, two) y = Add(u, t)",
+        "int32 two = {2}, int64[1] one = {1}, int64[1] five = {5}, int64[1] nine = {9}",
+    ),
+    "a root of floats, shifted and rounded down": parse(
+        "(int32[n, 9] x) => (float[n] y)",
+        "f = Cast<to = 1>(x) s = Mul(f, f) r = Sqrt(s) t = Transpose(r) a = Sub(t, half) m = Add(a, half) y = Floor(m)",
+        "float half = {0.5}",
+    ),
+    "a lower triangle of infinities at rank 6": parse(
+        "(float[n, 1, 2, 1, 2, 3] x) => (float[n] y)", "t = Div(x, zero) y = Trilu<upper = 0>(t)", "float zero = {0}"
+    ),
+    "infinities, flagged and joined": parse(
+        "(float[n, 2] x) => (bool[n] y)",
+        "r = Relu(x) t = Reciprocal(r) f = IsInf(t) g = IsNaN(t) y = Concat<axis = 0>(f, g)",
+    ),
+}
+
+
+@pytest.mark.parametrize("target", ["spec", "proposal"])
+@pytest.mark.parametrize("name", [*STORED, *OTHERS])
+def test_a_model_that_meets_a_fault_gets_the_right_values(name, target, backend):
+    model = OTHERS[name] if name in OTHERS else fault(name)
+    feeds = random_feeds(model, STORED.get(name, {"n": 3}))
+    for optimize in (True, False):
+        graph = wl.convert(model, target=target, optimize=optimize)
+        assert_close(wl.run(graph, feeds, backend), session(model)(feeds), 1e-6)
+
+
+def test_a_padded_maximum_of_minus_infinity_is_not_zero(backend):
+    model = fault("maxpool_inf_zero")
+    result = wl.run(wl.convert(model), random_feeds(model, {"n": 2}), backend)["y"]
+    assert result.shape == (1, 1, 3, 3) and (result <= np.finfo(np.float32).min).all()
+
+
+def test_the_log_of_nan_has_a_row_that_says_it_is_lost():
+    rows = wl.mismatches(fault("log_exp_hide_nan")).query("kind == 'browser-fault'")
+    assert [(row.op, row.result, "NaN" in row.webnn) for row in rows.itertuples()] == [("Log", "conditional", True)]
+    assert "browser-fault" not in set(wl.mismatches(fault("log_exp_hide_nan"), limits="spec").kind)
+
+
+def test_a_quantised_depthwise_convolution_is_within_one_step(backend):
+    model = fault("qdq_depthwise")
+    feeds = random_feeds(model, {})
+    np.testing.assert_allclose(wl.run(wl.convert(model), feeds, backend)["y"], session(model)(feeds)["y"], atol=0.0501)
+
+
+def test_a_graph_for_other_limits_is_mended_in_its_module_and_keeps_its_weights(browser):
+    weights = ", ".join(str(i) for i in range(36))
+    model = parse(
+        "(float[n, 6] x) => (float[n] y)", "m = MatMul(x, w) y = Softplus(m)", f"float[6, 6] w = {{{weights}}}"
+    )
+    graph, feeds = wl.convert(model, limits="spec"), {"x": np.ones((2, 6), np.float32)}
+    assert graph.operators == {"matmul": 1, "softplus": 1}
+    assert "builder.relu" not in graph.to_js(workarounds=False)
+    assert_close(wl.run(graph, feeds, browser), session(model)(feeds), 1e-6)
+
+
+@pytest.mark.parametrize("fmod", [0, 1])
+def test_a_float_remainder_is_exact_for_quotients_below_two_to_the_24(fmod, backend):
+    random = np.random.default_rng(0)
+    y = np.append(random.normal(size=999) * 10.0 ** random.integers(-9, 9, 999), [0.1, np.inf, 0, 3]).astype(np.float32)
+    x = np.append(
+        y[:999] * random.integers(-(2**23), 2**23, 999) * random.choice([1, 1e-3, 1e-6], 999), [1, 2, 2, np.inf]
+    )
+    x = x.astype(np.float32)
+    b = wl.Builder()
+    modulus = b.modulusTruncate if fmod else b.modulusFloor
+    graph = b.build({"r": modulus(b.input("x", "float32", x.shape), b.input("y", "float32", y.shape))}).specialize()
+    with np.errstate(invalid="ignore"):
+        right = np.fmod(x, y) if fmod else np.mod(x, y)
+    np.testing.assert_array_equal(wl.run(graph, {"x": x, "y": y}, backend)["r"], right)
