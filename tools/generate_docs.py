@@ -16,6 +16,7 @@ from webnn_lab.inference.registry import MICROSOFT, rule
 from webnn_lab.lowering.builder import lowers
 from webnn_lab.lowering.mismatch_kinds import KINDS
 from webnn_lab.lowering.walk import controls
+from webnn_lab.passes.faults import FAULTS
 from webnn_lab.webnn.operators import OPERATORS
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
@@ -207,9 +208,33 @@ def limits():
         that grows is not refused: its large parts get names.""")
 
 
+def browser_faults():
+    yield from [NOTICE, "# Faults of Chromium 158", ""]
+    yield from prose("""These are faults of the CPU context on Linux. `webnn_lab/passes/faults.toml` has a small WebNN
+        graph for each, with the right values, and a test fails once the browser gives them. Other back ends were not
+        run.""")
+    for by, title, text in (
+        ("pass", "Mended in any graph", """A conversion for Chromium's limits mends these, and a `browser-fault` row of
+            its mismatches gives the cost. `to_js()` mends any other graph, unless `workarounds=False`."""),
+        ("lowering", "Avoided by the conversion", "A graph that you build or read may meet these."),
+        ("row", "Not mended", """To mend these would slow every model that has only finite values. Each node that can
+            meet one has a conditional `browser-fault` row."""),
+    ):  # fmt: skip
+        yield from [f"## {title}", "", *prose(text), "| Name | Fault | What we do |", "|---|---|---|"]
+        yield from (f"| `{x.id}` | {x.fault} | {x.remedy} |" for x in FAULTS.values() if x.by == by)
+        yield ""
+    yield from prose("""One fault has no small graph. The page crashes when dequantised constants reach about 512 MiB, so
+        beyond 256 MiB the weights of MatMulNBits are unpacked as they are used.""")
+
+
 def pages():
-    texts = {page.__name__: "\n".join(page()) for page in (mismatches, operators, questions, api, limits)}
-    return {DOCS / f"{name}.md": text.replace("\n\n\n", "\n\n").strip() + "\n" for name, text in texts.items()}
+    texts = {
+        page.__name__: "\n".join(page()) for page in (mismatches, operators, questions, api, limits, browser_faults)
+    }
+    return {
+        DOCS / f"{name.replace('_', '-')}.md": text.replace("\n\n\n", "\n\n").strip() + "\n"
+        for name, text in texts.items()
+    }
 
 
 if __name__ == "__main__":

@@ -50,9 +50,10 @@ def save(
     files: dict[Path, Content] = {}
     safetensors = blob.suffix == ".safetensors"
     if not inline_weights:
-        files[blob] = lambda file: sidecars.write_weights(file, stored, safetensors)
+        hashes: list[str] = []  # the files are written in order, so the manifest finds the hash here
+        files[blob] = lambda file: hashes.append(sidecars.write_weights(file, stored, safetensors))
         if not safetensors:
-            files[index] = json.dumps(sidecars.manifest_of(stored), indent=1) + "\n"
+            files[index] = lambda file: file.write(sidecars.manifest_text(stored, hashes[0]).encode())
     files[target] = json.dumps(document) + "\n" if target.suffix.lower() == ".json" else write_text(document)
     for weight in stored.values():
         _hold(weight, blob)

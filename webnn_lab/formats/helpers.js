@@ -18,7 +18,21 @@ export class WeightsFile {
     if (manifest.format !== "wg-weights-manifest" || manifest.version !== 1) {
       throw new Error(`${manifestUrl} is not a wg-weights-manifest of version 1`);
     }
-    return new WeightsFile(buffer, manifest);
+    const weights = new WeightsFile(buffer, manifest);
+    await weights.verify();
+    return weights;
+  }
+
+  /** Throws unless the bytes are those that the manifest was written for. An older manifest has no hash to check. */
+  async verify() {
+    if (this.manifest.sha256 === undefined) return;
+    if (!globalThis.crypto?.subtle) throw new Error("Checking the weights needs https or localhost, as WebNN does");
+    const start = Object.values(this.manifest.tensors).reduce((least, x) => Math.min(least, x.byteOffset), Infinity);
+    this.hash ??= crypto.subtle.digest("SHA-256", new Uint8Array(this.buffer).subarray(start));
+    const hex = Array.from(new Uint8Array(await this.hash), (byte) => byte.toString(16).padStart(2, "0")).join("");
+    if (hex !== this.manifest.sha256) {
+      throw new Error("The weights file does not have the hash in its manifest: it is stale, damaged or another model's");
+    }
   }
 
   getTensorNames() {

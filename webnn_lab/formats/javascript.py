@@ -130,6 +130,8 @@ class _Module:
             ]
         outputs = self.table((name, self.when(x), self.names.operands[x]) for name, x in graph.outputs.items())
         body = ["const builder = new MLGraphBuilder(context);", *self.calls(), f"return builder.build({outputs});"]
+        if self.names.keys:
+            body.insert(0, "await weights.verify?.();")
         return [*lines, *(self.definitions() if self.dynamic else self.sizes_at_hand()), *body]
 
     def table(self, rows: Iterable[tuple[str, Truth, str]]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
 import math
 import os
@@ -12,7 +13,6 @@ from typing import Any, BinaryIO
 from webnn_lab.base.errors import FormatError
 from webnn_lab.base.files import inside, parse_json, read_json
 from webnn_lab.base.text import decode_text
-from webnn_lab.formats.text import Document
 from webnn_lab.symbolic.tensor import bits_of
 from webnn_lab.weights import Absent, Region, Weight, byte_length
 
@@ -27,17 +27,19 @@ def _safetensors_form(dtype: str, shape: tuple[int, ...]) -> tuple[str, list[int
     return f"{dtype[0].upper()}{bits_of(dtype)}", list(shape)
 
 
-def manifest_of(weights: Mapping[str, Weight]) -> Document:
+def manifest_text(weights: Mapping[str, Weight], sha256: str) -> str:
+    """The manifest of weights whose bytes have this hash."""
     tensors, offset = {}, len(HEADER)
     for key, weight in weights.items():
         place = {"byteOffset": offset, "byteLength": weight.nbytes, "layout": "row-major"}
         tensors[key] = {"dataType": weight.dtype, "shape": list(weight.shape), **place}
         offset += weight.nbytes
-    return {"format": "wg-weights-manifest", "version": 1, "endianness": "little", "tensors": tensors}
+    head = {"format": "wg-weights-manifest", "version": 1, "endianness": "little", "sha256": sha256}
+    return json.dumps(head | {"tensors": tensors}, indent=1) + "\n"
 
 
-def write_weights(file: BinaryIO, weights: Mapping[str, Weight], safetensors: bool) -> None:
-    """Stream the weights, one piece at a time. That is why the safetensors library is not used."""
+def write_weights(file: BinaryIO, weights: Mapping[str, Weight], safetensors: bool) -> str:
+    """Write the weights, and return the hash of their bytes. They stream, so the safetensors library is not used."""
     header = HEADER
     if safetensors:
         packed = any(bits_of(weight.dtype) == 4 for weight in weights.values())
@@ -50,9 +52,19 @@ def write_weights(file: BinaryIO, weights: Mapping[str, Weight], safetensors: bo
         text += b" " * (-len(text) % 8)
         header = len(text).to_bytes(8, "little") + text
     file.write(header)
+    digest = hashlib.sha256()
     for weight in weights.values():
         for chunk in weight.chunks():
             file.write(chunk)
+            digest.update(chunk)
+    return digest.hexdigest()
+
+
+def _hash_of(region: Region) -> str:
+    digest = hashlib.sha256()
+    for chunk in region.chunks():
+        digest.update(chunk)
+    return digest.hexdigest()
 
 
 class Sidecar:
@@ -104,6 +116,12 @@ class Sidecar:
             raise FormatError(
                 f"{self.path} has {self.stamp[0]} bytes and {index} lists {end}, so they are from different saves"
             )
+        if self.path and self.stamp and self.stamp[0] >= end and "sha256" in manifest:  # a short one is named later
+            start = min((entry["byteOffset"] for entry in manifest["tensors"].values()), default=0)
+            if _hash_of(Region(self.path, start, end - start, self.stamp)) != manifest["sha256"]:
+                raise FormatError(
+                    f"{self.path} does not have the hash that {index} gives, so it is damaged or from another save"
+                )
         return dict(manifest["tensors"])
 
     def _entry(self, index: Path, key: str) -> Any:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import json
 import weakref
 from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias, TypedDict, get_args
@@ -90,9 +89,9 @@ def serve(browser: Browser, graph: Graph) -> str:
 def _write(graph: Graph, browser: Browser, stem: str) -> None:
     weights = {key: operand.weight for operand, key in Names(graph).keys.items() if operand.weight}
     (browser.folder / f"{stem}.js").write_text(graph.to_js(), "utf-8")
-    (browser.folder / f"{stem}.json").write_text(json.dumps(sidecars.manifest_of(weights)), "utf-8")
     with (browser.folder / f"{stem}.weights").open("wb") as file:
-        sidecars.write_weights(file, weights, safetensors=False)
+        sha256 = sidecars.write_weights(file, weights, safetensors=False)
+    (browser.folder / f"{stem}.json").write_text(sidecars.manifest_text(weights, sha256), "utf-8")
 
 
 class BrowserSession(Session):
