@@ -1,7 +1,8 @@
 """Forms of operators from older opsets, which ONNX's node tests no longer have."""
 
+import numpy as np
 import pytest
-from support import assert_close, assert_shapes, parse, random_feeds, session
+from support import assert_close, assert_shapes, fault, parse, random_feeds, session
 
 import webnn_lab as wl
 
@@ -50,3 +51,40 @@ def test_form(opset, body, constants, backend):
         feeds = random_feeds(model, dims)
         assert_shapes(shapes, dims, expected := real(feeds))
         assert_close(wl.run(graph, feeds, backend), expected, 1e-5)
+
+
+X = np.arange(-8, 0, dtype=np.float32).reshape(2, 2, 2)
+ONE_BY_CHANNEL = np.float32([[2], [3]])
+# onnxruntime has none of these, so the right values come from the operators' texts.
+EARLY_FORMS = [
+    (6, "y = PRelu(x, p)", X * ONE_BY_CHANNEL),
+    (6, "y = Pow<broadcast=1, axis=1>(x, p)", X**ONE_BY_CHANNEL),
+    (6, "y = Sub<broadcast=1, axis=0>(x, p)", X - ONE_BY_CHANNEL[..., None]),
+    (6, "y = Mul<broadcast=1>(x, p)", X * [2, 3]),
+    (6, "y = Dropout<is_test=1>(x)", X),
+    (
+        6,
+        "y = BatchNormalization<is_test=1, epsilon=1.0>(x, p, p, p, p)",
+        (X - ONE_BY_CHANNEL) / np.sqrt(ONE_BY_CHANNEL + 1) * ONE_BY_CHANNEL + ONE_BY_CHANNEL,
+    ),
+    (5, "y = Selu(x)", 1.0507 * 1.6732 * np.expm1(X)),
+    (4, "y = Reshape<shape=[4, 2]>(x)", X.reshape(4, 2)),
+    (3, "y = Concat(x, x)", np.concatenate([X, X], 1)),
+    (6, "y = Dropout(x)", None),
+    (6, "y = BatchNormalization(x, p, p, p, p)", None),
+]
+
+
+@pytest.mark.parametrize(("opset", "body", "right"), EARLY_FORMS)
+def test_a_form_from_before_opset_7_has_its_old_meaning_or_is_refused(opset, body, right):
+    model = parse("(float[B, 2, 2] x) => (float[] y)", body, "float[2] p = {2, 3}", opset)
+    if right is None:
+        with pytest.raises(wl.ConversionError, match="unless is_test is set"):
+            wl.convert(model)
+    else:
+        np.testing.assert_allclose(wl.run(wl.convert(model), {"x": X})["y"], right, rtol=2e-6)
+
+
+def test_the_slope_of_an_early_prelu_is_per_channel(backend):
+    result = wl.run(wl.convert(fault("prelu_opset6_square")), {"x": -np.ones((1, 2, 2), np.float32)}, backend)["y"]
+    np.testing.assert_allclose(result, [[[-0.1, -0.1], [-0.5, -0.5]]], rtol=1e-6)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import get_args
@@ -70,7 +69,7 @@ def _download(graph: Graph) -> dict[str, int | None]:
     stored = {key: operand.weight for operand, key in Names(graph).keys.items() if operand.weight}
     weights = len(sidecars.HEADER) + sum(weight.nbytes for weight in stored.values())
     try:
-        code = graph.to_js() + json.dumps(sidecars.manifest_of(stored), indent=1) + "\n"
+        code = graph.to_js() + sidecars.manifest_text(stored, "0" * 64)  # any hash has that length
     except FormatError:  # the module holds small constants, and their data is in a file that is absent
         return {"weights_bytes": weights, "download_bytes": None}
     return {"weights_bytes": weights, "download_bytes": weights + len(code.encode())}

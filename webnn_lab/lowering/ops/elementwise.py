@@ -11,6 +11,7 @@ import numpy as np
 from webnn_lab.inference.registry import MICROSOFT
 from webnn_lab.lowering.builder import WIDENED, Lowering, lowers
 from webnn_lab.passes.remainder import remainder
+from webnn_lab.symbolic.expr import product
 from webnn_lab.symbolic.tensor import Tensor, bits_of, integer_range, is_float
 from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
@@ -34,15 +35,18 @@ def direct(b: Lowering, *inputs: Operand) -> Operand:
     return result
 
 
+def _aligned(b: Lowering, y: Operand, axis: int, x: Operand) -> Operand:
+    """Before opset 7, a second operand could be matched with the axes of the first from a given one on."""
+    b.note("legacy-broadcast", f"aligned at axis {axis}", "the second operand reshaped")
+    return b.reshape(y, y.dims + (1,) * (x.rank - b.axis(axis, x) - y.rank))
+
+
 @lowers(*_BINARY.split(), partial=True)
 def binary(b: Lowering, x: Operand, y: Operand, *, broadcast: int = 0, axis: int | None = None) -> Operand:
-    if broadcast and axis is not None:
-        b.note("legacy-broadcast", f"aligned at axis {axis}", "the second operand reshaped")
-        y = b.reshape(y, y.dims + (1,) * (x.rank - b.axis(axis, x) - y.rank))
-    return direct(b, x, y)
+    return direct(b, x, _aligned(b, y, axis, x) if broadcast and axis is not None else y)
 
 
-@lowers("Dropout")
+@lowers("Dropout", since=7)
 def dropout(
     b: Lowering, x: Operand, ratio: Operand | float | None = None, training: Operand | None = None
 ) -> list[Operand]:
@@ -50,6 +54,13 @@ def dropout(
         raise Blocked("random-or-training", "it drops random elements in training mode")
     b.note("random-or-training", "Dropout at inference", "nothing", "exact")
     return [x, b.full(x.dims, 1, "uint8")] if any(b.step.wanted[1:]) else [x]
+
+
+@lowers("Dropout")
+def early_dropout(b: Lowering, x: Operand, *, ratio: float = 0.5, is_test: int = 0) -> list[Operand]:
+    if ratio and not is_test:
+        raise Blocked("random-or-training", "before opset 7 it drops random elements unless is_test is set")
+    return dropout(b, x)
 
 
 @lowers("Sum", "Mean", "Min", "Max")
@@ -61,7 +72,9 @@ def variadic(b: Lowering, *inputs: Operand) -> Operand:
 
 
 @lowers("Pow")
-def power(b: Lowering, x: Operand, y: Operand) -> Operand:
+def power(b: Lowering, x: Operand, y: Operand, *, broadcast: int = 0, axis: int | None = None) -> Operand:
+    if broadcast and axis is not None:
+        y = _aligned(b, y, axis, x)
     if x.dtype != y.dtype:
         dtype = "float32" if is_float(x.dtype) or is_float(y.dtype) else x.dtype
         if not is_float(x.dtype) and is_float(dtype):
@@ -138,9 +151,21 @@ def activation(b: Lowering, x: Operand, *, alpha: float | None = None, beta: flo
     return result
 
 
-@lowers("PRelu")
+@lowers("PRelu", since=7)
 def prelu(b: Lowering, x: Operand, slope: Operand) -> Operand:
     return b.prelu(x, slope) if is_float(x.dtype) else b.where(b.lesser(x, 0), b.mul(x, slope), x)
+
+
+@lowers("PRelu")
+def early_prelu(b: Lowering, x: Operand, slope: Operand) -> Operand:
+    """Before opset 7 there is one slope, or one for each channel."""
+    if product(slope.dims) == 1:
+        return prelu(b, x, b.reshape(slope, []))
+    if slope.rank == 1 and x.rank > 1 and b.facts.same(slope.dims[0], x.dims[1]):
+        return prelu(b, x, _aligned(b, slope, 1, x))
+    if slope.rank == x.rank or (slope.rank == x.rank - 1 > 1):  # NumPy's rule then gives each channel its own too
+        return prelu(b, x, slope)
+    raise Blocked("legacy-broadcast", "before opset 7 a slope is one number, or one for each channel")
 
 
 @lowers("Gelu")
@@ -226,6 +251,11 @@ def composite(b: Lowering, x: Operand) -> Operand:
 
 
 @lowers("Selu")
+def early_selu(b: Lowering, x: Operand, *, alpha: float = 1.6732, gamma: float = 1.0507) -> Operand:
+    return selu(b, x, alpha=alpha, gamma=gamma)
+
+
+@lowers("Selu", since=6)
 def selu(b: Lowering, x: Operand, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323) -> Operand:
     b.note("composite")
     return b.mul(b.where(b.greater(x, 0), x, b.mul(b.elu(x), alpha)), gamma)

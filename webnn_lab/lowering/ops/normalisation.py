@@ -140,8 +140,10 @@ def embed_layer_norm(
 @lowers("BatchNormalization")
 def batch_norm(
     b: Lowering, x: Operand, scale: Operand, bias: Operand, mean: Operand, variance: Operand, *, epsilon: float = 1e-5,
-    momentum: float = 0.9, training_mode: int = 0,
+    momentum: float = 0.9, training_mode: int = 0, is_test: int = 0,
 ) -> list[Operand]:  # fmt: skip
+    if b.step.context.opset < 7 and not is_test:
+        raise Blocked("random-or-training", "before opset 7 it uses the batch's statistics unless is_test is set")
     x, scale, bias, mean, variance = _working(b, epsilon, x, scale, bias, mean, variance)
     if mean.rank > 1:  # before opset 9 the statistics may be per position
         return [_affine(b, b.div(b.sub(x, mean), b.sqrt(b.add(variance, epsilon))), scale, bias)]
