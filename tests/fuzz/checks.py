@@ -119,6 +119,7 @@ class Examination:
             return self.refuse_valid(error, self.valid)
         for truth in self.truths:
             self.point = truth.index
+            truth = truth._replace(sizes=truth.sizes | flags(shapes, truth.feeds))
             try:
                 evaluated = shapes.evaluate(truth.sizes)
             except wl.ShapeError as error:
@@ -127,7 +128,7 @@ class Examination:
                 continue
             if truth.rejection is None:
                 self.check_shapes(shapes, evaluated, truth)
-            else:
+            elif not shapes.constraints.on_data:
                 self.check_acceptance(evaluated, truth.rejection)
         return None
 
@@ -169,8 +170,8 @@ class Examination:
         try:
             graph, runnable = self.convert(stage)
         except wl.ConversionError as error:
-            if error.blockers is None:  # inference has refused it
-                return self.refuse_valid(error, self.valid)
+            if error.blockers is None:
+                return self.check_early_refusal(error)
             raise Finding(Outcome.REFUSED, ", ".join(sorted(set(error.blockers.kind)))) from None
         except wl.ShapeError as error:
             return self.refuse_valid(error, self.valid)
@@ -191,6 +192,14 @@ class Examination:
                 continue
             self.check_values(graph, outputs, truth, backend)
         return None
+
+    def check_early_refusal(self, error):
+        """A refusal without blockers is clean, unless it comes from inference, which denies that any sizes work."""
+        try:
+            wl.infer(self.case.model, self.case.dims)
+        except wl.ShapeError:
+            return self.refuse_valid(error, self.valid)
+        raise Finding(Outcome.REFUSED, str(error))
 
     def check_computed_shapes(self, graph, truth):
         given = {name: x.shape for name, x in truth.feeds.items() if name in graph.inputs}
@@ -227,6 +236,17 @@ class Examination:
                 at = tuple(map(int, np.argwhere(wrong)[0])) if wrong.ndim else ()
                 found = f"{name}{list(at)} is {ours[at]!s}, not {want[at]!s} ± {allowed[at]:.1g}"
                 raise Finding(Outcome.WRONG_VALUE, f"{found}; {wrong.sum()} of {wrong.size} elements are wrong")
+
+
+def flags(shapes, feeds):
+    """The boolean inputs that count as sizes, because they choose a branch or a shape."""
+    found = {}
+    for name, x in feeds.items():
+        if x.dtype == bool and x.size == 1:
+            with contextlib.suppress(wl.LabError):
+                shapes.constraints.read({name: 0})
+                found[name] = int(x.item())
+    return found
 
 
 def agrees(claim, shape):

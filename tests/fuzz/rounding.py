@@ -94,7 +94,7 @@ class Jitter:
             scale = np.where(exact, 0, scale)
         elif op in ABSOLUTE_ERROR:
             scale = np.maximum(scale, 1)
-        elif op in INTERPOLATES:
+        elif op in INTERPOLATES or op == "LRN":  # onnxruntime's LRN keeps a running sum over the channels
             scale = np.maximum(scale, np.abs(first).max(initial=0))
         return np.where(scale == 0, y, y + scale * self.noise(node, y)).astype(y.dtype)
 
