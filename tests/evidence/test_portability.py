@@ -139,7 +139,7 @@ def test_a_row_says_what_blocks_and_a_report_shows_it():
     ]
     assert (
         "rank-limit" in rows.blockers["coreml"]
-        and "rank 6" in rows.blockers["coreml"]
+        and "no input that has rank 6" in rows.blockers["coreml"]
         and not rows.blockers["chromium"]
     )
     section = wl.report(model, backends=None).partition("Portability")[2]

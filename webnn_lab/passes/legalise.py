@@ -95,11 +95,14 @@ def _objection(node: Node, limits: Limits) -> Blocked | None:
 
 
 def _beyond(graph: Graph, node: Node, limits: Limits, outputs: set[Operand]) -> Blocked | None:
+    ends = [("input", x) for x in node.operands if x.node is None and x.weight is None]
+    for role, x in ends + [("output", x) for x in node.outputs if x in outputs]:
+        if refusal := limits.refusal(role, "", x):  # first, since no other form of the node could mend it
+            return refusal
     if objection := _objection(node, limits):
         return objection
-    ends = [("input" if x.weight is None else "constant", x) for x in node.operands if x.node is None]
-    for role, x in ends + [("output", x) for x in node.outputs if x in outputs]:
-        if refusal := limits.refusal(role, "", x):
+    for x in node.operands:
+        if x.weight is not None and (refusal := limits.refusal("constant", "", x)):
             return refusal
     if graph.target == "proposal" and node.op in ("gru", "lstm"):
         for name, size in node.formulas.items():
