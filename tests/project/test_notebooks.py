@@ -18,7 +18,7 @@ SHOWS = {
     "02_explore_dimensions": ["a multiple of 8", "takes this size from the values", "at least 400 samples"],
     "03_the_proposal": ["a length of 37 was padded to 40 instead of 48"],
     "04_onnx_to_webnn": ["Of 14 direct mappings, 8 gave a wrong result", "16 of 16 bridges", "Chromium"],
-    "05_mismatches_by_model": ["data-dependent-shape", "To repeat this"],
+    "05_mismatches_by_model": ["data-dependent-shape", "To repeat this", "int64 as int32", "Core ML has no"],
     "06_latency": ["browser", "runs gave the original"],
     "07_folding_and_partitions": ["data-dependent-shape", "times as long as whole"],
     "08_evidence": ["14. "],
