@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from webnn_lab.inference.branches import without_decided_branches
-from webnn_lab.inference.resolve import shapes_of
+from webnn_lab.inference.resolve import ModelLike, shapes_of
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.models.loading import Source
 from webnn_lab.symbolic.expr import Size, ceildiv, extreme, product, symbols_of, total
 from webnn_lab.symbolic.tensor import bits_of
 
@@ -22,7 +21,7 @@ def is_activation(shapes: Shapes, name: str) -> bool:
     return name in shapes.model.inputs or (not x.known and (x.data or shapes[name].kind != "static"))
 
 
-def peak_memory(model: Source | Shapes) -> Size | None:
+def peak_memory(model: ModelLike) -> Size | None:
     """The most bytes that activations take at once, as a formula in the input sizes.
 
     The nodes run in the file's order, without fusion, and a tensor is freed after its last reader. Inputs and outputs
