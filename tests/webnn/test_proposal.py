@@ -240,3 +240,17 @@ def test_the_javascript_makes_the_same_calls(browser):
         for past in (0, 6):
             feeds = wl.make_feeds(model, {"past_sequence_length": past})
             assert_close(wl.run(graph, feeds), session(model.to_proto())(feeds))
+
+
+def test_names_keep_what_a_chain_only_routes():
+    """The first shape is the explainer's own example."""
+    b = wl.Builder("names")
+    x = b.input("x", "float32", [1, "seqlen", 512])
+    front = b.slice(b.shape(x), [0], [2])
+
+    def heads(sizes):
+        return b.reshapeDynamic(x, b.concat([sizes, b.constant([8, 64], "uint32")], 0)).shape
+
+    assert heads(front) == heads(b.cast(b.cast(front, "int64"), "uint32")) == (1, "seqlen", 8, 64)
+    one, fresh, *rest = heads(b.div(b.add(front, front), b.constant(2, "uint32")))
+    assert (one, rest) == (1, [8, 64]) and fresh.name not in (None, "seqlen")

@@ -25,9 +25,9 @@ class Builder(Draft):
     """Builds a WebNN graph. Every operator is a method, spelled as in WebNN, with its options as keywords.
 
     `validation="expressions"` carries a formula for each size and rejects a graph that no sizes make valid.
-    `validation="names"` is the proposal's own rule: a derived size gets a fresh name, and only contradictions between
-    numbers are rejected. `empty_tensors` allows sizes of 0. `max_bytes` limits each tensor: 2**32 - 1 stands for a
-    32-bit address space.
+    `validation="names"` is the proposal's own rule: a computed size gets a fresh name, one that a chain only routes
+    keeps its own, and only contradictions between numbers are rejected. `empty_tensors` allows sizes of 0.
+    `max_bytes` limits each tensor: 2**32 - 1 stands for a 32-bit address space.
     """
 
     split: Callable[..., list[Operand]]

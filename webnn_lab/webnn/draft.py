@@ -183,8 +183,9 @@ class Draft:
         if operator.name not in _TAKE_UNRANKED and not all(x.tensor.ranked for x in operands):
             count = {"gru": 1, "lstm": 2, "lstmCell": 2}.get(operator.name, 1) + bool(args.get("returnSequence"))
             return [unranked(_result_type(operator, args, operands))] * count
-        if self.facts.defer:  # the proposal does not look at values until the sizes are known
-            tensors = map_arguments(args, lambda x: x.tensor._replace(value=None, ramp=None))
+        if self.facts.defer:
+            computes = operator.reduces or (operator.elementwise and operator.name != "where")
+            tensors = map_arguments(args, lambda x: _without_formulas(x.tensor, keep_names=not computes))
         else:
             tensors = map_arguments(args, lambda x: x.tensor)
         parameters = operator.parameters.values()
@@ -209,6 +210,17 @@ class Draft:
         if isinstance(size, int) or size.name is not None:
             return size
         return self.facts.unknown(f"derived_{len(self.facts.unknowns) + 1}", "unknown", "a derived size")
+
+
+def _without_formulas(x: Tensor, keep_names: bool) -> Tensor:
+    """What the proposal knows of a tensor's elements before the sizes: numbers, and names that are only routed."""
+
+    def is_kept(element: object) -> bool:
+        return isinstance(element, int | float) or (keep_names and isinstance(element, Expr) and bool(element.name))
+
+    if x.value is None:
+        return x._replace(ramp=None)
+    return x._replace(value=tuple([element if is_kept(element) else None for element in x.value]), ramp=None)
 
 
 def _result_type(operator: Operator, args: Arguments, operands: Sequence[Operand]) -> str:
