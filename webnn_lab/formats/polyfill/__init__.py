@@ -1,0 +1,1 @@
+"""The polyfill of the dynamic shape proposal: a JavaScript file for each job, and `module.py`, which joins them."""

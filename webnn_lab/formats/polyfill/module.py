@@ -1,0 +1,110 @@
+"""`polyfill`: the JavaScript files of this folder as one module."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from importlib import resources
+
+from webnn_lab.webnn.operators import ENUMS, MAX_RANK, OPERATORS, TYPE_SETS, Operator, Parameter
+
+_PARTS = (
+    "values.js",
+    "arguments.js",
+    "shapes.js",
+    "interpreter.js",
+    "native.js",
+    "modulus.js",
+    "empties.js",
+    "replay.js",
+    "timeline.js",
+    "graph.js",
+    "builder.js",
+    "context.js",
+)
+"""Each imports only from those before it, and from the operator table."""
+_ENTRY = "install.js"
+_HEADER = """\
+// A polyfill of WebNN's dynamic shape proposal (webmachinelearning/webnn, pull request 945), from webnn-lab.
+// SPDX-License-Identifier: Apache-2.0
+//
+//   import { install } from "./webnn-polyfill.js";
+//   install(); // or install({ emptyTensors: true, cacheSize: 8 })
+//
+// It records the builder's calls, evaluates shape chains on the host, and builds a static graph on the browser's own
+// WebNN for each new set of input shapes. So it shows what the proposal means, and says nothing about its speed.
+"""
+
+
+def polyfill() -> str:
+    """The text of a JavaScript module without dependencies, which exports `install()`.
+
+    After `install()`, a browser with today's WebNN takes the dynamic shape proposal: named sizes, its 14 operators,
+    `graph.computeShapes()`, and `dispatch()` at any valid size. `install({emptyTensors: true})` allows sizes of 0.
+    """
+    parts = [_HEADER, "\n".join(_operator_table()) + "\n"]
+    parts += [_joined(name, keep_exports=False) for name in _PARTS]
+    return "\n".join([*parts, _joined(_ENTRY, keep_exports=True)])
+
+
+def _joined(name: str, *, keep_exports: bool) -> str:
+    """A file as part of one scope, in which nothing needs importing. Our imports are one line each."""
+    lines = resources.files(__package__).joinpath(name).read_text("utf-8").splitlines()
+    lines = [line for line in lines if not line.startswith("import ")]
+    if not keep_exports:
+        lines = [line.removeprefix("export ") for line in lines]
+    return "\n".join([_heading(name), *lines]).replace("\n\n\n", "\n\n") + "\n"
+
+
+def _heading(name: str) -> str:
+    return f"// ---- {name} ".ljust(120, "-")
+
+
+def _operator_table() -> Iterator[str]:
+    """What the files import as operators.js: the package's one table of operators."""
+    yield _heading("operators.js")
+    yield "// The signature of each operator, with the types and ranks that the specification allows."
+    for title, table in (("TYPES", TYPE_SETS), ("CHOICES", ENUMS)):
+        yield f"const {title} = {{"
+        yield from (f"  {name}: {json.dumps(values)}," for name, values in table.items())
+        yield "};"
+    yield "const OPERATORS = {"
+    for name, operator in OPERATORS.items():
+        if name != "constant":
+            yield f"  {name}: {_operator(operator)},"
+    yield "};"
+
+
+def _operator(operator: Operator) -> str:
+    flags = {"proposal": operator.proposal, "returnsList": operator.returns_list, "givesFlags": operator.gives_flags}
+    flags |= {"elementwise": operator.elementwise, "reduces": operator.reduces}
+    fields = {name: "true" for name, holds in flags.items() if holds}
+    if operator.twin:
+        fields["twin"] = json.dumps(operator.twin)
+    parameters = operator.parameters.values()
+    fields["required"] = _object({p.name: _parameter(p) for p in parameters if p.required})
+    fields["options"] = _object({p.name: _parameter(p) for p in parameters if not p.required})
+    return _object(fields)
+
+
+def _parameter(parameter: Parameter) -> str:
+    fields = {"kind": json.dumps(parameter.kind)}
+    if parameter.many:
+        fields["many"] = "true"
+    if parameter.types:
+        fields["types"] = next(f"TYPES.{name}" for name, types in TYPE_SETS.items() if types == parameter.types)
+    if parameter.choices:
+        fields["choices"] = next(f"CHOICES.{name}" for name, choices in ENUMS.items() if choices == parameter.choices)
+    if parameter.like:
+        fields["like"] = json.dumps(parameter.like)
+    if parameter.ranks != (0, MAX_RANK):
+        fields["ranks"] = json.dumps(parameter.ranks)
+    if parameter.default is not None:
+        fields["default"] = json.dumps(parameter.default)
+    return _object(fields)
+
+
+def _object(fields: dict[str, str]) -> str:
+    if not fields:
+        return "{}"
+    return "{ " + ", ".join(f"{name}: {value}" for name, value in fields.items()) + " }"
