@@ -45,7 +45,7 @@ class GraphFailed(PageError):
 def is_browser(backend: str) -> bool:
     if not isinstance(backend, str):
         raise BackendError(f'A back end is a name such as "cpu" or "browser", not {backend!r}.')
-    return backend.partition(":")[0] == "browser"
+    return backend.partition(":")[0] in ("browser", "polyfill")
 
 
 def device_of(backend: str) -> Device:

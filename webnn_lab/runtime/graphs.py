@@ -7,12 +7,14 @@ from collections.abc import Mapping
 import numpy as np
 
 from webnn_lab.base.errors import ConversionError
+from webnn_lab.inference.resolve import infer
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.convert import convert
 from webnn_lab.models.model import Model
 from webnn_lab.runtime.browser import is_browser, live_limits
+from webnn_lab.runtime.polyfilled import is_polyfill
 from webnn_lab.runtime.session import Feeds
-from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.graph import Graph, Target
 from webnn_lab.webnn.limits import LimitsLike, read_limits
 
 
@@ -21,6 +23,10 @@ def limits_for(backend: str) -> LimitsLike:
         return None
     live = live_limits(backend)
     return None if read_limits(live).table == read_limits(None).table else live
+
+
+def _target_for(backend: str) -> Target:
+    return "proposal" if is_polyfill(backend) else "spec"
 
 
 def fitted(graph: Graph, backend: str) -> Graph:
@@ -36,21 +42,25 @@ def converted_for(subject: Model | Shapes, feeds: Feeds, dims: Mapping[str, int]
         for name, x in feeds.items()
         if name not in model.inputs or (chooses and isinstance(x, np.ndarray) and x.dtype == bool and x.size == 1)
     }
-    limits = limits_for(backend)
+    limits, target = limits_for(backend), _target_for(backend)
+    if target == "proposal" and not isinstance(subject, Shapes):  # its sizes stay open
+        subject = infer(model, values=values)
     if isinstance(subject, Shapes) and not subject.constraints.outside(subject.constraints.complete(dims)):
-        return _pinned_if_need_be(subject, dims, values, limits)
+        return _pinned_if_need_be(subject, dims, values, limits, target)
     if isinstance(subject, Shapes):
         values = subject.pinned_values | values
-    return convert(model, dims, values=values, limits=limits)
+    return convert(model, dims, target, values=values, limits=limits)
 
 
-def _pinned_if_need_be(shapes: Shapes, pins: Mapping[str, int], values: Feeds, limits: LimitsLike) -> Graph:
+def _pinned_if_need_be(
+    shapes: Shapes, pins: Mapping[str, int], values: Feeds, limits: LimitsLike, target: Target
+) -> Graph:
     try:
-        return convert(shapes, values=values, limits=limits)
+        return convert(shapes, None, target, values=values, limits=limits)
     except ConversionError:
         if not pins:
             raise
-    return convert(shapes, pins, values=values, limits=limits)
+    return convert(shapes, pins, target, values=values, limits=limits)
 
 
 class Graphs:
@@ -61,7 +71,7 @@ class Graphs:
 
     def __init__(self, subject: Shapes | Graph, pins: Mapping[str, int] | None = None) -> None:
         self.subject, self.pins = subject, pins or {}
-        self._converted: list[tuple[LimitsLike, Graph]] = []
+        self._converted: list[tuple[tuple[LimitsLike, Target], Graph]] = []
         self._graphs: dict[str, Graph] = {}
 
     def __getitem__(self, backend: str) -> Graph:
@@ -72,10 +82,10 @@ class Graphs:
     def _make(self, backend: str) -> Graph:
         if isinstance(self.subject, Graph):
             return fitted(self.subject, backend)
-        limits = limits_for(backend)
+        wanted = limits_for(backend), _target_for(backend)
         for earlier, graph in self._converted:
-            if earlier == limits:
+            if earlier == wanted:
                 return graph
-        graph = _pinned_if_need_be(self.subject, self.pins, {}, limits)
-        self._converted.append((limits, graph))
+        graph = _pinned_if_need_be(self.subject, self.pins, {}, *wanted)
+        self._converted.append((wanted, graph))
         return graph

@@ -24,6 +24,7 @@ from webnn_lab.runtime.browser_process import TURN
 from webnn_lab.runtime.feeds import check_agreement, graph_feeds, model_feeds, shapes_feeds
 from webnn_lab.runtime.graphs import converted_for, fitted
 from webnn_lab.runtime.native import NativeSession
+from webnn_lab.runtime.polyfilled import NOT_FOR_TIMING, is_polyfill, run_polyfilled
 from webnn_lab.runtime.session import UNVERIFIED, Feeds, Outputs, Placement, Session
 from webnn_lab.webnn.builder import Builder
 from webnn_lab.webnn.graph import Graph
@@ -75,6 +76,8 @@ def open_session(
     subject: Model | Graph, dims: Mapping[str, int], backend: str, *, optimize: bool, tf32: bool = False
 ) -> Session:
     """A graph for today's WebNN is built for these sizes. A model, or a graph for the proposal, serves all sizes."""
+    if is_polyfill(backend):
+        raise BackendError(NOT_FOR_TIMING)
     if is_browser(backend):
         if not isinstance(subject, Graph):
             raise BackendError("A browser runs WebNN graphs, not ONNX models. Convert the model first.")
@@ -101,6 +104,8 @@ def execute(subject: Model | Shapes | Graph, feeds: Mapping[str, Any], backend: 
         return _execute_natively(subject.model if isinstance(subject, Shapes) else subject, arrays, dims, backend)
     if not isinstance(subject, Graph):
         return execute(converted_for(subject, arrays, dims, backend), arrays, backend)
+    if is_polyfill(backend):
+        return Run(*run_polyfilled(subject, arrays, backend))
     with TURN, BrowserSession(subject, dims, backend) as page:
         return Run(page.run(arrays), page.placement)
 
@@ -129,8 +134,9 @@ def _execute_natively(subject: Model | Graph, feeds: Feeds, dims: Mapping[str, i
 def run(subject: Subject, feeds: Mapping[str, Any], backend: str = "cpu") -> Outputs:
     """Run a model or a graph, and return its outputs by name. onnxruntime's optimiser is off.
 
-    `backend` is "cpu", "cuda", "webgpu", "browser" (or "browser:gpu", "browser:npu"), or the onnxruntime name of any
-    installed provider. One that is not really there raises BackendError. With a `Shapes` or an `Entry`, the feeds
+    `backend` is "cpu", "cuda", "webgpu", "browser" (or "browser:gpu", "browser:npu"), "polyfill" (the proposal's
+    JavaScript in a browser), or the onnxruntime name of any installed provider.
+    One that is not really there raises BackendError. With a `Shapes` or an `Entry`, the feeds
     must keep to its `dims`, and its `values` need no feed.
     """
     opened = subject if isinstance(subject, Graph) else graph_in(subject) or open_model(subject)
