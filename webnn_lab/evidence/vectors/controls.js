@@ -1,0 +1,59 @@
+// The page's buttons and its table.
+import { install, uninstall } from "vectors/webnn-polyfill.js";
+import { differences } from "vectors/judge.js";
+import { runVectors } from "vectors/runner.js";
+
+const vectors = JSON.parse(document.querySelector("#vectors").textContent);
+const statusLine = document.querySelector("[role=status]");
+const saveLink = document.querySelector("#save");
+const buttons = [...document.querySelectorAll("button")];
+
+function addRow(vector, result) {
+  const found = [...differences(vector, result)];
+  let verdict = found.length ? "differs" : "passes";
+  if (result.skipped) verdict = "skipped";
+  const lines = found.map(([run, stage, expected, got]) => {
+    const where = run ? `${stage} of ${run}` : stage;
+    return `${where}: expected ${expected}; got ${got}`;
+  });
+  const row = document.querySelector("tbody").insertRow();
+  row.className = verdict;
+  for (const text of [verdict, vector.name, vector.explainerIsSilent ?? "", result.skipped ?? lines.join("\n")]) {
+    row.insertCell().textContent = text;
+  }
+  return verdict;
+}
+
+async function runAll(usePolyfill) {
+  let started = 0;
+  let polyfilled = false;
+  const prepare = ({ emptyTensors = false }) => {
+    statusLine.textContent = `Running ${++started} of ${vectors.tests.length}`;
+    if (usePolyfill && navigator.ml) polyfilled = install({ emptyTensors });
+  };
+  const file = await runVectors(vectors, navigator.userAgent, prepare);
+  if (polyfilled) file.implementation = `The polyfill in ${navigator.userAgent}`;
+  const verdicts = vectors.tests.map((vector) => addRow(vector, file.results[vector.name]));
+  const count = (verdict) => verdicts.filter((each) => each === verdict).length;
+  const subject = polyfilled ? "The polyfill" : "This browser";
+  statusLine.textContent =
+    `${subject}: ${count("passes")} pass, ${count("differs")} differ, ${count("skipped")} skipped.`;
+  saveLink.href = URL.createObjectURL(new Blob([JSON.stringify(file)], { type: "application/json" }));
+  saveLink.hidden = false;
+}
+
+for (const button of buttons) {
+  button.addEventListener("click", async () => {
+    document.querySelector("tbody").replaceChildren();
+    saveLink.hidden = true;
+    for (const each of buttons) each.disabled = true;
+    try {
+      await runAll(button.value === "polyfill");
+    } catch (error) {
+      statusLine.textContent = `The vectors cannot run: ${error.message}`;
+    } finally {
+      uninstall();
+      for (const each of buttons) each.disabled = false;
+    }
+  });
+}
