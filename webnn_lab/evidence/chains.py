@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from webnn_lab.base.errors import LabError
+from webnn_lab.base.errors import LabError, ShapeError
 from webnn_lab.base.text import clip
 from webnn_lab.evidence.identity import identity
 from webnn_lab.inference.entries import Entry
@@ -21,8 +21,9 @@ from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.tensor import Tensor
 from webnn_lab.symbolic.text import shape_text
 from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.interpreter import Interpreter, shape_operands
 from webnn_lab.webnn.interpreter import chain as chain_to
-from webnn_lab.webnn.interpreter import shape_operands
+from webnn_lab.webnn.nodes import Node as Call
 from webnn_lab.webnn.nodes import Operand
 
 SIZE_INPUTS: dict[str, dict[int, str]] = {
@@ -160,16 +161,34 @@ def shape_chains(subject: ModelLike | Graph) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=_COLUMNS).assign(**about)
 
 
+def _interpreted(graph: Graph, input_shapes: Mapping[str, Sequence[int]]) -> tuple[Interpreter, Call | None, str]:
+    """The concrete pass as far as it gets, with the node at which it stops and why. Bad inputs raise as usual."""
+    try:
+        graph.compute_shapes(input_shapes, method="interpreter")
+    except ShapeError as refusal:
+        try:
+            interpreter = graph.interpreter(graph.sizes_of(input_shapes))
+        except (ShapeError, TypeError, AttributeError):
+            raise refusal from None
+        try:
+            interpreter.run()
+        except ShapeError as error:
+            return interpreter, next(n for n in graph.nodes if n.outputs[0] not in interpreter.new), str(error)
+        raise
+    interpreter = graph.interpreter(graph.sizes_of(input_shapes))
+    interpreter.run()
+    return interpreter, None, ""
+
+
 def chain_steps(graph: Graph, input_shapes: Mapping[str, Sequence[int]]) -> pd.DataFrame:
     """The proposal's shape interpreter at work: a row for each operator on a chain, and for each that ends one.
 
-    `reads` and `result` are values at these input shapes, or shapes for tensors whose values are not computed.
+    `reads` and `result` are values at these input shapes, or shapes for tensors whose values are not computed. If
+    an operator refuses what it is given, it is the last row, and its `result` is the error.
     """
     if not isinstance(graph, Graph):
         raise LabError('chain_steps takes a WebNN graph, such as one from convert(model, target="proposal").')
-    graph.compute_shapes(input_shapes, method="interpreter")  # so that bad input gets the usual message
-    interpreter = graph.interpreter(graph.sizes_of(input_shapes))
-    interpreter.run()
+    interpreter, failed, problem = _interpreted(graph, input_shapes)
     ends = {node: shape_operands(node).values() for node in graph.nodes}
     on_chain = set(chain_to(graph, [x for operands in ends.values() for x in operands]))
 
@@ -177,15 +196,11 @@ def chain_steps(graph: Graph, input_shapes: Mapping[str, Sequence[int]]) -> pd.D
         x = interpreter.operand(operand)
         return clip(x.tensor.array().tolist(), 80) if x.tensor.known else repr(x)
 
-    rows = [
-        (
-            node.op,
-            ", ".join(map(shown, node.operands)),
-            node.options_text(),
-            node.outputs[0].dtype,
-            shown(node.outputs[0]),
-        )
-        for node in graph.nodes
-        if node in on_chain or ends[node]
-    ]
+    def row(node: Call, result: str) -> tuple[str, ...]:
+        return node.op, ", ".join(map(shown, node.operands)), node.options_text(), node.outputs[0].dtype, result
+
+    done = [node for node in graph.nodes if node.outputs[0] in interpreter.new]
+    rows = [row(node, shown(node.outputs[0])) for node in done if node in on_chain or ends[node]]
+    if failed is not None:
+        rows.append(row(failed, f"Error: {problem}"))
     return pd.DataFrame(rows, columns=["op", "reads", "options", "dtype", "result"]).rename_axis("step")
