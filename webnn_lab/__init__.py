@@ -60,6 +60,12 @@ if TYPE_CHECKING:
     from webnn_lab.runtime.running import backends as backends
     from webnn_lab.runtime.running import run as run
 
+    # The proposal in today's browsers.
+    from webnn_lab.display.cells import run_js as run_js
+    from webnn_lab.evidence.vectors.suite import Vectors as Vectors
+    from webnn_lab.evidence.vectors.suite import vectors as vectors
+    from webnn_lab.formats.polyfill.module import polyfill as polyfill
+
     # Evidence for the proposal.
     from webnn_lab.evidence.answers import answer as answer
     from webnn_lab.evidence.answers import details as details
@@ -75,6 +81,7 @@ if TYPE_CHECKING:
 
     # Notebooks and reports.
     from webnn_lab.display import plot as plot
+    from webnn_lab.display.exercises import check_answer as check_answer
     from webnn_lab.display.explorer import explore as explore
     from webnn_lab.display.lessons import show_mismatch as show_mismatch
     from webnn_lab.display.pickers import pick as pick
@@ -89,6 +96,9 @@ if TYPE_CHECKING:
     from webnn_lab.base.errors import LabError as LabError
     from webnn_lab.base.errors import ShapeError as ShapeError
 # isort: on
+
+if TYPE_CHECKING:  # no public name: only the first such block is read
+    from IPython.core.interactiveshell import InteractiveShell
 
 
 def _homes() -> dict[str, str]:
@@ -110,6 +120,13 @@ if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
         home = importlib.__import__(_HOMES[name], fromlist=[name])  # as `from home import name` does
         globals()[name] = getattr(home, name)
         return globals()[name]
+
+
+def load_ipython_extension(shell: "InteractiveShell") -> None:
+    """`%load_ext webnn_lab` adds the `%%webnn` cell magic."""
+    from webnn_lab.display.cells import register_magic
+
+    register_magic(shell)
 
 
 def __dir__() -> list[str]:

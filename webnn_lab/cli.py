@@ -99,6 +99,33 @@ def emit_js(args: argparse.Namespace) -> int:
     return 0
 
 
+def polyfill(args: argparse.Namespace) -> int:
+    if args.output:
+        write_together({as_path(args.output): wl.polyfill()})
+    else:
+        sys.stdout.write(wl.polyfill())
+    return 0
+
+
+def vectors(args: argparse.Namespace) -> int:
+    suite = wl.vectors()
+    print(f"Wrote {suite.save(args.folder)} and vectors.json: {suite.headline()}", file=sys.stderr)
+    return 0
+
+
+def check_vectors(args: argparse.Namespace) -> int:
+    suite = wl.vectors()
+    table = suite.check(args.results)
+    specified = table[table.explainer_is_silent == ""]
+    ran = len(suite) - len(table.attrs["skipped"])
+    if table.empty:
+        print(f"No differences in {ran} of {len(suite)} vectors.")
+    else:
+        print(table.to_string(index=False))
+        print(f"{table.test.nunique()} of {ran} vectors differ, {specified.test.nunique()} where the explainer speaks.")
+    return 0 if specified.empty else 1
+
+
 def validate(args: argparse.Namespace) -> int:
     from webnn_lab.webnn.interpreter import check_chains
 
@@ -182,6 +209,12 @@ def _parser() -> argparse.ArgumentParser:
     sub = command(emit_js, "print a graph's JavaScript module")
     sub.add_argument("graph")
     sub.add_argument("--output", help="write it to a file instead")
+    sub = command(polyfill, "print the JavaScript polyfill of the dynamic shape proposal")
+    sub.add_argument("--output", help="write it to a file instead")
+    sub = command(vectors, "write the proposal's conformance vectors, and a page that runs them in any browser")
+    sub.add_argument("folder")
+    sub = command(check_vectors, "list the differences between an implementation's results and the vectors")
+    sub.add_argument("results", help="a JSON file, such as the page saves")
     sub = command(validate, "check a graph's operators, types, shapes and weights")
     sub.add_argument("graph")
     sub.add_argument("--weights")
