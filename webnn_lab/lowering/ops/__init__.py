@@ -16,6 +16,7 @@ from webnn_lab.lowering.ops import (
     recurrent,
     reductions,
     resize,
+    signal,
 )
 
 __all__ = [
@@ -34,4 +35,5 @@ __all__ = [
     "recurrent",
     "reductions",
     "resize",
+    "signal",
 ]
