@@ -157,6 +157,19 @@ def report(args: argparse.Namespace) -> int:
     return 0
 
 
+def gpu(args: argparse.Namespace) -> int:
+    from webnn_lab.evidence.gpu import GPU_BACKENDS, measure_gpus, summary
+
+    def say(line: str) -> None:
+        print(line, file=sys.stderr)
+
+    backends = args.backend or GPU_BACKENDS
+    results = measure_gpus(as_path(args.output), backends, repeats=args.repeats, download=args.download, say=say)
+    print(summary(results))
+    say(f"Wrote {args.output}")
+    return 0 if (results["status"] == "ok").all() else 1
+
+
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="webnn-lab", description="Symbolic shapes for ONNX models, and conversion to WebNN."
@@ -228,6 +241,11 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--html", action="store_true", help="print the page instead of the Markdown")
     sub.add_argument("--backend", action="append", help="where to check parity (default: cpu); may be repeated")
     sub.add_argument("--no-parity", action="store_true", help="run nothing")
+    sub = command(gpu, "measure parity, latency, partitions and decoding on this machine's GPU back ends")
+    sub.add_argument("--output", default="gpu.json", help="written after each measurement (default: gpu.json)")
+    sub.add_argument("--backend", action="append", help="may be repeated (default: cuda, webgpu and browser:gpu)")
+    sub.add_argument("--repeats", type=int, default=30, help="timed runs at each point (default: 30)")
+    sub.add_argument("--download", action="store_true", help="fetch MiniLM (90 MB) if the Hub's cache lacks it")
     return parser
 
 

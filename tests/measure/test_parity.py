@@ -87,3 +87,12 @@ def test_a_narrowed_feed_that_does_not_fit_is_an_error(value, backend):
     assert wl.run(graph, {"i": np.array([-1])}, backend)["y"].tolist() == [4]
     with pytest.raises(wl.ShapeError, match=f"{value}, which overflows int32"):
         wl.run(graph, {"i": np.array([0, value])}, backend)
+
+
+def test_a_feed_that_one_operator_narrows_must_fit_too(backend):
+    """Chromium holds int64, but has no abs for it."""
+    model = parse("(int64[n] i, int64[n] j) => (int64[] y, int32[] z)", "a = Abs(i) y = Add(a, j) z = Cast<to=6>(j)")
+    graph, feeds = wl.convert(model), {"i": np.array([-3]), "j": np.array([2**40])}
+    assert wl.run(graph, feeds, backend)["y"].tolist() == [2**40 + 3]
+    with pytest.raises(wl.ShapeError, match="overflows int32"):
+        wl.run(graph, feeds | {"i": feeds["j"]}, backend)

@@ -5,15 +5,22 @@ import os
 import subprocess
 import sys
 
+import numpy as np
 import onnxruntime as ort
 import pytest
-from support import ROOT, unavailable
+from support import parse, unavailable
 
 import webnn_lab as wl
+from webnn_lab.cli import main
 from webnn_lab.runtime import providers, running
+from webnn_lab.runtime.native import NativeSession
 
 
-@pytest.fixture(params=["webgpu", "cuda"])
+def refuse(*arguments):
+    raise RuntimeError("the device refuses")
+
+
+@pytest.fixture(params=[pytest.param(name, marks=pytest.mark.long) for name in ("webgpu", "cuda")])
 def gpu(request):
     try:
         running.probe(request.param)
@@ -43,18 +50,74 @@ def test_decoding_and_partitions(gpu):
     assert wl.partition_cost("tiny_transformer", backend=gpu, repeats=1).relative_error.max() < 1e-4
 
 
-def test_the_benchmark_needs_no_network(gpu, tmp_path):
-    command = [sys.executable, ROOT / "benchmarks" / "gpu.py", "--repeats", "1", "--output", tmp_path / "gpu.json"]
-    subprocess.run(command, check=True, capture_output=True, env=os.environ | {"HF_HUB_CACHE": str(tmp_path)})
+def test_timing_avoids_the_copy_that_cuda_lacks(gpu, monkeypatch):
+    monkeypatch.setattr(ort, "copy_tensors", refuse)
+    frame = wl.sweep("tiny_unet", backends=gpu, variants="pinned", repeats=1, progress=False)
+    assert list(frame.status) == ["ok"] and frame.transfer_ms[0] > 0
+
+
+@pytest.mark.parametrize("call", ["OrtValue.update_inplace", "InferenceSession.run_with_iobinding"])
+def test_a_device_error_is_a_row(gpu, call, monkeypatch):
+    monkeypatch.setattr(f"onnxruntime.{call}", refuse)
+    frame = wl.sweep("tiny_unet", backends=["cpu", gpu], variants="pinned", repeats=1, progress=False)
+    assert list(frame.status) == ["ok", "failed"] and "the device refuses" in frame.note[1]
+
+
+def test_int4_and_empty_inputs_are_bound_on_the_device(gpu):
+    body = "f = DequantizeLinear(x, half) c = Concat<axis=0>(past, f) y = Relu(c)"
+    model = parse("(int4[n,3] x, float[past_length,3] past) => (float[] y)", body, "float half = {0.5}")
+    sizes = {"n": 3, "past_length": 0}
+    frame = wl.sweep(model, sizes=sizes, backends=gpu, repeats=1, progress=False)
+    assert list(frame.status) == ["ok"] * 3 and frame.transfer_ms.notna().all()
+    feeds = wl.make_feeds(model, sizes)
+    with NativeSession(wl.load(model), gpu) as session:
+        session.first(feeds)
+        (y,) = session._device.binding.copy_outputs_to_cpu()
+    np.testing.assert_array_equal(y, np.maximum(feeds["x"].astype(np.float32) / 2, 0))
+
+
+@pytest.mark.long
+def test_the_command_needs_no_network_and_its_result_plots(gpu, tmp_path):
+    command = [sys.executable, "-m", "webnn_lab", "gpu", "--repeats", "1", "--output", tmp_path / "gpu.json"]
+    offline = {"HF_HUB_CACHE": str(tmp_path), "HF_HUB_OFFLINE": "1"}
+    printed = subprocess.run(command, check=True, capture_output=True, text=True, env=os.environ | offline).stdout
     results = wl.load_results(tmp_path / "gpu.json")
     assert set(results[results.backend == gpu].measurement) == {"parity", "latency", "partitions", "decoding"}
+    assert f"| tiny_transformer | 512 | {gpu} | pinned |" in printed
+    ax = wl.plot.latency(results[results.measurement == "latency"])
+    assert ax.get_xlabel() == "sequence_length" and f"{gpu}, pinned" in [line.get_label() for line in ax.lines]
+
+
+def test_the_command_saves_after_each_measurement(tmp_path, monkeypatch):
+    def fail(*arguments, **options):
+        raise wl.BackendError("out of memory")
+
+    def interrupt(*arguments, **options):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("webnn_lab.evidence.gpu.sweep", fail)
+    monkeypatch.setattr("webnn_lab.evidence.gpu.partition_cost", interrupt)
+    assert main(["gpu", "--backend", "cpu", "--output", str(tmp_path / "gpu.json")]) == 130
+    rows = wl.load_results(tmp_path / "gpu.json")
+    assert list(zip(rows.measurement, rows.status)) == [("parity", "ok")] * 2 + [("latency", "failed")] * 3
+
+
+@pytest.fixture
+def cuda_is_listed(monkeypatch):
+    if "CUDAExecutionProvider" in ort.get_available_providers():
+        pytest.skip("a build without CUDA, to stand in for one that cannot start")
+    monkeypatch.setattr(ort, "get_available_providers", lambda: ["CUDAExecutionProvider", "CPUExecutionProvider"])
+
+
+def test_missing_libraries_are_named_once(cuda_is_listed, monkeypatch, capfd):
+    monkeypatch.setattr(ort, "cuda_version", "99.0")
+    with pytest.raises(wl.BackendError, match=r"(?s)libraries are missing: \S*cublasLt.*CUDA 99.*capability 7\.5"):
+        running.probe("cuda")
+    assert capfd.readouterr() == ("", "")
 
 
 @pytest.mark.filterwarnings("ignore:Specified provider")
-def test_a_provider_that_is_listed_but_does_not_start_is_an_error(monkeypatch):
-    if "CUDAExecutionProvider" in ort.get_available_providers():
-        pytest.skip("this needs a build without CUDA, to stand in for one whose driver is missing")
-    monkeypatch.setattr(ort, "get_available_providers", lambda: ["CUDAExecutionProvider", "CPUExecutionProvider"])
+def test_a_provider_that_is_listed_but_does_not_start_is_an_error(cuda_is_listed):
     with pytest.raises(wl.BackendError, match="CUDAExecutionProvider"):
         running.probe("cuda")
 

@@ -29,7 +29,7 @@ def failing_node(graph: Graph, fails: Callable[[Graph], bool]) -> Node:
 
 def _named(graph: Graph, node: Node) -> str:
     if node.origin is not None:
-        return f"the ONNX node {node.origin.node} (as WebNN's {node.op})"
+        return f"the ONNX node {node.origin.node} ({node.origin.op}, as WebNN's {node.op})"
     return f"the WebNN node {node.label or f'number {graph.nodes.index(node)}'} ({node.op})"
 
 

@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import weakref
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal, TypeAlias, TypedDict, get_args
 
 import numpy as np
@@ -15,10 +16,13 @@ from webnn_lab.formats import sidecars
 from webnn_lab.formats.names import Names
 from webnn_lab.runtime.bisection import blame, failing_node
 from webnn_lab.runtime.browser_process import TURN, Browser, PageError, shared_browser
+from webnn_lab.runtime.feeds import check_fit
+from webnn_lab.runtime.fitting import fitted
 from webnn_lab.runtime.scratch import need_room, scratch_errors
 from webnn_lab.runtime.session import UNVERIFIED, Feeds, Outputs, Placement, Session, Timing
 from webnn_lab.symbolic.walk import Evaluator
 from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.limits import Limits, read_limits
 from webnn_lab.weights import Array, byte_length, numpy_type, pack, unpack
 
 _KEPT_GRAPHS = 2
@@ -55,11 +59,14 @@ def device_of(backend: str) -> Device:
     return _DEVICES[device]
 
 
-def live_limits(backend: str) -> dict[str, Any]:
-    """What `opSupportLimits()` returns for this back end's context."""
+def live_limits(backend: str) -> Limits:
+    """What the back end's context reports. It does not report its faults, so the known ones are still avoided."""
+    device = device_of(backend)
     with TURN:
-        limits: dict[str, Any] = shared_browser().call("limits", device=device_of(backend))
-    return limits
+        live, recorded = read_limits(shared_browser().call("limits", device=device)), read_limits("chromium")
+    if (live.table, live.max_bytes) == (recorded.table, recorded.max_bytes):
+        return recorded
+    return replace(live, name=f"this browser's {device} context", has_chromium_faults=True)
 
 
 def _remove(browser: Browser, stem: str) -> None:
@@ -95,15 +102,18 @@ def _write(graph: Graph, browser: Browser, stem: str) -> None:
 
 
 class BrowserSession(Session):
-    """A graph, built at one set of sizes. With `explain`, a failure is traced to a node, which takes more builds."""
+    """A graph, fitted to the context's limits and built at one set of sizes. A failure is traced to a node.
 
-    def __init__(
-        self, graph: Graph, dims: Mapping[str, int], backend: str = "browser", *, explain: bool = True
-    ) -> None:
+    That takes more builds, of parts of the graph. Such a `trial` is taken as it is, and is not traced further.
+    """
+
+    def __init__(self, graph: Graph, dims: Mapping[str, int], backend: str = "browser", *, trial: bool = False) -> None:
         device = device_of(backend)
         if graph.target == "proposal":  # no browser has it yet
             graph = graph.specialize(dims)
-        self.graph, self.backend, self.explain = graph, backend, explain
+        if not trial:
+            graph = fitted(graph, live_limits(backend))
+        self.graph, self.backend, self.trial = graph, backend, trial
         self.dims = dict(dims)
         self.id = f"run{next(_serial)}"
         self._feeds: Feeds | None = None
@@ -139,7 +149,7 @@ class BrowserSession(Session):
             reason = error.reason
         # The browser keeps a copy of the weights on disk, and does not say when that is what failed.
         need_room(self.browser.folder.parent, sum(x.weight.nbytes for x in self.graph.constants if x.weight))
-        if self.explain and self.graph.nodes:
+        if not self.trial and self.graph.nodes:
             with TURN, contextlib.suppress(LabError):  # if the search itself fails, the first error still stands
                 reason += "\n  " + blame(self.graph, failing_node(self.graph, self._fails))
         raise GraphFailed(reason)
@@ -147,7 +157,7 @@ class BrowserSession(Session):
     def _fails(self, part: Graph) -> bool:
         """Whether a part of the graph fails too, when it is taken as far as the whole was."""
         try:
-            with BrowserSession(part, self.dims or {}, self.backend, explain=False) as trial:
+            with BrowserSession(part, self.dims or {}, self.backend, trial=True) as trial:
                 if self._feeds is not None and trial.built["outputs"]:
                     trial.first(self._feeds)
         except GraphFailed:
@@ -159,6 +169,7 @@ class BrowserSession(Session):
         return self.time().run
 
     def _bind(self, feeds: Feeds) -> None:
+        check_fit(self.graph, feeds)
         self._feeds = feeds
         with scratch_errors(), (self.browser.folder / f"{self.id}.in").open("wb") as file:
             for name, dtype, _ in self.built["inputs"]:

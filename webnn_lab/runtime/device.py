@@ -2,25 +2,31 @@
 
 from __future__ import annotations
 
+import functools
 import time
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import onnxruntime as ort
 
-from webnn_lab.runtime.session import Feeds, Timing
+from webnn_lab.runtime.session import Timing
+from webnn_lab.weights import Array
 
 
 class DeviceBinding:
     """`memory` is onnxruntime's name for the device. `ort.copy_tensors` is avoided: the CUDA provider lacks it."""
 
-    def __init__(self, session: ort.InferenceSession, memory: str, feeds: Feeds) -> None:
+    def __init__(self, session: ort.InferenceSession, memory: str, feeds: Mapping[str, Array | ort.OrtValue]) -> None:
         self.session, self.binding = session, session.io_binding()
-        self.uploads = []
-        for name, array in feeds.items():
-            value = ort.OrtValue.ortvalue_from_shape_and_type(array.shape, array.dtype, memory, 0)
+        self.uploads: list[Callable[[], object]] = []
+        for name, feed in feeds.items():
+            if isinstance(feed, ort.OrtValue):  # such as int4, which no array can update: binding it copies it
+                self.uploads.append(functools.partial(self.binding.bind_ortvalue_input, name, feed))
+                continue
+            value = ort.OrtValue.ortvalue_from_shape_and_type(feed.shape, feed.dtype, memory, 0)
             self.binding.bind_ortvalue_input(name, value)
-            if array.size:
-                self.uploads.append((value, array))
+            if feed.size:
+                self.uploads.append(functools.partial(value.update_inplace, feed))
         for output in session.get_outputs():
             self.binding.bind_output(output.name, memory, 0)
         self.fence = None
@@ -38,8 +44,8 @@ class DeviceBinding:
 
     def time(self) -> Timing:
         start = time.perf_counter()
-        for value, array in self.uploads:
-            value.update_inplace(array)
+        for upload in self.uploads:
+            upload()
         uploaded = self._now()
         self.session.run_with_iobinding(self.binding)
         computed = self._now()

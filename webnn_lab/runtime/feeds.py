@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from webnn_lab.inference.resolve import ModelLike, shapes_of, typical_sizes
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.model import Model
 from webnn_lab.models.nodes import DTYPES
+from webnn_lab.runtime.session import Feeds
 from webnn_lab.runtime.tables import index_ranges
 from webnn_lab.symbolic.expr import Shape
 from webnn_lab.symbolic.points import plain_sizes
@@ -26,6 +27,8 @@ from webnn_lab.webnn.arguments import MAX_SIZE
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.weights import Array, numpy_type
 
+_EXACT_IN_FLOAT32 = 1 << 24
+_KEEP_ALL_VALUES = ("expand", "identity", "reshape", "reverse", "tile", "transpose")
 _MOST_RATES = 4
 """A float input of up to this many numbers is usually a rate or a scale."""
 
@@ -161,28 +164,40 @@ def _check_pinned(subject: Shapes | Graph, arrays: Mapping[str, Array]) -> None:
                 raise ShapeError(f"The {made} with {name} pinned to {clip(pinned.tolist(), 80)}, but the feed differs.")
 
 
-def _check_fit(name: str, array: Array, dtype: str) -> None:
-    """Raise if a graph takes an integer feed in a narrower type, which would wrap one of its values round."""
-    if array.size and array.dtype.kind in "iu" and is_integer(dtype) and array.dtype.name != dtype:
-        low, high = integer_range(dtype)
-        for value in (int(array.min()), int(array.max())):
+def _narrowed_inputs(graph: Graph) -> Iterator[tuple[str, str]]:
+    """Each input with the type in which the graph takes it, and with any that a bridge casts all of it to."""
+    holds = {x: name for name, x in graph.inputs.items() if x in graph.consumers}
+    yield from [(name, x.dtype) for x, name in holds.items()]
+    for node in graph.nodes:
+        if node.op in _KEEP_ALL_VALUES and node["input"] in holds:
+            holds[node.outputs[0]] = holds[node["input"]]
+        elif node.op == "cast" and node["input"] in holds and (bridge := node.stamp.bridge):
+            if bridge.kind in ("optional-type", "operator-type") and bridge.op not in ("Cast", "CastLike"):
+                yield holds[node["input"]], node.outputs[0].dtype
+
+
+def check_fit(graph: Graph, feeds: Feeds) -> None:
+    """Raise if the graph narrows an integer feed to a type that would wrap or round one of its values."""
+    extremes = {name: (int(x.min()), int(x.max())) for name, x in feeds.items() if x.size and x.dtype.kind in "iu"}
+    if all(low >= -_EXACT_IN_FLOAT32 and high <= _EXACT_IN_FLOAT32 for low, high in extremes.values()):
+        return
+    for name, dtype in _narrowed_inputs(graph):
+        low, high = integer_range(dtype) if is_integer(dtype) else (-_EXACT_IN_FLOAT32, _EXACT_IN_FLOAT32)
+        for value in extremes.get(name, ()):
             if not low <= value <= high:
                 raise ShapeError(
-                    f"The feed {name} holds {value}, which overflows {dtype}. The graph narrows it from "
-                    f"{array.dtype.name}, because its target lacks that type there."
+                    f"The feed {name} holds {value}, which overflows {dtype}'s whole numbers, {low} to {high}. "
+                    f"The graph narrows it to that type, because its target lacks {feeds[name].dtype} there."
                 )
 
 
 def graph_feeds(graph: Graph, feeds: Values) -> tuple[dict[str, Array], dict[str, int]]:
     """Checked feeds for every input of a graph, and the sizes that they give. Unused inputs may be left out."""
-    used = {operand for node in graph.nodes for operand in node.operands}
-    _check_names(feeds, list(graph.inputs), [name for name, x in graph.inputs.items() if x in used])
+    _check_names(feeds, list(graph.inputs), [name for name, x in graph.inputs.items() if x in graph.consumers])
     types = graph.types(graph.inputs)
     arrays = {name: _typed(name, value, types[name], graph.inputs[name].dtype) for name, value in feeds.items()}
     _check_pinned(graph, arrays)
-    for name, array in arrays.items():
-        if graph.inputs[name] in used:
-            _check_fit(name, array, graph.inputs[name].dtype)
+    check_fit(graph, arrays)
     shapes = {name: array.shape for name, array in arrays.items()}
     graph.compute_shapes(shapes)
     dims = graph.sizes_of(shapes)

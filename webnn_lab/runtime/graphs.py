@@ -1,4 +1,4 @@
-"""The WebNN graph for a back end. A browser gets one within the limits that its context reports."""
+"""The WebNN graph for a back end. A model is converted for a browser within the limits that its context reports."""
 
 from __future__ import annotations
 
@@ -15,22 +15,15 @@ from webnn_lab.runtime.browser import is_browser, live_limits
 from webnn_lab.runtime.polyfilled import is_polyfill
 from webnn_lab.runtime.session import Feeds
 from webnn_lab.webnn.graph import Graph, Target
-from webnn_lab.webnn.limits import LimitsLike, read_limits
+from webnn_lab.webnn.limits import Limits, read_limits
 
 
-def limits_for(backend: str) -> LimitsLike:
-    if not is_browser(backend):
-        return None
-    live = live_limits(backend)
-    return None if read_limits(live).table == read_limits(None).table else live
+def limits_for(backend: str) -> Limits:
+    return live_limits(backend) if is_browser(backend) else read_limits(None)
 
 
 def _target_for(backend: str) -> Target:
     return "proposal" if is_polyfill(backend) else "spec"
-
-
-def fitted(graph: Graph, backend: str) -> Graph:
-    return graph
 
 
 def converted_for(subject: Model | Shapes, feeds: Feeds, dims: Mapping[str, int], backend: str) -> Graph:
@@ -52,9 +45,7 @@ def converted_for(subject: Model | Shapes, feeds: Feeds, dims: Mapping[str, int]
     return convert(model, dims, target, values=values, limits=limits)
 
 
-def _pinned_if_need_be(
-    shapes: Shapes, pins: Mapping[str, int], values: Feeds, limits: LimitsLike, target: Target
-) -> Graph:
+def _pinned_if_need_be(shapes: Shapes, pins: Mapping[str, int], values: Feeds, limits: Limits, target: Target) -> Graph:
     try:
         return convert(shapes, None, target, values=values, limits=limits)
     except ConversionError:
@@ -71,7 +62,7 @@ class Graphs:
 
     def __init__(self, subject: Shapes | Graph, pins: Mapping[str, int] | None = None) -> None:
         self.subject, self.pins = subject, pins or {}
-        self._converted: list[tuple[tuple[LimitsLike, Target], Graph]] = []
+        self._converted: list[tuple[tuple[Limits, Target], Graph]] = []
         self._graphs: dict[str, Graph] = {}
 
     def __getitem__(self, backend: str) -> Graph:
@@ -81,7 +72,7 @@ class Graphs:
 
     def _make(self, backend: str) -> Graph:
         if isinstance(self.subject, Graph):
-            return fitted(self.subject, backend)
+            return self.subject
         wanted = limits_for(backend), _target_for(backend)
         for earlier, graph in self._converted:
             if earlier == wanted:

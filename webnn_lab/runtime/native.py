@@ -16,7 +16,7 @@ from webnn_lab.base.errors import BackendError
 from webnn_lab.models.model import Model
 from webnn_lab.runtime import cuda
 from webnn_lab.runtime.device import DeviceBinding
-from webnn_lab.runtime.handover import CARRIERS, hand_over
+from webnn_lab.runtime.handover import CARRIERS, as_stored, hand_over
 from webnn_lab.runtime.providers import PROVIDERS, find_provider
 from webnn_lab.runtime.scratch import scratch_errors
 from webnn_lab.runtime.session import Feeds, Outputs, Placement, Session, Timing
@@ -114,11 +114,13 @@ class NativeSession(Session):
         self._load(optimize=False)
         self.note = "onnxruntime's optimiser breaks this graph, so it ran without."
 
-    def _widened(self, feeds: Feeds) -> dict[str, Array]:
-        inputs = {name: x for name, x in feeds.items() if name not in self._carried}
-        for name in feeds.keys() & self._carried.keys():
-            inputs[self._carried[name].name] = feeds[name].astype(CARRIERS[self._carried[name].dtype])
-        return inputs
+    def _input(self, x: Array) -> Array | ort.OrtValue:
+        if not isinstance(x, np.ndarray) or x.dtype.name not in CARRIERS:
+            return x
+        return x.astype(CARRIERS[x.dtype.name]) if self._is_export else as_stored(x)
+
+    def _inputs(self, feeds: Feeds) -> dict[str, Array | ort.OrtValue]:
+        return {name: self._input(x) for name, x in feeds.items()}
 
     def run(self, feeds: Feeds) -> Outputs:
         try:
@@ -134,7 +136,7 @@ class NativeSession(Session):
             raise
 
     def _run(self, feeds: Feeds) -> Outputs:
-        inputs = self._widened(feeds)
+        inputs = self._inputs(feeds)
         with _wrapped(f"failed on {self.provider.name}"):
             start = time.perf_counter()
             results = dict(zip(self.outputs, self.session.run(None, inputs)))
@@ -142,7 +144,7 @@ class NativeSession(Session):
         if self._profiling:
             self._read_profile()
         for name in results.keys() & self._carried.keys():
-            results[name] = results[name].astype(numpy_type(self._carried[name].dtype))
+            results[name] = results[name].astype(numpy_type(self._carried[name]))
         return results
 
     def _read_profile(self) -> None:
@@ -163,7 +165,7 @@ class NativeSession(Session):
         numeric = all(isinstance(x, np.ndarray) and x.dtype != object for x in [*feeds.values(), *results.values()])
         if self.provider.memory is not None and numeric:
             with _wrapped(f"cannot keep the tensors on {self.provider.device}"):
-                self._device = DeviceBinding(self.session, self.provider.memory, self._widened(feeds))
+                self._device = DeviceBinding(self.session, self.provider.memory, self._inputs(feeds))
         return self.run_seconds
 
     def time(self) -> Timing:

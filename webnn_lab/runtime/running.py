@@ -22,7 +22,7 @@ from webnn_lab.runtime.browser import BrowserSession
 from webnn_lab.runtime.browser import is_browser as is_browser
 from webnn_lab.runtime.browser_process import TURN
 from webnn_lab.runtime.feeds import check_agreement, graph_feeds, model_feeds, shapes_feeds
-from webnn_lab.runtime.graphs import converted_for, fitted
+from webnn_lab.runtime.graphs import converted_for
 from webnn_lab.runtime.native import NativeSession
 from webnn_lab.runtime.polyfilled import NOT_FOR_TIMING, is_polyfill, run_polyfilled
 from webnn_lab.runtime.session import UNVERIFIED, Feeds, Outputs, Placement, Session
@@ -93,7 +93,7 @@ def open_session(
 
 
 def execute(subject: Model | Shapes | Graph, feeds: Mapping[str, Any], backend: str) -> Run:
-    """Check the feeds and run once, without onnxruntime's optimiser. A graph runs as it is."""
+    """Check the feeds and run once, without onnxruntime's optimiser."""
     if isinstance(subject, Graph):
         arrays, dims = graph_feeds(subject, feeds)
     elif isinstance(subject, Shapes):
@@ -140,8 +140,6 @@ def run(subject: Subject, feeds: Mapping[str, Any], backend: str = "cpu") -> Out
     must keep to its `dims`, and its `values` need no feed.
     """
     opened = subject if isinstance(subject, Graph) else graph_in(subject) or open_model(subject)
-    if isinstance(opened, Graph):
-        opened = fitted(opened, backend)
     return execute(opened, feeds, backend).outputs
 
 

@@ -16,7 +16,6 @@ from webnn_lab.webnn.nodes import Node, Operand
 from webnn_lab.webnn.operators import OPERATORS, TYPE_SETS
 
 LimitsName: TypeAlias = Literal["chromium", "spec", "coreml", "windows-ml"]
-LimitsLike: TypeAlias = LimitsName | Mapping[str, Any] | None
 _READ_IN_CHROMIUM = {"coreml": ("Core ML", "coreml.json"), "windows-ml": ("Windows ML", "windows_ml.json")}
 """Each file holds what its back end's GetContextProperties() gives, cut down by IntersectWithBaseProperties() of
 services/webnn/webnn_context_impl.cc, in the form of `opSupportLimits()`. Its first line says where that was read."""
@@ -77,6 +76,9 @@ class Limits:
             if refusal := self.refusal(node.op, name, x):
                 return refusal
         return None
+
+
+LimitsLike: TypeAlias = LimitsName | Mapping[str, Any] | Limits | None
 
 
 def _reported(name: str, reported: Mapping[str, Any]) -> Limits:
@@ -156,6 +158,8 @@ def _named(name: str) -> Limits:
 
 
 def read_limits(limits: LimitsLike) -> Limits:
+    if isinstance(limits, Limits):
+        return limits
     if isinstance(limits, Mapping):
         return _reported("the target", limits)
     return _named("chromium" if limits is None else str(limits))
