@@ -45,8 +45,9 @@ class Lowering(Composer):
         dtype = x.dtype or "an unknown type"
         if dtype == "bool":
             return "uint8"
-        if dtype == "float64" and not x.data:
-            self.note("missing-type", "float64 on constants and sizes", "float32", "approximate")
+        if dtype == "float64":
+            place = "on the way" if x.data else "on constants and sizes"
+            self.note("missing-type", f"float64 {place}", "float32, with 24 bits and a range of 3e38", "approximate")
             return "float32"
         if dtype in WIDENED:
             self.note("missing-type", dtype, WIDENED[dtype], "exact")

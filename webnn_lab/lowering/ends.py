@@ -55,7 +55,9 @@ def _input(walk: Walk, name: str, declared: Tensor, types: dict[str, str]) -> Va
             raise Blocked("non-tensor-value", "it is not a tensor")
         if not x.ranked:
             raise Blocked("symbolic-dim", "its rank is not declared; give its shape with load(..., inputs=)")
-        operand = b.input(name, b.type_of(x._replace(data=True)), x.shape)
+        if x.dtype == "float64":  # float32 stands in for a detour, not for what the caller supplies
+            raise Blocked("missing-type", "WebNN has no float64")
+        operand = b.input(name, b.type_of(x), x.shape)
     except ShapeError as error:
         why = error if isinstance(error, Blocked) else Blocked("symbolic-dim", str(error))
         return Value(x, name, walk.blocked(why, [], [x])[0].operand)

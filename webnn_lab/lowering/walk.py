@@ -280,7 +280,7 @@ class Walk:
         """Stand-ins for results that could not be lowered, so that the nodes after them are still examined."""
         b = self.b
         operands = [item.operand for value in inputs for item in value.items or [value] if item.operand]
-        types = {"bool": "uint8", "int64": b.index_type, **WIDENED}
+        types = {"bool": "uint8", "float64": "float32", "int64": b.index_type, **WIDENED}
         results = b.blocked(why, operands, [x._replace(dtype=types.get(x.dtype or "", x.dtype)) for x in outputs])
         return [Value(x, "blocked", result) for x, result in zip(outputs, results)]
 

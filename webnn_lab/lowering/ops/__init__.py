@@ -16,7 +16,9 @@ from webnn_lab.lowering.ops import (
     recurrent,
     reductions,
     resize,
+    sampling,
     signal,
+    sorting,
 )
 
 __all__ = [
@@ -35,5 +37,7 @@ __all__ = [
     "recurrent",
     "reductions",
     "resize",
+    "sampling",
     "signal",
+    "sorting",
 ]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -265,6 +265,13 @@ def selu(b: Lowering, x: Operand, *, alpha: float = 1.6732631921768188, gamma: f
 def celu(b: Lowering, x: Operand, *, alpha: float = 1) -> Operand:
     b.note("composite")
     return b.add(b.relu(x), b.min(b.mul(_expm1(b, b.div(x, alpha)), alpha), 0))
+
+
+@lowers("ImageScaler")
+def image_scaler(b: Lowering, x: Operand, *, scale: float = 1, bias: Sequence[float] = ()) -> Operand:
+    b.note("composite", b.step.op, "a product, and a sum for each channel")
+    scaled = b.mul(x, scale)
+    return b.add(scaled, b.on_axis(b.array(bias, x.dtype), 1, x.rank)) if bias else scaled
 
 
 @lowers("ThresholdedRelu")

@@ -1,4 +1,4 @@
-"""Slices, gathers, scatters and sorting."""
+"""Slices, gathers and scatters."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.symbolic.expr import Shape, Size, product
 from webnn_lab.symbolic.tensor import Tensor
 from webnn_lab.symbolic.text import shape_text
-from webnn_lab.webnn.mismatches import Blocked, MismatchKind
+from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
 
 MAX_PAIRS = 1 << 26
@@ -115,16 +115,12 @@ def gather_nd(b: Lowering, x: Operand, indices: Operand, *, batch_dims: int = 0)
     return b.reshape(b.gather(b.reshape(x, [batches * rows, product(x.dims[end:])]), places), b.step.shape)
 
 
-def _check_pairs(count: Size, kind: MismatchKind) -> None:
-    if isinstance(count, int) and count > MAX_PAIRS:
-        raise Blocked(kind, f"the emulation would compare {count} pairs")
-
-
 def _scattered(b: Lowering, rows: Operand, places: Operand, updates: Operand, reduction: str) -> Operand:
     """`rows[places] = updates` for matrices, or a reduction of all that lands on each row."""
     (count,), width = places.dims, rows.dims[1]
     if reduction != "none":
-        _check_pairs(count * count * width, "scatter-reduction")
+        if isinstance(pairs := count * count * width, int) and pairs > MAX_PAIRS:
+            raise Blocked("scatter-reduction", f"the emulation would compare {pairs} pairs")
         b.note(
             "scatter-reduction",
             f"reduction {reduction}",
@@ -208,19 +204,3 @@ def reverse_sequence(b: Lowering, x: Operand, lengths: Operand, *, batch_axis: i
     sources = b.where(b.lesser(steps, ends), b.sub(b.sub(ends, 1), steps), steps)
     rows = b.reshape(x, [product(x.dims[:2]), product(x.dims[2:])])
     return b.reshape(b.gather(rows, flat_places(b, x.dims[:2], sources, time_axis)), x.dims)
-
-
-@lowers("TopK")
-def top_k(b: Lowering, x: Operand, k: Tensor | int, *, axis: int = -1, largest: int = 1) -> list[Operand]:
-    axis = b.axis(axis, x)
-    size, count, moved = x.dims[axis], b.step.shape[axis], b.moved(x, axis, x.rank - 1)
-    rows = product(moved.dims[:-1])
-    _check_pairs(rows * size * size, "no-primitive")
-    b.note("no-primitive", b.step.op, "each element ranked against all others, which must not be NaN", "conditional")
-    own, other = b.reshape(moved, [rows, size, 1]), b.reshape(moved, [rows, 1, size])
-    earlier = b.logicalAnd(b.equal(other, own), b.lesser(b.iota(size), b.iota(size, after=1)))
-    ahead = b.logicalOr((b.greater if largest else b.lesser)(other, own), earlier)
-    ranks = b.reshape(b.reduceSum(b.cast(ahead, "int32"), axes=[2]), [rows, 1, size])
-    indices = b.reduceSum(b.where(b.equal(ranks, b.iota(count, after=1)), b.iota(size), 0), axes=[2])
-    values = b.gather(b.reshape(moved, [rows * size]), flat_places(b, (rows, size), indices, 1))
-    return [b.moved(b.reshape(v, (*moved.dims[:-1], count)), x.rank - 1, axis) for v in (values, indices)]

@@ -58,7 +58,8 @@ def _nearest(b: Lowering, at: Operand, rounding: str) -> Operand:
     return b.ceil(b.sub(at, 0.5)) if rounding == "round_prefer_floor" else b.floor(b.add(at, 0.5))
 
 
-def _weight(b: Lowering, distance: Operand, cubic: float | None) -> Operand:
+def filter_weight(b: Lowering, distance: Operand, cubic: float | None) -> Operand:
+    """The share of a neighbour in a linear interpolation, or in a cubic one with this coefficient."""
     if cubic is None:
         return b.max(b.sub(1, distance), 0)
     near = b.add(b.mul(b.mul(b.sub(b.mul(distance, cubic + 2), cubic + 3), distance), distance), 1)
@@ -72,7 +73,7 @@ def _interpolated(
     """A weighted sum of neighbours. `shrink` below 1 widens the filter, for antialiasing."""
     reach, base = math.ceil((1 if cubic is None else 2) / shrink), b.floor(at)
     places = [b.add(base, tap + 1 - reach) for tap in b.taps(2 * reach)]
-    weights = [_weight(b, b.mul(b.abs(b.sub(place, at)), shrink), cubic) for place in places]
+    weights = [filter_weight(b, b.mul(b.abs(b.sub(place, at)), shrink), cubic) for place in places]
     if exclude:
         inside = [b.logicalAnd(b.greaterOrEqual(place, 0), b.lesser(place, x.dims[axis])) for place in places]
         weights = [b.where(ok, weight, 0) for ok, weight in zip(inside, weights)]

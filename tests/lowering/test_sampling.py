@@ -1,0 +1,50 @@
+"""Reading images at computed positions, against onnxruntime."""
+
+import numpy as np
+import pytest
+from support import fault, parse
+
+from lowering.agreement import assert_agrees
+
+SIZES = [{"N": 1, "H": 1, "W": 2, "Q": 1}, {"N": 2, "H": 5, "W": 4, "Q": 9}]
+
+
+def far_and_on_borders(feeds):
+    """Half of the points lie on quarters, where rounding and mirrors have their ties. Some are several images away."""
+    grid = feeds["grid"] * 1.5
+    grid[:, ::2] = np.round(grid[:, ::2] * 4) / 4
+    return feeds | {"grid": grid}
+
+
+@pytest.mark.parametrize("corners", [0, 1])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("mode", ["linear", "nearest", "cubic"])
+def test_grid_sample(mode, padding, corners, backend):
+    node = f'y = GridSample<mode = "{mode}", padding_mode = "{padding}", align_corners = {corners}>(x, grid)'
+    model = parse("(float[N, 3, H, W] x, float[N, Q, 4, 2] grid) => (y)", node)
+    assert_agrees(model, backend, SIZES, feeds=far_and_on_borders)
+
+
+@pytest.mark.parametrize(("mode", "padding"), [("linear", "zeros"), ("linear", "reflection"), ("nearest", "border")])
+def test_volumes(mode, padding, backend):
+    node = f'y = GridSample<mode = "{mode}", padding_mode = "{padding}">(x, grid)'
+    model = parse("(float[N, 2, 3, H, W] x, float[N, Q, 2, 2, 3] grid) => (y)", node)
+    assert_agrees(model, backend, SIZES, feeds=far_and_on_borders)
+
+
+def test_the_names_of_opset_16(backend):
+    assert_agrees(fault("grid_sample"), backend, SIZES)
+
+
+@pytest.mark.parametrize(
+    ("inputs", "node"),
+    [
+        ("float[3, 4, 3, 3] w, float[N, 18, H, W] o", "<pads = [1, 1, 1, 1]>(x, w, o)"),
+        (
+            "float[6, 2, 2, 1] w, float[N, 8, H, W] o, float[6] b, float[N, 4, H, W] m",
+            "<group = 2, offset_group = 2, dilations = [2, 1], pads = [2, 0, 0, 0]>(x, w, o, b, m)",
+        ),
+    ],
+)
+def test_deformable_convolution(inputs, node, backend):
+    assert_agrees(parse(f"(float[N, 4, H, W] x, {inputs}) => (y)", f"y = DeformConv{node}", opset=22), backend, SIZES)
