@@ -30,12 +30,15 @@ def contradictions(
     model: Model, constraints: Constraints, shapes: Mapping[str, Shape | None], producers: Mapping[str, Node]
 ) -> list[Diagnostic]:
     """Declared shapes that differ from ours at valid sizes. Each is shown with sizes that prove it."""
-    try:
-        small = constraints.example()
-        points = [small, constraints.nearest({name: 3 * value + 20 for name, value in small.items()})]
-    except ShapeError:
-        return []
-    witnesses = [(point, Evaluator(constraints.read(point))) for point in points]
+
+    @functools.cache
+    def witnesses() -> list[tuple[dict[str, int], Evaluator]]:
+        try:
+            small = constraints.example()
+            points = [small, constraints.nearest({name: 3 * value + 20 for name, value in small.items()})]
+        except ShapeError:
+            return []
+        return [(point, Evaluator(constraints.read(point))) for point in points]
 
     @functools.cache
     def differs(declared: int | str | None, ours: Size) -> str | None:
@@ -43,7 +46,9 @@ def contradictions(
         if isinstance(declared, str):
             formula = None if declared in constraints.minimums else formula_in(declared)
             theirs = symbol(declared) if formula is None else formula
-        for point, at in witnesses:
+        if theirs is None or theirs == ours:
+            return None
+        for point, at in witnesses():
             if None not in (pair := (at(theirs), at(ours))) and pair[0] != pair[1]:
                 used = ", ".join(f"{n} = {v}" for n, v in point.items() if n in symbols_of(theirs, ours))
                 return f" They differ at {used}." if used else ""

@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, overload
 
 from webnn_lab.base.card import FEW_ROWS, Section, card
 from webnn_lab.base.errors import ShapeError, unknown_name
+from webnn_lab.symbolic.effort import Effort
 from webnn_lab.symbolic.expr import Size, of, symbol, symbols_of, terms_of, weight_of
 from webnn_lab.symbolic.facts import Constraint, Facts
-from webnn_lab.symbolic.intervals import INF, Domain, Effort
-from webnn_lab.symbolic.logic import Cond, Truth, all_of, eq
+from webnn_lab.symbolic.intervals import INF, Domain
+from webnn_lab.symbolic.logic import Cond, Truth, all_of, any_of, eq, parts_of
 from webnn_lab.symbolic.mathml import Formula, Sentence, Sign
 from webnn_lab.symbolic.periodic import solve
 from webnn_lab.symbolic.prover import Contradiction, Prover
@@ -24,6 +25,7 @@ from webnn_lab.symbolic.walk import Evaluator, whole_number
 if TYPE_CHECKING:
     import pandas as pd
 
+_ON_DATA = "Depending on the data"
 _MAX_LISTED = 8
 """A rule that leaves at most this many values lists them."""
 _MAX_TO_THIN = 2000
@@ -44,6 +46,14 @@ def is_batch(name: str) -> bool:
     return "batch" in name.lower()
 
 
+def _whatever_the_data(assumptions: Iterable[Constraint], checkable: set[str]) -> Iterator[Constraint]:
+    """The assumptions on input sizes. One that is made in a branch that the data chooses is made for all data."""
+    for assumption in assumptions:
+        parts = [part for part in parts_of(assumption.condition, "or") if symbols_of(part) <= checkable]
+        if parts:
+            yield replace(assumption, condition=any_of(*parts))
+
+
 class Constraints(Sequence[Constraint]):
     """What the input sizes must satisfy. Each entry has a `condition`, a `node` and a `reason`."""
 
@@ -59,7 +69,7 @@ class Constraints(Sequence[Constraint]):
         """Every constraint in the order of the nodes, also those that later ones imply."""
         self.on_data = [c for c in facts.constraints if not symbols_of(c.condition) <= checkable]
         """Requirements on sizes that depend on data, which only a run can check."""
-        self.assumptions = [c for c in facts.assumptions if symbols_of(c.condition) <= checkable]
+        self.assumptions = list(_whatever_the_data(facts.assumptions, checkable))
         self.conventions = dict(facts.conventions)
         self._effort = Effort()
 
@@ -136,16 +146,25 @@ class Constraints(Sequence[Constraint]):
         implied = self._prover(eq(symbol(name), value) for name, value in solved.solved.items())
         return lines + [Sentence((cond,)) for cond in relations if not implied.proves(cond)]
 
+    def _left_to_a_run(self) -> list[Constraint]:
+        """Those on data that bear on the input sizes too, such as the limits inside a branch."""
+        return [c for c in self.on_data if not symbols_of(c.condition).isdisjoint(self.minimums)]
+
     def __repr__(self) -> str:
-        lines = ["Valid sizes:", *(self.summary or ["(all sizes are fixed)"])]
-        because = ["Because:\n  " + "\n  ".join(map(str, self))] if len(self) else []
-        return "\n".join(["\n  ".join(lines), *because])
+        blocks: dict[str, Sequence[object]] = {
+            "Valid sizes": self.summary or ["(all sizes are fixed)"],
+            "Because": self,
+            _ON_DATA: self._left_to_a_run(),
+        }
+        return "\n".join("\n  ".join([f"{title}:", *map(str, lines)]) for title, lines in blocks.items() if lines)
 
     def sections(self) -> list[Section]:
+        columns = ["condition", "node", "reason"]
         reasons = [(Formula(c.condition), c.node or "your bounds", c.reason) for c in self]
         return [
             Section("Valid sizes", [], [[sentence] for sentence in self._sentences()], opened=True),
-            Section("Because", ["condition", "node", "reason"], reasons, len(reasons) <= FEW_ROWS // 2),
+            Section("Because", columns, reasons, len(reasons) <= FEW_ROWS // 2),
+            Section(_ON_DATA, columns, [(Formula(c.condition), c.node, c.reason) for c in self._left_to_a_run()]),
         ]
 
     def _repr_html_(self) -> str:

@@ -12,7 +12,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Iterable, Mapping
-from typing import Any, Self, TypeAlias
+from typing import Any, Literal, Self, SupportsIndex, TypeAlias
 
 from webnn_lab.base.card import block
 from webnn_lab.base.errors import ShapeError
@@ -20,31 +20,44 @@ from webnn_lab.base.errors import ShapeError
 MAX_WEIGHT = 96
 """An expression with more parts than this gets a name when it becomes part of another."""
 MAX_TERMS = 64
+_MAX_NESTING = 1
+
+Extreme: TypeAlias = Literal["min", "max"]
+Junction: TypeAlias = Literal["and", "or"]
+Op: TypeAlias = Literal["symbol", "named", "floordiv", "select", "trunc", "real", "ge", "eq", "ne"] | Extreme | Junction
 
 
 class Atom(str):
     """An indivisible factor. Its string value spells its structure, so hashing and ordering run at C speed."""
 
-    op: str
+    op: Op
     args: tuple[Any, ...]
+    """A name for a symbol; else sizes, conditions or floats, as `op` takes them."""
     symbols: frozenset[str]
     weight: int
+    nesting: int
+    """How many levels of named parts it has."""
 
-    def __new__(cls, op: str, *args: Any) -> Self:
+    def __new__(cls, op: Op, *args: object) -> Self:
+        return cls._make(op, op, args)
+
+    @classmethod
+    def _make(cls, op: Op, spelling: str, args: tuple[Any, ...]) -> Self:
         if op == "symbol":
-            key, symbols, weight = ascii(args[0]), frozenset(args), 1
+            key, symbols, weight, nesting = ascii(args[0]), frozenset(args), 1, 0
         else:
             parts = [arg for arg in args if isinstance(arg, Expr | Atom)]
-            key = "".join((op, "(", ",".join([_key(arg) for arg in args]), ")"))
+            key = "".join((spelling, "(", ",".join([_key(arg) for arg in args]), ")"))
             symbols = frozenset().union(*[part.symbols for part in parts])
             weight = 1 + sum([part.weight for part in parts])
+            nesting = max([part.nesting for part in parts], default=0)
             if op == "named":
-                key, weight = "e_" + hashlib.blake2b(key.encode(), digest_size=16).hexdigest(), 1
-        self = super().__new__(cls, key)
-        self.op, self.args, self.symbols, self.weight = op, args, symbols, weight
+                key, weight, nesting = "e_" + hashlib.blake2b(key.encode(), digest_size=16).hexdigest(), 1, nesting + 1
+        self = str.__new__(cls, key)
+        self.op, self.args, self.symbols, self.weight, self.nesting = op, args, symbols, weight, nesting
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return type(self), (self.op, *self.args)
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -61,7 +74,7 @@ class Atom(str):
         return format(str(self), spec)
 
 
-def _key(value: Any) -> str:
+def _key(value: object) -> str:
     if isinstance(value, Expr):
         return "+".join(["*".join((str(c), *monomial)) for monomial, c in value.terms])
     return value if isinstance(value, Atom) else repr(value)
@@ -77,18 +90,20 @@ class Expr:
     `==` compares the form and proves nothing about values. A bare symbol also equals its name.
     """
 
-    __slots__ = ("_hash", "symbols", "terms", "weight")
+    __slots__ = ("_hash", "nesting", "symbols", "terms", "weight")
     __array_priority__ = 100  # so that a NumPy integer on the left defers to us
 
     def __init__(self, terms: Terms) -> None:
         self.terms = terms
         symbols: frozenset[str] = frozenset()
-        weight = 0
+        weight = nesting = 0
         for monomial, _ in terms:
             for atom in monomial:
                 symbols = symbols | atom.symbols if symbols else atom.symbols
                 weight += atom.weight
-        self.symbols, self.weight = symbols, weight
+                if atom.nesting > nesting:
+                    nesting = atom.nesting
+        self.symbols, self.weight, self.nesting = symbols, weight, nesting
         self._hash = hash((weight == 1 and self.name) or terms)
 
     @property
@@ -105,7 +120,7 @@ class Expr:
 
     def evaluate(self, dims: Mapping[str, int]) -> int:
         """The value at the given sizes."""
-        from webnn_lab.symbolic.walk import evaluate_strictly
+        from webnn_lab.symbolic.points import evaluate_strictly
 
         return evaluate_strictly(self, dims)
 
@@ -117,7 +132,7 @@ class Expr:
             return self.terms == other.terms
         return type(other) is str and self.name == other
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Expr, (self.terms,)
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -171,7 +186,7 @@ class Expr:
 
         return to_text(self)
 
-    def _sympy_(self) -> Any:
+    def _sympy_(self) -> object:
         from webnn_lab.symbolic.to_sympy import to_sympy
 
         return to_sympy(self)
@@ -191,8 +206,10 @@ Size: TypeAlias = int | Expr
 Shape: TypeAlias = tuple[Size, ...]
 
 
-def _integer(value: Any) -> int:
-    if not hasattr(value, "__index__"):
+def _integer(value: object) -> int:
+    if type(value) is int:
+        return value
+    if not isinstance(value, SupportsIndex):
         raise TypeError(f"A size formula takes integers, not {value!r}")
     return int(value)
 
@@ -235,12 +252,17 @@ def bounded(size: Size) -> Size:
     return named(size) if isinstance(size, Expr) and size.weight > MAX_WEIGHT else size
 
 
-def symbols_of(*items: Any) -> frozenset[str]:
+def symbols_of(*items: object) -> frozenset[str]:
     return frozenset().union(*[item.symbols for item in items if isinstance(item, Expr | Atom)])
 
 
-def weight_of(item: Any) -> int:
+def weight_of(item: object) -> int:
     return item.weight if isinstance(item, Expr | Atom) else 0
+
+
+def is_deep(item: object) -> bool:
+    """Whether it has names within names. What lies under those may be as long as the graph, so proofs stay out."""
+    return isinstance(item, Expr | Atom) and item.nesting > _MAX_NESTING
 
 
 def constant_of(size: Size) -> int:
@@ -363,7 +385,7 @@ def ceildiv(a: Size, b: Size) -> Size:
     return -floordiv(-a, b)
 
 
-def extreme(op: str, sizes: Iterable[Size]) -> Size:
+def extreme(op: Extreme, sizes: Iterable[Size]) -> Size:
     """The "min" or "max" of some sizes."""
     pick = min if op == "min" else max
     offsets: dict[Size, int] = {}

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeAlias
 
 from webnn_lab.base.errors import ShapeError
-from webnn_lab.symbolic.expr import Expr, Size, symbol
+from webnn_lab.symbolic.expr import Expr, Size, symbol, symbols_of
 from webnn_lab.symbolic.intervals import INF, Domain
-from webnn_lab.symbolic.logic import Cond, Truth, all_of, any_of, eq, ge, le, negate
+from webnn_lab.symbolic.logic import Cond, Truth, all_of, any_of, eq, ge, le, negate, parts_of
 from webnn_lab.symbolic.prover import Contradiction, Prover
+from webnn_lab.symbolic.wording import restate
 
 UnknownKind: TypeAlias = Literal["data", "flag", "unknown"]
 
@@ -86,6 +87,7 @@ class Facts(Prover):
         self.domains.update(other.domains)
         self.solved.update(other.solved)
         self.known.update(other.known)
+        self._deep_bounds.update(other._deep_bounds)
         self.constraints += other.constraints
         self.assumptions += other.assumptions
         self.unknowns.update(other.unknowns)
@@ -139,7 +141,7 @@ class Facts(Prover):
         simple = self.simplify(cond)
         if simple is True:
             return
-        stated = self.restate(simple) if isinstance(simple, Cond) else simple
+        stated = restate(self, simple) if isinstance(simple, Cond) else simple
         try:
             self.learn(stated)
         except Contradiction:
@@ -186,7 +188,7 @@ class Facts(Prover):
 
     def _record(self, ledger: list[Constraint], cond: Truth, reason: str) -> None:
         cond = any_of(negate(self.when), cond)
-        if all(entry.condition != cond for entry in ledger):
+        if cond not in [entry.condition for entry in ledger]:
             origin = self.origin()
             ledger.append(Constraint(cond, origin.node, reason, origin.context))
 
@@ -206,13 +208,20 @@ class Facts(Prover):
 
     def branch(self, cond: Truth) -> Self | None:
         """The facts inside a branch, or None if it never runs. What it requires is recorded here, as conditional."""
-        inner = self.fork()
-        inner.when = all_of(self.when, cond)
-        try:
-            inner.learn(cond)
-        except Contradiction:
-            return None
+        inner = self.supposing(cond)
+        if inner is not None:
+            inner.when = all_of(self.when, cond)
         return inner
+
+    def branch_needs(self) -> list[Constraint]:
+        """What has been required of the input sizes on the condition that this branch runs, without that condition."""
+        elsewhere = set(parts_of(negate(self.when), "or"))
+        needs = []
+        for constraint in self.constraints:
+            parts = set(parts_of(constraint.condition, "or"))
+            if elsewhere < parts and not any(map(self.is_internal, symbols_of(*parts - elsewhere))):
+                needs.append(replace(constraint, condition=any_of(*parts - elsewhere)))
+        return needs
 
     def leave(self, inner: Facts) -> None:
         """Take over the symbols that a branch introduced."""

@@ -7,7 +7,8 @@ from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
 from webnn_lab.symbolic import reals
-from webnn_lab.symbolic.expr import Atom, Expr, Size, atoms_of, exact_quotient, split
+from webnn_lab.symbolic.effort import Effort
+from webnn_lab.symbolic.expr import Atom, Expr, Size, atoms_of, exact_quotient, is_deep, split
 from webnn_lab.symbolic.logic import Cond
 from webnn_lab.symbolic.walk import atoms_in_order
 
@@ -25,6 +26,15 @@ class Domain(NamedTuple):
     high: float = INF
     step: int = 1
     extra: tuple[Cond, ...] = ()
+
+    def within(self, low: float, high: float) -> Domain:
+        """The values from `low` to `high`. If there are none, the result's `low` exceeds its `high`."""
+        low, high = max(low, self.low), min(high, self.high)
+        if self.step > 1:
+            low += (self.low - low) % self.step
+            if high != INF:
+                high -= (high - self.low) % self.step
+        return Domain(low, high, self.step, self.extra)
 
 
 ANY = Domain()
@@ -44,36 +54,18 @@ def _widened(low: float, high: float) -> Interval:
 
 def _floor_div(a: float, d: float) -> float:
     """`a // d` for d >= 1, where either may be infinite."""
-    return a if math.isinf(a) else (0 if a >= 0 else -1) if math.isinf(d) else a // d
-
-
-class Effort:
-    """Counts the steps of one question, with all that it leads to. Beyond them the answer is "undecided".
-
-    Each question that runs out leaves fewer for the next, so a graph that defeats the prover still gets through.
-    """
-
-    def __init__(self) -> None:
-        self.allowance = self.left = 2000
-        self.depth = 0
-
-    def __enter__(self) -> None:
-        if not self.depth:
-            self.allowance = self.allowance if self.left > 0 else max(self.allowance * 2 // 3, 40)
-            self.left = self.allowance
-        self.depth += 1
-
-    def __exit__(self, *error: object) -> None:
-        self.depth -= 1
-
-    def spend(self, steps: int) -> bool:
-        self.left -= steps * bool(self.depth)
-        return self.left > 0 or not self.depth
+    if math.isinf(a):
+        return a
+    if math.isinf(d):
+        return 0 if a >= 0 else -1
+    return a // d
 
 
 class Intervals:
-    def __init__(self, domains: Mapping[str, Domain], effort: Effort) -> None:
-        self._domains, self._effort = domains, effort
+    """Valid while `domains` stays as it is. `lasting` outlives it: see `_of_named`."""
+
+    def __init__(self, domains: Mapping[str, Domain], effort: Effort, lasting: dict[Atom, Interval]) -> None:
+        self._domains, self._effort, self._lasting = domains, effort, lasting
         self._atoms: dict[Atom, Interval] = {}
 
     def quick(self, size: Size) -> Interval:
@@ -86,7 +78,7 @@ class Intervals:
             term = _widened(c, c)
             for atom in monomial:
                 if atom not in self._atoms:
-                    for part in atoms_in_order(atom, self._atoms):
+                    for part in atoms_in_order(atom, self._atoms, self._lasting.__contains__):
                         self._atoms[part] = self._of_atom(part)
                 term = _times(term, self._atoms[atom])
             low, high = low + term[0], high + term[1]
@@ -100,7 +92,7 @@ class Intervals:
             case "symbol":
                 return self._domains.get(atom.args[0], ANY)[:2]
             case "named":
-                return self.quick(atom.args[0])
+                return self._of_named(atom)
             case "trunc":
                 low, high = self._atoms[atom.args[0]]
                 return (low if math.isinf(low) else int(low)), (high if math.isinf(high) else int(high))
@@ -119,12 +111,21 @@ class Intervals:
                 return (0 if least >= 0 and low >= 0 else -reach), reach
         return self._of_real(atom) if isinstance(atom, reals.Real) else (0, 1)
 
+    def _of_named(self, atom: Atom) -> Interval:
+        """Domains only ever narrow, so a bound stays true. That of a deep part is kept, not derived again."""
+        bounds = self._lasting.get(atom) or self.quick(atom.args[0])
+        if is_deep(atom):
+            self._lasting[atom] = bounds
+        return bounds
+
+    def _of_argument(self, arg: reals.Number) -> Interval:
+        if isinstance(arg, Atom):
+            return self._atoms[arg]
+        return (arg, arg) if isinstance(arg, float) else self.tight(arg)
+
     def _of_real(self, real: reals.Real) -> Interval:
         """Rounding is monotonic, so the extremes of these operations lie at the corners."""
-        boxes = [
-            self._atoms[a] if isinstance(a, Atom) else (a, a) if isinstance(a, float) else self.tight(a)
-            for a in real.args
-        ]
+        boxes = [self._of_argument(arg) for arg in real.args]
         if real.operation in ("div", "pow", "sqrt") and (boxes[0][0] < 0 or boxes[-1][0] < 0):
             return -INF, INF
         corners = [(x, y) for x in boxes[0] for y in boxes[1]] if len(boxes) == 2 else [(x,) for x in boxes[0]]
@@ -145,17 +146,25 @@ class Intervals:
             return best
         atom = max(atoms_of(size), key=lambda atom: atom.weight)
         k, rest = split(size, atom)
-        sign = 1 if self.lower(k, 0, depth - 1) >= 0 else -1 if self.lower(-k, 0, depth - 1) >= 0 else 0
+        sign = self._sign(k, depth - 1)
         best = max(best, self._unfold(atom, k, rest, sign, goal, depth - 1))
         end = self._atoms[atom][0 if sign > 0 else 1]
         if best < goal and sign and not math.isinf(end):
             best = max(best, self.lower(k * int(end) + rest, goal, depth - 1))
         return best
 
+    def _sign(self, size: Size, depth: int) -> int:
+        """1 if the size is never negative, -1 if it is never positive, and 0 if neither is known."""
+        if self.lower(size, 0, depth) >= 0:
+            return 1
+        return -1 if self.lower(-size, 0, depth) >= 0 else 0
+
     def _unfold(self, atom: Atom, k: Size, rest: Size, sign: int, goal: float, depth: int) -> float:
         """A lower bound of `k*atom + rest` from what the atom is made of."""
         if atom.op in ("min", "max", "select"):
             arms = atom.args[1:] if atom.op == "select" else atom.args
+            if len(arms) > 3 and not self._effort.spend(4 * len(arms)):
+                return -INF
             each = [self.lower(k * arm + rest, goal, depth) for arm in arms]
             return max(each) if (atom.op, sign) in (("max", 1), ("min", -1)) else min(each)
         if atom.op != "floordiv" or not sign:

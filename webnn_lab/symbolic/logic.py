@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from typing import TypeAlias
+from collections.abc import Iterable, Sequence
+from typing import Literal, TypeAlias
 
 from webnn_lab.symbolic.expr import (
     Atom,
     Expr,
+    Junction,
     Size,
     bounded,
     constant_of,
@@ -35,7 +36,7 @@ def _lone_atom(size: Expr) -> tuple[Atom, int, int] | None:
     return (monomial[0], k, c) if len(monomial) == 1 and len(size.terms) == 1 + (c != 0) else None
 
 
-def _compare(op: str, size: Size) -> Truth:
+def _compare(op: Literal["ge", "eq", "ne"], size: Size) -> Truth:
     if isinstance(size, int):
         return size >= 0 if op == "ge" else (size == 0) == (op == "eq")
     scale = content(size)
@@ -53,7 +54,9 @@ def _compare(op: str, size: Size) -> Truth:
         if atom.op == "select" and isinstance(atom.args[1], int) and isinstance(atom.args[2], int):
             test, a, b = atom.args
             then, otherwise = _compare(op, k * a + c), _compare(op, k * b + c)
-            return then if then == otherwise else test if then else negate(test)
+            if then == otherwise:
+                return then
+            return test if then else negate(test)
     return Cond(op, bounded(size))
 
 
@@ -89,10 +92,12 @@ def negate(cond: Truth) -> Truth:
         return not cond
     if cond.op in ("and", "or"):
         return join("or" if cond.op == "and" else "and", map(negate, cond.args))
-    return lt(cond.args[0], 0) if cond.op == "ge" else Cond("ne" if cond.op == "eq" else "eq", *cond.args)
+    if cond.op == "ge":
+        return lt(cond.args[0], 0)
+    return Cond("ne" if cond.op == "eq" else "eq", *cond.args)
 
 
-def join(op: str, conds: Iterable[Truth]) -> Truth:
+def join(op: Junction, conds: Iterable[Truth]) -> Truth:
     """The "and" or "or" of some conditions."""
     decisive = op == "or"
     parts: set[Cond] = set()
@@ -104,6 +109,19 @@ def join(op: str, conds: Iterable[Truth]) -> Truth:
     if len(parts) < 2:
         return parts.pop() if parts else not decisive
     return Cond(op, *sorted(parts))
+
+
+def parts_of(cond: Truth, op: Junction) -> tuple[Truth, ...]:
+    """The conditions whose "and" or "or" this is."""
+    return cond.args if isinstance(cond, Cond) and cond.op == op else (cond,)
+
+
+def combine(op: Junction, verdicts: Sequence[bool | None]) -> bool | None:
+    """The "and" or "or" of verdicts, where None is undecided."""
+    decisive = op == "or"
+    if decisive in verdicts:
+        return decisive
+    return None if None in verdicts else not decisive
 
 
 def all_of(*conds: Truth) -> Truth:

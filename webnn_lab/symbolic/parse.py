@@ -9,7 +9,7 @@ from typing import Any
 from webnn_lab.base.caps import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH
 from webnn_lab.base.errors import FormatError, ShapeError
 from webnn_lab.symbolic import logic, reals
-from webnn_lab.symbolic.expr import Expr, Size, bounded, ceildiv, extreme, floordiv, named, product, symbol
+from webnn_lab.symbolic.expr import Expr, Junction, Size, bounded, ceildiv, extreme, floordiv, named, product, symbol
 from webnn_lab.symbolic.logic import Cond, Truth
 from webnn_lab.symbolic.text import KEYWORDS
 
@@ -133,7 +133,7 @@ class _Parser:
             value = logic.select(cond, then, self.size(value))
         return value
 
-    def joined(self, op: str) -> Any:
+    def joined(self, op: Junction) -> Any:
         parts: list[Any] = []
         while not parts or self.take(op):
             parts.append(self.joined("and") if op == "or" else self.comparison())
@@ -174,9 +174,11 @@ class _Parser:
             if not isinstance(power, int) or not 0 <= power <= 8:
                 raise self.error("a power must be a number from 0 to 8")
             value = bounded(product([self.size(value)] * power))
-        if negative and isinstance(value, _Fraction):
+        if not negative:
+            return value
+        if isinstance(value, _Fraction):
             return _Fraction(-value.top, value.bottom)
-        return value if not negative else -value if isinstance(value, float) else -self.size(value)
+        return -value if isinstance(value, float) else -self.size(value)
 
     def primary(self) -> Any:
         token = self.take()
@@ -209,9 +211,12 @@ class _Parser:
                 return self.size(value)
             case "ceil" | "ceiling", [value]:
                 return ceildiv(self.fraction(value).top, self.fraction(value).bottom)
-            case "mod" | "pythonmod" | "floordiv" | "ceildiv", [first, second]:
-                a, b = self.size(first), self.size(second)
-                return ceildiv(a, b) if name == "ceildiv" else floordiv(a, b) if name == "floordiv" else a % b
+            case "mod" | "pythonmod", [a, b]:
+                return self.size(a) % self.size(b)
+            case "floordiv", [a, b]:
+                return floordiv(self.size(a), self.size(b))
+            case "ceildiv", [a, b]:
+                return ceildiv(self.size(a), self.size(b))
         raise self.error(f"there is no function {name} of {len(args)} arguments")
 
 

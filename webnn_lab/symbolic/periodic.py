@@ -15,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from webnn_lab.symbolic.effort import Effort
 from webnn_lab.symbolic.expr import Atom, Expr, Size, symbol
 from webnn_lab.symbolic.intervals import INF, Domain
 from webnn_lab.symbolic.logic import Cond, Truth, all_of, any_of, eq, ge, le
@@ -23,6 +24,9 @@ from webnn_lab.symbolic.walk import Evaluator, Walker
 MAX_POINTS = 1 << 17
 _MAX_SLOW_POINTS = 600
 _MAX_NUMBER = 1 << 30
+_POINTS_PER_STEP = 20_000
+_SLOW_POINTS_PER_STEP = 20
+"""How many values of one atom take about as long as one step of the prover: on arrays, and one by one."""
 
 
 class _NotPeriodic(Exception):
@@ -51,7 +55,7 @@ class _Trends(Walker):
     def symbol(self, name: str) -> _Trend:
         return _Trend(Fraction(1), Fraction(0))
 
-    def constant(self, number: Any) -> _Trend:
+    def constant(self, number: int) -> _Trend:
         if abs(number) > _MAX_NUMBER:
             raise _NotPeriodic
         return _Trend(Fraction(0), Fraction(abs(number)))
@@ -123,7 +127,9 @@ class Solutions:
     high: float
 
     def verdict(self) -> bool | None:
-        return True if self.holds.all() else None if self.holds.any() else False
+        if self.holds.all():
+            return True
+        return None if self.holds.any() else False
 
     def _members(self) -> tuple[list[int], bool]:
         """The solutions, followed by one more period of them if they go on."""
@@ -176,7 +182,7 @@ def _runs(values: list[int]) -> list[tuple[int, int]]:
     return [(values[a], values[b - 1]) for a, b in zip([0, *breaks], [*breaks, len(values)])]
 
 
-def _between(size: Any, low: int, high: float, floor: int) -> Truth:
+def _between(size: Size, low: int, high: float, floor: int) -> Truth:
     if low == high:
         return eq(size, low)
     return all_of(low <= floor or ge(size, low), high == INF or le(size, int(high)))
@@ -204,18 +210,21 @@ def closed_form(size: Expr, domain: Domain) -> Size | None:
     return k * ((a * symbol(name) + b) // d) + c if ((a * points + b) // d == steps).all() else None
 
 
-def solve(cond: Cond, domain: Domain) -> Solutions | None:
+def solve(cond: Cond, domain: Domain, effort: Effort | None = None) -> Solutions | None:
     """All solutions of a condition in one symbol, or None if that takes too many points."""
     (name,) = cond.symbols
     if not 0 <= domain.low < _MAX_NUMBER:
         return None
     low, conds = int(domain.low), (cond, *domain.extra)
+    weight, effort = sum(part.weight for part in conds), effort or Effort()
     try:
         trend = _either(list(map(_Trends(), conds)), Fraction(0))
     except _NotPeriodic:
         if (domain.high - low) / domain.step > _MAX_SLOW_POINTS or domain.high > _MAX_NUMBER:
             return None
         values = range(low, int(domain.high) + 1, domain.step)
+        if not effort.spend(len(values) * weight // _SLOW_POINTS_PER_STEP):
+            return None
         rows = [list(map(Evaluator({name: value}), conds)) for value in values]
         if any(None in row for row in rows):
             return None
@@ -226,6 +235,8 @@ def solve(cond: Cond, domain: Domain) -> Solutions | None:
         if domain.high <= last + period:
             last, period = int(domain.high), 0
         if (last - low) // domain.step > MAX_POINTS or last > _MAX_NUMBER:
+            return None
+        if not effort.spend((last - low) // domain.step * weight // _POINTS_PER_STEP):
             return None
         points = np.arange(low, last + 1, domain.step, dtype=np.int64)
         table = list(map(_OnArray(points), conds))

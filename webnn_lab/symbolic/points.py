@@ -7,7 +7,10 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-from webnn_lab.base.errors import LabError
+from webnn_lab.base.errors import FormatError, LabError, ShapeError
+from webnn_lab.symbolic.expr import Expr
+from webnn_lab.symbolic.parse import parse_size
+from webnn_lab.symbolic.walk import Evaluator, whole_number
 
 
 def plain_sizes(sizes: Any) -> Any:
@@ -34,3 +37,19 @@ def size_grid(given: Mapping[str, Any] | Sequence[Mapping[str, int]] | None) -> 
             f"Give sizes as a dict such as {{'batch': 1, 'length': [8, 64]}}, or a list of dicts; not {sizes!r}."
         )
     return [dict(point) for point in sizes]
+
+
+def evaluate_strictly(size: Expr, dims: Mapping[str, int]) -> int:
+    values = {name: whole_number(name, value) for name, value in dims.items()}
+    for name in size.symbols - values.keys():
+        try:  # a name such as "length / 2" follows from its parts
+            value = Evaluator(values)(parse_size(name))
+        except FormatError:
+            continue
+        if value is not None:
+            values[name] = value
+    result: int | None = Evaluator(values)(size)
+    if result is None:
+        missing = ", ".join(sorted(size.symbols - values.keys()))
+        raise ShapeError(f"{size} needs a value for {missing}." if missing else f"{size} is undefined at {values}.")
+    return result

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
@@ -34,15 +34,18 @@ _SIMPLE = 1024  # a constant with a longer numerator would use up the mantissa a
 
 
 class Real(Atom):
-    """One rounded operation, such as "mul32", on sizes, floats and other such results."""
+    """One of `OPERATIONS`, rounded to a float of `bits`, on sizes, floats and other such results."""
 
-    @property
-    def operation(self) -> str:
-        return self.op[:-2]
+    operation: str
+    bits: int
 
-    @property
-    def bits(self) -> int:
-        return int(self.op[-2:])
+    def __new__(cls, operation: str, bits: int, *args: object) -> Self:
+        self = cls._make("real", f"{operation}{bits}", args)
+        self.operation, self.bits = operation, bits
+        return self
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Real, (self.operation, self.bits, *self.args)
 
 
 Number: TypeAlias = int | float | Expr | Real
@@ -60,7 +63,7 @@ class Ratio(NamedTuple):
 
 def compute(operation: str, bits: int, *args: Number) -> float | Real:
     if any(isinstance(arg, Expr | Real) for arg in args):
-        return Real(f"{operation}{bits}", *args)
+        return Real(operation, bits, *args)
     kind = TYPES[bits]
     with np.errstate(all="ignore"):
         return float(kind(OPERATIONS[operation](*map(kind, args))))
@@ -109,7 +112,7 @@ def _apply(operation: str, a: Ratio, b: Ratio | None = None) -> Ratio | None:
     if operation in ("add", "sub"):
         return Ratio(left + right if operation == "add" else left - right, bottom)
     if operation in ("min", "max"):
-        return Ratio(extreme(operation, (left, right)), bottom)
+        return Ratio(extreme("min" if operation == "min" else "max", (left, right)), bottom)
     if operation == "mul":
         return Ratio(a.top * b.top, bottom)
     if operation == "div" and right != 0:

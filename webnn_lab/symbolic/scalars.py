@@ -60,7 +60,7 @@ def _on_floats(facts: Facts, op: str, bits: int, args: tuple[Any, ...]) -> Any:
         case "neg":
             return reals.compute("mul", bits, a, -1.0)
         case "abs":
-            return abs(a) if isinstance(a, float) else reals.compute("max", bits, a, Real(f"mul{bits}", a, -1.0))
+            return abs(a) if isinstance(a, float) else reals.compute("max", bits, a, Real("mul", bits, a, -1.0))
         case "relu":
             return reals.compute("max", bits, a, 0.0)
         case "reciprocal":

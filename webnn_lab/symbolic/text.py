@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from webnn_lab.symbolic.expr import (
     Atom,
@@ -20,6 +20,7 @@ from webnn_lab.symbolic.expr import (
     terms_of,
     weight_of,
 )
+from webnn_lab.symbolic.reals import Real
 from webnn_lab.symbolic.walk import Walker, atoms_in_order
 
 CHOICE, OR, AND, COMPARISON, SUM, DIVISION, PRODUCT, TIGHT = range(8)
@@ -63,7 +64,7 @@ def find_remainder(size: Expr) -> Remainder | None:
 
 def _factors(size: Expr) -> tuple[Size, Size] | None:
     """`(h + 1)*(w + 1)` from its expansion: two sums in different symbols."""
-    if len(size.terms) < 4 or len(size.symbols) < 2:
+    if len(size.terms) < 4 or not 2 <= len(size.symbols) <= 8:
         return None
     for name in sorted(size.symbols):
         parts = [
@@ -109,6 +110,9 @@ class Printer(Walker):
 
     def call(self, name: str, args: list[Piece]) -> Piece:
         return Piece(self.word(name) + self.mark("(") + self.mark(", ").join(arg.text for arg in args) + self.mark(")"))
+
+    def rounded(self, operation: str, bits: int, args: list[Piece]) -> Piece:
+        return self.call(f"{operation}{bits}", args)
 
     def quotient(self, a: Piece, b: Piece) -> Piece:
         return Piece(f"{a.at(PRODUCT)}//{b.at(TIGHT)}", DIVISION)
@@ -173,6 +177,8 @@ class Printer(Walker):
             return self.named(atom, args[0])
         if atom.op == "select":
             return self.choice(*args)
+        if isinstance(atom, Real):
+            return self.rounded(atom.operation, atom.bits, args)
         return self.quotient(*args) if atom.op == "floordiv" else self.call(atom.op, args)
 
     def _comparison(self, op: str, size: Expr) -> Piece:
@@ -190,18 +196,30 @@ class Printer(Walker):
         return Piece(self.operand(left, SUM) + self.mark(f" {sign} ") + self.operand(right, SUM), COMPARISON)
 
 
-def to_text(item: Any) -> str:
-    text: str = Printer()(item).text
+class _Brief(Printer):
+    """A name stands for its part, so what lies under it need not be visited."""
+
+    def is_closed(self, named: Atom) -> bool:
+        return True
+
+    def visit(self, atom: Atom) -> Piece:
+        return Piece(short_name(atom)) if atom.op == "named" else super().visit(atom)
+
+
+def to_text(item: object) -> str:
+    text: str = _Brief()(item).text
     return text
 
 
-def definitions(items: Iterable[Any]) -> dict[str, Expr]:
+def definitions(items: Iterable[object]) -> dict[str, Expr]:
     """The large sub-expressions that the items refer to by name, each after those that it uses."""
-    atoms = (atom for item in items for atom in atoms_in_order(item) if atom.op == "named")
-    return {short_name(atom): atom.args[0] for atom in atoms}
+    seen: dict[Atom, None] = {}
+    for item in items:
+        seen.update(dict.fromkeys(atoms_in_order(item, seen)))
+    return {short_name(atom): atom.args[0] for atom in seen if atom.op == "named"}
 
 
-def to_full_text(item: Any) -> str:
+def to_full_text(item: object) -> str:
     """The text with the definitions of its names, so that it stands alone."""
     printer = Printer()
     clauses = "; ".join(f"{name} = {printer(size).text}" for name, size in definitions([item]).items())
@@ -209,9 +227,9 @@ def to_full_text(item: Any) -> str:
     return f"{text} where {clauses}" if clauses else text
 
 
-def shape_text(shape: Iterable[Any] | None) -> str:
+def shape_text(shape: Iterable[object] | None) -> str:
     return "unknown rank" if shape is None else "[" + ", ".join("?" if s is None else str(s) for s in shape) + "]"
 
 
-def sizes_text(dims: Mapping[str, Any]) -> str:
+def sizes_text(dims: Mapping[str, object]) -> str:
     return ", ".join(f"{name}={size}" for name, size in dims.items())

@@ -36,12 +36,13 @@ _INTEGER: dict[str, tuple[str, Callable[..., Any], str]] = {
 
 
 @functools.cache
-def _function(op: str) -> Any:
-    if op in _INTEGER:
+def _function(op: str, bits: int | None = None) -> Any:
+    """The function for an operation on integers, or with `bits` for a rounded one."""
+    if bits is None:
         name, compute, latex = _INTEGER[op]
     else:
-        kind, operation = reals.TYPES[int(op[-2:])], reals.OPERATIONS[op[:-2]]
-        name, latex = op, ""
+        kind, operation = reals.TYPES[bits], reals.OPERATIONS[op]
+        name, latex = f"{op}{bits}", ""
 
         def compute(*args: Any) -> Any:
             return kind(operation(*map(kind, args)))
@@ -50,7 +51,7 @@ def _function(op: str) -> Any:
         if not all(arg.is_Number for arg in args):
             return None
         result = compute(*[int(arg) if arg.is_Integer else float(arg) for arg in args])
-        return sympy.Integer(int(result)) if op in _INTEGER else sympy.Float(float(result), 17)
+        return sympy.Integer(int(result)) if bits is None else sympy.Float(float(result), 17)
 
     members = {"eval": classmethod(on_numbers), "_imp_": staticmethod(compute)}
     if latex:
@@ -76,6 +77,8 @@ class _ToSympy(Walker):
         return super().polynomial(size)
 
     def apply(self, atom: Atom, args: list[Any]) -> Any:
+        if isinstance(atom, reals.Real):
+            return _function(atom.operation, atom.bits)(*args)
         if atom.op == "named":
             return args[0]
         if atom.op in ("min", "max", "and", "or"):
@@ -83,15 +86,15 @@ class _ToSympy(Walker):
         return _function(atom.op)(*args)
 
 
-def to_sympy(size: Any) -> Any:
+def to_sympy(size: Expr) -> Any:
     return _ToSympy()(size)
 
 
-def to_latex(size: Any) -> str:
+def to_latex(size: Expr) -> str:
     """LaTeX in which names are upright text, with nothing in them that LaTeX would act on."""
 
     def upright(name: str) -> str:
-        safe = "".join(c if c.isalnum() or c in "./+-*(),:" else r"\_" if c == "_" else r"\ " for c in name)
+        safe = "".join(c if c.isalnum() or c in "./+-*(),:" else {"_": r"\_"}.get(c, r"\ ") for c in name)
         return rf"\mathrm{{{safe}}}"
 
     expression = to_sympy(size)

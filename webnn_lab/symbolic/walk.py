@@ -3,33 +3,39 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
 
 from webnn_lab.base.caps import MAX_NUMBER_BITS
-from webnn_lab.base.errors import FormatError, ShapeError
+from webnn_lab.base.errors import ShapeError
 from webnn_lab.symbolic import logic, reals
-from webnn_lab.symbolic.expr import Atom, Expr, bounded, extreme, floordiv, of, product, symbol, total
+from webnn_lab.symbolic.expr import Atom, Expr, Size, bounded, extreme, floordiv, of, product, symbol, total
 
 
-def children(item: Any) -> list[Atom]:
+def children(item: object) -> list[Atom]:
     if isinstance(item, Expr):
         return [atom for monomial, _ in item.terms for atom in monomial]
     return [item] if isinstance(item, Atom) else []
 
 
-def atoms_in_order(item: Any, done: Mapping[Atom, Any] | None = None) -> Iterator[Atom]:
-    """Every atom under an item once, parts before wholes, skipping those in `done`. It does not recurse."""
+def atoms_in_order(
+    item: object, done: Container[Atom] = (), closed: Callable[[Atom], bool] | None = None
+) -> Iterator[Atom]:
+    """Every atom under an item once, parts before wholes. It does not recurse.
+
+    Those in `done` are skipped, and so are the parts of a named one that is `closed`.
+    """
     seen: set[Atom] = set()
     stack = [(atom, False) for atom in reversed(children(item))]
     while stack:
         atom, expanded = stack.pop()
         if expanded:
             yield atom
-        elif atom not in seen and (done is None or atom not in done):
+        elif atom not in seen and atom not in done:
             seen.add(atom)
             stack.append((atom, True))
-            stack += [(child, False) for arg in atom.args for child in children(arg)]
+            if not (atom.op == "named" and closed is not None and closed(atom)):
+                stack += [(child, False) for arg in atom.args for child in children(arg)]
 
 
 class Walker:
@@ -38,12 +44,16 @@ class Walker:
     def __init__(self) -> None:
         self.done: dict[Atom, Any] = {}
 
-    def __call__(self, item: Any) -> Any:
-        for atom in atoms_in_order(item, self.done):
+    def __call__(self, item: object) -> Any:
+        for atom in atoms_in_order(item, self.done, self.is_closed):
             self.done[atom] = self.symbol(atom.args[0]) if atom.op == "symbol" else self.visit(atom)
         return self.value(item)
 
-    def value(self, item: Any) -> Any:
+    def is_closed(self, named: Atom) -> bool:
+        """Whether `visit` deals with this named atom without the results for its parts."""
+        return False
+
+    def value(self, item: object) -> Any:
         """The result for an item whose atoms are all done."""
         if isinstance(item, Expr):
             return self.polynomial(item)
@@ -70,7 +80,7 @@ class Walker:
         raise NotImplementedError
 
 
-def _manageable(value: Any) -> Any:
+def _manageable(value: object) -> Any:
     """Named parts can square a number again and again, which would take all memory."""
     if isinstance(value, int) and value.bit_length() > MAX_NUMBER_BITS:
         raise ShapeError(f"At these sizes a formula has a value of more than {MAX_NUMBER_BITS} bits. Use smaller ones.")
@@ -107,10 +117,12 @@ class Evaluator(Walker):
 
     def apply(self, atom: Atom, args: list[Any]) -> Any:
         if atom.op == "select":
-            return args[2] if args[0] is False or args[1] == args[2] else args[1] if args[0] else None
+            test, then, otherwise = args
+            if test is None:
+                return then if then == otherwise else None
+            return then if test else otherwise
         if atom.op in ("and", "or"):
-            decisive = atom.op == "or"
-            return decisive if decisive in args else None if None in args else not decisive
+            return logic.combine(atom.op, args)
         if None in args:
             return None
         if isinstance(atom, reals.Real):
@@ -118,41 +130,29 @@ class Evaluator(Walker):
         return _ON_NUMBERS[atom.op](*args)
 
 
-def whole_number(name: str, value: Any) -> int:
+def whole_number(name: str, value: object) -> int:
     """A user's size as an int."""
     try:
-        return operator.index(value)
+        return operator.index(value)  # type: ignore[arg-type]
     except TypeError:
         raise ShapeError(f"The size {name} must be a whole number, not {value!r}.") from None
-
-
-def evaluate_strictly(size: Expr, dims: Mapping[str, int]) -> int:
-    from webnn_lab.symbolic.parse import parse_size
-
-    values = {name: whole_number(name, value) for name, value in dims.items()}
-    for name in size.symbols - values.keys():
-        try:  # a name such as "length / 2" follows from its parts
-            value = Evaluator(values)(parse_size(name))
-        except FormatError:
-            continue
-        if value is not None:
-            values[name] = value
-    result: int | None = Evaluator(values)(size)
-    if result is None:
-        missing = ", ".join(sorted(size.symbols - values.keys()))
-        raise ShapeError(f"{size} needs a value for {missing}." if missing else f"{size} is undefined at {values}.")
-    return result
 
 
 class Substitution(Walker):
     """Sizes again, with some symbols replaced, back in normal form."""
 
-    def __init__(self, values: Mapping[str, Any]) -> None:
+    def __init__(self, values: Mapping[str, Size]) -> None:
         super().__init__()
         self.values = values
 
     def symbol(self, name: str) -> Any:
         return self.values[name] if name in self.values else symbol(name)
+
+    def is_closed(self, named: Atom) -> bool:
+        return not any(name in self.values for name in named.symbols)
+
+    def visit(self, atom: Atom) -> Any:
+        return of(atom) if atom.op == "named" and self.is_closed(atom) else super().visit(atom)
 
     def polynomial(self, size: Expr) -> Any:
         parts = [[self.done[atom] for atom in monomial] for monomial, _ in size.terms]

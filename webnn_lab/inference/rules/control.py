@@ -14,8 +14,8 @@ from webnn_lab.inference.state import Role, Scope, Subgraph
 from webnn_lab.models.nodes import Body
 from webnn_lab.symbolic import kernels
 from webnn_lab.symbolic.expr import Size, symbols_of
-from webnn_lab.symbolic.facts import Facts
-from webnn_lab.symbolic.logic import Truth, any_of, eq, ge, ne, negate
+from webnn_lab.symbolic.facts import Constraint, Facts
+from webnn_lab.symbolic.logic import Truth, all_of, any_of, eq, ge, ne, negate
 from webnn_lab.symbolic.tensor import Tensor, is_float, static, unranked
 
 
@@ -59,10 +59,11 @@ def either(facts: Facts, cond: Truth, a: Tensor, b: Tensor) -> Tensor:
 def if_(c: Context, cond: Tensor, *, then_branch: Body, else_branch: Body) -> list[Tensor]:
     flag = cond.value[0] if cond.value else None
     truth = c.facts.simplify(ne(c.fresh(cond, high=1) if flag is None else flag, 0))
-    results: list[list[Tensor]] = []
-    errors: list[tuple[Truth, str]] = []
     branches: list[tuple[Role, Body, Truth]] = [("then", then_branch, truth), ("else", else_branch, negate(truth))]
-    for label, body, test in branches:
+    results: list[list[Tensor]] = []
+    needs: list[list[Constraint]] = []
+    errors: list[tuple[Truth, str]] = []
+    for role, body, test in branches:
         inner = c if test is True else c.branch(test)
         if inner is None:
             continue
@@ -73,18 +74,35 @@ def if_(c: Context, cond: Tensor, *, then_branch: Body, else_branch: Body) -> li
             if inner is c or errors:
                 raise
             del c.facts.constraints[recorded:]
-            errors.append((test, f"its {label} branch cannot run ({str(error).rstrip('.')})"))
+            errors.append((test, f"its {role} branch cannot run ({str(error).rstrip('.')})"))
         else:
-            _list(inner, label, body, tensors)
+            _list(inner, role, body, tensors)
             results.append([simplified(inner, x) for x in outputs])
+            needs.append(inner.facts.branch_needs() if inner is not c else [])
         c.facts.leave(inner.facts)
     for test, reason in errors:
         c.facts.require(negate(test), reason)
+    if any(map(c.facts.is_internal, symbols_of(truth))):
+        _require_some_branch(c, needs)
     if len(results) == 1:
         return results[0]
     if any(a.ranked and b.ranked and a.rank != b.rank for a, b in zip(*results)):
         c.note("unresolved", f"The branches of {c.origin().node} give different ranks.")
     return [either(c.facts, truth, a, b) for a, b in zip(*results)]
+
+
+def _require_some_branch(c: Context, needs: list[list[Constraint]]) -> None:
+    """The sizes do not tell which branch runs, but one does. So they must suit at least one.
+
+    That is said for each size alone first, which gives it a range, and then for all together.
+    """
+    names = sorted(symbols_of(*[need.condition for branch in needs for need in branch]))
+    for chosen in [*[{name} for name in names], set(names)]:
+        own = [[need for need in branch if symbols_of(need.condition) <= chosen] for branch in needs]
+        if own and all(own):
+            nodes = " and ".join(dict.fromkeys(branch[-1].node for branch in own))
+            either_branch = any_of(*[all_of(*[need.condition for need in branch]) for branch in own])
+            c.facts.require(either_branch, f"one of its branches must run (see {nodes})")
 
 
 def _is_true(x: Tensor | None) -> bool:
