@@ -37,14 +37,16 @@ def test_a_size_is_valid_if_some_data_makes_it_run():
 
 
 def branch(name, tensor, amount):
-    return f'{name} () => ({name}_y) {{ {name}_p = Pad<mode="reflect">({tensor}, p{amount}) {name}_y = ReduceMean({name}_p) }}'
+    padded = f'{name}_p = Pad<mode="reflect">({tensor}, p{amount})'
+    return f"{name} () => ({name}_y) {{ {padded} {name}_y = ReduceMean({name}_p) }}"
 
 
 NESTED = f"n () => (m) {{ m = If<then_branch = {branch('u', 'x', 4)}, else_branch = {branch('v', 'z', 2)}>(second) }}"
 FORMS = {
     "two sizes": f"y = If<then_branch = {branch('t', 'x', 2)}, else_branch = {branch('e', 'z', 4)}>(first)",
     "nested": f"y = If<then_branch = {branch('t', 'x', 2)}, else_branch = {NESTED}>(first)",
-    "one flag twice": f"""a = If<then_branch = {branch("t", "x", 4)}, else_branch = i () => (r) {{ r = ReduceMean(x) }}>(first)
+    "one flag twice": f"""a = If<then_branch = {branch("t", "x", 4)},
+            else_branch = i () => (r) {{ r = ReduceMean(x) }}>(first)
         y = If<then_branch = j () => (s) {{ s = Neg(a) }}, else_branch = {branch("e", "x", 2)}>(first)""",
 }
 

@@ -271,7 +271,8 @@ class Constraints(Sequence[Constraint]):
             name: value for name, value in self.read(dims).items() if name not in self.aliases or name in self.minimums
         }
         ordered = {name: wishes[name] for name in keep if name in wishes} | wishes
-        rest = {name: value for name, value in self.example().items() if name not in ordered}
+        defaults = {} if self.minimums.keys() <= ordered.keys() else self.example()
+        rest = {name: value for name, value in defaults.items() if name not in ordered}
         return self._search({}, ordered | rest, follow=set(rest))
 
     @property
@@ -310,7 +311,7 @@ class Constraints(Sequence[Constraint]):
             if name not in fixed
         ]
         wanted.sort(key=lambda wish: wish.formula is not None)
-        found = Search(self._solved, self.broken).find(fixed, equations, wanted)
+        found = Search(self._solved, [c.condition for c in self.recorded]).find(fixed, equations, wanted)
         if found is None and not equations:  # sizes that are all alike get through most broadcasts and reshapes
             alike = ({wish.name: size for wish in wanted} | fixed for size in (2, 1))
             found = next((point for point in alike if not self.broken(point) and not self.outside(point)), None)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from webnn_lab.symbolic.expr import Size, symbol
+from webnn_lab.symbolic.expr import Size, is_deep, symbol, symbols_of, weight_of
 from webnn_lab.symbolic.intervals import Domain
 from webnn_lab.symbolic.logic import Truth, all_of, eq
 from webnn_lab.symbolic.prover import Contradiction, Prover
@@ -17,6 +17,7 @@ _SPARE_TRIES = 200
 _NEARBY = 32
 """Values that are tried for one size under one choice of the earlier ones."""
 _MAX_SCAN = 1 << 17
+_LIGHT, _FEW_SIZES = 96, 6
 
 
 class Wish(NamedTuple):
@@ -28,22 +29,30 @@ class Wish(NamedTuple):
 
 
 class _Partial(NamedTuple):
-    """Some sizes. Invariant: no constraint is false at `chosen`, and `prover` knows the constraints and `chosen`."""
+    """Some sizes. Invariant: every condition whose sizes are all settled has been evaluated, and none was false."""
 
     prover: Prover
     chosen: dict[str, int]
 
 
 class Search:
-    """The prover only narrows the choice. What is found is valid because `breaks`, which evaluates every constraint
-    at the numbers, has passed it. Finding nothing proves nothing, since the tries are limited."""
+    """The prover, which knows the conditions, only narrows the choice. What is found is valid because each condition
+    has been evaluated at the numbers. Finding nothing proves nothing, since the tries are limited."""
 
-    def __init__(self, constraints: Prover, breaks: Callable[[Mapping[str, int]], object]) -> None:
-        self._root, self._breaks = _Partial(constraints, {}), breaks
+    def __init__(self, prover: Prover, conditions: Iterable[Truth]) -> None:
+        guide = prover.fork()  # it learns its facts again for each value that is tried, so the heavy ones go
+        guide.known = {fact: None for fact in prover.known if _is_light(fact)}
+        self._root = _Partial(guide, {})
+        self._conditions: dict[str, list[Truth]] = {}
+        """By each size that they name."""
+        for condition in conditions:
+            for name in symbols_of(condition):
+                self._conditions.setdefault(name, []).append(condition)
         self._tries_left = 0
+        self._wished: set[str] = set()
 
     def find(self, fixed: dict[str, int], equations: Sequence[Truth], wishes: Sequence[Wish]) -> dict[str, int] | None:
-        self._tries_left = _SPARE_TRIES + len(wishes)
+        self._tries_left, self._wished = _SPARE_TRIES + len(wishes), {wish.name for wish in wishes}
         partial = self._extended(self._root, fixed, all_of(*equations))
         if partial is None or not wishes:
             return None if partial is None else partial.chosen
@@ -73,14 +82,21 @@ class Search:
 
     def _extended(self, partial: _Partial, sizes: dict[str, int], also: Truth = True) -> _Partial | None:
         chosen = partial.chosen | sizes
-        if self._breaks(chosen):
-            return None
+        unsettled, at = self._wished - chosen.keys(), Evaluator(chosen)
+        for name in sizes:
+            for condition in self._conditions.get(name, ()):
+                if (_is_light(condition) or unsettled.isdisjoint(symbols_of(condition))) and at(condition) is False:
+                    return None
         prover = partial.prover.fork()
         try:
             prover.learn(all_of(also, *[eq(symbol(name), value) for name, value in sizes.items()]))
         except Contradiction:
             return None
         return _Partial(prover, chosen)
+
+
+def _is_light(condition: Truth) -> bool:
+    return not is_deep(condition) and weight_of(condition) <= _LIGHT and len(symbols_of(condition)) <= _FEW_SIZES
 
 
 def _by_distance(name: str, domain: Domain, wish: int) -> Iterator[int]:
