@@ -3,9 +3,10 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check --no-compile -e
 PYTEST := $(BIN)/pytest -n 2 --dist worksteal
 OXLINT := npx --yes oxlint@1.99.0
+PYWEBNN := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/webnn-lab/pywebnn
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: lab test test-long fuzz lint check-install browser survey notebooks docs benchmarks
+.PHONY: lab test test-long fuzz lint check-install browser pywebnn survey notebooks docs benchmarks
 
 # The server's root is the repository's, so that the notebooks' links to data/ and docs/ open.
 lab: .venv/.lab
@@ -33,6 +34,11 @@ check-install: .venv/.installed
 
 browser: .venv/.installed
 	$(BIN)/python tools/get_test_browser.py
+
+# The tests of interchange run pywebnn, which exists only for Python 3.12.
+pywebnn:
+	test -x "$(PYWEBNN)/bin/python" || micromamba create --quiet --yes --prefix "$(PYWEBNN)" --channel conda-forge python=3.12 pip
+	"$(PYWEBNN)/bin/python" -I -m pip install --quiet --disable-pip-version-check pywebnn==0.5.12
 
 survey: .venv/.installed
 	$(BIN)/python tools/record_survey.py

@@ -23,7 +23,7 @@ EXACT = MOVES | names("""Neg Abs Floor Ceil Round Sign Relu Max Min Clip ReduceM
 ROUNDED_ONCE = names("Add Sub Mul Div Cast CastLike Range")
 ABSOLUTE_ERROR = names("""Sigmoid Tanh Erf Softplus Mish Gelu FastGelu QuickGelu BiasGelu Swish Elu Selu Celu Sin Cos
     Tan Sinh Asin Acos Atan Asinh Acosh Atanh Log LogSoftmax ReduceLogSum ReduceLogSumExp HardSigmoid HardSwish RNN GRU
-    LSTM LayerNormalization InstanceNormalization GroupNormalization MeanVarianceNormalization If Loop Scan""")
+    LSTM LayerNormalization GroupNormalization MeanVarianceNormalization If Loop Scan""")
 """Near a result of 0, kernels for these are accurate relative to 1."""
 INTERPOLATES = names("Resize Upsample GridSample")
 """These round a position, so the error is relative to the neighbours."""
@@ -92,6 +92,9 @@ class Jitter:
                 return y
             exact = np.frexp(scale)[0] * 2 ** min(limits.nmant // 2, 11) % 1 == 0
             scale = np.where(exact, 0, scale)
+        elif op == "InstanceNormalization":  # onnxruntime scales the input and the mean before it subtracts them
+            spread = np.sqrt(first.astype(float).var(tuple(range(2, y.ndim)), keepdims=True) + 1e-5)
+            scale = np.maximum(scale, 1) + np.abs(first) / spread
         elif op in ABSOLUTE_ERROR:
             scale = np.maximum(scale, 1)
         elif op in INTERPOLATES or op == "LRN":  # onnxruntime's LRN keeps a running sum over the channels

@@ -5,17 +5,21 @@ from __future__ import annotations
 import json
 import os
 from pathlib import Path
+from typing import Literal, TypeAlias, get_args
 
 from webnn_lab.base.caps import MAX_TEXT_BYTES
-from webnn_lab.base.errors import FormatError
+from webnn_lab.base.errors import FormatError, unknown_name
 from webnn_lab.base.files import Content, PathLike, as_path, inside, parse_json, read_file, write_together
 from webnn_lab.formats import sidecars
 from webnn_lab.formats.names import Names
 from webnn_lab.formats.reading import from_document
 from webnn_lab.formats.text import EXTRA, read_text, write_text
 from webnn_lab.formats.writing import to_document
+from webnn_lab.passes.pywebnn import for_pywebnn
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.weights import Region, Weight
+
+Dialect: TypeAlias = Literal["webnn-lab", "pywebnn"]
 
 
 def save(
@@ -25,11 +29,16 @@ def save(
     weights: PathLike | None = None,
     manifest: PathLike | None = None,
     inline_weights: bool = False,
+    dialect: Dialect = "webnn-lab",
 ) -> Path:
     """Write a graph, as JSON if the path ends in `.json` and else as text, and its weights beside it.
 
     `weights` and `manifest` override those two paths. Weights that end in `.safetensors` need no manifest.
     """
+    if dialect not in get_args(Dialect):
+        raise FormatError(unknown_name("dialect", dialect, get_args(Dialect)))
+    if dialect == "pywebnn":
+        graph = for_pywebnn(graph)
     target, names = as_path(path), Names(graph)
     if not target.name:
         raise FormatError(f"Cannot write {target}: it is a folder.")
@@ -42,7 +51,10 @@ def save(
     stored = {key: operand.weight for operand, key in names.keys.items() if operand.weight}
     if inline_weights and 5 * sum(weight.nbytes for weight in stored.values()) > MAX_TEXT_BYTES:
         raise FormatError("As text these weights could pass the limit for a graph file. Leave inline_weights out.")
-    document = to_document(graph, names, inline_weights)
+    document = to_document(graph, names, inline_weights, labelled=dialect != "pywebnn")  # it fails on repeated ones
+    stale = target.with_suffix(".safetensors")
+    if dialect == "pywebnn" and stored and not inline_weights and not weights and stale.exists():
+        raise FormatError(f"pywebnn would read {stale} instead of {blob.name}. Remove it, or pass it as weights=.")
     for key, sidecar in (("weights", blob), ("manifest", index)):
         if sidecar.is_relative_to(target.parent):  # so that a stale file of another name or kind is never read instead
             name = sidecar.relative_to(target.parent).as_posix()

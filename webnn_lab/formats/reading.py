@@ -13,7 +13,7 @@ import numpy as np
 
 from webnn_lab.base.errors import FormatError, LabError, ShapeError, unknown_name
 from webnn_lab.base.frozen import FrozenDict
-from webnn_lab.formats import dialects
+from webnn_lab.formats import dialects, rustnn
 from webnn_lab.formats.text import EXTRA, Document
 from webnn_lab.formats.writing import VERSION
 from webnn_lab.symbolic.expr import Size, symbol
@@ -45,6 +45,7 @@ class _Reader:
         self.b = Builder(**self.extra.get("settings", {}))
         self.operands: dict[str, Operand] = {}
         self.formula = functools.cache(parse_size)
+        self.numbering = rustnn.Numbering(document)
         self.where = "the header"
 
     def restore_sizes(self) -> None:
@@ -101,7 +102,7 @@ class _Reader:
         if isinstance(value, list) and parameter.many:
             return [None if isinstance(item, list) else self.argument(parameter, item) for item in value]
         if parameter.kind == "operand":
-            return self.operand(value)
+            return self.operand(self.numbering.name(value) if type(value) is int else value)
         if parameter.kind == "number" and isinstance(value, str) and value in _NON_FINITE:
             return float(value)
         return self.size(value) if parameter.kind in ("size", "offset") else value
@@ -120,7 +121,10 @@ class _Reader:
             if op not in OPERATORS:
                 raise FormatError(unknown_name("operator", op, OPERATORS).split(" The choices")[0])
             parameters = OPERATORS[op].parameters
+            if not self.extra:
+                options = rustnn.without_defaults(OPERATORS[op], options)
             args = dialects.by_name(OPERATORS[op], entry["inputs"], options)
+            self.numbering.check_complete(OPERATORS[op], args)
             args = {name: self.argument(parameters.get(name), value) for name, value in args.items()}
             if not self.extra:
                 op, args = dialects.translate(self.b, op, args)

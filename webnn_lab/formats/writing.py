@@ -27,8 +27,8 @@ def _constraint(entry: Constraint) -> list[str]:
 
 
 class _Writer:
-    def __init__(self, graph: Graph, names: Names) -> None:
-        self.graph, self.names = graph, names.operands
+    def __init__(self, graph: Graph, names: Names, labelled: bool) -> None:
+        self.graph, self.names, self.labelled = graph, names.operands, labelled
         self._sizes: dict[Size, Any] = {}
 
     def value(self, item: Any) -> Any:
@@ -58,12 +58,12 @@ class _Writer:
             "id": results[0],
             "op": node.op,
             "inputs": [self.names[x] for x in operands_in({name: node[name] for name in positional})],
-            "options": options | ({"label": node.label} if node.label else {}),
+            "options": options | ({"label": node.label} if node.label and self.labelled else {}),
             "outputs": results if node.operator.returns_list else None,
         }
 
 
-def _origins(graph: Graph) -> list[list[str | int | None]]:
+def _origins(graph: Graph, labelled: bool) -> list[list[str | int | None]]:
     """Runs of nodes with one origin and bridge: their count, the ONNX node's name and operator, and the index of the
     mismatch. The name is left out where it is the label of the run's first node.
     """
@@ -72,12 +72,14 @@ def _origins(graph: Graph) -> list[list[str | int | None]]:
     for (origin, bridge), group in itertools.groupby(graph.nodes, lambda node: (node.origin, node.stamp.bridge)):
         nodes = list(group)
         name, op = origin or (None, None)
-        runs.append([len(nodes), None if name == nodes[0].label else name, op, bridge and index.get(bridge)])
+        runs.append(
+            [len(nodes), None if labelled and name == nodes[0].label else name, op, bridge and index.get(bridge)]
+        )
     return runs if any(node.origin or node.stamp.bridge for node in graph.nodes) else []
 
 
-def to_document(graph: Graph, names: Names, inline: bool = False) -> Document:
-    writer = _Writer(graph, names)
+def to_document(graph: Graph, names: Names, inline: bool = False, labelled: bool = True) -> Document:
+    writer = _Writer(graph, names, labelled)
     consts = {}
     for operand in graph.constants:
         assert operand.weight is not None
@@ -102,7 +104,7 @@ def to_document(graph: Graph, names: Names, inline: bool = False) -> Document:
         "types": dict(provenance.types),
         "values": dict(provenance.values),
         "mismatches": list(map(list, graph.bridges)),
-        "origins": _origins(graph),
+        "origins": _origins(graph, labelled),
     }
     return {
         "format": "webnn-graph-json",

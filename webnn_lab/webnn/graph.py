@@ -259,6 +259,7 @@ class Graph(Network):
         """Write `m.webnn` (or `m.json`) with `m.weights` and `m.manifest.json`.
 
         `weights=` and `manifest=` override those paths, and `inline_weights=True` puts the weights in the graph.
+        `dialect="pywebnn"` writes a static graph as pywebnn 0.5.12 reads it rightly, or refuses.
         """
         from webnn_lab.formats.files import save
 
