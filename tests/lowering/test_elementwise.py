@@ -1,5 +1,6 @@
 """Element-wise operators and types that WebNN lacks, against onnxruntime."""
 
+import numpy as np
 import pytest
 from support import fault, parse
 
@@ -26,3 +27,13 @@ def test_an_input_of_doubles_is_the_one_blocker():
     with pytest.raises(wl.ConversionError, match="float64") as caught:
         wl.convert(parse("(double[N] x) => (y)", "a = Abs(x) y = Mul(a, x)"))
     assert list(caught.value.blockers.node) == ["x"]
+
+
+@pytest.mark.parametrize("direction", ["LEFT", "RIGHT"])
+@pytest.mark.parametrize("dtype", ["uint8", "int8", "int32"])
+def test_shifts_by_every_count(dtype, direction, backend):
+    limits = np.iinfo(dtype)
+    x = np.array([limits.min, limits.min + 1, limits.max, 0, 1, limits.max // 3, limits.min // 5], dtype)
+    counts = np.array([*range(35), limits.min, limits.max], dtype)[:, None]
+    model = parse(f"({dtype}[N] x, {dtype}[M, 1] n) => (y)", f'y = BitShift<direction = "{direction}">(x, n)', opset=28)
+    assert_agrees(model, backend, [{"N": 7, "M": 37}], feeds=lambda _: {"x": x, "n": counts}, targets=["spec"])

@@ -48,3 +48,20 @@ def test_the_names_of_opset_16(backend):
 )
 def test_deformable_convolution(inputs, node, backend):
     assert_agrees(parse(f"(float[N, 4, H, W] x, {inputs}) => (y)", f"y = DeformConv{node}", opset=22), backend, SIZES)
+
+
+@pytest.mark.parametrize(
+    "options", ["", "<strides = [2, 1], pads = [1, 0, 0, 2]>", "<dilations = [2, 1], strides = [1, 3]>"]
+)
+def test_columns_are_summed_into_an_image(options, backend):
+    body = f"""blocks = Conv{options}(x, w) columns = Reshape(blocks, flat)
+        image = Shape<start = 2>(x) y = Col2Im{options}(columns, image, block)"""
+    constants = "int64[3] flat = {0, 0, -1}, int64[2] block = {2, 3}"
+    model = parse("(float[N, 1, H, W] x, float[12, 1, 2, 3] w) => (y)", body, constants)
+    assert_agrees(model, backend, [{"N": 1, "H": 3, "W": 3}, {"N": 2, "H": 6, "W": 8}])
+
+
+@pytest.mark.parametrize("options", ["", "<axis = -1>"])
+def test_compress_by_a_constant(options, backend):
+    model = parse("(float[N, 4] x) => (y)", f"y = Compress{options}(x, keep)", "bool[3] keep = {1, 0, 1}")
+    assert_agrees(model, backend, [{"N": 2}])

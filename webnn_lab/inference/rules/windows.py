@@ -138,6 +138,11 @@ def pool(
     return [result, result.like("int64")]
 
 
+@rule("NhwcMaxPool", domain=MICROSOFT)
+def nhwc_max_pool(c: Context, x: Tensor, **attributes: Any) -> Tensor:
+    return pool(c, x, channels_last=1, **attributes)[0]
+
+
 @rule("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
 @rule("QLinearGlobalAveragePool", domain=MICROSOFT)
 def global_pool(c: Context, x: Tensor, *others: Tensor, channels_last: int = 0) -> Tensor:

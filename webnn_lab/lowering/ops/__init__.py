@@ -2,9 +2,11 @@
 
 from webnn_lab.lowering.ops import (
     attention,
+    bits,
     control,
     convolution,
     elementwise,
+    fused,
     indexing,
     integer_kernels,
     layout,
@@ -12,6 +14,7 @@ from webnn_lab.lowering.ops import (
     literal,
     normalisation,
     pooling,
+    qlinear,
     quantisation,
     recurrent,
     reductions,
@@ -23,9 +26,11 @@ from webnn_lab.lowering.ops import (
 
 __all__ = [
     "attention",
+    "bits",
     "control",
     "convolution",
     "elementwise",
+    "fused",
     "indexing",
     "integer_kernels",
     "layout",
@@ -33,6 +38,7 @@ __all__ = [
     "literal",
     "normalisation",
     "pooling",
+    "qlinear",
     "quantisation",
     "recurrent",
     "reductions",

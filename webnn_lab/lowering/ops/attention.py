@@ -219,7 +219,16 @@ def packed_attention(
     unidirectional: int = 0, mask_filter_value: float = -10000, qkv_hidden_sizes: Sequence[int] = (),
 ) -> list[Operand | None]:  # fmt: skip
     projected = b.matmul(x, weights) if bias is None else b.add(b.matmul(x, weights), bias)
-    q, k, v = (_by_heads(b, part, num_heads) for part in b.split(projected, qkv_hidden_sizes or 3, axis=2))
+    parts = b.split(projected, qkv_hidden_sizes or 3, axis=2)
+    return attend_to_projected(b, parts, padding, past, score_bias, num_heads, unidirectional, scale, mask_filter_value)
+
+
+def attend_to_projected(
+    b: Lowering, parts: Sequence[Operand], padding: Operand | None, past: Operand | None, score_bias: Operand | None,
+    num_heads: int, unidirectional: int, scale: float, mask_filter_value: float,
+) -> list[Operand | None]:  # fmt: skip
+    """The result and the joined cache of onnxruntime's Attention, from its queries, keys and values."""
+    q, k, v = (_by_heads(b, part, num_heads) for part in parts)
     if past is not None:
         k, v = (b.concat([b.reshape(old, old.dims[1:]), new], 2) for old, new in zip(b.parts(past, 0, 2), (k, v)))
     present = b.concat([b.reshape(part, (1, *part.dims)) for part in (k, v)], 0) if any(b.step.wanted[1:]) else None

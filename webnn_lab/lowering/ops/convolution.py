@@ -8,6 +8,7 @@ from typing import Any
 from webnn_lab.inference.rules.windows import Window, transposed_windows, windows
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.symbolic.expr import Size, product
+from webnn_lab.symbolic.tensor import Tensor
 from webnn_lab.webnn.nodes import Operand
 
 
@@ -96,3 +97,17 @@ def conv_transpose(
     flipped = b.reshape(b.moved(flipped, 2, 1), (group * outputs, inputs, *kernel))
     plain = [a._replace(stride=1, before=a.reach - 1 - a.before, after=a.reach - a.stride - a.after) for a in axes]
     return convolve(b, x, flipped, bias, plain, group)
+
+
+@lowers("Col2Im")
+def columns_to_image(b: Lowering, x: Operand, image: Tensor, block: Tensor, **attributes: Any) -> Operand:
+    b.note("composite", b.step.op, "a transposed convolution whose filters each set one position")
+    (batch, channels, *sizes), kernel = b.step.shape, b.numbers(block)
+    axes, taps = windows(b.step.context, tuple(sizes), tuple(kernel), attributes), b.taps(product(kernel))
+    blocks = b.reshape(b.cast(x, "float32"), (batch * channels, len(taps), *[axis.output for axis in axes]))
+    filters = b.reshape(
+        b.cast(b.equal(b.iota(len(taps)), b.iota(len(taps), after=1)), "float32"), (len(taps), 1, *kernel)
+    )
+    spread = conv_transpose(b, blocks, filters, strides=[a.stride for a in axes], dilations=[a.dilation for a in axes])
+    cropped = {i: (-a.before, size + a.before - spread.dims[i]) for i, (a, size) in enumerate(zip(axes, sizes), 2)}
+    return b.reshape(b.padded(spread, cropped), b.step.shape)

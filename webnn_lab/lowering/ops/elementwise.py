@@ -6,8 +6,6 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
 from webnn_lab.inference.registry import MICROSOFT
 from webnn_lab.lowering.builder import WIDENED, Lowering, lowers
 from webnn_lab.passes.remainder import remainder
@@ -142,11 +140,16 @@ def is_infinite(b: Lowering, x: Operand, *, detect_negative: int = 1, detect_pos
     return b.equal(x, math.inf if detect_positive else -math.inf)
 
 
-@lowers("Elu", "LeakyRelu", "HardSigmoid", partial=True)
+@lowers("Elu", partial=True)
+def elu(b: Lowering, x: Operand, *, alpha: float = 1) -> Operand:
+    if alpha == 1:
+        return b.elu(x)
+    return b.where(b.greater(x, 0), x, b.mul(b.elu(x), alpha))  # some back ends have only the plain form
+
+
+@lowers("LeakyRelu", "HardSigmoid", partial=True)
 def activation(b: Lowering, x: Operand, *, alpha: float | None = None, beta: float | None = None) -> Operand:
     options = {name: value for name, value in (("alpha", alpha), ("beta", beta)) if value is not None}
-    if b.step.op == "Elu" and alpha not in (None, 1):  # some back ends have only the plain form
-        return b.where(b.greater(x, 0), x, b.mul(b.elu(x), alpha))
     result: Operand = getattr(b, _DIRECT[b.step.op])(x, **options)
     return result
 
@@ -285,40 +288,3 @@ def shrink(b: Lowering, x: Operand, *, bias: float = 0, lambd: float = 0.5) -> O
     b.note("composite")
     x = x if is_float(x.dtype) else b.cast(x, "float32")
     return b.where(b.lesser(x, -lambd), b.add(x, bias), b.where(b.greater(x, lambd), b.sub(x, bias), 0))
-
-
-@lowers("BitwiseNot")
-def bitwise_not(b: Lowering, x: Operand) -> Operand:
-    b.note("no-primitive", b.step.op, "a subtraction", "exact")
-    return b.sub(integer_range(x.dtype)[1] if x.dtype[0] == "u" else -1, x)
-
-
-@lowers("BitwiseAnd", "BitwiseOr", "BitwiseXor")
-def bitwise(b: Lowering, x: Operand, y: Operand) -> Operand:
-    if x.dtype not in ("int8", "uint8", "int32"):
-        raise Blocked("no-primitive", f"WebNN has no bit operations, and they are not emulated for {x.dtype}")
-    b.note("no-primitive", b.step.op, "each bit taken by division", "exact")
-    width, signed = bits_of(x.dtype), x.dtype[0] == "i"
-    places = b.array(2 ** np.arange(width - signed), "int32")
-
-    def bits(v: Operand) -> Operand:
-        v = b.reshape(b.cast(v, "int32"), (*v.dims, 1))
-        negative = b.cast(b.lesser(v, 0), "int32")
-        shifted = b.div(b.sub(v, b.mul(negative, -(2 ** (width - 1)))), places)
-        low = b.sub(shifted, b.mul(b.div(shifted, 2), 2))
-        return b.concat([low, negative], v.rank - 1) if signed else low
-
-    ones = b.add(bits(x), bits(y))
-    least, most = {"BitwiseAnd": (2, 2), "BitwiseOr": (1, 2), "BitwiseXor": (1, 1)}[b.step.op]
-    chosen = b.equal(ones, least) if least == most else b.greaterOrEqual(ones, least)
-    worth = b.array([2**i for i in range(width - 1)] + [2 ** (width - 1) * (-1 if signed else 1)], "int32")
-    return b.reduceSum(b.mul(b.cast(chosen, "int32"), worth), axes=[ones.rank - 1])
-
-
-@lowers("BitShift")
-def bit_shift(b: Lowering, x: Operand, y: Operand, *, direction: str) -> Operand:
-    if x.dtype != "uint8":
-        raise Blocked("no-primitive", f"WebNN has no bit operations, and they are not emulated for {x.dtype}")
-    b.note("no-primitive", b.step.op, "a product or quotient with a power of two", "exact")
-    factor = b.gather(b.array(2 ** np.arange(9), "int32"), b.min(b.cast(y, "int32"), 8))
-    return (b.mul if direction == "LEFT" else b.div)(b.cast(x, "int32"), factor)

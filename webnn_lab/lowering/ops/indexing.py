@@ -182,6 +182,15 @@ def tensor_scatter(
     return b.reshape(_scattered(b, rows, places, new, "none"), cache.dims)
 
 
+@lowers("Compress")
+def compress(b: Lowering, x: Operand, condition: Tensor, *, axis: int | None = None) -> Operand:
+    b.note("composite", b.step.op, "a gather, since its condition is constant")
+    chosen = b.array([place for place, flag in enumerate(b.numbers(condition)) if flag], "int32")
+    if axis is None:
+        return b.gather(b.reshape(x, [product(x.dims)]), chosen)
+    return b.gather(x, chosen, axis=b.axis(axis, x))
+
+
 @lowers("OneHot")
 def one_hot(b: Lowering, indices: Operand, depth: Tensor, values: Operand, *, axis: int = -1) -> Operand:
     b.note("composite")

@@ -7,9 +7,11 @@ from typing import Any
 
 from webnn_lab.inference.registry import MICROSOFT
 from webnn_lab.lowering.builder import Lowering, lowers
+from webnn_lab.lowering.ops.attention import attend_to_projected
 from webnn_lab.lowering.ops.convolution import conv
 from webnn_lab.lowering.ops.linalg import matmul
 from webnn_lab.lowering.ops.quantisation import dynamic_quantize
+from webnn_lab.lowering.ops.recurrent import recurrent
 from webnn_lab.symbolic.tensor import integer_range
 from webnn_lab.webnn.nodes import Operand
 
@@ -75,13 +77,29 @@ def quantized_matmul(
 
 
 @lowers("QLinearConv")
+@lowers("QLinearConv", domain=MICROSOFT)
 def quantized_conv(
     b: Lowering, x: Operand, x_scale: Operand, x_zero: Operand, w: Operand, w_scale: Operand, w_zero: Operand,
-    scale: Operand, zero: Operand, bias: Operand | None = None, **attributes: Any,
+    scale: Operand, zero: Operand, bias: Operand | None = None, *, channels_last: int = 0, **attributes: Any,
 ) -> Operand:  # fmt: skip
-    total = _convolution(b, x, w, x_zero, w_zero, **attributes)
-    total = total if bias is None else b.add(total, b.on_axis(b.cast(bias, "float32"), 1, x.rank))
-    return _requantized(b, total, (x_scale, b.on_axis(w_scale, 1, x.rank), scale), zero)
+    channels = x.rank - 1 if channels_last else 1
+    total = b.moved(_convolution(b, b.moved(x, channels, 1), w, x_zero, w_zero, **attributes), 1, channels)
+    total = total if bias is None else b.add(total, b.on_axis(b.cast(bias, "float32"), channels, x.rank))
+    return _requantized(b, total, (x_scale, b.on_axis(w_scale, channels, x.rank), scale), zero)
+
+
+@lowers("QGemm", domain=MICROSOFT)
+def quantized_gemm(
+    b: Lowering, x: Operand, x_scale: Operand, x_zero: Operand, y: Operand, y_scale: Operand, y_zero: Operand,
+    bias: Operand | None = None, scale: Operand | None = None, zero: Operand | None = None, *, alpha: float = 1,
+    transA: int = 0, transB: int = 0,
+) -> Operand:  # fmt: skip
+    total = _product(b, b.moved(x, transA, 0), b.moved(y, transB, 0), x_zero, y_zero)
+    total = total if bias is None else b.add(total, b.cast(bias, "float32"))
+    x_scale = x_scale if alpha == 1 else b.mul(x_scale, alpha)
+    if scale is None or zero is None:
+        return b.mul(total, b.mul(x_scale, y_scale))
+    return _requantized(b, total, (x_scale, y_scale, scale), zero)
 
 
 @lowers("MatMulIntegerToFloat", domain=MICROSOFT)
@@ -99,3 +117,34 @@ def dynamic_matmul(
 ) -> Operand:
     steps, scale, zero = dynamic_quantize(b, x)
     return integer_matmul_to_float(b, steps, y, scale, y_scale, zero, y_zero, bias)
+
+
+@lowers("QAttention", domain=MICROSOFT)
+def quantized_attention(
+    b: Lowering, x: Operand, weights: Operand, bias: Operand, x_scale: Operand, w_scale: Operand,
+    padding: Operand | None = None, x_zero: Operand | None = None, w_zero: Operand | None = None,
+    past: Operand | None = None, *, num_heads: int, scale: float = 0, unidirectional: int = 0,
+    mask_filter_value: float = -10000,
+) -> list[Operand | None]:  # fmt: skip
+    projected = integer_matmul_to_float(b, x, weights, x_scale, w_scale, x_zero, w_zero, bias)
+    parts = b.split(projected, 3, axis=2)
+    return attend_to_projected(b, parts, padding, past, None, num_heads, unidirectional, scale, mask_filter_value)
+
+
+def _layer_weights(b: Lowering, stored: Operand, scale: Operand, zero: Operand) -> Operand:
+    """From [directions, inputs, gates] as integers to [directions, gates, inputs] as floats."""
+    scale, zero = (b.reshape(v, (*v.dims, 1, 1)[:3]) for v in (scale, zero))
+    return b.mul(_centred(b, b.moved(stored, 2, 1), zero, 1), scale)
+
+
+@lowers("DynamicQuantizeLSTM", domain=MICROSOFT)
+def dynamic_lstm(
+    b: Lowering, x: Operand, w: Operand, r: Operand, bias: Operand | None, lengths: Operand | None,
+    hidden: Operand | None, cell: Operand | None, peepholes: Operand | None, w_scale: Operand, w_zero: Operand,
+    r_scale: Operand, r_zero: Operand, **attributes: Any,
+) -> list[Operand]:  # fmt: skip
+    b.note("integer-kernel", "a state that is quantised at each step", "lstm, whose state is not rounded")
+    steps, scale, zero = dynamic_quantize(b, x)
+    w, r = _layer_weights(b, w, w_scale, w_zero), _layer_weights(b, r, r_scale, r_zero)
+    x = b.mul(_centred(b, steps, zero, 0), scale)
+    return recurrent(b, x, w, r, bias, lengths, hidden, cell, peepholes, **attributes)

@@ -111,34 +111,33 @@ def recurrent(
     layout: int = 0,
     **flags: Any,
 ) -> list[Operand]:
+    op = "LSTM" if b.step.op == "DynamicQuantizeLSTM" else b.step.op
     b.note("rnn-layout")
     x, initial = b.moved(x, layout, 0), [v and b.moved(v, layout, 0) for v in (hidden, cell)]
-    (directions, _, size), count = r.dims, len(_DEFAULTS[b.step.op])
+    (directions, _, size), count = r.dims, len(_DEFAULTS[op])
     if not isinstance(directions, int) or directions > 2:
         raise Blocked("rnn-feature", f"its weights must be for 1 or 2 directions, not {directions}")
-    names = [name.capitalize() for name in activations] or _DEFAULTS[b.step.op] * directions
+    names = [name.capitalize() for name in activations] or _DEFAULTS[op] * directions
     biases = b.parts(bias or b.full((directions, 2 * w.dims[1]), 0, x.dtype), 1, 2)
     if lengths is not None and lengths.tensor.known and set(lengths.tensor.value or ()) == {x.dims[0]}:
         lengths = None
     simple = (
         set(names) <= {"Relu", "Sigmoid", "Tanh"} and names[:count] == names[-count:] and not flags.get("input_forget")
     )
-    if b.step.op != "RNN" and simple and lengths is None and clip is None and peepholes is None:
+    if op != "RNN" and simple and lengths is None and clip is None and peepholes is None:
         options = (
-            {"resetAfter": bool(flags.get("linear_before_reset"))}
-            if b.step.op == "GRU"
-            else {"initialCellState": initial[1]}
+            {"resetAfter": bool(flags.get("linear_before_reset"))} if op == "GRU" else {"initialCellState": initial[1]}
         )
-        *states, sequence = getattr(b, b.step.op.lower())(
+        *states, sequence = getattr(b, op.lower())(
             x, w, r, x.dims[0], size, bias=biases[0], recurrentBias=biases[1], initialHiddenState=initial[0],
             returnSequence=True, direction={"reverse": "backward", "bidirectional": "both"}.get(direction, direction),
             activations=[name.lower() for name in names[:count]], **options,
         )  # fmt: skip
     else:
         b.note("rnn-feature", webnn="unrolled")
-        if clip is not None and b.step.op != "RNN":
+        if clip is not None and op != "RNN":
             raise Blocked("rnn-feature", "runtimes disagree on which values clip applies to")
-        starts = [v or b.full((directions, x.dims[1], size), 0, x.dtype) for v in initial[: 1 + (b.step.op == "LSTM")]]
+        starts = [v or b.full((directions, x.dims[1], size), 0, x.dtype) for v in initial[: 1 + (op == "LSTM")]]
         results = []
         for d in range(directions):
             own: list[Any] = [
