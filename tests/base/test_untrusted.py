@@ -72,7 +72,6 @@ def test_in_files_and_javascript(name, backend, tmp_path):
 def test_in_html(name):
     model = wl.load(named(name))
     shapes, explorer = wl.infer(model), wl.explore(model)
-    explorer.table.list.index = 1
     explorer.controls[name].value = 2
     results = [
         model,
@@ -83,8 +82,8 @@ def test_in_html(name):
         wl.compare(model),
         wl.report(model),
     ]
-    widgets = [explorer.table.explanation, explorer.table.problem, explorer.controls[name].children[0]]
-    for html in [result._repr_html_() for result in results] + [widget.value for widget in widgets]:
+    still = re.sub('<img alt="[^"]*" style="[^"]*" src="data:image/png;base64,[^"]*">', "", explorer.still())
+    for html in [result._repr_html_() for result in results] + [still]:  # the live page is in display/test_page.py
         tags, texts = parsed(html)
         assert tags <= TAGS and not any(re.search(r"\$.|\\.", text) for text in texts)
     assert name in "".join(parsed(model._repr_html_())[1])

@@ -78,6 +78,45 @@ def test_plots_of_results():
     assert len(drawn(wl.plot.figures, wl.answer(survey, 8), ["one_way", "two_way"], "nodes").containers) == 2
 
 
+def texts_of(ax):
+    return " ".join(text.get_text() for text in ax.figure.findobj(matplotlib.text.Text)).replace("\n    ", " ")
+
+
+def test_a_trace_names_its_layers_its_largest_tensors_and_their_growth():
+    ax = drawn(wl.plot.trace, "tiny_transformer", {"sequence_length": [8, 512]})
+    assert {"layer.0/attention", "layer.1/attention"} <= {label.get_text() for label in ax.get_xticklabels()}
+    assert re.search(r"/layer.0/attention/MatMul\S*: 4.19 MB, quadratic in sequence_length", texts_of(ax))
+    assert {"linear", "quadratic"} < {text.get_text() for text in ax.get_legend().get_texts()}
+    unnamed = parse("(float[n] x) => (int64 y)", "a = Relu(x) y = NonZero(a)")
+    assert {"from a", "no formula in the input sizes"} <= set(
+        re.findall("from a|no formula.*?sizes", texts_of(drawn(wl.plot.trace, unnamed)))
+    )
+
+
+def test_a_latency_plot_names_what_is_fixed_and_what_is_missing():
+    quick = {"variants": ["original", "pinned"], "repeats": 1, "progress": False}
+    found = parse("(float[b, n] x) => (int64 y)", "a = Reshape(x, pairs) y = NonZero(a)", "int64[3] pairs = {0, -1, 2}")
+    ax = drawn(wl.plot.latency, wl.sweep(found, sizes={"b": 3, "n": [4, 5, 6]}, **quick))
+    assert ax.get_title("left") == "g, with b=3" and list(ax.lines[0].get_xdata()) == [4, 6]
+    assert re.search(
+        r"Skipped at 5: .*multiple of 2.*Failed at 4, 6 \(cpu, pinned\): .*NonZero", texts_of(ax), re.DOTALL
+    )
+    marks = {each.get_label(): each.get_offsets()[:, 0].tolist() for each in ax.collections[1:]}
+    assert marks == {"skipped": [5], "failed": [4, 6]}
+    nothing = drawn(wl.plot.latency, wl.sweep("tiny_unet", sizes={"height": [30, 31]}, **quick))
+    assert nothing.get_xlabel() == "height" and re.search(
+        "No point was measured.*tiny_unet", texts_of(nothing), re.DOTALL
+    )
+    fixed = wl.sweep(parse("(float[2] x) => (float y)", "y = Relu(x)"), **quick)
+    assert len(drawn(wl.plot.latency, fixed).lines) == 2
+
+
+def test_figures_have_no_exponent():
+    runs = wl.load_results(ROOT / "data" / "smollm2_decoding.json").iloc[:3]
+    shown = texts_of(drawn(wl.plot.decoding, runs.assign(tokens_per_second=[1240.4, 0.00001234, 12.44])))
+    assert re.findall(r"(\S+) tokens/s", shown) == ["1,240", "0.0000123", "12.4"]
+
+
 def test_diagrams():
     model = parse("(float[n] x) => (float y)", "s = Shape(x) d = Add(s, s) y = Tile(x, d)")
     texts = [text.get_text() for text in drawn(wl.plot.chain, model).texts if text.get_text()]

@@ -1,95 +1,173 @@
-"""The explorer in real JupyterLab, driven as a user would. Screenshots go to WEBNN_LAB_SCREENSHOTS if that is set."""
+"""The widgets in real JupyterLab, driven with mouse and keyboard in a window 1024 pixels wide.
+
+Screenshots go to WEBNN_LAB_SCREENSHOTS if that is set.
+"""
 
 import json
-import os
-import secrets
-import subprocess
-import sys
-import time
+import re
+import socket
 
-import nbformat
+import onnx
 import pytest
 
-from webnn_lab.runtime.browser_process import shared_browser
-from webnn_lab.runtime.browser_worker import FLAGS
+import webnn_lab as wl
 
-CODE = 'import webnn_lab as wl\n\nwl.explore("tiny_decoder", {"batch_size": 1, "past_sequence_length": 20})'
+expect = pytest.importorskip("playwright.sync_api").expect
 
+from .lab import chromium, jupyterlab, photograph, watched_page  # noqa: E402
 
-@pytest.fixture(params=["Light", "Dark"])
-def lab(request, browser, tmp_path):
-    """The address of a notebook with one cell, in a server of its own."""
-    kernel = {"kernelspec": {"name": "python3", "display_name": "Python 3", "language": "python"}}
-    nbformat.write(
-        nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(CODE)], metadata=kernel), tmp_path / "n.ipynb"
-    )
-    settings = tmp_path / "lab" / "user-settings" / "@jupyterlab" / "apputils-extension"
-    settings.mkdir(parents=True)
-    (settings / "themes.jupyterlab-settings").write_text(json.dumps({"theme": f"JupyterLab {request.param}"}))
-    (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false", "checkForUpdates": false}')
-    env = os.environ | {f"JUPYTER_{kind}_DIR": str(tmp_path) for kind in ("CONFIG", "RUNTIME")}
-    flags = ["--ip=127.0.0.1", "--port=0", "--no-browser", "--allow-root", "--LabApp.extension_manager=readonly"]
-    token = secrets.token_hex(16)
-    server = subprocess.Popen(
-        [sys.executable, "-m", "jupyterlab", *flags], cwd=tmp_path, env=env | {"JUPYTER_TOKEN": token}
-    )
-    try:
-        while not list(tmp_path.glob("jpserver-*-open.html")):
-            assert server.poll() is None
-            time.sleep(0.2)
-        port = json.loads(next(tmp_path.glob("jpserver-*.json")).read_text())["port"]
-        yield request.param, f"http://127.0.0.1:{port}/doc/tree/n.ipynb?token={token}"
-    finally:
-        server.terminate()
-        server.wait(60)
+pytestmark = pytest.mark.long
+DECODER = 'import webnn_lab as wl\n\nexplorer = wl.explore("tiny_decoder", {"past_sequence_length": 20})\nexplorer'
 
 
-def test_a_slider_changes_the_shapes(lab):
-    from playwright.sync_api import expect, sync_playwright
+@pytest.fixture(scope="module")
+def lab(browser, tmp_path_factory):
+    """Its Hub is a socket of our own that accepts connections and never answers."""
+    folder = tmp_path_factory.mktemp("lab")
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{silent.getsockname()[1]}", "HF_HUB_CACHE": str(folder / "hub")}
+        with jupyterlab(folder, **hub) as server, chromium() as server.browser:
+            yield server
 
-    theme, address = lab
-    expect.set_options(timeout=60_000)
-    with sync_playwright() as playwright:
-        chromium = playwright.chromium.launch(executable_path=shared_browser().executable, args=FLAGS)
-        page = chromium.new_page(viewport={"width": 1300, "height": 1100})
-        hosts = set()
-        page.on("request", lambda request: hosts.add(request.url.split("/")[2]) if "://" in request.url[:8] else None)
 
-        def photograph(name):
-            if folder := os.environ.get("WEBNN_LAB_SCREENSHOTS"):
-                page.wait_for_timeout(500)
-                page.locator(".jp-OutputArea-output").screenshot(path=f"{folder}/{name}-{theme.lower()}.png")
+@pytest.fixture
+def page(lab):
+    with watched_page(lab.browser, height=1250) as opened:
+        yield opened
+        lab.stop_kernels(opened)
+        assert {url.split("/")[2] for url in opened.requests if url.startswith("http")} == {lab.address.split("/")[2]}
 
-        page.goto(address)
-        expect(page.get_by_text("(ipykernel) | Idle")).to_be_visible()
-        expect(page.locator("body")).to_have_attribute("data-jp-theme-name", f"JupyterLab {theme}")
-        page.locator(".jp-CodeCell .cm-content").click()
-        page.keyboard.press("Control+Enter")
-        logits, boxes = page.locator("option", has_text="logits"), page.locator(".widget-text input[type=number]")
-        expect(logits).to_contain_text("[1, 5, 128]")
 
-        handle = page.locator(".noUi-handle").nth(1)
-        handle.hover()
-        page.mouse.down()
-        page.mouse.move(handle.bounding_box()["x"] + 40, handle.bounding_box()["y"] + 5, steps=4)
-        page.mouse.up()
-        expect(boxes.nth(1)).not_to_have_value("5")
-        page.wait_for_timeout(1000)
-        length = int(boxes.nth(1).input_value())
-        expect(logits).to_contain_text(f"[1, {length}, 128]")
-        expect(page.locator("option", has_text="present.0.key")).to_contain_text(f"[1, 4, {length + 20}, 8]")
+def row(page, text):
+    return page.get_by_role("treegrid").get_by_role("row").filter(has_text=text).first
 
-        for label in ("inputs (", "layer.0 (", "attention (", "Softmax"):
-            page.locator("option", has_text=label).first.click()
-            page.wait_for_timeout(500)
-        expect(page.locator(".jp-OutputArea-output")).to_contain_text("axis 3:")
-        photograph("explorer")
 
-        listing = page.locator(".wl-rows select")
-        scrolled = listing.evaluate("(list) => list.scrollTop")
-        boxes.nth(0).fill("-1")
-        boxes.nth(0).press("Enter")
-        expect(page.locator(".wl-error")).to_contain_text("cannot be negative")
-        assert listing.evaluate("(list) => list.scrollTop") == scrolled > 0
-        photograph("invalid")
-        assert hosts == {address.split("/")[2]}
+def test_with_the_mouse_and_then_without_a_kernel(lab, page):
+    lab.open(page, "mouse.ipynb", [DECODER, 'print(explorer.sizes)\nexplorer.controls["batch_size"].value = 3'])
+    output = lab.run(page, 0)
+    expect(row(page, "logits")).to_contain_text("[1, 128, 128]")
+    expect(page.get_by_text("a still of the explorer")).to_be_hidden()
+
+    slider = page.get_by_role("slider", name="sequence_length slider", exact=True).bounding_box()
+    page.mouse.move(slider["x"] + slider["width"] / 2, slider["y"] + slider["height"] / 2)
+    page.mouse.down()
+    page.mouse.move(slider["x"] + slider["width"] / 3, slider["y"], steps=3)
+    page.mouse.up()
+    length = int(page.get_by_role("spinbutton", name="sequence_length", exact=True).input_value())
+    assert length != 128
+    expect(row(page, "present.0.key")).to_contain_text(f"[1, 4, {length + 20}, 8]")
+
+    page.get_by_role("button", name="quadratic").click()
+    row(page, "Softmax").click()
+    details = page.get_by_role("region", name="Details")
+    expect(details).to_contain_text("sequence_length is axis 1 of the input input_ids")
+    expect(details).to_contain_text("softmax()")
+    expect(lab.run(page, 1)).to_contain_text(f"'sequence_length': {length},")
+    expect(row(page, "Softmax")).to_contain_text(f"[3, 4, {length}, {length + 20}]")
+    photograph(output, "table-light")
+    page.get_by_role("tab", name="Graph").click()
+    expect(page.locator(".wlx-edge.wlx-selected").first).to_contain_text(f"[3, 4, {length}, {length + 20}]")
+    photograph(page, "graph-light")
+    assert output.evaluate("(area) => area.scrollWidth <= area.clientWidth")
+
+    page.get_by_role("tab", name="Table", exact=True).press("Control+s")
+    while "a still of the explorer" not in (lab.folder / "mouse.ipynb").read_text("utf-8"):
+        page.wait_for_timeout(200)
+    assert "widgets" not in json.loads((lab.folder / "mouse.ipynb").read_text("utf-8"))["metadata"]
+    page.goto("about:blank")
+    lab.stop_kernels(page)
+    lab.open(page, "mouse.ipynb")
+    expect(page.get_by_text("a still of the explorer")).to_be_visible()
+    expect(page.get_by_role("img", name="The bytes of each tensor")).to_be_visible()
+    expect(page.get_by_text("model not found")).to_have_count(1)  # JupyterLab has given up on the widget
+    expect(page.get_by_text("model not found")).to_be_hidden()
+    photograph(page, "reopened")
+
+
+def test_with_the_keyboard_alone(lab, page):
+    lab.open(page, "keys.ipynb", ['import webnn_lab as wl\n\nwl.explore("tiny_unet")', "print(6 * 7)"], "Dark")
+    lab.run(page, 0)
+    height, keys = page.get_by_role("spinbutton", name="height"), page.keyboard
+
+    def tab_to(target):
+        for _ in range(40):
+            if target.evaluate("(element) => element === document.activeElement"):
+                return
+            keys.press("Tab")
+        pytest.fail("Tab does not reach it")
+
+    expect(height).to_have_value("224")
+    tab_to(height)
+    keys.type("30")
+    expect(page.get_by_role("alert")).to_contain_text(re.compile("a multiple of 8.*/up.0/Concat"))
+    keys.press("Enter")
+    expect(height).to_have_value("30")
+    photograph(page, "invalid-dark")
+    tab_to(page.get_by_role("button", name="Use height = 32"))
+    keys.press("Enter")
+    expect(page.get_by_role("alert")).to_have_count(0)
+    expect(row(page, "features")).to_contain_text("[1, 8, 32, 224]")
+
+    table, details = page.get_by_role("treegrid"), page.get_by_role("region", name="Details")
+    tab_to(table)
+    for key in ["ArrowDown"] * 5 + ["x", "m", "d", "d", "a", "b", "ArrowRight", "ArrowDown"]:
+        keys.press(key)
+    expect(details.get_by_role("heading").first).to_contain_text("/down.0/Conv")
+    expect(table).to_be_focused()
+    keys.press("Control+c")
+    expect(details).to_contain_text("Copied.")
+    assert page.evaluate("navigator.clipboard.readText()") == "[batch, 8, height, width]"
+
+    page.get_by_role("tab", name="Table", exact=True).focus()
+    keys.press("ArrowRight")
+    expect(page.locator(".wlx-box.wlx-selected")).to_contain_text("Conv")
+    tab_to(page.get_by_role("application", name="Graph. Arrows"))
+    for key in ("x", "ArrowDown"):
+        keys.press(key)
+    expect(details.get_by_role("heading").first).to_contain_text("/down.0/Relu")
+    keys.press("Backspace")
+    expect(page.locator(".wlx-is-folder")).to_have_count(6)
+    photograph(page, "graph-dark")
+    expect(page.locator(".jp-Cell")).to_have_count(2)
+    expect(page.locator(".jp-CodeCell")).to_have_count(2)
+
+    for key in ("Escape", "ArrowDown", "Control+Enter"):
+        keys.press(key)
+    expect(page.locator(".jp-OutputArea").nth(1)).to_have_text("42")
+
+
+def test_the_picker(lab, page):
+    folder = lab.folder / "my models"
+    folder.mkdir()
+    for name in ("tiny_unet", "tiny_decoder"):
+        onnx.save(wl.load(name).to_proto(), folder / f"{name}_file.onnx")
+    lab.open(page, "picker.ipynb", ["import webnn_lab as wl\n\nwl.pick()"])
+    output = lab.run(page, 0)
+    listed, typed = page.get_by_label("Model", exact=True), page.get_by_label("Path or Hub reference")
+    header, alert = page.locator(".wlx-header"), page.get_by_role("alert")
+    listed.select_option("tiny_unet")
+    expect(page.get_by_role("spinbutton", name="width")).to_have_value("224")
+
+    typed.fill('"my models/late.onnx"')
+    typed.press("Enter")
+    expect(alert).to_contain_text("late.onnx")
+    expect(header).to_have_count(0)
+    onnx.save(wl.load("tiny_transformer").to_proto(), folder / "late.onnx")
+    typed.press("Enter")
+    expect(header).to_contain_text("late")
+    expect(listed).to_have_value("Choose a model")
+
+    typed.fill("my models")
+    typed.press("Enter")
+    expect(output).to_contain_text("has 3 ONNX files")
+    page.get_by_label("File", exact=True).select_option("tiny_decoder_file.onnx")
+    expect(header).to_contain_text("tiny_decoder_file")
+    expect(output.locator(".wl-title")).to_contain_text("tiny_decoder_file")  # the still follows
+    photograph(output, "picker")
+
+    typed.fill("some/repository")
+    typed.press("Enter")
+    expect(alert).to_contain_text("no answer in 15 seconds")
+    listed.select_option("tiny_unet")
+    expect(header).to_contain_text("tiny_unet")
+    expect(typed).to_have_value("")

@@ -1,37 +1,41 @@
+"""The widgets from Python's side. test_jupyterlab.py and test_page.py use them as a person would."""
+
 import ipywidgets
 import nbclient
 import nbformat
+import onnx
 import pytest
-from support import ROOT, parse
+from support import fixture, parse
 
 import webnn_lab as wl
+from webnn_lab.display.growth import Growths
+from webnn_lab.display.page.answers import Answers
 
-LLAMA = ROOT / "data" / "models" / "llama_torchscript.onnx"
-
-
-def choose(table, label):
-    table.list.index = next(index for index, row in enumerate(table.rows) if label in row.label)
+LLAMA = fixture("models/llama_torchscript.onnx")
 
 
-def test_the_slider_changes_the_shapes():
-    _, length, search, table, picture = wl.explore("tiny_transformer").children
-    before = bytes(picture.value)
-    length.value, search.value = 77, "hidden"
-    assert "[2, 77, 32]" in table.value and bytes(picture.value) != before
+def test_a_control_changes_the_shapes():
+    explorer = wl.explore("tiny_transformer", {"batch_size": 2})
+    length, seen = explorer.controls["sequence_length"], []
+    length.observe(lambda change: seen.append(change["new"]), "value")
+    length.value, explorer.search.value = 77, "hidden"
+    assert "[2, 77, 32]" in explorer.table.value and seen == [77]
     length.value = 513
-    assert "/embeddings/Add" in table.value
+    assert "/embeddings/Add" in explorer.table.value and "/embeddings/Add" in explorer.still()
 
 
 def test_sliders_keep_to_the_constraints_and_boxes_do_not():
     length = wl.explore("tiny_transformer").controls["sequence_length"]
     assert (length.slider.min, length.slider.max) == (1, 512)
-    explorer = wl.explore("tiny_unet")
+    explorer = wl.explore("tiny_unet", {"batch": 2, "width": 8})
     height = explorer.controls["height"]
     assert (height.slider.min, height.slider.step) == (8, 8)
     height.box.value = 12
-    assert "/up.0/Concat" in explorer.table.problem.value and "height % 8" in explorer.table.problem.value
+    assert "/up.0/Concat" in explorer.table.problem.value and "a multiple of 8" in explorer.table.problem.value
     height.slider.value = 16
     assert height.box.value == 16 and not explorer.table.problem.value and "[2, 8, 16, 8]" in explorer.table.value
+    with pytest.raises(wl.ShapeError, match="a multiple of 8"):
+        wl.explore("tiny_unet", {"height": 30})
 
 
 def test_a_dependent_size_follows_and_can_be_broken():
@@ -39,24 +43,17 @@ def test_a_dependent_size_follows_and_can_be_broken():
     explorer.controls["past"].slider.value = 100
     assert explorer.sizes == {"batch": 1, "seq": 1, "total": 101, "past": 100}
     explorer.controls["total"].box.value = 50
-    assert "total &gt;= past + seq" in explorer.table.problem.value
+    assert "total >= past + seq" in explorer.table.problem.value
 
 
-def test_scopes_fold_and_tensors_explain_themselves():
-    explorer = wl.explore("tiny_transformer")
-    table, closed = explorer.table, len(explorer.table.rows)
-    assert "Softmax" not in table.value
-    for label in ("layer.1 (", "attention (", "Softmax"):
-        choose(table, label)
-    assert "sequence_length is axis 1 of the input input_ids" in table.explanation.value
-    explorer.controls["sequence_length"].value = 9
-    assert "Softmax" in table.list.value and "[2, 4, 9, 9]" in table.list.value
-    choose(table, "layer.1 (")
-    assert len(table.rows) == closed
+def test_searching_and_explaining():
+    explorer = wl.explore("tiny_transformer", {"batch_size": 2, "sequence_length": 9})
     explorer.search.value = "SOFTMAX layer.0"
-    assert [row.shape for row in table.rows] == ["[2, 4, 9, 9]"]
+    assert [row.shape for row in explorer.table.rows] == ["[2, 4, 9, 9]"]
+    explorer.table.selected = explorer.table.rows[0].key
+    assert "sequence_length is axis 1 of the input input_ids" in explorer.table.explanation.value
     explorer.search.value = "no such tensor"
-    assert "No tensor matches" in table.value
+    assert "No tensor matches" in explorer.table.value
 
 
 def test_a_flag_chooses_the_branch():
@@ -70,17 +67,56 @@ def test_a_flag_chooses_the_branch():
 @pytest.mark.parametrize("signature", ["(float[2] x) => (float y)", "(float[n] x) => (int64 y)"])
 def test_models_without_open_sizes_or_formulas(signature):
     body = "y = NonZero(x)" if "int64" in signature else "y = Relu(x)"
-    assert ("[1, ?]" if "int64" in signature else "[2]") in wl.explore(parse(signature, body)).table.value
+    explorer, shape = wl.explore(parse(signature, body)), "[1, ?]" if "int64" in signature else "[2]"
+    assert shape in explorer.table.value and shape in explorer.still()
 
 
-def test_the_picker_takes_a_listed_model_or_a_path():
-    (listed, own), stage = (picker := wl.pick()).children[0].children, picker.children[1]
-    listed.value = "tiny_unet"
-    assert "height" in stage.children[0].controls
-    own.value = "absent.onnx"
-    assert "absent.onnx" in stage.children[0].value
-    own.value = str(LLAMA)
-    assert "past" in stage.children[0].controls
+def test_growth_is_the_degree_in_each_size():
+    shapes = wl.infer(LLAMA)
+    batch, total = shapes["attention_mask"].shape
+    seq = shapes["input_ids"].shape[1]
+    growth = Growths(shapes.constraints, shapes.facts).of
+    assert growth((4, 8)) == ("constant", "constant")
+    assert growth((batch, (seq + 6) // 7)) == ("linear", "linear in seq, batch")
+    assert growth((seq, total)) == ("quadratic", "quadratic in seq; linear in past")
+    assert growth((seq % 8,)) == ("constant", "bounded in seq")
+    assert growth((seq * seq, seq)) == ("faster", "cubic in seq")
+    found = wl.infer(parse("(float[n] x) => (int64 y)", "y = NonZero(x)"))
+    assert Growths(found.constraints, found.facts).of(found["y"].shape) == ("unknown", "depends on data")
+
+
+def test_python_answers_where_formulas_do_not_apply():
+    answers = Answers(wl.infer(parse("(float[n] x) => (float y)", "y = Concat<axis = 0>(x, x)")))
+    assert [shape["text"] for shape in answers.answer(["shapes", 0])["shapes"]] == ["[0]"]
+    assert "negative" in answers.answer(["shapes", -1])["invalid"]
+
+
+def test_graphviz_puts_each_box_below_what_it_reads_and_layers_share_a_layout():
+    pytest.importorskip("pygraphviz")
+    answers = Answers(wl.infer("tiny_transformer"))
+    folders = [at for at, folder in enumerate(answers.content.outline.folders) if folder.label == "attention"]
+    first, second = (answers.answer(["drawing", "given", folder, True]) for folder in folders)
+    places = first["layout"]["boxes"]
+    assert first["links"] and all(places[source][1] < places[target][1] for source, target, _ in first["links"])
+    assert first["boxes"] != second["boxes"] and first["layout"] is second["layout"]
+
+
+def test_saving_spares_a_model_and_takes_a_graph_from_a_file(tmp_path):
+    onnx.save(wl.load("tiny_unet").to_proto(), model := tmp_path / "m.onnx")
+    before = model.read_bytes()
+    with pytest.raises(wl.FormatError, match="ONNX model"):
+        wl.explore(model).save(model)
+    assert model.read_bytes() == before
+    explorer = wl.explore(wl.convert(model).save(tmp_path / "m.webnn"), {"height": 16})
+    assert "[1, 8, 16, 224]" in explorer.table.value
+    page = explorer.save(tmp_path / "m.html").read_text("utf-8")
+    assert '"format":"webnn-lab-explorer","version":1' in page and str(tmp_path) not in page
+
+
+def test_the_picker_opens_its_first_model_or_says_why_not():
+    assert wl.pick({"a": LLAMA, "b": "tiny_unet"}).explorer.sizes["past"] == 64
+    failed = wl.pick({"a": "absent.onnx"})
+    assert failed.explorer is None and "absent.onnx" in failed.still()
 
 
 def test_stepping_through_a_chain():
@@ -96,6 +132,7 @@ def test_stepping_through_a_chain():
         wl.step_through(wl.convert("tiny_unet"), {"image": [1, 3, 8, 8]})
 
 
+@pytest.mark.long
 def test_running_a_cell_again_closes_its_earlier_widgets_and_no_others():
     again = "first, second = wl.explore('tiny_unet'), wl.pick()\nprint(len(widget._instances))"
     start = "import webnn_lab as wl\nfrom ipywidgets.widgets import widget\nother = wl.explore('tiny_unet')"

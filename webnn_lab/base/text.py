@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import decimal
 import io
 import json
+import math
 from typing import Literal
 
 from webnn_lab.base.errors import FormatError
@@ -33,3 +35,24 @@ def shorten(lines: list[str], limit: int = 12) -> list[str]:
     """The lines of a summary, with no more of them than `limit` and none very long."""
     shown = lines if len(lines) <= limit else [*lines[: limit - 1], f"  and {len(lines) - limit + 1} more"]
     return [clip(line, 400) for line in shown]
+
+
+def ending(text: str, length: int) -> str:
+    """The end of a long name, which says more than its start."""
+    return text if len(text) <= length else "…" + text[1 - length :]
+
+
+def figure_text(number: float) -> str:
+    """Three digits, or all those before the point, and never an exponent: 0.0124, 12.4 or 1,240."""
+    if abs(number) >= 100 or not math.isfinite(number):
+        return f"{number:,.0f}"
+    return format(decimal.Decimal(f"{number:.3g}"), "f")
+
+
+def bytes_text(count: float | None) -> str:
+    if count is None:
+        return "?"
+    for power, unit in enumerate(("B", "kB", "MB", "GB", "TB", "PB", "EB")):
+        if count < 999.5 * 1000**power:
+            return f"{count / 1000**power:.3g} {unit}"
+    return "over 999 EB"

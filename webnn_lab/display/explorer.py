@@ -1,79 +1,135 @@
-"""`explore`: controls for a model's sizes, over a table of its tensors and a trace."""
+"""`explore`: a model's tensors and graph under a slider for each size, in a notebook or as one saved page."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
-import ipywidgets as widgets
+import anywidget
+import traitlets
 
 from webnn_lab.base.errors import ShapeError
-from webnn_lab.display.controls import LiveTrace, SizeControl, TensorTable
+from webnn_lab.base.files import PathLike, as_path, check_writable, write_together
+from webnn_lab.base.text import shorten
+from webnn_lab.display.controls import SizeControl, TensorTable, Text
 from webnn_lab.display.lifetime import replace_earlier
-from webnn_lab.inference.entries import Entry
-from webnn_lab.inference.resolve import shapes_of
+from webnn_lab.display.page import assets
+from webnn_lab.display.page.answers import Answers
+from webnn_lab.display.page.content import Json
+from webnn_lab.display.stills import WithStill, explorer_still
+from webnn_lab.inference import reports
+from webnn_lab.inference.resolve import ModelLike, shapes_of, typical_sizes
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.models.loading import Source
+from webnn_lab.inference.typical import typical_point
+from webnn_lab.runtime.running import open_subject
+from webnn_lab.symbolic.text import sizes_text
+from webnn_lab.webnn.graph import Graph
+
+_METHOD = "Bytes and peak memory follow from the shapes. They are not measured, and a runtime may need less or more."
 
 
-class Explorer(widgets.VBox):  # type: ignore[misc]
+class Explorer(WithStill, anywidget.AnyWidget):
     """`controls` maps each size to its control, whose `value` may be set. `search` and `table` are the other parts."""
 
-    def __init__(self, model: Source | Shapes | Entry, sizes: Mapping[str, int] | None = None) -> None:
-        self.shapes = shapes = model.infer() if isinstance(model, Entry) else shapes_of(model)
-        constraints = shapes.constraints
-        start = constraints.example(sizes or (model.sizes if isinstance(model, Entry) else None))
-        start = constraints.nearest(dict.fromkeys(constraints.flags, 0) | start) if constraints.flags else start
-        self.controls = {name: SizeControl(constraints, name, value) for name, value in start.items()}
-        self.search = widgets.Text(placeholder="Search names, operators and formulas", layout={"width": "24em"})
-        self.table, self.trace = TensorTable(shapes), LiveTrace(shapes)
-        super().__init__([*self.controls.values(), self.search, self.table, self.trace])
-        self._following = False
-        self._concrete: dict[str, Any] | None = None
-        self._problem: str | None = None
-        for control in self.controls.values():
-            control.observe(self._resize, "value")
-        self.search.observe(self._fill_table, "value")
-        self.table.observe(self._draw, "selected")
-        self._resize()
+    _esm = traitlets.Unicode(assets.script("explorer")).tag(sync=True)
+    _css = traitlets.Unicode(assets.asset("explorer.css")).tag(sync=True)
+    _data = traitlets.Unicode().tag(sync=True)
+    _sizes = traitlets.Dict(value_trait=traitlets.Int()).tag(sync=True)
+    _search = traitlets.Unicode().tag(sync=True)
+    _selected = traitlets.Unicode(None, allow_none=True).tag(sync=True)
+
+    def __init__(self, model: ModelLike | Graph, sizes: Mapping[str, int] | None = None) -> None:
+        opened = open_subject(model) if isinstance(model, str | Path) else model
+        self.shapes = subject = opened if isinstance(opened, Graph) else shapes_of(opened)
+        self._answers = Answers(subject)
+        view = self._answers.content.view
+        if sizes is None and isinstance(subject, Shapes):
+            sizes = typical_sizes(model, subject)
+        start = typical_point(view.constraints, [view.edges[name].tensor for name in view.inputs], sizes or {})
+        self.controls = {name: SizeControl(view.constraints, name, start[name]) for name in start}
+        self.search = Text()
+        self.table = TensorTable(self._answers.content, self.controls, self.search)
+        super().__init__(_data=assets.to_json(self._page_data()), _sizes=start)
+        self._updating = False
+        for name, control in self.controls.items():
+            control.observe(functools.partial(self._control_changed, name), "value")
+        self.observe(self._sizes_changed, "_sizes")
+        traitlets.link((self.search, "value"), (self, "_search"))
+        traitlets.link((self.table, "selected"), (self, "_selected"))
+        self.on_msg(self._reply)
 
     @property
     def sizes(self) -> dict[str, int]:
+        """The present value of each size."""
         return {name: control.value for name, control in self.controls.items()}
 
-    def _resize(self, change: Any = None) -> None:
-        if self._following:
-            return
-        constraints = self.shapes.constraints
-        if change and change["owner"].description not in constraints.followers:
-            self._following = True
-            try:
-                for name, value in constraints.follow(self.sizes).items():
-                    self.controls[name].value = value
-            finally:
-                self._following = False
+    def _page_data(self) -> Json:
+        content = self._answers.content
+        constraints = content.view.constraints
+        notes = reports.notes(self.shapes) if isinstance(self.shapes, Shapes) else []
+        return {
+            "subject": content.data,
+            "sizes": [control.data() for control in self.controls.values()],
+            "relations": shorten(constraints.summary[len(constraints.minimums) :], 6),
+            "notes": [_METHOD, *shorten(notes, 60)],
+        }
+
+    def _control_changed(self, name: str, change: object) -> None:
+        if not self._updating:
+            constraints = self._answers.content.view.constraints
+            self._sizes = self.sizes if name in constraints.followers else constraints.follow(self.sizes)
+
+    def _sizes_changed(self, change: object) -> None:
+        self._updating = True
         try:
-            self._concrete, self._problem = self.shapes.evaluate(self.sizes), None
+            for name, value in self._sizes.items():
+                self.controls[name].value = value
+        finally:
+            self._updating = False
+
+    def _reply(self, widget: object, message: Mapping[str, Any], buffers: object) -> None:
+        answer: Json = {"refusal": "Python failed to answer. Its traceback is in Jupyter's log."}
+        try:
+            answer = self._answers.answer(message["question"])
+        finally:
+            self.send({"id": message["id"], "answer": assets.to_json(answer)})
+
+    def save(self, path: PathLike) -> Path:
+        """Write one HTML file that works with no kernel and no network. It opens at the present sizes."""
+        check_writable(target := as_path(path))
+        state = {"sizes": self.sizes, "search": self.search.value, "selected": self.table.selected}
+        answers = self._answers.for_saving(list(self.sizes.values()))
+        page = assets.saved_page(
+            self._answers.content.view.name, {"data": self._page_data(), "state": state, **answers}
+        )
+        write_together({target: page})
+        return target
+
+    def still(self) -> str:
+        try:
+            return explorer_still(self._answers.content, self.sizes, self.table.evaluate())
         except ShapeError as error:
-            self._concrete, self._problem = None, str(error)
-        self._fill_table()  # first, so that it does not wait for the picture
-        self._draw()
+            return explorer_still(self._answers.content, self.sizes, str(error))
 
-    def _fill_table(self, change: Any = None) -> None:
-        self.table.show(self._concrete, self.search.value, self._problem)
-
-    def _draw(self, change: Any = None) -> None:
-        self.trace.show(self._concrete, self.table.selected)
+    def _repr_html_(self) -> str:
+        return self.still()
 
     def __repr__(self) -> str:
-        return f"Explorer of {self.shapes.model.name}: run this cell in Jupyter to change its sizes."
+        at = f" at {sizes_text(self.sizes)}" if self.controls else ""
+        return f"Explorer of {self._answers.content.view.name}{at}: run this cell in Jupyter to change its sizes."
 
 
-def explore(model: Source | Shapes | Entry, sizes: Mapping[str, int] | None = None) -> Explorer:
-    """A widget with a control for each open size, a table of the tensors and a trace. It starts at `sizes`.
+def explore(model: ModelLike | Graph, sizes: Mapping[str, int] | None = None) -> Explorer:
+    """A widget with a control for each open size, over a table, a graph and a trace of the tensors.
 
-    A slider keeps to the valid range, and sizes that depend on others follow by themselves. The box beside it takes
-    any number: an invalid one shows the constraint and the node that it breaks.
+    It takes a model or a WebNN graph, and starts at `sizes`, with typical values for the rest. A slider offers only
+    valid values, and sizes that depend on others follow by themselves. The box beside it takes any number: an invalid
+    one shows the rule, the node that needs it, and the nearest valid sizes.
+
+    `.save("model.html")` writes the same view as one file that works offline. `.sizes` has the present sizes, and
+    `.controls[name].value` sets one.
     """
     replace_earlier(explorer := Explorer(model, sizes))
     return explorer

@@ -2,60 +2,166 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import anywidget
 import ipywidgets as widgets
+import pandas as pd
+import traitlets
 
 from webnn_lab.base import card
 from webnn_lab.base.errors import LabError
+from webnn_lab.base.files import as_path
+from webnn_lab.base.text import clip
 from webnn_lab.display import lifetime
 from webnn_lab.display.explorer import Explorer
+from webnn_lab.display.page import assets
+from webnn_lab.display.stills import WithStill
 from webnn_lab.evidence.chains import chain_steps
 from webnn_lab.inference.entries import Entry
+from webnn_lab.inference.resolve import ModelLike
 from webnn_lab.models.examples import EXAMPLES
-from webnn_lab.models.loading import Source
+from webnn_lab.models.references import hub_reference
 from webnn_lab.webnn.graph import Graph
 
+_QUOTES = ('""', "''", "“”")
 
-def pick(models: Mapping[str, Source | Entry] | None = None) -> Any:
-    """The explorer, under a list of models (by default the bundled examples) and a box for a path or a Hub id."""
-    choices: dict[str, Source | Entry] = dict(models or {name: name for name in EXAMPLES})
-    listed = widgets.Dropdown(options=list(choices), description="Model")
-    own = widgets.Text(placeholder="or a path or a Hub id, then Enter", continuous_update=False)
-    stage = widgets.VBox()
 
-    def put(widget: Any) -> None:
-        earlier, stage.children = stage.children, [widget]
-        for old in earlier:
-            lifetime.close(old)
+def _unquoted(typed: str) -> str:
+    """Windows' "Copy as path" and most shells put a path in quotes."""
+    text = typed.strip()
+    return text[1:-1] if len(text) > 1 and text[0] + text[-1] in _QUOTES else text
 
-    def show(source: Source | Entry) -> None:
-        put(widgets.HTML(card.block("Loading…")))
+
+def _files_in(source: str) -> dict[str, str]:
+    """The models in a folder or on the Hub, each with the string that names it. Nothing if `source` is one file."""
+    path = as_path(source)
+    if os.path.isdir(path):
+        return {found.relative_to(path).as_posix(): str(found) for found in sorted(path.rglob("*.onnx"))}
+    reference = None if os.path.exists(path) else hub_reference(source)
+    if reference is None:
+        return {}
+    from webnn_lab.models import hub
+
+    try:  # also for one file: this soon gives up on a silent Hub, where a download would try again for minutes
+        listed = hub.onnx_files(reference.repository, reference.revision)
+    except hub.SilentHub:
+        raise
+    except LabError:  # loading will say what is wrong, if anything is
+        return {}
+    folder = f"{reference.path}/".lstrip("/")
+    return {name.removeprefix(folder): reference.spelled(name) for name in listed if name.startswith(folder)}
+
+
+class _Chooser(anywidget.AnyWidget):
+    _esm = traitlets.Unicode(assets.script("chooser")).tag(sync=True)
+    _css = traitlets.Unicode(assets.asset("explorer.css")).tag(sync=True)
+    _names: traitlets.List[str] = traitlets.List().tag(sync=True)
+    _state: traitlets.Dict[str, object] = traitlets.Dict().tag(sync=True)
+
+
+class Picker(WithStill, widgets.VBox):  # type: ignore[misc]
+    """`explorer` is the one that is shown, or None."""
+
+    def __init__(self, models: Mapping[str, ModelLike | Graph]) -> None:
+        self._models = list(models.values())
+        self._chooser = _Chooser(_names=list(map(str, models)))
+        super().__init__([self._chooser])
+        self.explorer: Explorer | None = None
+        self._files: dict[str, str] = {}
+        self._problem, self._turn = "", 0
+        self._chooser.on_msg(self._request)
+        self._request(self._chooser, {"listed": 0}, None)
+
+    def _show(self, explorer: Explorer | None) -> None:
+        earlier, self.explorer = self.explorer, explorer
+        self.children = [self._chooser] if explorer is None else [self._chooser, explorer]
+        if earlier is not None:
+            lifetime.close(earlier)
+
+    def _open_typed(self, source: str) -> str:
+        """Returns a note for the user. Of several files, the standard one opens by itself."""
+        files = _files_in(source)
+        self._files = files if len(files) > 1 else {}
         try:
-            put(Explorer(source))
-        except LabError as error:
-            put(widgets.HTML(card.block(card.error(error))))
+            self._show(Explorer(source))
+        except LabError:
+            if not self._files:
+                raise
+            return f"{source} has {len(files)} ONNX files. Choose one."
+        return ""
 
-    listed.observe(lambda change: show(choices[listed.value]), "value")
-    own.observe(lambda change: show(own.value.strip() or choices[listed.value]), "value")
-    show(choices[listed.value])
-    lifetime.replace_earlier(picker := widgets.VBox([widgets.HBox([listed, own]), stage]))
+    def _open_listed(self, model: ModelLike | Graph) -> None:
+        source = model.source if isinstance(model, Entry) else model
+        if isinstance(source, str):
+            _files_in(source)  # to learn soon if the Hub is silent
+        self._show(Explorer(model))
+
+    def _request(self, widget: object, request: Mapping[str, Any], buffers: object) -> None:
+        self._show(None)
+        self._files = self._files if "file" in request else {}
+        self._problem, note = "Loading was stopped, or failed with a traceback that is in Jupyter's log.", ""
+        try:
+            if "typed" in request:
+                note = self._open_typed(_unquoted(request["typed"]))
+            elif "file" in request:
+                self._show(Explorer(list(self._files.values())[request["file"]]))
+            else:
+                self._open_listed(self._models[request["listed"]])
+            self._problem = ""
+        except LabError as error:
+            self._problem = clip(error, 2000)
+        finally:
+            self._turn += 1  # so that the same failure twice is still a change
+            chosen = {"listed": request.get("listed"), "file": request.get("file"), "files": list(self._files)}
+            self._chooser._state = {**chosen, "problem": self._problem, "note": note, "turn": self._turn}
+            self.renew_still()
+
+    def still(self) -> str:
+        if self.explorer is None:
+            return card.block(card.error(self._problem) if self._problem else "No model is chosen.")
+        return self.explorer.still()
+
+    def __repr__(self) -> str:
+        return f"A choice of models. {self.explorer or self._problem}"
+
+
+def pick(models: Mapping[str, ModelLike | Graph] | None = None) -> Picker:
+    """The explorer, under a list of models (by default the bundled examples) and a box for a path or a Hub id.
+
+    A folder or a repository with several models offers them as a list. `.explorer` is the one that is shown.
+    """
+    lifetime.replace_earlier(picker := Picker(models or {name: name for name in EXAMPLES}))
     return picker
 
 
-def step_through(graph: Graph, input_shapes: Mapping[str, Sequence[int]]) -> Any:
+class Stepper(WithStill, widgets.VBox):  # type: ignore[misc]
+    def __init__(self, steps: pd.DataFrame) -> None:
+        self._steps = steps
+        self._slider, self._shown = widgets.IntSlider(0, 0, len(steps) - 1, description="step"), widgets.HTML()
+        super().__init__([self._slider, self._shown])
+        self._slider.observe(self._reveal, "value")
+        self._reveal()
+
+    def _table(self, rows: pd.DataFrame) -> str:
+        return card.block(card.table(list(rows.columns), rows.to_numpy().tolist()))
+
+    def _reveal(self, change: object = None) -> None:
+        self._shown.value = self._table(self._steps[: self._slider.value + 1].tail(card.MAX_ROWS))
+
+    def still(self) -> str:
+        return self._table(self._steps)
+
+    def __repr__(self) -> str:
+        return f"{len(self._steps)} steps of shape chains: run this cell in Jupyter to reveal them one at a time."
+
+
+def step_through(graph: Graph, input_shapes: Mapping[str, Sequence[int]]) -> Stepper:
     """`chain_steps` with a slider that reveals one operator at a time."""
     steps = chain_steps(graph, input_shapes).reset_index()
     if steps.empty:
         raise LabError('This graph has no shape chain. Build one with shape(), or convert with target="proposal".')
-    slider, shown = widgets.IntSlider(0, 0, len(steps) - 1, description="step"), widgets.HTML()
-
-    def reveal(change: Any = None) -> None:
-        rows = steps[: slider.value + 1].tail(card.MAX_ROWS)
-        shown.value = card.block(card.table(list(rows.columns), rows.to_numpy().tolist()))
-
-    slider.observe(reveal, "value")
-    reveal()
-    lifetime.replace_earlier(stepper := widgets.VBox([slider, shown]))
+    lifetime.replace_earlier(stepper := Stepper(steps))
     return stepper

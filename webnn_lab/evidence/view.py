@@ -14,6 +14,7 @@ from webnn_lab.evidence.memory import is_activation
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models import nodes as onnx_nodes
 from webnn_lab.symbolic.constraints import Constraints
+from webnn_lab.symbolic.expr import Shape
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.logic import Truth
 from webnn_lab.symbolic.tensor import Tensor, static
@@ -28,8 +29,6 @@ _DEEPEST = 16
 
 
 class Edge(NamedTuple):
-    """A tensor. `Facts.simplify` gives its sizes in their shortest form."""
-
     tensor: Tensor
     role: Role
     when: Truth = True
@@ -46,6 +45,13 @@ class Vertex:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     source: onnx_nodes.Node | webnn_nodes.Node
+
+    @property
+    def origin(self) -> str | None:
+        """For a call in a converted graph, the name of the ONNX node that it comes from."""
+        if isinstance(self.source, webnn_nodes.Node) and self.source.origin is not None:
+            return self.source.origin.node
+        return None
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +88,11 @@ class GraphView:
             for depth in range(len(node.scope) + 1):
                 found.setdefault(node.scope[:depth], []).append(node)
         return found
+
+    def shape(self, name: str) -> Shape | None:
+        """A tensor's sizes in their shortest form, or None if its rank is not known."""
+        x = self.edges[name].tensor
+        return tuple(map(self.facts.simplify, x.shape)) if x.ranked else None
 
     def is_arithmetic(self, node: Vertex) -> bool:
         return all(self.edges[name].role == "shape" for name in node.outputs)
@@ -191,8 +202,7 @@ def _of_graph(graph: Graph) -> GraphView:
     for node in graph.nodes:
         inputs = tuple(names[operand] for operand in node.operands)
         outputs = tuple(add(x, role_of(x, inputs), x.name or node.op) for x in node.outputs)
-        nodes.append(
-            Vertex(node.label or outputs[0], node.op, _named_scope(node.label)[:_DEEPEST], inputs, outputs, node)
-        )
+        scope = _named_scope(node.origin.node if node.origin else node.label)[:_DEEPEST]
+        nodes.append(Vertex(node.label or outputs[0], node.op, scope, inputs, outputs, node))
     ends = {name: names[operand] for name, operand in graph.outputs.items()}
     return GraphView(graph.name, nodes, edges, list(graph.inputs), ends, graph.facts, graph.constraints)

@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 from webnn_lab.base.errors import ShapeError, unknown_name
 from webnn_lab.symbolic.constraints import Constraints, is_batch
-from webnn_lab.symbolic.expr import Expr, Shape, symbols_of
+from webnn_lab.symbolic.expr import Expr, Shape
 from webnn_lab.symbolic.tensor import Tensor, is_float
 from webnn_lab.symbolic.walk import Evaluator
 
 _PIXELS, _LATENTS, _VOXELS, _SAMPLES, _TOKENS, _CACHED = 224, 64, 32, 16000, 128, 64
-_FEW, _LISTED = 16, 4096
 _MOST_ELEMENTS = 2**25
 """A ladder stops below a tensor with more elements than this, so that it can be run anywhere."""
 
@@ -24,21 +23,6 @@ class Ladder(NamedTuple):
 
     size: str
     points: list[dict[str, int]]
-
-
-def few_values(constraints: Constraints, name: str) -> list[int] | None:
-    """The values that a size's own rules allow, if they are only a few."""
-    low, high, step = constraints.range(name)
-    if high is None or (high - low) // step > _LISTED:
-        return None
-    own = [c.condition for c in constraints if symbols_of(c.condition) == {name}]
-    found = []
-    for value in range(low, high + 1, step):
-        if all(map(Evaluator({name: value}), own)):
-            found.append(value)
-            if len(found) > _FEW:
-                return None
-    return found
 
 
 def _wish_for(x: Tensor) -> int:
@@ -63,7 +47,7 @@ def _wishes(constraints: Constraints, inputs: Iterable[Tensor]) -> dict[str, int
         for name in filter(None, names):
             wishes.setdefault(name, _wish_for(x))
     for name in constraints.minimums:
-        if not is_batch(name) and (values := few_values(constraints, name)) and wishes.get(name) != 1:
+        if not is_batch(name) and (values := constraints.rule(name).values) and wishes.get(name) != 1:
             wishes[name] = values[-1]
         elif wishes.get(name) == _PIXELS and constraints.broken({name: _PIXELS}):
             wishes[name] = 256
@@ -108,7 +92,7 @@ def ladder(constraints: Constraints, shapes: Collection[Shape], start: Mapping[s
     while top > 32 and most_elements(top) > _MOST_ELEMENTS:
         top //= 2
     points: dict[int, dict[str, int]] = {}
-    for wish in few_values(constraints, size) or [max(top >> halvings, 1) for halvings in range(6)]:
+    for wish in constraints.rule(size).values or [max(top >> halvings, 1) for halvings in range(6)]:
         with contextlib.suppress(ShapeError):
             point = constraints.nearest(others | {size: wish}, keep=others)
             points.setdefault(point[size], point)

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import threading
+from concurrent.futures import Future
 from pathlib import Path
 
 import huggingface_hub as hub
@@ -10,9 +12,25 @@ from huggingface_hub import errors
 
 from webnn_lab.base.errors import FormatError, LabError, unknown_name
 
+_PATIENCE_SECONDS = 15
+
+
+class SilentHub(LabError):
+    """It took the connection, but did not answer."""
+
 
 def _listed(repository: str, revision: str | None) -> list[str]:
-    return [name for name in hub.list_repo_files(repository, revision=revision) if name.endswith(".onnx")]
+    """The client sets no time limit on a listing, so it runs in a thread that can be left behind."""
+    listing: Future[list[str]] = Future()
+
+    def ask() -> None:
+        try:
+            listing.set_result(hub.list_repo_files(repository, revision=revision))
+        except Exception as error:
+            listing.set_exception(error)
+
+    threading.Thread(target=ask, daemon=True).start()
+    return [name for name in listing.result(_PATIENCE_SECONDS) if name.endswith(".onnx")]
 
 
 def onnx_files(repository: str, revision: str | None) -> list[str]:
@@ -53,4 +71,6 @@ def _explained(error: Exception, repository: str, revision: str | None, file: st
     if status == 404 and file:
         return FormatError(f"{repository} has no file {file}. Check its spelling, and that the upload is complete.")
     why = f"it answered with status {status}" if status else f"offline, or no connection: {type(error).__name__}"
+    if isinstance(error, TimeoutError):
+        return SilentHub(f"The Hub gave no answer in {_PATIENCE_SECONDS} seconds about {named}. Try again later.")
     return LabError(f"Cannot download {named} from the Hub ({why}). Try again, or give a local path that exists.")

@@ -2,8 +2,10 @@
 
 from webnn_lab.display.plot.axes import COLOURS
 from webnn_lab.display.plot.diagrams import chain, partitions
-from webnn_lab.display.plot.results import decoding, figures, latency, mismatches
-from webnn_lab.display.plot.sizes import growth, memory, trace
+from webnn_lab.display.plot.latency import latency
+from webnn_lab.display.plot.results import decoding, figures, mismatches
+from webnn_lab.display.plot.sizes import growth, memory
+from webnn_lab.display.plot.traces import trace
 
 __all__ = [
     "COLOURS",

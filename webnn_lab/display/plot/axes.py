@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 from matplotlib import ticker
@@ -17,7 +17,9 @@ COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#0
 """Okabe and Ito's palette, which readers with any colour vision can tell apart."""
 
 
-def axes(ax: Axes | None, height: float = 3.4, width: float = 8, grid: Any = "both") -> Axes:
+def axes(
+    ax: Axes | None, height: float = 3.4, width: float = 8, grid: Literal["both", "x", "y"] | None = "both"
+) -> Axes:
     if ax is None:
         from matplotlib import pyplot
 
@@ -31,7 +33,8 @@ def axes(ax: Axes | None, height: float = 3.4, width: float = 8, grid: Any = "bo
 
 def plain(label: object, length: int = 90) -> str:
     """A name as matplotlib shows it literally: `$` starts mathematics, and a legend skips a leading `_`."""
-    return " " * str(label).startswith("_") + one_line(clip(label, length)).replace("$", r"\$")
+    text = one_line(clip(label, length)).replace("$", r"\$")
+    return f" {text}" if text.startswith("_") else text
 
 
 def styles() -> Iterator[dict[str, Any]]:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import textwrap
 from collections.abc import Mapping
-from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
+from matplotlib.text import Text
 
 from webnn_lab.base.errors import LabError, unknown_name
 from webnn_lab.display.plot.axes import COLOURS, axes, legend_above, need_columns, plain
@@ -17,6 +17,8 @@ from webnn_lab.inference.shapes import Shapes
 from webnn_lab.runtime.running import Subject
 
 _MAX_STEPS = 24
+_END = object()
+"""Stands for the node that takes a chain's result."""
 _SIDES = {"webnn": ("in WebNN", COLOURS[0]), "fallback": ("falls back to the framework", COLOURS[4])}
 
 
@@ -28,6 +30,12 @@ def _choose(chains: list[Chain], consumer: str | None) -> Chain:
     return max(found, key=lambda each: (len(each.steps) <= _MAX_STEPS // 2, bool(each.sources), len(each.steps)))
 
 
+def _colour(step: Step) -> str:
+    if step.node is _END:
+        return "#F5D9A8"
+    return "#CFE6F5" if step.op in ("Shape", "Size", "shape") else "#F0F0F0"
+
+
 def chain(subject: Subject | Shapes, consumer: str | None = None, ax: Axes | None = None) -> Axes:
     """One shape chain of a model or a graph, with the value after each operator.
 
@@ -37,35 +45,34 @@ def chain(subject: Subject | Shapes, consumer: str | None = None, ax: Axes | Non
     chosen = _choose(chains, consumer)
     steps = [
         *chosen.steps[-_MAX_STEPS:],
-        Step(chosen, chosen.consumer_op, chosen.end, [s.node for s in chosen.steps[-1:]]),
+        Step(_END, chosen.consumer_op, chosen.end, [s.node for s in chosen.steps[-1:]]),
     ]
-    heights = {id(chosen): 0}
+    heights: dict[object, int] = {_END: 0}
     for step in reversed(steps):  # each sits just above the first step that reads it
         for node in step.reads:
-            heights[id(node)] = max(heights.get(id(node), 0), heights.get(id(step.node), 0) + 1)
+            heights[node] = max(heights.get(node, 0), heights.get(step.node, 0) + 1)
     rows: dict[int, list[Step]] = {}
     for step in steps:
-        rows.setdefault(heights.get(id(step.node), 1), []).append(step)
+        rows.setdefault(heights.get(step.node, 1), []).append(step)
     widest = max(map(len, rows.values()))
     ax = axes(ax, 0.5 + 0.68 * len(rows), min(max(6, 2.4 * widest), 12), grid=None)
-    boxes: dict[int, Any] = {}
+    boxes: dict[object, Text] = {}
     for height, row in rows.items():
         for index, step in enumerate(row):
-            last = step.node is chosen
+            last = step.node is _END
             shown = f"takes it as {chosen.operand}" if last else value_text(step.result, facts)
             lines = [step.op, *textwrap.wrap(shown, max(24, 90 // len(row)), max_lines=2, placeholder="…")]
-            colour = "#F5D9A8" if last else "#CFE6F5" if step.op.lower() in ("shape", "size") else "#F0F0F0"
-            box = {"boxstyle": "round,pad=0.3", "facecolor": colour, "edgecolor": "#888888"}
+            box = {"boxstyle": "round,pad=0.3", "facecolor": _colour(step), "edgecolor": "#888888"}
             place = (index + 0.5) / len(row), height
-            boxes[id(step.node)] = ax.text(
+            boxes[step.node] = ax.text(
                 *place, "\n".join(map(plain, lines)), ha="center", va="center", size=8, color="black", bbox=box
             )
     for step in steps:
-        for source, target in [(boxes[id(n)], boxes[id(step.node)]) for n in step.reads if id(n) in boxes]:
+        for source, target in [(boxes[n], boxes[step.node]) for n in step.reads if n in boxes]:
             ends = {"patchA": source.get_bbox_patch(), "patchB": target.get_bbox_patch()}
             arrow = {"arrowstyle": "->", "color": "#666666", "shrinkA": 0, "shrinkB": 1, **ends}
             ax.annotate("", target.get_position(), source.get_position(), arrowprops=arrow, zorder=4)
-    cut = f", the last {_MAX_STEPS} of {len(chosen.steps)} steps" * (len(chosen.steps) > _MAX_STEPS)
+    cut = f", the last {_MAX_STEPS} of {len(chosen.steps)} steps" if len(chosen.steps) > _MAX_STEPS else ""
     ax.set_title(plain(f"The shape chain into {chosen.consumer or chosen.consumer_op}") + cut, fontsize="medium")
     ax.set(xlim=(0, 1), ylim=(-0.5, max(rows) + 0.5))
     ax.set_axis_off()
@@ -81,7 +88,7 @@ def partitions(results: pd.DataFrame | Mapping[str, pd.DataFrame], ax: Axes | No
     for place, frame in enumerate(frames.values()):
         nodes, colours = frame["nodes"], [_SIDES[side][1] for side in frame["side"]]
         ax.barh(place, nodes, 0.7, nodes.cumsum() - nodes, color=colours)
-        note = f"  {len(frame)} partition{'s' * (len(frame) != 1)}"
+        note = "  1 partition" if len(frame) == 1 else f"  {len(frame)} partitions"
         ax.text(nodes.sum(), place, note, va="center", fontsize="small")
     ax.set_yticks(range(len(frames)), list(map(plain, frames)))
     ax.set(xlabel="nodes, in the order of the partitions", ylabel="support", ylim=(len(frames) - 0.5, -0.5))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -11,58 +12,32 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch, Rectangle
 
 from webnn_lab.base.errors import LabError, unknown_name
-from webnn_lab.display.plot.axes import COLOURS, axes, legend_above, need_columns, plain, styles
+from webnn_lab.base.text import figure_text
+from webnn_lab.display.plot.axes import COLOURS, axes, legend_above, need_columns, plain
 from webnn_lab.evidence.answers import details
 
-_MEASURES = {"median_ms": "median latency (ms)", "build_ms": "build (ms)", "first_ms": "first run (ms)"}
 _RESULTS = {"exact": "#CFE6F5", "conditional": "#56B4E9", "approximate": "#E69F00", "blocked": "#000000"}
 """From best to worst."""
 
 
-def latency(
-    results: pd.DataFrame, dim: str | None = None, ax: Axes | None = None, *, measure: str = "median_ms"
-) -> Axes:
-    """The median latency of a `sweep` against one size, with a band between the quartiles.
-
-    `measure` may also be "build_ms" or "first_ms".
-    """
-    need_columns(results, ["backend", "variant", "status", *_MEASURES], "sweep()")
-    leading = results.iloc[:, : list(results.columns).index("backend")]
-    sizes = list(leading.select_dtypes("number").columns)
-    varied = [name for name in sizes if results[name].nunique() > 1]
-    dim = dim or next(iter(sorted(varied or sizes, key=lambda name: -results[name].nunique())), "")
-    for what, name, choices in (("size", dim, sizes), ("measure", measure, _MEASURES)):
-        if name not in choices:
-            raise LabError(unknown_name(what, name, choices))
-    others = [name for name in varied if results.groupby(dim)[name].nunique().max() > 1]
-    if "model" in results and results["model"].nunique() > 1:
-        others.insert(0, "model")
-    ax, groups = axes(ax), results[results["status"] == "ok"].groupby(["backend", "variant", *others], sort=False)
-    for (key, rows), style in zip(groups, styles()):
-        rows = rows.sort_values(dim)
-        label = ", ".join([str(key[0]), str(key[1]), *[f"{name}={size}" for name, size in zip(others, key[2:])]])
-        ax.plot(rows[dim], rows[measure], label=plain(label), **style)
-        if measure == "median_ms":
-            ax.fill_between(rows[dim], rows["q1_ms"], rows["q3_ms"], color=style["color"], alpha=0.2, linewidth=0)
-    ax.set(xlabel=plain(dim), ylabel=_MEASURES[measure])
-    ax.set_ylim(bottom=0)
-    legend_above(ax, 4)
-    return ax
+def _rate(tokens_per_second: float, builds: float) -> str:
+    if math.isnan(tokens_per_second):
+        return "failed"
+    return f"{figure_text(tokens_per_second)} tokens/s, {builds:.0f} {'build' if builds == 1 else 'builds'}"
 
 
 def decoding(results: pd.DataFrame, ax: Axes | None = None) -> Axes:
     """The time of each strategy in a `decode`, split into building and running, with its rate."""
     need_columns(results, ["backend", "strategy", "build_s", "run_s", "builds", "tokens_per_second"], "decode()")
     ax, places = axes(ax, 1.2 + 0.32 * len(results), grid="x"), range(len(results))
-    building, running = results["build_s"].astype(float), results["run_s"].astype(float)
+    building, running = results["build_s"].astype(float).fillna(0), results["run_s"].astype(float).fillna(0)
     ax.barh(places, running, color=COLOURS[0], label="running")
     bars = ax.barh(places, building, left=running, color=COLOURS[4], label="building")
-    counts = [f"{count} build{'s' * (count != 1)}" for count in results["builds"].tolist()]
-    rates = [f"{rate:.3g} tokens/s, {count}" for rate, count in zip(results["tokens_per_second"], counts)]
+    rates = list(map(_rate, results["tokens_per_second"].astype(float), results["builds"].astype(float)))
     ax.bar_label(bars, rates, padding=4, fontsize="small")
     ax.set_yticks(places, [plain(f"{a}, {b}") for a, b in zip(results["backend"], results["strategy"])])
     ax.set(xlabel="time for the whole run (s)", ylabel="back end and strategy", ylim=(len(results) - 0.5, -0.5))
-    ax.set_xlim(0, 1.45 * (building + running).max())
+    ax.set_xlim(0, 1.45 * (building + running).max() or 1)
     legend_above(ax)
     return ax
 
@@ -108,7 +83,7 @@ def figures(table: pd.DataFrame, columns: Sequence[str], unit: str, ax: Axes | N
     for index, (name, colour) in enumerate(zip(columns, itertools.cycle(COLOURS))):
         shifted = places - 0.4 + thickness * (index + 0.5)
         bars = ax.barh(shifted, rows[name], thickness, color=colour, label=plain(name.replace("_", " ")))
-        ax.bar_label(bars, fmt="{:.4g}", padding=2, fontsize="x-small")
+        ax.bar_label(bars, fmt=figure_text, padding=2, fontsize="x-small")
     ax.set_yticks(places, list(map(plain, rows.index)), fontsize="small")
     ax.set(xlabel=plain(unit), ylabel=plain(rows.index.name or ""), ylim=(len(rows) - 0.5, -0.5))
     ax.margins(x=0.08)

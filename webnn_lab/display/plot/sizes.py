@@ -2,72 +2,42 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping
 
 from matplotlib.axes import Axes
 
-from webnn_lab.base.errors import LabError, ShapeError, unknown_name
+from webnn_lab.base.errors import LabError, ShapeError
+from webnn_lab.base.text import ending
 from webnn_lab.display.plot.axes import COLOURS, axes, legend_above, plain, size_axis, styles
 from webnn_lab.evidence.memory import bytes_of, is_activation, peak_memory
 from webnn_lab.evidence.witnesses import Point, Witnesses
-from webnn_lab.inference.resolve import shapes_of
+from webnn_lab.inference.resolve import ModelLike, shapes_of
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.models.loading import Source
-from webnn_lab.symbolic.constraints import is_batch
+from webnn_lab.inference.typical import main_size
 from webnn_lab.symbolic.expr import Size, symbols_of
 from webnn_lab.symbolic.text import shape_text, sizes_text
 from webnn_lab.symbolic.walk import Evaluator
-
-
-def trace(
-    shapes: Shapes | Source,
-    sizes: Mapping[str, Any] | Sequence[Mapping[str, int]] | None = None,
-    ax: Axes | None = None,
-) -> Axes:
-    """The size of each computed tensor along the graph, a line for each set of sizes.
-
-    Shape arithmetic is left out. Where a size depends on data the line has a gap, which is shaded.
-    """
-    shapes = shapes_of(shapes)
-    frame, ax = shapes.trace(sizes), axes(ax)
-    groups = (
-        frame[[shapes[name].value is None for name in frame["tensor"]]].groupby("sizes", sort=False)
-        if len(frame)
-        else ()
-    )
-    for index, ((label, rows), colour) in enumerate(zip(groups, itertools.cycle(COLOURS))):
-        steps, known = range(len(rows)), rows["bytes"].astype(float)
-        ax.plot(steps, known.where(known > 0), drawstyle="steps-mid", linewidth=1, color=colour, label=plain(label))
-        if index == 0 and known.isna().any():
-            shade = {"color": "#888888", "alpha": 0.25, "linewidth": 0, "label": "no formula in the input sizes"}
-            ax.fill_between(steps, 0, 1, known.isna().tolist(), transform=ax.get_xaxis_transform(), **shade)  # type: ignore[arg-type]
-    ax.set(xlabel="tensor, in the order of computation")
-    size_axis(ax)
-    legend_above(ax, 1 if any(len(str(label)) > 50 for label, _ in groups) else 2)
-    return ax
 
 
 def _points(
     shapes: Shapes, dim: str | None, values: Iterable[int] | None, sizes: Mapping[str, int] | None
 ) -> tuple[str, list[Point], str]:
     """The size that varies, the valid points, and a label for its axis that names the other sizes."""
-    witnesses = Witnesses(shapes.constraints, sizes)
+    start = shapes.typical(sizes)
+    witnesses = Witnesses(shapes.constraints, start)
     if not witnesses.free:
         raise LabError(f"{shapes.model.name} has no open size to plot against.")
-    dim = dim or next((name for name in witnesses.free if not is_batch(name)), witnesses.free[0])
-    if dim not in witnesses.free:
-        raise ShapeError(unknown_name("free size", dim, witnesses.free))
-    others = {name: witnesses.typical[name] for name in witnesses.free if name != dim}
-    points = (
-        witnesses.spread(dim) if values is None else [shapes.constraints.example(others | {dim: v}) for v in values]
-    )
+    dim = main_size(shapes.constraints, start, dim)
+    others = {name: start[name] for name in witnesses.free if name != dim}
+    if values is not None:
+        points = [shapes.constraints.example(others | {dim: value}) for value in values]
+    else:  # where few values are valid, those at even distances may all miss
+        points = max(witnesses.spread(dim), shapes.ladder(dim, sizes).points, key=len)
     return dim, points, plain(dim) + (f", with {plain(sizes_text(others))}" if others else "")
 
 
 def growth(
-    shapes: Shapes | Source,
+    shapes: ModelLike,
     dim: str | None = None,
     tensors: str | Iterable[str] | None = None,
     *,
@@ -77,7 +47,7 @@ def growth(
 ) -> Axes:
     """The bytes of some tensors against one size; by default the largest few that grow differently.
 
-    `values` are those of `dim`, by default its valid range. `sizes` sets the others.
+    `values` are those of `dim`, by default its valid range. `sizes` sets the others, which are else typical.
     """
     shapes = shapes_of(shapes)
     dim, points, label = _points(shapes, dim, values, sizes)
@@ -93,7 +63,7 @@ def growth(
         heights = [each(bytes_of(shapes, name)) for each in at]
         if None in heights:
             raise ShapeError(f"The size of {name} has no formula in the input sizes: {shapes[name]}.")
-        text = plain(f"{'…' * (len(name) > 55)}{name[-55:]}: {shape_text(shapes[name].shape)}", 120)
+        text = plain(f"{ending(name, 56)}: {shape_text(shapes[name].shape)}", 120)
         ax.plot([point[dim] for point in points], heights, label=text, markevery=max(len(points) // 8, 1), **style)
     ax.set(xlabel=label)
     size_axis(ax, "linear")
@@ -102,7 +72,7 @@ def growth(
 
 
 def memory(
-    shapes: Shapes | Source,
+    shapes: ModelLike,
     dim: str | None = None,
     *,
     values: Iterable[int] | None = None,

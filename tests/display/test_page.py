@@ -1,0 +1,288 @@
+"""The saved page in a browser that is offline, driven with mouse and keyboard."""
+
+import json
+import re
+
+import onnx
+import pytest
+from base.test_untrusted import NAMES, named
+from support import ROOT, fixture, fixture_index, parse
+
+import webnn_lab as wl
+from webnn_lab.display.page import assets, drawings
+from webnn_lab.display.page.answers import evaluated_text
+from webnn_lab.display.page.content import Content
+from webnn_lab.models.examples import EXAMPLES
+
+expect = pytest.importorskip("playwright.sync_api").expect
+
+from .lab import chromium, photograph, watched_page  # noqa: E402
+
+pytestmark = pytest.mark.long
+LLAMA = fixture("models/llama_torchscript.onnx")
+
+
+@pytest.fixture(scope="module")
+def started(browser):
+    with chromium() as running:
+        yield running
+
+
+@pytest.fixture
+def page(started):
+    with watched_page(started, offline=True) as opened:
+        yield opened
+        assert [url for url in opened.requests if not url.startswith("file:")] == []
+
+
+@pytest.fixture
+def show(page, tmp_path):
+    return lambda model, sizes=None: page.goto(wl.explore(model, sizes).save(tmp_path / "page.html").as_uri())
+
+
+def rows(page):
+    return page.get_by_role("treegrid").get_by_role("rowgroup").get_by_role("row")
+
+
+def box(page, name):
+    return page.get_by_role("spinbutton", name=name, exact=True)
+
+
+def details(page):
+    return page.get_by_role("region", name="Details")
+
+
+def choose(page, search):
+    page.get_by_role("searchbox").fill(search)
+    page.keyboard.press("Enter")
+
+
+IN_THE_PAGE = """([data, points]) => {
+  const subject = new window.Subject(JSON.parse(data), "given");
+  return JSON.stringify(points.map((point) => {
+    const sizes = new Map(Object.entries(point));
+    if (subject.objection(sizes)) return null;
+    const now = subject.byFormula(sizes);
+    const present = subject.tensors.filter((tensor) => !now.of(tensor).absent);
+    return [Object.fromEntries(present.map((tensor) => [tensor.name, now.of(tensor).text])), now.peak().bytes];
+  }));
+}"""
+
+
+def bundled():
+    yield from EXAMPLES
+    yield from sorted((ROOT / "data" / "models").glob("*.onnx"))
+    yield from (fixture(f"zoo/{name}.onnx") for name in fixture_index("zoo"))
+    yield from (path for path in sorted(fixture("cases").glob("*.onnxtxt")) if path.stem != "never_valid")
+
+
+def test_the_pages_shapes_and_peak_equal_pythons(page):
+    page.add_script_tag(content=assets.script("explorer") + "\nwindow.Subject = Subject;", type="module")
+    page.wait_for_function("'Subject' in window")
+    compared = rejected = 0
+    for model in bundled():
+        shapes = wl.infer(model)
+        content, constraints = Content(shapes), shapes.constraints
+        start, flags = shapes.typical(), dict.fromkeys(constraints.flags, 1)
+        points = [start, start | constraints.example(), start | flags]
+        points += [
+            constraints.follow({name: value + more for name, value in start.items()} | flags) for more in (3, 2**40)
+        ]
+        peak = wl.peak_memory(shapes)
+        for point, found in zip(points, json.loads(page.evaluate(IN_THE_PAGE, [assets.to_json(content.data), points]))):
+            if constraints.broken(point) or constraints.outside(point):
+                rejected += 1
+                assert found is None, (model, point)
+            elif not content.has_gaps:
+                compared += 1
+                expected = shapes.evaluate(point)
+                texts = {name: evaluated_text(expected[name]) for name in content.view.edges if name in expected}
+                assert found[0] == texts and set(shapes.model.outputs) <= set(texts), (model, point)
+                if peak is not None and max(point.values(), default=0) < 2**40:
+                    assert found[1] == (peak if isinstance(peak, int) else peak.evaluate(point)), (model, point)
+    assert compared > 250 and rejected > 20
+
+
+def test_a_typed_size_stays_and_says_what_is_wrong(page, show):
+    show("tiny_unet")
+    height, alert, slider = box(page, "height"), page.get_by_role("alert"), page.get_by_role("slider", name="height")
+    expect(rows(page).filter(has_text="features").first).to_be_in_viewport()
+    for typed, words in {
+        "0": "outside the stated range",
+        "-8": "negative",
+        "2.5": "whole number",
+        "30": "of 8",
+    }.items():
+        height.fill(typed)
+        height.press("Tab")
+        expect(alert).to_contain_text(words)
+        expect(height).to_have_value(typed)
+    expect(alert).to_contain_text("/up.0/Concat")
+    expect(alert).not_to_contain_text("%")
+    expect(rows(page).filter(has_text="features").first).not_to_contain_text("224")
+    page.get_by_role("button", name="Show the node").click()
+    expect(page.locator(".wlx-box.wlx-lit.wlx-selected")).to_contain_text("Concat")
+    page.get_by_role("button", name="Use height = 32").click()
+    expect(alert).to_have_count(0)
+    expect(page.locator(".wlx-edge.wlx-selected")).to_contain_text("[1, 16, 8, 56]")
+
+    end = slider.get_attribute("max")
+    height.fill(str(2**22))
+    expect(page.locator(".wlx-edge.wlx-selected")).to_contain_text(f"[1, 16, {2**20}, 56]")
+    assert slider.get_attribute("max") == end
+    slider.press("Home")
+    slider.press("ArrowRight")
+    expect(height).to_have_value("16")
+
+
+@pytest.mark.parametrize(
+    ("signature", "body", "constants", "values"),
+    [
+        (
+            "(float[1, 1, n] x, float[1, 1, 1500] table) => (float y)",
+            "h = MaxPool<kernel_shape = [3], strides = [2], pads = [1, 1]>(x) y = Add(h, table)",
+            "",
+            [1, 2, 2999, 3000],
+        ),
+        (
+            "(float[1, 1, n] x) => (float y)",
+            "a = MaxPool<kernel_shape = [2], strides = [2]>(x) b = MaxPool<kernel_shape = [2], strides = [2]>(a) "
+            "c = Tile(b, twice) y = Concat<axis = 1>(a, c)",
+            "int64[3] twice = {1, 1, 2}",
+            [4, 5, 8, 9, 12],
+        ),
+    ],
+)
+def test_a_slider_offers_only_valid_values(page, show, signature, body, constants, values):
+    show(parse(signature, body, constants))
+    slider, seen = page.get_by_role("slider"), []
+    for key in ["Home", *["ArrowRight"] * (len(values) - 1)]:
+        slider.press(key)
+        seen.append(int(box(page, "n").input_value()))
+    assert seen == values and page.get_by_role("alert").count() == 0
+
+
+def test_sizes_that_depend_on_each_other(page, show):
+    show(LLAMA, {"seq": 1, "past": 4})
+    box(page, "past").fill("100")
+    expect(box(page, "total")).to_have_value("101")
+    box(page, "total").fill("50")
+    expect(page.get_by_role("alert")).to_contain_text("total >= past + seq")
+    page.get_by_role("button", name="Use total = 101").click()
+    expect(page.get_by_role("alert")).to_have_count(0)
+
+
+def test_the_table_sorts_filters_and_hides(page, show):
+    show("tiny_transformer", {"batch_size": 1, "sequence_length": 500})
+    expect(page.locator(".wlx-figure").first).to_contain_text("4 MB")  # 4 heads of 500 by 500 floats
+    page.get_by_role("button", name="bytes").click()
+    expect(rows(page).first).to_contain_text(re.compile(r"\[1, 4, 500, 500\].*4 MB.*quadratic in sequence_length"))
+    box(page, "sequence_length").fill("2")
+    expect(rows(page).first).to_contain_text("[1, 2, 64]")
+    page.get_by_role("searchbox").fill("SHAPE")
+    expect(rows(page).filter(has_text="= [1, 2]").first).to_be_visible()
+    page.get_by_label("Hide shape arithmetic").check()
+    expect(rows(page).filter(has_text="= [1, 2]")).to_have_count(0)
+    choose(page, "layer.0 softmax")
+    page.get_by_role("button", name="Copy formula").click()
+    assert page.evaluate("navigator.clipboard.readText()") == "[batch_size, 4, sequence_length, sequence_length]"
+
+
+def test_the_trace_is_linked_to_the_table_and_the_graph(page, show):
+    show("tiny_unet")
+    trace = page.get_by_role("application", name="Trace")
+    expect(trace).to_contain_text("down.1")
+    trace.hover(position={"x": 300, "y": 40})
+    name = page.get_by_role("tooltip").locator("b").inner_text()
+    assert name.startswith("/down.1/")
+    trace.click(position={"x": 300, "y": 40})
+    expect(page.locator("[role=row][aria-selected=true]").get_by_title(name)).to_be_in_viewport()
+    page.get_by_role("tab", name="Graph").click()
+    expect(page.get_by_role("navigation", name="Scope")).to_contain_text("down.1")
+    trace.press("End")
+    expect(details(page).get_by_role("heading").first).to_have_text("features")
+    expect(page.locator(".wlx-box.wlx-selected").first).to_be_in_viewport()
+
+
+def test_highlights_and_the_way_to_webnn_and_back(page, show):
+    show(LLAMA)
+    choose(page, "layers.1 softmax")
+    page.get_by_role("tab", name="Graph").click()
+    expect(details(page)).to_contain_text(re.compile(r"4 is computed by \S*Reshape"))
+    page.get_by_role("button", name="axis 1", exact=True).click()
+    lit = page.locator(".wlx-is-node.wlx-lit .wlx-title")
+    assert {"Softmax", "MatMul", "Reshape"} <= set(lit.all_text_contents())
+    photograph(page, "axis")
+    page.get_by_role("button", name="softmax()").first.click()
+    expect(page.locator(".wlx-header")).to_contain_text(re.compile(r"WebNN, \d+ nodes"))
+    expect(page.locator(".wlx-edge.wlx-selected").first).to_contain_text("[1, 4, 128, 192]")
+    page.get_by_role("button", name="/m/model/layers.1/self_attn/Softmax", exact=True).click()
+    expect(details(page)).to_contain_text(re.compile("Computed by Softmax.*negative-axis"))
+    for title, said in {
+        "Shape chains": "from a chain",
+        "Mismatches": "symbolic-dim",
+        "Blockers": "Nothing blocks",
+    }.items():
+        page.get_by_label("Highlight", exact=True).select_option(title)
+        expect(page.locator(".wlx-legend")).to_contain_text(said)
+        expect(page.locator(".wlx-box.wlx-lit").first).to_have_count(int(title != "Blockers"))
+    page.get_by_role("button", name="Neighbourhood").click()
+    expect(page.get_by_text("Around ")).to_be_visible()
+
+
+def test_a_blocker_and_a_size_from_data(page, show):
+    show(parse("(float[n] x) => (int64 y)", 'r = Relu(x) ["find"] y = NonZero(r)'))
+    expect(rows(page).nth(1)).to_contain_text(re.compile(r"\[1, \?\].*depends on data"))
+    expect(page.locator(".wlx-figure").last).to_contain_text("unknown")
+    page.get_by_role("tab", name="Graph").click()
+    page.get_by_label("Highlight", exact=True).select_option("Blockers")
+    expect(page.locator(".wlx-is-node.wlx-blocked")).to_contain_text("NonZero")
+    expect(details(page)).to_contain_text("data-dependent-shape (blocked)")
+    box(page, "n").fill("0")
+    expect(page.get_by_text("Only Python can answer")).to_be_visible()
+
+
+def test_a_scope_that_is_too_large_says_so_and_shows_a_neighbourhood(page, show):
+    body = " ".join(f"t{at + 1} = Relu(t{at})" for at in range(2000))
+    show(parse("(float[n] t0) => (float t2000)", body))
+    assert [each.get_by_role("gridcell").first.inner_text() for each in rows(page).all()[4:7]] == ["t1", "t2", "t3"]
+    choose(page, "t1234")
+    page.get_by_role("tab", name="Graph").click()
+    expect(page.get_by_text("too large to lay out")).to_contain_text("Around t1234")
+    expect(page.locator(".wlx-is-node")).to_have_count(7)
+
+
+def test_a_graph_without_graphviz(page, show, monkeypatch):
+    monkeypatch.setattr(drawings, "has_graphviz", lambda: False)
+    b = wl.Builder()
+    x = b.input("x", "float32", ["n"])
+    show(b.build({"y": b.tileDynamic(x, b.add(b.shape(x), b.constant([2], "uint32")))}), {"n": 5})
+    expect(rows(page).nth(1)).to_contain_text("[35]")
+    page.get_by_role("tab", name="Graph").click()
+    expect(page.get_by_text("pip install pygraphviz")).to_be_visible()
+    expect(page.locator(".wlx-is-node .wlx-title")).to_have_text(["shape", "add", "tileDynamic"])
+    expect(page.locator(".wlx-edge text")).to_contain_text(["= [5]", "= [7]"])
+
+
+def test_names_stay_text(page, show):
+    for name in [*NAMES, "<!--<script>"]:
+        model = named(name)
+        model.graph.node[1].name = f"{name}/{name}/reshape"
+        show(onnx.ModelProto.FromString(model.SerializeToString()))
+        page.get_by_role("spinbutton").fill("3")
+        expect(page.get_by_role("alert")).to_contain_text(f"{name} = 3")
+        page.get_by_role("button", name="Show the node").click()
+        page.get_by_role("alert").get_by_role("button").first.click()
+        page.get_by_role("application", name="Trace").hover()
+        assert (
+            page.locator(".wlx-header b").text_content()
+            == name
+            == page.get_by_role("spinbutton").get_attribute("aria-label")
+        )
+        assert details(page).get_by_role("heading").first.text_content() == f"{name} out"
+        assert page.locator("img").count() == 0 and page.locator("script").count() == 2
+
+
+def test_a_long_model_saves_small(tmp_path):
+    saved = wl.explore(fixture("models/llama30_torchscript.onnx")).save(tmp_path / "page.html")
+    assert saved.stat().st_size < 4_000_000

@@ -1,0 +1,94 @@
+"""How fast a tensor grows with each size: its degree, read off its formula far beyond any rounding."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping
+from typing import Literal, NamedTuple, TypeAlias
+
+from webnn_lab.symbolic.constraints import Constraints, is_batch
+from webnn_lab.symbolic.expr import Expr, Shape, symbols_of
+from webnn_lab.symbolic.facts import Facts
+from webnn_lab.symbolic.walk import Evaluator
+
+Pace: TypeAlias = Literal["constant", "linear", "quadratic", "faster", "unknown"]
+_NEAR, _FAR = 2**18, 2**26
+_OFFSETS = (0, 1, 3, 7)
+"""A remainder is 0 at a power of two, but not at all of these distances from it."""
+_WORDS = {0.0: "bounded", 1.0: "linear", 2.0: "quadratic", 3.0: "cubic"}
+
+
+class Growth(NamedTuple):
+    pace: Pace
+    """By the size in which it grows fastest."""
+    text: str
+    """Such as "quadratic in length; linear in batch"."""
+
+
+class Growths:
+    """A size that follows others, such as the length of a mask, counts as those others."""
+
+    def __init__(self, constraints: Constraints, facts: Facts) -> None:
+        self.constraints, self.facts = constraints, facts
+        free = [name for name in constraints.minimums if name not in constraints.followers]
+        self._free = sorted(free, key=is_batch)
+        self._degrees: dict[Expr, Mapping[str, float] | None] = {}
+
+    def of(self, shape: Shape | None) -> Growth:
+        if shape is None:
+            return Growth("unknown", "unknown")
+        unknown = symbols_of(*shape) - {*self.constraints.minimums, *self.constraints.flags}
+        if unknown:
+            from_data = all(
+                name in self.facts.unknowns and self.facts.unknowns[name].kind == "data" for name in unknown
+            )
+            return Growth("unknown", "depends on data" if from_data else "unknown")
+        total: dict[str, float] = {}
+        for size in shape:
+            if isinstance(size, Expr):
+                if size not in self._degrees:
+                    self._degrees[size] = self._measure(size)
+                if (degrees := self._degrees[size]) is None:
+                    return Growth("unknown", "unknown")
+                for name, degree in degrees.items():
+                    total[name] = total.get(name, 0) + degree
+        return _described({name: total[name] for name in self._free if name in total})
+
+    def _leaders(self, size: Expr) -> frozenset[str]:
+        names = size.symbols
+        for _ in self.constraints.followers:
+            names |= symbols_of(*[self.constraints.followers.get(name, 0) for name in names])
+        return names
+
+    def _measure(self, size: Expr) -> Mapping[str, float] | None:
+        degrees = {}
+        for name in self._leaders(size).intersection(self._free):
+            near, far = (self._largest(size, name, value) for value in (_NEAR, _FAR))
+            if near is None or far is None:
+                return None
+            slope = (math.log2(far) - math.log2(near)) / math.log2(_FAR // _NEAR)
+            degrees[name] = round(2 * slope) / 2
+        return degrees
+
+    def _largest(self, size: Expr, name: str, value: int) -> int | None:
+        found = []
+        for offset in _OFFSETS:
+            for flag in (0, 1) if self.constraints.flags else (0,):
+                point = self._others | dict.fromkeys(self.constraints.flags, flag) | {name: value + offset}
+                found.append(Evaluator(self.constraints.follow(point))(size))
+        return None if None in found else max(1, *found)
+
+    @functools.cached_property
+    def _others(self) -> dict[str, int]:
+        return {name: max(self.constraints.range(name)[0], 256) for name in self.constraints.minimums}
+
+
+def _described(degrees: Mapping[str, float]) -> Growth:
+    by_degree: dict[float, list[str]] = {}
+    for name, degree in sorted(degrees.items(), key=lambda item: -item[1]):
+        by_degree.setdefault(degree, []).append(name)
+    parts = [f"{_WORDS.get(degree, f'power {degree:g}')} in {', '.join(names)}" for degree, names in by_degree.items()]
+    highest = max(by_degree, default=0)
+    paces: tuple[Pace, ...] = ("constant", "linear", "quadratic", "faster")
+    return Growth(paces[min(max(math.ceil(highest), 0), 3)], "; ".join(parts) or "constant")

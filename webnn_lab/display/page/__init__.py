@@ -1,0 +1,1 @@
+"""The explorer's page: its JavaScript modules, and the data that they show."""

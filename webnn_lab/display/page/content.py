@@ -1,0 +1,166 @@
+"""A model or a graph as the plain data that subject.js reads. Tensors, nodes and folders go by their positions."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Sequence
+from typing import TypeAlias
+
+import onnx
+
+from webnn_lab.base.text import clip
+from webnn_lab.display.growth import Growths
+from webnn_lab.display.outline import Outline
+from webnn_lab.display.page.program import Program
+from webnn_lab.evidence.view import Vertex, view_of
+from webnn_lab.inference.shapes import Shapes
+from webnn_lab.models.nodes import Body, Node
+from webnn_lab.symbolic.expr import Size, symbols_of
+from webnn_lab.symbolic.facts import Constraint
+from webnn_lab.symbolic.tensor import Tensor, bits_of, is_integer
+from webnn_lab.symbolic.text import definitions, shape_text
+from webnn_lab.webnn.graph import Graph
+
+Json: TypeAlias = dict[str, object]
+SHOWN_VALUES = 8
+
+
+def _attributes(node: Node) -> str:
+    def shown(value: object) -> str:
+        if isinstance(value, Body | onnx.TensorProto | onnx.SparseTensorProto):
+            return "…"
+        return f"{value:g}" if isinstance(value, float) else clip(value, 80)
+
+    return ", ".join(f"{name}={shown(value)}" for name, value in node.attributes.items())
+
+
+class Content:
+    def __init__(self, subject: Shapes | Graph) -> None:
+        self.subject, self.view = subject, view_of(subject)
+        self.outline = Outline(self.view)
+        self.growths = Growths(self.view.constraints, self.view.facts)
+        self.tensor_at = {name: position for position, name in enumerate(self.view.edges)}
+        self.node_at = {node: position for position, node in enumerate(self.view.nodes)}
+        self._program = Program()
+        self._forms: list[Json] = []
+        self._form_at: dict[Tensor, int] = {}
+
+    @functools.cached_property
+    def _by_name(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for node, position in self.node_at.items():
+            for name in dict.fromkeys([node.name, node.origin or node.name]):
+                found.setdefault(name, []).append(position)
+        return found
+
+    def nodes_named(self, name: str) -> list[int]:
+        """One node of a model, or the calls that it became in a graph."""
+        return self._by_name.get(name, [])
+
+    def positions(self, tensors: Iterable[str]) -> list[int]:
+        return [self.tensor_at[name] for name in tensors]
+
+    @functools.cached_property
+    def traced(self) -> list[str]:
+        """The activations, in the order of computation."""
+        edges = self.view.edges
+        return [name for node in self.view.nodes for name in node.outputs if edges[name].role == "activation"]
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether running the pass again with numbers may tell more than the formulas do."""
+        if not isinstance(self.subject, Shapes):
+            return False
+        unresolved = any(each.kind in ("error", "unresolved") for each in self.subject.pass_diagnostics)
+        return unresolved or any(each.kind == "unknown" for each in self.subject.facts.unknowns.values())
+
+    def _values(self, x: Tensor) -> Sequence[Size] | None:
+        if x.value is None or not x.known or len(x.value) > SHOWN_VALUES or x.rank > 1 or not is_integer(x.dtype):
+            return None
+        return [self.view.facts.simplify(value) for value in x.value]
+
+    def _size(self, size: Size) -> tuple[int, str, bool]:
+        """Its step, its text, and whether it is a plain number."""
+        return self._program(size), str(size), isinstance(size, int)
+
+    def _form(self, x: Tensor) -> int:
+        """What all tensors of one type and formula share."""
+        values = self._values(x)
+        key = x._replace(value=None if values is None else tuple(values), ramp=None, columns=None, data=True)
+        if key not in self._form_at:
+            shape = tuple(map(self.view.facts.simplify, x.shape)) if x.ranked else None
+            items = None if x.items is None else [self._form(item) for item in x.items]
+            formula = shape_text(shape)
+            if items is not None:
+                formula = f"{x.container} of {', '.join(str(self._forms[item]['formula']) for item in items)}"
+            elif x.container:
+                formula = f"{x.container} of unknown length"
+            growth = self.growths.of(shape)
+            self._form_at[key] = len(self._forms)
+            self._forms.append(
+                {
+                    "dtype": x.dtype or "?",
+                    "bits": bits_of(x.dtype) if x.dtype and x.dtype != "string" else None,
+                    "formula": formula,
+                    "where": [f"{name} = {size}" for name, size in definitions(shape or ()).items()],
+                    "axes": None if shape is None else [self._size(size) for size in shape],
+                    "values": None if values is None else [self._size(value) for value in values],
+                    "items": items,
+                    "pace": growth.pace,
+                    "growth": growth.text,
+                }
+            )
+        return self._form_at[key]
+
+    def _rule(self, rule: Constraint) -> Json:
+        constraints, sizes = self.view.constraints, sorted(symbols_of(rule.condition))
+        is_part = len(sizes) == 1 and sizes[0] in constraints.minimums
+        return {
+            "whole": str(constraints.rule(sizes[0]) if is_part else rule.condition),
+            "step": self._program(rule.condition),
+            "condition": str(rule.condition),
+            "sizes": sizes,
+            "node": rule.node,
+            "nodes": self.nodes_named(rule.node),
+            "reason": rule.reason,
+            "context": clip(rule.context, 400),
+            "essential": rule in constraints,
+        }
+
+    def _node(self, node: Vertex) -> list[object]:
+        options = _attributes(node.source) if isinstance(node.source, Node) else node.source.options_text()
+        folder = self.outline.folder_of[node]
+        below = len(node.scope) - len(self.outline.folders[folder].scope)
+        ends = self.positions(node.inputs), self.positions(node.outputs)
+        subgraphs = isinstance(node.source, Node) and bool(node.source.graphs)
+        return [node.name, node.op, folder, below, *ends, clip(options, 400), int(subgraphs), node.origin]
+
+    @functools.cached_property
+    def data(self) -> Json:
+        view, constraints, program = self.view, self.view.constraints, self._program
+        checks = {
+            "rules": list(map(self._rule, constraints.recorded)),
+            "assumptions": list(map(self._rule, constraints.assumptions)),
+            "followers": [[name, program(size)] for name, size in constraints.followers.items()],
+            "least": list(constraints.minimums.items()),
+        }
+        checking_steps = len(program.steps)  # a slider runs these alone, for many values
+        tensors = [
+            [name, self._form(edge.tensor), edge.role, *([] if edge.when is True else [program(edge.when)])]
+            for name, edge in view.edges.items()
+        ]
+        return {
+            "name": view.name,
+            "kind": "WebNN" if isinstance(self.subject, Graph) else "ONNX",
+            **checks,
+            "checkingSteps": checking_steps,
+            "steps": program.steps,
+            "forms": self._forms,
+            "tensors": tensors,
+            "nodes": list(map(self._node, view.nodes)),
+            "folders": [[folder.label, folder.parent] for folder in self.outline.folders],
+            "inputs": self.positions(view.inputs),
+            "outputs": [[name, self.tensor_at[edge]] for name, edge in view.outputs.items()],
+            "layers": self.outline.layers(self.traced),
+            "hasGaps": self.has_gaps,
+        }

@@ -1,0 +1,171 @@
+// All about the selected tensor: its formula, where each axis comes from, its node, and that node in WebNN.
+
+import { button, bytesText, count, ending, html, link, refill } from "./dom.js";
+import { axisHighlight } from "./highlights.js";
+import { paceMark } from "./overview.js";
+import { Sources } from "./sources.js";
+
+const LISTED = 40;
+const HINT = "Choose a tensor in the table, the graph or the trace, to see where its sizes come from.";
+
+function section(title, ...content) {
+  return html("section", {}, html("h4", {}, title), content);
+}
+
+function listOf(items, draw) {
+  const rest = items.length > LISTED && html("li", { class: "wlx-dim" }, `and ${items.length - LISTED} more`);
+  return html("ul", {}, items.slice(0, LISTED).map((item, at) => html("li", {}, draw(item, at))), rest);
+}
+
+function dim(...content) {
+  return html("span", { class: "wlx-dim" }, content);
+}
+
+export class Details {
+  constructor(app) {
+    this.app = app;
+    this.said = html("span", { class: "wlx-dim", role: "status" });
+    this.element = html("div", { class: "wlx-details", role: "region", "aria-label": "Details", tabindex: 0 });
+  }
+
+  /** Python's answer if it has come. Otherwise null, and this is drawn again when it does. */
+  answer(...question) {
+    return this.app.known(question, () => this.mark());
+  }
+
+  waiting(answer) {
+    return dim(answer?.refusal ?? "Waiting for Python…");
+  }
+
+  async copy() {
+    const form = this.app.selected?.form;
+    if (!form) return;
+    try {
+      await navigator.clipboard.writeText(this.formulaText(form));
+      this.said.textContent = " Copied.";
+    } catch {
+      getSelection().selectAllChildren(this.formula); // a page without https may not write to the clipboard
+      this.said.textContent = " Press Ctrl+C to copy it.";
+    }
+  }
+
+  formulaText({ formula, where }) {
+    return where.length ? `${formula} where ${where.join("; ")}` : formula;
+  }
+
+  tensorLink(tensor, label = tensor.name) {
+    const { text, values } = this.app.now.of(tensor);
+    const shape = tensor.role !== "activation" && values ? `= ${values}` : text;
+    return [link(ending(label, 36), () => this.app.select(tensor), { title: tensor.name }), " ", dim(shape)];
+  }
+
+  summary(tensor) {
+    const { form } = tensor;
+    const { text, bytes, values, absent } = this.app.now.of(tensor);
+    this.formula = html("code", {}, this.formulaText(form));
+    const size = text && !absent ? ` · ${bytesText(bytes)}` : "";
+    return html(
+      "section",
+      {},
+      html("h3", {}, tensor.name),
+      html("div", {}, `${form.dtype} `, html("code", {}, text, values && ` = ${values}`), size),
+      html("div", {}, paceMark(form.pace), form.growth),
+      html("div", {}, this.formula, " ", button("Copy formula", () => this.copy()), this.said),
+    );
+  }
+
+  sentence({ tensor, axis, how, size }) {
+    const place = link(ending(tensor.producer?.name ?? tensor.name, 32), () => this.app.select(tensor), { title: tensor.name });
+    if (how !== "computed") return [`${size} is ${axis === null ? "a value in" : `axis ${axis} of`} the ${how} `, place];
+    if (!tensor.producer) return [`${size} is passed into its loop as `, place];
+    return [`${size} is computed by `, place, ` (${tensor.producer.op})`];
+  }
+
+  axes(tensor) {
+    const { app } = this;
+    const answer = this.answer("sources", app.subject.side, tensor.id);
+    const sources = answer?.steps && new Sources(app.subject, answer);
+    const sizes = app.now.of(tensor).axes;
+    const draw = ([, formula], axis) => {
+      const size = html("code", {}, sizes && sizes[axis] !== formula ? `${formula} = ${sizes[axis]}` : formula);
+      const isFixedCall = app.subject.kind === "WebNN" && tensor.producer && tensor.form.axes[axis][2];
+      if (!sources || isFixedCall) return [`axis ${axis}: `, size];
+      const show = () => app.setHighlight(axisHighlight(tensor, axis, sources.trail(tensor, axis)));
+      const lines = sources.account(tensor, axis).map(({ step, depth }) => {
+        const line = html("div", { class: "wlx-why" }, step ? this.sentence(step) : "…");
+        line.style.marginLeft = `${Math.min(depth, 5) * 0.7}em`;
+        return line;
+      });
+      return [link(`axis ${axis}`, show, { title: "Highlight where it comes from" }), ": ", size, lines];
+    };
+    const notes = sources ? (answer.notes[tensor.id] ?? []).map((line) => html("div", {}, line)) : [this.waiting(answer)];
+    const axes = tensor.form.axes ?? [];
+    return (axes.length > 0 || notes.length > 0) && section("Where its sizes come from", listOf(axes, draw), notes);
+  }
+
+  node({ producer, users }) {
+    return [
+      producer &&
+        section(
+          `Computed by ${producer.op}`,
+          html("div", { class: "wlx-dim" }, producer.name),
+          producer.options && html("div", {}, html("code", {}, producer.options)),
+          listOf(producer.inputs, (input) => this.tensorLink(input)),
+        ),
+      users.length > 0 &&
+        section(`Read by ${count(users.length, "node")}`, listOf(users, (user) => [`${user.op} `, this.tensorLink(user.outputs[0])])),
+    ];
+  }
+
+  mismatches(tensor) {
+    const met = this.answer("mismatches", this.app.subject.side)?.mismatches?.filter(({ tensors }) => tensors.includes(tensor.id));
+    const draw = ({ kind, result, onnx, webnn }) => [
+      html("b", { class: result === "blocked" ? "wlx-bad" : null }, `${kind} (${result})`),
+      html("div", { class: "wlx-why" }, `ONNX: ${onnx}`),
+      html("div", { class: "wlx-why" }, `WebNN: ${webnn}`),
+    ];
+    return met?.length > 0 && section("Mismatches", listOf(met, draw));
+  }
+
+  /** From an ONNX node to its WebNN calls. */
+  calls({ producer }) {
+    const { app } = this;
+    const answer = this.answer("webnn");
+    if (!answer?.subject) return section("In WebNN", this.waiting(answer));
+    const graph = app.converted(answer);
+    const calls = graph.nodes.filter((call) => call.origin === producer.name);
+    const draw = (call) => [
+      link(`${call.op}()`, () => app.showSubject(graph, call.outputs[0]), { title: "Show it in the WebNN graph" }),
+      " ",
+      html("code", {}, call.options),
+    ];
+    const none = dim("No call of its own: it is folded, fused into another node, shared with one, or not needed.");
+    return section("In WebNN", calls.length ? listOf(calls, draw) : none);
+  }
+
+  /** And back. */
+  origin({ producer }) {
+    const { app } = this;
+    if (producer.origin === null) return null;
+    const source = app.given.kind === "ONNX" && app.given.nodes.find((node) => node.name === producer.origin);
+    const calls = app.subject.nodes.filter((call) => call.origin === producer.origin);
+    return section(
+      "From the ONNX node",
+      source ? link(producer.origin, () => app.showSubject(app.given, source.outputs[0])) : html("div", {}, producer.origin),
+      listOf(calls, (call) => this.tensorLink(call.outputs[0], `${call.op}()`)),
+    );
+  }
+
+  mark() {
+    const tensor = this.app.selected;
+    if (tensor !== this.shown) {
+      this.said.textContent = "";
+      this.element.scrollTop = 0;
+    }
+    this.shown = tensor;
+    this.element.classList.toggle("wlx-empty", !tensor);
+    if (!tensor) return refill(this.element, dim(HINT));
+    const other = tensor.producer && (this.app.subject.kind === "ONNX" ? this.calls(tensor) : this.origin(tensor));
+    refill(this.element, this.summary(tensor), this.axes(tensor), this.node(tensor), other, this.mismatches(tensor));
+  }
+}

@@ -1,0 +1,323 @@
+// The explorer: its state, and the parts that show it.
+// A `host` answers questions, through Python or from a saved page, and hears of the sizes, search and selection.
+
+import { Details } from "./details.js";
+import { button, count, fill, html, onKeys } from "./dom.js";
+import { GraphView } from "./graph.js";
+import { chainsHighlight, mismatchHighlight, ruleHighlight } from "./highlights.js";
+import { keepKeys } from "./notebook.js";
+import { Overview } from "./overview.js";
+import { SizePanel } from "./sizes.js";
+import { Subject } from "./subject.js";
+import { Table } from "./table.js";
+import { Trace } from "./trace.js";
+
+export class Explorer {
+  constructor(container, data, state, host) {
+    this.given = this.subject = new Subject(data.subject, "given");
+    this.names = data.sizes.map(({ name }) => name);
+    Object.assign(this, { host, sizes: new Map(Object.entries(state.sizes)), search: state.search });
+    Object.assign(this, { arithmetic: true, pace: null, onlyLit: false, answers: new Map(), questions: new Map() });
+    this.panel = new SizePanel(this, data.sizes, data.relations);
+    this.overview = new Overview(this);
+    this.trace = new Trace(this);
+    this.table = new Table(this);
+    this.graph = new GraphView(this);
+    this.details = new Details(this);
+    container.append(this.build(data));
+    this.showTab("Table");
+    this.showSubject(this.given, this.named(state.selected));
+    this.watcher = new ResizeObserver(() => this.refit());
+    this.watcher.observe(this.trace.element);
+    this.watcher.observe(this.table.grid);
+  }
+
+  build({ notes }) {
+    this.headline = html("span", { class: "wlx-dim" });
+    this.note = html("div", { class: "wlx-status", role: "status" });
+    this.legend = html("div", { class: "wlx-legend wlx-bar", tabindex: -1 });
+    this.sides = this.given.kind === "ONNX" ? [button("ONNX", () => this.showSubject(this.given)), button("WebNN", () => this.convert())] : [];
+    const enlarge = () => (document.fullscreenElement ? document.exitFullscreen() : this.element.requestFullscreen());
+    this.element = html(
+      "div",
+      { class: "wlx mathjax_ignore tex2jax_ignore", keydown: (event) => this.key(event) },
+      html(
+        "div",
+        { class: "wlx-bar wlx-header" },
+        html("div", { class: "wlx-grow" }, html("b", {}, this.given.name), " ", this.headline),
+        html("div", { class: "wlx-switch", role: "group", "aria-label": "Form of the model" }, this.sides),
+        this.host.live && document.fullscreenEnabled && button("Full screen", enlarge),
+      ),
+      this.panel.element,
+      this.note,
+      this.overview.element,
+      this.trace.element,
+      this.toolbar(),
+      this.legend,
+      html("div", { class: "wlx-main" }, this.table.element, this.graph.element, this.details.element),
+      html("details", { class: "wlx-notes" }, html("summary", {}, "Assumptions and notes"), notes.map((line) => html("div", {}, line))),
+    );
+    return keepKeys(this.element);
+  }
+
+  toolbar() {
+    const tab = (name, other) => {
+      const turn = () => {
+        this.showTab(other);
+        this.tabs[other].focus();
+      };
+      return button(name, () => this.showTab(name), { role: "tab", keydown: onKeys({ ArrowLeft: turn, ArrowRight: turn }) });
+    };
+    this.tabs = { Table: tab("Table", "Graph"), Graph: tab("Graph", "Table") };
+    const intoTable = () => {
+      this.showTab("Table");
+      this.table.grid.focus();
+      this.table.move(-Infinity);
+    };
+    this.searchBox = html("input", {
+      type: "search",
+      class: "wlx-grow",
+      "aria-label": "Search tensors",
+      placeholder: "Search",
+      title: "Words from the name, operator, type, formula or growth",
+      value: this.search,
+      input: () => this.filter({ search: this.searchBox.value }),
+      keydown: onKeys({ Enter: intoTable, ArrowDown: intoTable }),
+    });
+    this.hider = html("input", { type: "checkbox", change: () => this.showArithmetic(!this.hider.checked) });
+    this.chooser = html("select", { "aria-label": "Highlight", change: () => this.chooseHighlight() });
+    return html(
+      "div",
+      { class: "wlx-bar" },
+      html("div", { class: "wlx-switch", role: "tablist" }, Object.values(this.tabs)),
+      this.searchBox,
+      html("label", {}, this.hider, "Hide shape arithmetic"),
+      this.chooser,
+    );
+  }
+
+  key(event) {
+    if (event.key !== "Escape" || !this.highlight) return;
+    event.preventDefault();
+    this.setHighlight(null);
+  }
+
+  close() {
+    this.watcher.disconnect();
+    this.element.remove();
+  }
+
+  /** A promise of the answer, which has a `refusal` if there is none. Each question is asked once. */
+  ask(...question) {
+    const key = JSON.stringify(question);
+    if (!this.questions.has(key)) {
+      const keep = (answer) => this.answers.set(key, answer).get(key);
+      this.questions.set(key, this.host.ask(question).then(keep));
+    }
+    return this.questions.get(key);
+  }
+
+  /** The answer if it has come. Otherwise null, and `then` is called once it has. */
+  known(question, then) {
+    const key = JSON.stringify(question);
+    if (!this.questions.has(key)) this.ask(...question).then(then);
+    else if (!this.answers.has(key)) this.ask(...question).then(() => this.redrawSoon(then));
+    return this.answers.get(key) ?? null;
+  }
+
+  redrawSoon(draw) {
+    cancelAnimationFrame(this.frame);
+    this.frame = requestAnimationFrame(draw);
+  }
+
+  named(name) {
+    return this.given.tensors.find((tensor) => tensor.name === name) ?? null;
+  }
+
+  converted(answer) {
+    return (this.webnn ??= new Subject(answer.subject, "converted"));
+  }
+
+  async convert() {
+    fill(this.note, "Waiting for Python to convert the model…");
+    const answer = await this.ask("webnn");
+    if (!answer.subject) return fill(this.note, answer.refusal);
+    const graph = this.converted(answer);
+    const origin = this.subject === this.given ? this.selected?.producer?.name : this.selected?.producer?.origin;
+    this.showSubject(graph, graph.nodes.findLast((call) => call.origin === origin)?.outputs[0]);
+  }
+
+  showSubject(subject, selected = null) {
+    Object.assign(this, { subject, selected, highlight: null, pace: null });
+    fill(this.headline, `${subject.kind}, ${count(subject.nodes.length, "node")}`);
+    this.sides.forEach((side, at) => side.setAttribute("aria-pressed", (at === 0) === (subject === this.given)));
+    this.choices = [
+      ["No highlight", async () => null],
+      ["Shape chains", () => chainsHighlight(this)],
+      ["Mismatches", () => mismatchHighlight(this, false)],
+      ...(subject.kind === "ONNX" ? [["Blockers", () => mismatchHighlight(this, true)]] : []),
+      ...[...new Set(subject.rules.filter((rule) => rule.essential && rule.nodes.length).map((rule) => rule.whole))].map(
+        (whole) => [`Constraint: ${whole}`, () => ruleHighlight(this, whole)],
+      ),
+    ];
+    this.now = subject.withoutShapes();
+    for (const part of [this.overview, this.trace, this.table, this.graph]) part.reset();
+    this.table.list();
+    this.setHighlight(null);
+    this.resize();
+    this.select(selected);
+  }
+
+  showTab(name) {
+    for (const [each, tab] of Object.entries(this.tabs)) tab.setAttribute("aria-selected", each === name);
+    this.table.element.hidden = name !== "Table";
+    this.graph.element.hidden = name !== "Graph";
+    if (this.now) this.reveal();
+  }
+
+  refit() {
+    if (this.trace.element.clientWidth !== this.trace.width) {
+      this.trace.layOut();
+      this.trace.resize();
+      this.trace.mark();
+    }
+    this.table.scrolled();
+  }
+
+  setSizes(sizes) {
+    this.sizes = sizes;
+    this.resize();
+    this.host.changed("sizes", Object.fromEntries(sizes));
+  }
+
+  resize() {
+    const { subject, sizes } = this;
+    const objection = this.given.objection(sizes);
+    const readable = !this.panel.unreadable.size;
+    const holds = readable && !objection && (subject === this.given || !subject.objection(sizes));
+    this.panel.show(objection);
+    this.display(holds ? subject.byFormula(sizes) : subject.withoutShapes());
+    fill(this.note, readable && !objection && !holds && "The WebNN graph does not take these sizes.");
+    const unproven = objection ? !objection.rule && [...sizes.values()].every((value) => value >= 0) : subject.hasGaps;
+    this.open = readable && subject.kind === "ONNX" && unproven ? sizes : null;
+    if (this.open) this.askForShapes(objection ? "The formulas do not apply here." : "Some sizes have no formula.");
+  }
+
+  /** Where formulas do not tell, Python runs the pass again with numbers. One such question is open at a time. */
+  async askForShapes(lead) {
+    fill(this.note, `${lead} Waiting for Python…`);
+    await this.asking;
+    const sizes = this.open;
+    if (!sizes || this.asked === sizes) return;
+    this.asked = sizes;
+    const answer = await (this.asking = this.host.ask(["shapes", ...this.names.map((name) => sizes.get(name))]));
+    this.asked = null;
+    if (this.open !== sizes) return;
+    fill(this.note, `${lead} ${answer.refusal ?? "Python worked these shapes out with numbers."}`);
+    if (answer.invalid) this.note.replaceChildren(html("div", { class: "wlx-alert", role: this.given.objection(sizes) ? null : "alert" }, answer.invalid));
+    if (!answer.refusal) this.display(answer.invalid ? this.subject.withoutShapes() : this.subject.byAnswer(answer));
+  }
+
+  display(now) {
+    this.now = now;
+    for (const part of [this.overview, this.trace, this.table, this.graph.canvas]) part.resize();
+    this.mark();
+  }
+
+  mark() {
+    for (const part of [this.overview, this.trace, this.table, this.graph.canvas, this.details]) part.mark();
+  }
+
+  reveal() {
+    this.details.mark(); // first, since it may take room from the others
+    this.table.reveal();
+    this.graph.reveal();
+    for (const part of [this.trace, this.table, this.graph.canvas]) part.mark();
+  }
+
+  select(tensor) {
+    this.selected = tensor;
+    if (tensor?.role === "shape" && !this.arithmetic && !this.subject.kept.has(tensor)) this.showArithmetic(true);
+    this.reveal();
+    this.showLegend();
+    if (this.subject === this.given) this.host.changed("selected", tensor?.name ?? null);
+  }
+
+  filter(changes) {
+    Object.assign(this, changes);
+    if (this.searchBox.value !== this.search) this.searchBox.value = this.search;
+    this.table.restart();
+    if (this.table.element.hidden) this.showTab("Table");
+    this.overview.mark();
+    this.host.changed("search", this.search);
+  }
+
+  showArithmetic(shown) {
+    this.arithmetic = shown;
+    this.hider.checked = !shown;
+    this.table.list();
+    if (this.graph.element.hidden) this.graph.stale = true;
+    else this.graph.draw();
+    this.mark();
+  }
+
+  async chooseHighlight() {
+    const { subject } = this;
+    const at = this.chooser.selectedIndex;
+    fill(this.legend, "Waiting for Python…");
+    const highlight = await this.choices[at][1]();
+    if (subject !== this.subject || at !== this.chooser.selectedIndex) return;
+    this.setHighlight(highlight, at);
+    if (highlight?.entries.length) this.select(highlight.entries[0].tensor);
+  }
+
+  async showRule(rule) {
+    if (this.subject !== this.given) this.showSubject(this.given);
+    this.select(this.subject.nodes[rule.nodes[0]].outputs[0]);
+    this.showTab("Graph");
+    this.setHighlight(await ruleHighlight(this, rule.whole));
+  }
+
+  /** `choice` is its place in the list of highlights. One that came from elsewhere is added to the list's end. */
+  setHighlight(highlight, choice = highlight ? this.choices.length : 0) {
+    this.highlight = highlight;
+    const titles = this.choices.map(([title]) => title);
+    if (choice === titles.length) titles.push(highlight.title);
+    fill(this.chooser, titles.map((title) => html("option", {}, title))).selectedIndex = choice;
+    this.table.list();
+    this.buildLegend();
+    this.mark();
+  }
+
+  buildLegend() {
+    const { highlight } = this;
+    const hadFocus = this.legend.contains(document.activeElement);
+    const step = (direction) => {
+      const { entries } = highlight;
+      const from = this.entry < 0 && direction < 0 ? 0 : this.entry;
+      this.entry = (from + direction + entries.length) % entries.length;
+      this.select(entries[this.entry].tensor);
+    };
+    const only = html("input", { type: "checkbox", change: () => this.filter({ onlyLit: only.checked }) });
+    only.checked = this.onlyLit;
+    this.entry = -1;
+    this.entryText = html("span", { class: "wlx-dim", role: "status" });
+    const steppers = highlight?.entries.length > 0 && [
+      button("‹", () => step(-1), { "aria-label": "Previous highlighted tensor" }),
+      button("›", () => step(1), { "aria-label": "Next highlighted tensor" }),
+      html("label", {}, only, "List only these"),
+    ];
+    const title = highlight && html("div", { class: "wlx-grow" }, highlight.title, " ", this.entryText);
+    fill(this.legend, highlight && [title, steppers, button("Clear", () => this.setHighlight(null))]);
+    if (hadFocus) this.chooser.focus();
+    this.showLegend();
+  }
+
+  showLegend() {
+    const entries = this.highlight?.entries ?? [];
+    if (entries[this.entry]?.tensor !== this.selected) this.entry = entries.findIndex(({ tensor }) => tensor === this.selected);
+    const entry = entries[this.entry];
+    const place = entry ? `${this.entry + 1} of ${entries.length}${entry.text && `: ${entry.text}`}` : count(entries.length, "place");
+    fill(this.entryText, entries.length > 0 && `· ${place}`);
+  }
+}

@@ -1,0 +1,59 @@
+// What can be highlighted. A highlight has a `title`, `entries` to list, and the `tensors` to light up.
+
+import { count } from "./dom.js";
+
+/** Each entry has a `tensor` to select and a `text`. */
+function made(title, entries, more = {}) {
+  return { title, entries, tensors: new Set(entries.map(({ tensor }) => tensor)), ...more };
+}
+
+function ofNodes(subject, ids) {
+  return ids.flatMap((id) => subject.nodes[id].outputs);
+}
+
+export function axisHighlight(tensor, axis, trail) {
+  const telling = trail.filter((step, at) => at === 0 || step.how !== "copied");
+  const entries = telling.map((step) => ({ tensor: step.tensor, text: step.how === "copied" ? "" : `${step.size} (${step.how})` }));
+  const tensors = new Set(trail.map((step) => step.tensor));
+  return made(`Where axis ${axis} of ${tensor.name} comes from`, entries, { tensors });
+}
+
+/** `whole` is the rule in words, to which several nodes may each add a part. */
+export async function ruleHighlight(app, whole) {
+  const { subject } = app;
+  const rules = subject.rules.filter((rule) => rule.whole === whole);
+  const behind = await Promise.all(rules.map((rule) => app.ask("behind", subject.side, subject.rules.indexOf(rule))));
+  const needing = rules.flatMap(({ nodes, condition, reason }) => {
+    return ofNodes(subject, nodes).map((tensor) => ({ tensor, text: `it needs ${condition}, since ${reason}` }));
+  });
+  const ids = new Set(behind.flatMap(({ tensors }) => tensors ?? []));
+  const computing = [...ids].map((id) => ({ tensor: subject.tensors[id], text: "a size that it is about is made here" }));
+  return made(`The nodes behind ${whole}`, [...needing, ...computing]);
+}
+
+export async function chainsHighlight(app) {
+  const { subject } = app;
+  const { chains, refusal } = await app.ask("chains", subject.side);
+  if (refusal) return made(refusal, []);
+  const entries = chains.map(([node, operand]) => {
+    return { tensor: subject.nodes[node].outputs[0], text: `takes ${operand} from a chain` };
+  });
+  const tensors = new Set(chains.flatMap(([node, , steps]) => ofNodes(subject, [node, ...steps])));
+  return made(chains.length ? count(chains.length, "shape chain") : "There is no shape chain.", entries, { tensors });
+}
+
+export async function mismatchHighlight(app, onlyBlockers) {
+  const { subject } = app;
+  const { mismatches, refusal } = await app.ask("mismatches", subject.side);
+  if (refusal) return made(refusal, []);
+  const entries = mismatches
+    .filter(({ result }) => !onlyBlockers || result === "blocked")
+    .flatMap(({ kind, result, tensors }) => {
+      return tensors.map((id) => ({ tensor: subject.tensors[id], text: `${kind} (${result})`, result }));
+    })
+    .sort((a, b) => (b.result === "blocked") - (a.result === "blocked"));
+  const blocked = new Set(entries.filter(({ result }) => result === "blocked").map(({ tensor }) => tensor));
+  const none = onlyBlockers ? "Nothing blocks the conversion to WebNN." : "No node meets a mismatch.";
+  const title = onlyBlockers ? "What blocks the conversion to WebNN" : "Mismatches between ONNX and WebNN";
+  return made(entries.length ? title : none, entries, { blocked });
+}

@@ -1,0 +1,214 @@
+// A slider and a number box for each size, and what is wrong with the sizes that were typed.
+
+import { button, clamp, fill, html, onKeys } from "./dom.js";
+
+const SCANNED = 600;
+const TYPING_PAUSE_MS = 350;
+
+class SizeRow {
+  /** A size has a `name`, a `rule` in words, valid values from `low` to `high` by `step`, and maybe few `choices`. */
+  constructor(panel, size) {
+    Object.assign(this, { panel, size });
+    const { name, choices, low, step, end } = size;
+    const range = choices ? { min: 0, max: choices.length - 1 } : { min: low, max: end, step };
+    const stepping = onKeys({ ArrowUp: () => this.step(1), ArrowDown: () => this.step(-1) });
+    this.slider = html("input", { type: "range", "aria-label": `${name} slider`, ...range, input: () => this.slide() });
+    this.slider.disabled = size.follows || range.min === range.max;
+    this.box = html("input", {
+      type: "number",
+      "aria-label": name,
+      min: low,
+      step,
+      input: () => this.type(),
+      change: () => this.commit(),
+      keydown: stepping,
+    });
+    this.element = html(
+      "div",
+      { class: "wlx-size" },
+      html("span", { class: "wlx-size-name", title: name }, name),
+      this.slider,
+      this.box,
+      html("span", { class: "wlx-rule" }, size.rule),
+    );
+  }
+
+  get value() {
+    return this.panel.app.sizes.get(this.size.name);
+  }
+
+  show() {
+    const { choices } = this.size;
+    if (this.box.valueAsNumber !== this.value && !this.panel.unreadable.has(this) && !this.typing) {
+      this.box.value = this.value;
+    }
+    this.slider.value = choices ? Math.max(0, choices.findLastIndex((choice) => choice <= this.value)) : this.value;
+    this.slider.setAttribute("aria-valuetext", this.value);
+  }
+
+  set(value) {
+    this.panel.unreadable.delete(this);
+    this.panel.change(this.size, value);
+  }
+
+  slide() {
+    const { choices, end } = this.size;
+    const wish = choices ? choices[this.slider.value] : this.slider.valueAsNumber;
+    const direction = wish < this.value ? -1 : 1;
+    const found = [direction, -direction].map((way) => this.panel.scan(this.size, wish, way, end));
+    const stops = found.filter((value) => value !== null);
+    if (Math.abs(wish - this.value) > this.size.step) stops.sort((a, b) => Math.abs(a - wish) - Math.abs(b - wish));
+    this.set(stops[0] ?? this.value);
+  }
+
+  step(direction) {
+    this.set(this.panel.scan(this.size, this.value + direction, direction) ?? this.value);
+  }
+
+  /** On the way to 64 one types 6, so an invalid number waits for a pause. */
+  type() {
+    const value = this.box.valueAsNumber;
+    clearTimeout(this.typing);
+    if (Number.isSafeInteger(value) && this.panel.accepts(this.size, value)) this.commit();
+    else this.typing = setTimeout(() => this.commit(), TYPING_PAUSE_MS);
+  }
+
+  commit() {
+    clearTimeout(this.typing);
+    this.typing = null;
+    const value = this.box.valueAsNumber;
+    if (!Number.isSafeInteger(value)) {
+      const need = Number.isInteger(value) ? `a number up to ${Number.MAX_SAFE_INTEGER}` : "a whole number";
+      if (this.panel.unreadable.get(this) === need) return;
+      this.panel.unreadable.set(this, need);
+      this.panel.app.resize();
+    } else if (value !== this.value || this.panel.unreadable.has(this)) {
+      this.set(value); // not again when the box loses the focus: that would replace the button under the mouse
+    }
+  }
+}
+
+export class SizePanel {
+  constructor(app, sizes, relations) {
+    this.app = app;
+    this.rows = sizes.map((size) => new SizeRow(this, size));
+    this.unreadable = new Map();
+    this.lastChanged = null;
+    this.lastValid = app.sizes;
+    this.message = html("div");
+    this.element = html(
+      "div",
+      {},
+      html("div", { class: "wlx-sizes", role: "group", "aria-label": "Sizes" }, this.rows.map((row) => row.element)),
+      !sizes.length && html("div", { class: "wlx-rule" }, "Every size of the inputs is fixed."),
+      relations.length > 0 && html("div", { class: "wlx-rule" }, `Together they need ${relations.join("; ")}`),
+      this.message,
+    );
+  }
+
+  with(size, value) {
+    const sizes = new Map(this.app.sizes).set(size.name, value);
+    return size.follows ? sizes : this.app.given.follow(sizes);
+  }
+
+  accepts(size, value) {
+    return !this.app.given.objection(this.with(size, value));
+  }
+
+  change(size, value) {
+    this.lastChanged = size;
+    this.app.setSizes(this.with(size, value));
+  }
+
+  /** The first valid value from `start` on, upwards or downwards, with the other sizes as they are; or null. */
+  scan(size, start, direction, most = size.high ?? Number.MAX_SAFE_INTEGER) {
+    const { low, step, choices } = size;
+    const inRange = (value) => value >= low && value <= most && (value - start) * direction >= 0;
+    if (choices) {
+      const valid = choices.filter((value) => inRange(value) && this.accepts(size, value));
+      return valid.at(direction > 0 ? 0 : -1) ?? null;
+    }
+    const round = direction > 0 ? Math.ceil : Math.floor;
+    let value = low + step * round((clamp(start, low, most) - low) / step);
+    for (let turn = 0; turn < SCANNED && inRange(value); turn++, value += direction * step) {
+      if (this.accepts(size, value)) return value;
+    }
+    return null;
+  }
+
+  /** The valid values on either side of a size's present one, the nearer first. A tie goes to the larger. */
+  neighbours(size) {
+    const wish = this.app.sizes.get(size.name);
+    const found = [1, -1].map((direction) => this.scan(size, wish, direction)).filter((value) => value !== null);
+    let [valid, invalid] = [this.lastValid.get(size.name), wish];
+    if (!found.length && this.accepts(size, valid)) {
+      const back = valid < wish ? -1 : 1; // far past a limit that depends on other sizes: halve the way to it
+      while (Math.abs(invalid - valid) > 1) {
+        const middle = valid + Math.trunc((invalid - valid) / 2);
+        const near = this.scan(size, middle, back);
+        if (near !== null && (near - valid) * back < 0) valid = near;
+        else invalid = middle;
+      }
+      found.push(valid);
+    }
+    return found.sort((a, b) => Math.abs(a - wish) - Math.abs(b - wish));
+  }
+
+  remedies(row, others) {
+    const use = (label, sizes) => {
+      const click = () => {
+        this.unreadable.clear();
+        this.app.setSizes(sizes);
+        row.box.focus();
+      };
+      return button(label, click);
+    };
+    for (const { size } of this.unreadable.size ? [] : [row, ...others]) {
+      const values = this.neighbours(size);
+      if (values.length) return values.map((value) => use(`Use ${size.name} = ${value}`, this.with(size, value)));
+    }
+    return use("Go back to the last valid sizes", this.lastValid);
+  }
+
+  /** What the alert says, and the rows of the sizes that it is about, the one that was changed last first. */
+  explain(objection) {
+    const [unreadable] = this.unreadable;
+    if (unreadable) return { rows: [unreadable[0]], lines: [`${unreadable[0].size.name} needs ${unreadable[1]}.`] };
+    const { below, rule, assumption } = objection;
+    const names = below === undefined ? (rule ?? assumption).sizes : [below];
+    const rows = this.rows.filter(({ size }) => names.includes(size.name));
+    rows.sort((a, b) => (b.size === this.lastChanged) - (a.size === this.lastChanged));
+    const typed = rows.map((row) => `${row.size.name} = ${row.value}`).join(", ");
+    const lines = [];
+    if (below !== undefined) {
+      const fault = rows[0].value < 0 ? "cannot be negative" : "is outside the stated range";
+      lines.push(`${typed} ${fault}. The rule for ${below}: ${rows[0].size.rule}.`);
+    } else if (!rule) {
+      lines.push(`${typed} is outside what the formulas assume: ${assumption.condition} (${assumption.reason}).`);
+    } else if (rows.length === 1) {
+      lines.push(`${typed} is not valid. The rule for ${names[0]}: ${rows[0].size.rule}.`);
+    } else {
+      lines.push(`${typed} is not valid. Together they need ${rule.condition}.`);
+    }
+    if (rule) lines.push(rule.node ? `${rule.node} ${rule.context}: ${rule.reason}.` : `Why: ${rule.reason}.`);
+    return { rows, lines, rule };
+  }
+
+  show(objection) {
+    for (const row of this.rows) row.show();
+    const problem = objection || this.unreadable.size ? this.explain(objection) : null;
+    for (const row of this.rows) row.box.setAttribute("aria-invalid", Boolean(problem?.rows.includes(row)));
+    if (!problem) {
+      this.lastValid = this.app.sizes;
+      fill(this.message);
+      return;
+    }
+    const { rows, lines, rule } = problem;
+    const actions = [
+      rows.length > 0 && this.remedies(rows[0], rows.slice(1)),
+      rule?.nodes.length > 0 && button("Show the node", () => this.app.showRule(rule)),
+    ];
+    const said = lines.map((line, at) => html("div", { class: at ? "wlx-why" : null }, line));
+    fill(this.message, html("div", { class: "wlx-alert", role: "alert" }, said, html("div", { class: "wlx-bar" }, actions)));
+  }
+}

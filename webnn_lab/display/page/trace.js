@@ -1,0 +1,156 @@
+// The bytes of every activation along the graph, coloured by growth, over the same at the first sizes.
+
+import { bytesText, clamp, ending, fill, html, onKeys, svg } from "./dom.js";
+import { PACES } from "./overview.js";
+
+const PLOT = { left: 50, right: 8, top: 8, bottom: 104, height: 124 };
+const LETTER_WIDTH = 5.8;
+
+export class Trace {
+  constructor(app) {
+    this.app = app;
+    this.width = 0;
+    this.points = [];
+    const keydown = onKeys({
+      ArrowLeft: () => this.move(-1),
+      ArrowRight: () => this.move(1),
+      PageUp: () => this.move(-25),
+      PageDown: () => this.move(25),
+      Home: () => this.move(-Infinity),
+      End: () => this.move(Infinity),
+    });
+    [this.layers, this.dots, this.marks] = [svg("g"), svg("g"), svg("g")];
+    this.hovered = svg("circle", { class: "wlx-ring", r: 0 });
+    this.picture = svg("svg", { height: PLOT.height, width: "100%" }, this.layers, this.dots, this.marks, this.hovered);
+    this.tip = html("div", { class: "wlx-tip", role: "tooltip", hidden: "" });
+    this.element = html(
+      "div",
+      {
+        class: "wlx-trace",
+        tabindex: 0,
+        role: "application",
+        "aria-label": "Trace: the bytes of each tensor along the graph. Left and Right choose a tensor.",
+        keydown,
+        pointermove: (event) => this.hover(this.nearest(event)),
+        pointerleave: () => this.hover(null),
+        click: (event) => this.choose(this.nearest(event)),
+      },
+      this.picture,
+      this.tip,
+    );
+  }
+
+  reset() {
+    this.first = null;
+    this.layOut();
+  }
+
+  x(position) {
+    return PLOT.left + (position * (this.width - PLOT.left - PLOT.right)) / (this.app.subject.traced.length || 1);
+  }
+
+  /** Shade every other layer, and name as many as there is room for, the widest first. */
+  layOut() {
+    this.width = this.element.clientWidth;
+    const bands = this.app.subject.layers.map(([label, start, stop]) => ({ label, from: this.x(start), to: this.x(stop) }));
+    const shaded = bands.filter(({ from, to }) => to - from > 3).filter((_, at) => at % 2);
+    const named = [];
+    for (const { label, from, to } of bands.toSorted((a, b) => Math.round(b.to - b.from) - Math.round(a.to - a.from))) {
+      const text = ending(label, Math.max(18, Math.floor((to - from - 12) / LETTER_WIDTH)));
+      const half = (text.length * LETTER_WIDTH) / 2;
+      const x = clamp((from + to) / 2, half, this.width - half);
+      if (text && named.every((other) => Math.abs(other.x - x) > other.half + half + 8)) {
+        named.push({ text, half, x, tick: (from + to) / 2 });
+      }
+    }
+    const height = PLOT.bottom + 2;
+    fill(
+      this.layers,
+      shaded.map(({ from, to }) => svg("rect", { class: "wlx-band", x: from, width: to - from, y: 0, height })),
+      named.map(({ text, x }) => svg("text", { x, y: PLOT.height - 4, "text-anchor": "middle" }, text)),
+      svg("path", { class: "wlx-tick", d: named.map(({ tick }) => `M${tick} ${height}v4`).join("") }),
+    );
+  }
+
+  resize() {
+    const { now, subject } = this.app;
+    const sizes = subject.traced.map((tensor) => now.of(tensor).bytes);
+    if (now.valid) this.first ??= sizes;
+    let [least, most] = [Infinity, 1];
+    for (const bytes of sizes.concat(this.first ?? [])) {
+      if (!bytes || bytes === Infinity) continue;
+      least = Math.min(least, bytes);
+      most = Math.max(most, bytes);
+    }
+    const low = Math.floor(Math.log10(Math.min(least, most)));
+    const high = Math.max(low + 1, Math.ceil(Math.log10(most)));
+    const y = (bytes) => {
+      const share = clamp((Math.log10(bytes || 1) - low) / (high - low), 0, 1);
+      return Math.round(PLOT.bottom - share * (PLOT.bottom - PLOT.top));
+    };
+    const place = (all) => subject.traced.map((tensor, at) => ({ tensor, x: Math.round(this.x(at + 0.5)), y: y(all[at]) }));
+    this.points = now.valid ? place(sizes).filter(({ tensor }) => !now.of(tensor).absent) : [];
+    const ghosts = this.first ? place(this.first).filter((_, at) => this.first[at] !== null) : [];
+    const lines = [];
+    for (let power = high; power >= low && this.first; power -= Math.ceil((high - low) / 4)) {
+      const at = y(10 ** power);
+      lines.push(svg("path", { class: "wlx-grid", d: `M${PLOT.left} ${at}H${this.width}` }));
+      lines.push(svg("text", { x: PLOT.left - 5, y: at + 3, "text-anchor": "end" }, bytesText(10 ** power)));
+    }
+    if (ghosts.length && sizes.some((bytes, at) => bytes !== this.first[at])) {
+      lines.push(svg("text", { x: this.width - PLOT.right, y: PLOT.bottom - 3, "text-anchor": "end" }, "grey: at the first sizes"));
+    }
+    const ofPace = (pace) => this.points.filter(({ tensor }) => tensor.form.pace === pace);
+    fill(this.dots, lines, this.path("ghost", ghosts), PACES.map((pace) => this.path(pace, ofPace(pace))));
+    this.hover(null);
+  }
+
+  path(kind, points) {
+    const crowded = this.app.subject.traced.length > this.width;
+    const apart = points.filter(({ x, y }, at) => at === 0 || x !== points[at - 1].x || y !== points[at - 1].y);
+    const d = apart.map(({ x, y }) => `M${x} ${y}h0`).join("");
+    return svg("path", { class: `wlx-dots wlx-${kind}`, "stroke-width": crowded ? 2.5 : 4.5, d });
+  }
+
+  mark() {
+    const { selected, highlight } = this.app;
+    const lit = this.points.filter(({ tensor }) => highlight?.tensors.has(tensor));
+    const point = this.points.find(({ tensor }) => tensor === selected);
+    fill(
+      this.marks,
+      svg("path", { class: "wlx-rug", d: lit.map(({ x }) => `M${x} 0v5`).join("") }),
+      point && svg("path", { class: "wlx-cursor", d: `M${point.x} 0V${PLOT.bottom + 2}` }),
+      point && svg("circle", { class: "wlx-ring", r: 5, cx: point.x, cy: point.y }),
+    );
+  }
+
+  nearest(event) {
+    const { left, top } = this.picture.getBoundingClientRect();
+    const distance = ({ x, y }) => Math.hypot(x + left - event.clientX, (y + top - event.clientY) / 3);
+    return this.points.reduce((best, point) => (best && distance(best) <= distance(point) ? best : point), null);
+  }
+
+  hover(point) {
+    this.tip.hidden = !point;
+    this.hovered.setAttribute("r", point ? 4 : 0);
+    if (!point) return;
+    const { tensor, x, y } = point;
+    const { text, bytes } = this.app.now.of(tensor);
+    this.hovered.setAttribute("cx", x);
+    this.hovered.setAttribute("cy", y);
+    fill(this.tip, html("b", {}, tensor.name), html("div", {}, `${text} · ${bytesText(bytes)} · ${tensor.form.growth}`));
+    this.tip.style.left = `${clamp(x - this.tip.offsetWidth / 2, 0, this.width - this.tip.offsetWidth)}px`;
+    this.tip.style.top = `${y > 56 ? y - this.tip.offsetHeight - 10 : y + 12}px`;
+  }
+
+  choose(point) {
+    if (point) this.app.select(point.tensor);
+  }
+
+  move(steps) {
+    const at = this.points.findIndex(({ tensor }) => tensor === this.app.selected);
+    const point = this.points[clamp(at + steps, 0, this.points.length - 1)];
+    this.choose(point);
+    this.hover(point);
+  }
+}
