@@ -55,6 +55,8 @@ def test_an_entry_brings_its_name_dims_values_and_typical_sizes():
     np.testing.assert_array_equal(wl.run(entry, {"x": x})["y"], np.maximum(2 * x, 0))
     assert wl.compare(entry)[["model", "sizes"]].to_numpy().tolist() == [["scaled", "b=3, n=9"]]
     assert set(wl.sweep(entry, **QUICK)[["model", "b", "n"]].itertuples(index=False)) == {("scaled", 3, 9)}
+    assert list(wl.compare(entry, dims={"b": [1, 4], "n": 2}).sizes) == ["b=1, n=2", "b=4, n=2"]
+    assert list(wl.sweep(entry, {"b": [1, 4]}, variants="pinned", **QUICK).b) == [1, 4]
 
 
 @pytest.mark.parametrize(
@@ -64,6 +66,13 @@ def test_feeds_must_keep_to_the_shapes(shape, k, message):
     shapes = wl.infer(SCALED, {"b": 3, "n": wl.Bounds(max=8)}, values={"k": 2})
     with pytest.raises(wl.ShapeError, match=message):
         wl.run(shapes, {"x": np.ones(shape, np.float32), "k": k})
+
+
+def test_feeds_that_are_no_dict_are_refused():
+    shapes = wl.infer(SCALED)
+    for call in (lambda: wl.run(shapes, [1]), lambda: wl.compare(shapes, feeds=[1]), lambda: shapes.verify(feeds=[1])):
+        with pytest.raises(wl.ShapeError, match="Feeds are a dict"):
+            call()
 
 
 def test_dims_constrain_and_sizes_are_points():
@@ -106,6 +115,11 @@ def test_pandas_objects_serve_as_sizes():
         assert list(wl.compare(SCALED, dims=sizes).sizes) == ["b=2, n=3"]
         assert list(wl.sweep(SCALED, sizes, variants="pinned", **QUICK).n) == [3]
         assert list(wl.infer(SCALED).verify(sizes).sizes) == [{"b": 2, "n": 3}]
+    shapes = wl.infer(SCALED)
+    assert shapes.evaluate(point)["y"] == wl.infer(SCALED, point)["y"].shape == (2, 3)
+    assert wl.convert(shapes).specialize(point).outputs["y"].shape == (2, 3)
+    assert shapes.constraints.example(point) == shapes.typical(point) == {"b": 2, "n": 3}
+    assert len(wl.compare(shapes, sizes=[point, point])) == 2 and "b=2, n=3" in wl.report(shapes, sizes=point)
     with pytest.raises(wl.LabError, match="size 0"):
         wl.compare(SCALED, sizes=pd.Series([2, 3]))
 

@@ -22,6 +22,7 @@ from webnn_lab.measure.parity import compare
 from webnn_lab.runtime.machine import environment
 from webnn_lab.runtime.running import backend_list, probe
 from webnn_lab.symbolic.constraints import is_batch
+from webnn_lab.symbolic.points import plain_sizes
 
 Points: TypeAlias = Mapping[str, int | Iterable[int]] | Sequence[Mapping[str, int]]
 _GITHUB_LIMIT = 65536
@@ -167,7 +168,7 @@ def report(
     study = Study(shapes)
     if path is not None:
         check_writable(as_path(path))
-    verdict, parity = _parity(study, sizes or typical_sizes(model, shapes), places)
+    verdict, parity = _parity(study, plain_sizes(sizes) or typical_sizes(model, shapes), places)
     findings = [
         ("ONNX", f"{sum(shapes.model.operators.values())} nodes, {headline(shapes)}"),
         ("WebNN today", _conversion(study, "spec")),

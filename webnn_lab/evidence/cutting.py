@@ -64,7 +64,7 @@ def partition_cost(
     at_least(1, repeats=repeats)
     at_least(0, warmup=warmup)
     shapes = shapes_around(model, dims_dict(dims))
-    sizes = shapes.constraints.example(dims or typical_sizes(model, shapes))
+    sizes = shapes.constraints.example(dims_dict(dims) or typical_sizes(model, shapes))
     whole, on_cpu, feeds = shapes.model, set(shape_nodes(shapes)), make_feeds(shapes, sizes)
     parts = alternating({node: node not in on_cpu for node in whole.body.nodes if node.op != "Constant"})
     cut = []

@@ -20,7 +20,7 @@ from webnn_lab.models.nodes import Node
 from webnn_lab.models.redeclaring import with_inputs
 from webnn_lab.runtime.native import NativeSession
 from webnn_lab.symbolic.expr import symbols_of
-from webnn_lab.symbolic.points import size_grid
+from webnn_lab.symbolic.points import plain_sizes, size_grid
 from webnn_lab.symbolic.tensor import Tensor
 from webnn_lab.symbolic.text import sizes_text
 
@@ -79,6 +79,7 @@ def folding(model: ModelLike, dims: Mapping[str, int] | Sequence[Mapping[str, in
     onnxruntime's basic optimisations, with the same sizes as free dimension overrides. What an `Entry` or a `Shapes`
     pins is pinned at every stage.
     """
+    dims = plain_sizes(dims)
     open_shapes = shapes_around(model, [name for point in size_grid(dims) for name in point])
     constraints, nodes = open_shapes.constraints, shape_nodes(open_shapes)
     overridable = _with_every_size_named(open_shapes.model)

@@ -257,7 +257,7 @@ class Inferred(Mapping[str, TensorInfo]):
         A size that depends on data is None, and so is a shape of unknown rank. A sequence is a list of shapes.
         The tensors of a branch that does not run are left out.
         """
-        values = self.constraints.complete(dims or {})
+        values = self.constraints.complete({} if dims is None else dims)
         if self._needs_numbers(values):
             return self._at(values)._substitute(values)
         return self._substitute(self.constraints.check(values))

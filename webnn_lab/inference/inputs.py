@@ -20,6 +20,7 @@ from webnn_lab.symbolic.expr import Expr, Size, symbol, symbols_of
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.logic import eq, ge, le
 from webnn_lab.symbolic.parse import parse_size
+from webnn_lab.symbolic.points import plain_sizes
 from webnn_lab.symbolic.tensor import Tensor, of_constant, small_count, unranked
 from webnn_lab.symbolic.text import shape_text
 from webnn_lab.symbolic.walk import Substitution, whole_number
@@ -102,6 +103,7 @@ def parts_of(dim: Dim) -> tuple[Dim, ...]:
 
 def dims_dict(dims: Dims | None) -> dict[str, Dim]:
     """A copy, so that a result does not change with the caller's dict."""
+    dims = plain_sizes(dims)
     if dims is not None and not isinstance(dims, Mapping):
         raise ShapeError(f"dims is a dict from name to number, formula or Bounds, not {dims!r}.")
     return dict(dims or {})

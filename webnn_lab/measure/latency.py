@@ -128,9 +128,11 @@ class _Sweep:
 
 def _resolve(subject: Subject, plan: Plan, values: Values | None) -> tuple[Shapes | Graph, list[Point]]:
     """What to measure, and at which points."""
-    known = subject if isinstance(subject, Graph) else graph_in(subject) or infer(subject, plan.dims, values=values)
-    if isinstance(known, Shapes):
-        return known, [dict(typical_sizes(subject, known))] if plan.points == [{}] else plan.points
+    known = subject if isinstance(subject, Graph) else graph_in(subject)
+    if known is None:
+        assert not isinstance(subject, Graph)
+        shapes = infer(plan.applied_to(subject), plan.dims, values=values)
+        return shapes, [dict(typical_sizes(subject, shapes))] if plan.points == [{}] else plan.points
     pins = {name: dim for name, dim in plan.dims.items() if isinstance(dim, int)}
     for name in plan.dims.keys() - pins.keys():
         raise LabError(f"A graph takes no new bound or formula for {name}. Give it to convert, or sweep the model.")

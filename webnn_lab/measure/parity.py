@@ -23,7 +23,7 @@ from webnn_lab.measure.plan import DimsOrSizes, Point, Sizes, read_plan, valid_f
 from webnn_lab.measure.reference_error import reference_errors
 from webnn_lab.measure.results import stamp
 from webnn_lab.models.model import Model
-from webnn_lab.runtime.feeds import make_feeds, model_feeds, shapes_feeds
+from webnn_lab.runtime.feeds import make_feeds, model_feeds, shapes_feeds, with_pinned
 from webnn_lab.runtime.graphs import Graphs
 from webnn_lab.runtime.running import Subject, backend_list, execute, graph_in, is_browser, open_model
 from webnn_lab.runtime.session import Outputs
@@ -132,6 +132,7 @@ def compare(
     plan, places = read_plan(dims, sizes), backend_list(backends)
     if not plan.points and feeds is None:
         raise LabError("There are no sizes to compare at. Leave them out for small valid ones.")
+    model = plan.applied_to(model)
     known: Model | Shapes
     if graph is None:
         known = infer(model, plan.dims, values=values)
@@ -150,7 +151,7 @@ def compare(
         if feeds is None:
             reference = _Reference(known, _made_feeds(known, first_graph, point, seed), tolerance)
         else:
-            reference = _Reference(known, {**first_graph.provenance.values, **feeds}, tolerance)
+            reference = _Reference(known, with_pinned(first_graph, feeds), tolerance)
         for backend in places:
             if backend != "cpu" and not is_browser(backend):
                 rows += reference.rows(None, backend)

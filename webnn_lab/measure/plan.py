@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from webnn_lab.base.errors import LabError, ShapeError
-from webnn_lab.inference.inputs import AllOf, Dim
+from webnn_lab.inference.entries import Entry
+from webnn_lab.inference.inputs import AllOf, Dim, dims_dict
+from webnn_lab.inference.resolve import ModelLike
 from webnn_lab.symbolic.constraints import Bounds, Constraints
 from webnn_lab.symbolic.expr import Expr
 from webnn_lab.symbolic.points import plain_sizes, size_grid
@@ -24,6 +27,15 @@ class Plan(NamedTuple):
     points: list[Point]
     pins: Point
     """The single numbers of a `dims` that gave the points too."""
+    from_dims: bool = False
+    """Whether `dims` gave the points."""
+
+    def applied_to(self, model: ModelLike) -> ModelLike:
+        """As for `infer`, what `dims` says of a size replaces what an entry says."""
+        if not (isinstance(model, Entry) and self.from_dims):
+            return model
+        named = {name for point in self.points for name in point}
+        return replace(model, dims={name: dim for name, dim in dims_dict(model.dims).items() if name not in named})
 
 
 def read_plan(dims: DimsOrSizes | None, sizes: Sizes | None) -> Plan:
@@ -32,14 +44,14 @@ def read_plan(dims: DimsOrSizes | None, sizes: Sizes | None) -> Plan:
     if not isinstance(dims, Mapping):
         if sizes is not None:
             raise LabError("Beside sizes, dims is one dict that constrains them. Put all the points in sizes.")
-        return Plan({}, size_grid(dims), {})
+        return Plan({}, size_grid(dims), {}, from_dims=True)
     constraints: dict[str, Dim] = {
         name: dim for name, dim in dims.items() if isinstance(dim, str | Bounds | Expr | AllOf)
     }
     pins = {name: int(dim) for name, dim in dims.items() if isinstance(dim, int | np.integer)}
     others = {name: dim for name, dim in dims.items() if name not in constraints}
     if sizes is None:
-        return Plan(constraints, size_grid(others), pins)
+        return Plan(constraints, size_grid(others), pins, from_dims=True)
     for name in others.keys() - pins.keys():
         raise LabError(
             f"Beside sizes, dims gives {name} a whole number, a formula or Bounds, not {dims[name]!r}. "

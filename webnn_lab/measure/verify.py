@@ -19,7 +19,7 @@ from webnn_lab.inference.resolve import ModelLike, shapes_of
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.measure.plan import Point, Sizes
 from webnn_lab.models.model import Model
-from webnn_lab.runtime.feeds import make_feeds, model_feeds
+from webnn_lab.runtime.feeds import make_feeds, model_feeds, with_pinned
 from webnn_lab.runtime.native import NativeSession, OnnxRuntimeError
 from webnn_lab.runtime.session import Feeds
 from webnn_lab.symbolic.constraints import Constraints, is_batch
@@ -183,7 +183,7 @@ def verify(model: ModelLike, sizes: Sizes | None = None, feeds: Mapping[str, Any
     """The work of `Shapes.verify`."""
     shapes = shapes_of(model)
     if feeds is not None:
-        feeds, given = model_feeds(shapes.model, {**shapes.pinned_values, **feeds})
+        feeds, given = model_feeds(shapes.model, with_pinned(shapes, feeds))
         sizes = [given | {flag: int(feeds[flag].item()) for flag in shapes.constraints.flags}]
     points = boundary_sizes(shapes.constraints) if sizes is None else size_grid(sizes)
     with contextlib.closing(_Verifier(shapes, feeds)) as verifier:

@@ -69,6 +69,7 @@ class Browser:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             encoding="utf-8",
+            env=os.environ | {"TMPDIR": str(self.folder.parent)},  # Python passes over a folder that is full
             start_new_session=True,
         )
         threading.Thread(target=self._listen, daemon=True).start()

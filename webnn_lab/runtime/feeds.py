@@ -19,7 +19,6 @@ from webnn_lab.models.nodes import DTYPES
 from webnn_lab.runtime.session import Feeds
 from webnn_lab.runtime.tables import index_ranges
 from webnn_lab.symbolic.expr import Shape
-from webnn_lab.symbolic.points import plain_sizes
 from webnn_lab.symbolic.tensor import bits_of, integer_range, is_float, is_integer
 from webnn_lab.symbolic.text import shape_text
 from webnn_lab.symbolic.walk import Evaluator
@@ -106,7 +105,7 @@ def make_feeds(subject: ModelLike | Graph, dims: Mapping[str, int] | None = None
     known = subject if isinstance(subject, Graph) else shapes_of(subject)
     if dims is None and isinstance(known, Shapes):
         dims = typical_sizes(subject, known)
-    sizes = known.constraints.example(plain_sizes(dims))
+    sizes = known.constraints.example(dims)
     at, declared = Evaluator(sizes), _declared_inputs(known)
     shapes = {name: tuple(map(at, shape)) for name, (_, shape) in declared.items()}
     for name, numbers in shapes.items():
@@ -153,6 +152,11 @@ def _check_names(feeds: Mapping[str, object], known: list[str], needed: list[str
             raise ShapeError(unknown_name("input", name, known))
     if missing := [name for name in needed if name not in feeds]:
         raise ShapeError(f"No feed is given for {', '.join(missing[:12])}. make_feeds() makes valid ones.")
+
+
+def with_pinned(subject: Shapes | Graph, feeds: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The feeds, and the pinned value of each input that they leave out. What is no dict is left to be refused."""
+    return {**pinned_values(subject), **feeds} if isinstance(feeds, Mapping) else feeds
 
 
 def _check_pinned(subject: Shapes | Graph, arrays: Mapping[str, Array]) -> None:
@@ -229,9 +233,7 @@ def model_feeds(model: Model, feeds: Mapping[str, Any]) -> tuple[dict[str, Any],
 
 def shapes_feeds(shapes: Shapes, feeds: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, int]]:
     """As `model_feeds`, within the `dims` and `values` that the shapes were inferred with."""
-    if isinstance(feeds, Mapping):
-        feeds = {**shapes.pinned_values, **feeds}
-    arrays, dims = model_feeds(shapes.model, feeds)
+    arrays, dims = model_feeds(shapes.model, with_pinned(shapes, feeds))
     _check_pinned(shapes, arrays)
     broken = shapes.constraints.broken(shapes.constraints.read(dims))
     if broken is not None and not broken.node:  # the model's own limits are left to the runtime

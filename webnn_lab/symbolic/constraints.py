@@ -17,6 +17,7 @@ from webnn_lab.symbolic.intervals import INF, Domain
 from webnn_lab.symbolic.logic import Cond, Truth, all_of, any_of, eq, parts_of
 from webnn_lab.symbolic.mathml import Formula, Sentence, Sign
 from webnn_lab.symbolic.periodic import solve
+from webnn_lab.symbolic.points import plain_sizes
 from webnn_lab.symbolic.prover import Contradiction, Prover
 from webnn_lab.symbolic.search import Search, Wish
 from webnn_lab.symbolic.validity import InvalidSizes, Rejection, SizeRule
@@ -181,7 +182,7 @@ class Constraints(Sequence[Constraint]):
         """The given sizes as ints, with those that follow from them through aliases."""
         parts = [part for value in self.aliases.values() for part in sorted(symbols_of(value))]
         names = dict.fromkeys([*self.minimums, *self.flags, *self.aliases, *parts])
-        if not isinstance(dims, Mapping):
+        if not isinstance(dims := plain_sizes(dims), Mapping):
             raise ShapeError(f"Sizes are given as a dict from name to number, not as {dims!r}.")
         values = {}
         for name, value in dims.items():
@@ -263,7 +264,7 @@ class Constraints(Sequence[Constraint]):
         """Small valid sizes that keep the `fixed` ones. They differ from each other where they can."""
         spread = itertools.cycle((5, 7, 3, 11, 13))
         wishes = {name: 2 if is_batch(name) else next(spread) for name in self.minimums}
-        return self._search(self.read(fixed or {}), wishes, follow=set(wishes))
+        return self._search(self.read({} if fixed is None else fixed), wishes, follow=set(wishes))
 
     def nearest(self, dims: Mapping[str, Any], keep: Iterable[str] = ()) -> dict[str, int]:
         """Valid sizes close to the given ones. Sizes are settled in turn, those in `keep` first."""

@@ -32,11 +32,12 @@ def size_grid(given: Mapping[str, Any] | Sequence[Mapping[str, int]] | None) -> 
             for name, v in (sizes or {}).items()
         }
         return [dict(zip(axes, point)) for point in itertools.product(*axes.values())]
-    if not isinstance(sizes, Iterable) or not all(isinstance(point, Mapping) for point in sizes):
+    points = [plain_sizes(point) for point in sizes] if isinstance(sizes, Iterable) else [sizes]
+    if not all(isinstance(point, Mapping) for point in points):
         raise LabError(
             f"Give sizes as a dict such as {{'batch': 1, 'length': [8, 64]}}, or a list of dicts; not {sizes!r}."
         )
-    return [dict(point) for point in sizes]
+    return [dict(point) for point in points]
 
 
 def evaluate_strictly(size: Expr, dims: Mapping[str, int]) -> int:
