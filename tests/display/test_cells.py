@@ -23,8 +23,9 @@ def test_a_cell_shows_what_it_logs_returns_and_throws(browser, magic):
     assert result.returned == '{ big: [5n], data: Int32Array [0, 0], text: "<b>" }'
     assert "&lt;b&gt;" in result._repr_html_() and "under the polyfill" in repr(result)
     result = magic("", NAMED + "console.log('before');\nbuilder.neg(builder.shape(x));")
-    assert (result.logged, result.returned, result.line) == (("before",), None, 3)
-    assert result.thrown.startswith("TypeError: neg") and "✗ Line 3 throws" in result._repr_html_()
+    assert (result.logged, result.returned, result.line) == (("before",), None, 4)
+    assert result.thrown.startswith("TypeError: neg") and "✗ Line 4 throws" in result._repr_html_()
+    assert "at builder.neg(builder.shape(x));" in repr(result)
     assert magic("", "let a = (;").thrown.startswith("SyntaxError")
     assert magic("", "const builder = 1, context = 2; return builder + context;").returned == "3"
 

@@ -16,8 +16,19 @@ SHOWS = {
         "results agree",
     ],
     "02_explore_dimensions": ["a multiple of 8", "takes this size from the values", "at least 400 samples"],
-    "03_the_proposal": ["a length of 37 was padded to 40 instead of 48"],
-    "04_onnx_to_webnn": ["Of 14 direct mappings, 8 gave a wrong result", "16 of 16 bridges", "Chromium"],
+    "03_the_proposal": [
+        "a length of 37 was padded to 40 instead of 48",
+        "TypeError: neg is given input = uint32[1]",
+        "{ padded: [64, 2560] }",
+        '[1, "seqlen", 8, 64]',
+    ],
+    "04_onnx_to_webnn": [
+        "Of 16 direct mappings, 9 gave a wrong result",
+        "18 of 18 bridges",
+        "Chromium",
+        'decode("AAAAPw==")',
+        "is not a valid enum value",
+    ],
     "05_mismatches_by_model": ["data-dependent-shape", "To repeat this", "int64 as int32", "Core ML has no"],
     "06_latency": ["browser", "runs gave the original"],
     "07_folding_and_partitions": ["data-dependent-shape", "times as long as whole"],
@@ -56,10 +67,25 @@ def test_quickstart_without_network_or_browser(offline):
 
 @pytest.mark.long
 def test_the_lesson_and_its_answers_run_offline(offline):
-    prose = "\n".join(cell.source for cell in nbformat.read(NOTEBOOKS["03_the_proposal"], 4).cells)
+    """Each answer is put into its exercise's own cell, so the later cells run after it."""
+    notebook = nbformat.read(NOTEBOOKS["03_the_proposal"], 4)
+    prose = "\n".join(cell.source for cell in notebook.cells)
     answers = re.findall(r"<details>.*?```python\n(.*?)```", prose, re.DOTALL)
-    assert len(answers) == prose.count("**Exercise") > 0 and all("assert" in code for code in answers)
-    assert SHOWS["03_the_proposal"][0] in executed("03_the_proposal", answers)
+    exercises = [cell for cell in notebook.cells if "exercise" in cell.metadata.get("tags", ())]
+    assert len(answers) == len(exercises) == prose.count("**Exercise") > 0
+    for cell, answer in zip(exercises, answers):
+        assert not cell.outputs[-1].data["text/plain"].startswith("Right")
+        cell.source = answer
+    nbclient.execute(notebook, cwd=str(ROOT / "notebooks"), timeout=300)
+    assert [cell.outputs[-1].data["text/plain"].split(".")[0] for cell in exercises] == ["Right"] * len(answers)
+    shown = re.sub(r"\\n *", " ", str([cell.get("outputs") for cell in notebook.cells]))
+    assert SHOWS["03_the_proposal"][0] in shown and "This JavaScript was not run" in shown
+
+
+@pytest.mark.long
+def test_the_mismatches_run_without_a_browser(offline):
+    shown = executed("04_onnx_to_webnn")
+    assert "18 of 18 bridges" in shown and "through our export" in shown and "WebNN in Chromium" not in shown
 
 
 @pytest.mark.parametrize("path", NOTEBOOKS.values(), ids=NOTEBOOKS)

@@ -30,7 +30,8 @@ class ScriptResult:
     returned: str | None = None
     thrown: str | None = None
     line: int | None = None
-    """The line that threw, where the browser tells."""
+    """The number of the line that threw, where the browser tells. `source` is that line."""
+    source: str = ""
 
     def _parts(self) -> list[tuple[Tone, str, str]]:
         parts: list[tuple[Tone, str, str]] = []
@@ -39,15 +40,17 @@ class ScriptResult:
         if self.returned is not None:
             parts.append(("plain", "Returns", self.returned))
         if self.thrown is not None:
-            parts.append(("wrong", f"Line {self.line} throws" if self.line else "Throws", self.thrown))
+            title = f"Line {self.line} throws" if self.line else "Throws"
+            parts.append(("wrong", title, f"{self.thrown}\n    at {self.source}" if self.source else self.thrown))
         return parts or [("plain", "Returns", "nothing. End the code with a return statement to see a value.")]
 
     def __repr__(self) -> str:
         return "\n".join([*(f"{title}: {clip(text, _LONGEST)}" for _, title, text in self._parts()), f"({self.where})"])
 
     def _repr_html_(self) -> str:
-        parts = "".join(marked(tone, title, card.preformatted(text)) for tone, title, text in self._parts())
-        return card.block(f'{parts}<div class="wl-note"><small>{card.text(self.where)}</small></div>')
+        (tone, title, text), *others = self._parts()
+        first = marked(tone, title, card.preformatted(text), f"in {self.where}")
+        return card.block(first + "".join(marked(tone, title, card.preformatted(text)) for tone, title, text in others))
 
 
 @dataclass(frozen=True, repr=False)
@@ -80,7 +83,9 @@ def run_js(code: str, *, polyfill: bool = True, empty_tensors: bool = False, tim
         script, "evaluate", {"code": code, "polyfill": polyfill, "emptyTensors": empty_tensors}, timeout
     )
     where = f"{browser}, under the polyfill" if answer["polyfilled"] else f"{browser}, as it is"
-    return ScriptResult(where, tuple(answer["logged"]), answer["returned"], answer["thrown"], answer["line"])
+    line, lines = answer["line"], dict(enumerate(code.split("\n"), 1))
+    source = lines.get(line, "").strip()
+    return ScriptResult(where, tuple(answer["logged"]), answer["returned"], answer["thrown"], line, source)
 
 
 def _webnn(line: str, cell: str) -> ScriptResult | NotRun:
@@ -101,8 +106,9 @@ def _webnn(line: str, cell: str) -> ScriptResult | NotRun:
         raise UsageError(str(error)) from None
     if unknown:
         raise UsageError(f"%%webnn takes --empty-tensors, --no-polyfill and --timeout SECONDS, not {unknown[0]}.")
+    code = "\n" + cell  # so that lines count as in the cell, whose first is the magic's own
     try:
-        return run_js(cell, polyfill=not flags.no_polyfill, empty_tensors=flags.empty_tensors, timeout=flags.timeout)
+        return run_js(code, polyfill=not flags.no_polyfill, empty_tensors=flags.empty_tensors, timeout=flags.timeout)
     except PageError:
         raise
     except BackendError as error:

@@ -16,10 +16,11 @@ _COLOURS: dict[Tone, str] = {
 _SIGNS: dict[Tone, str] = {"right": "✓ ", "wrong": "✗ ", "refused": "⊘ ", "plain": ""}
 
 
-def marked(tone: Tone, title: str, html: str) -> str:
-    """Finished HTML under a title, beside a bar in the tone's colour."""
+def marked(tone: Tone, title: str, html: str, note: str = "") -> str:
+    """Finished HTML under a title and a note, beside a bar in the tone's colour."""
     colour = _COLOURS[tone]
     heading = card.text(_SIGNS[tone] + title)
     title_style = "" if tone == "plain" else f' style="color:{colour}"'
     box_style = f"border-left:4px solid {colour};padding-left:.8em;margin:4px 0"
-    return f'<div class="wl-{tone}" style="{box_style}"><div><b{title_style}>{heading}</b></div>{html}</div>'
+    head = f"<div><b{title_style}>{heading}</b> <small>{card.text(note)}</small></div>"
+    return f'<div class="wl-{tone}" style="{box_style}">{head}{html}</div>'

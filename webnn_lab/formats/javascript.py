@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import functools
+import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import TypeAlias
@@ -42,6 +43,8 @@ def _takes_either_api(graph: Graph) -> bool:
 
 
 class _Module:
+    labelled = True
+
     def __init__(self, graph: Graph, keys: Mapping[Operand, str]) -> None:
         self.graph, self.names = graph, Names(graph, keys)
         self.either = _takes_either_api(graph)
@@ -81,6 +84,9 @@ class _Module:
             return code if cond else otherwise
         return f"{self.value(cond)} ? {code} : {otherwise}"
 
+    def required(self, node: Node) -> list[str]:
+        return [self.value(node[p.name]) for p in node.operator.required]
+
     def call(self, node: Node) -> str:
         if node.op == "constant":
             dtype = quote(node["dataType"])
@@ -89,12 +95,12 @@ class _Module:
             else:
                 data = f"sequence({dtype}, {self.value((*node['shape'], node['start'], node['step']))[1:-1]})"
             return f"builder.constant({self.descriptor(node.outputs[0])}, {data})"
-        required = [self.value(node[p.name]) for p in node.operator.required]
+        required = self.required(node)
         if node.op == "concat" and any(self.when(x) not in (True, self.when(*node.outputs)) for x in node.operands):
             required[0] += ".filter(Boolean)"
         parameters = node.operator.parameters
         options = [f"{name}: {self.value(value)}" for name, value in node.args.items() if not parameters[name].required]
-        if node.label:
+        if node.label and self.labelled:
             options.append(f"label: {quote(node.label)}")
         if options:
             required.append("{ " + ", ".join(options) + " }")
@@ -256,9 +262,25 @@ class _Module:
         return "\n".join(parts)
 
 
-def _module(graph: Graph, workarounds: bool) -> _Module:
-    """The passes that a graph still needs for a browser come first. They keep its weights file as it is."""
-    keys = Names(graph).keys
+class _Listing(_Module):
+    """Calls for people to read: without labels, and with the name of each argument that has a telling one."""
+
+    labelled = False
+    base64 = False
+
+    def required(self, node: Node) -> list[str]:
+        first, *rest = zip(node.operator.required, super().required(node))
+        return [first[1], *[code if p.name == "b" else f"/* {p.name} */ {code}" for p, code in rest]]
+
+    def constant(self, x: Operand) -> str:
+        if self.base64 or x in self.names.keys or x.weight is None:
+            return super().constant(x)
+        numbers = ", ".join(str(n) if math.isfinite(n) else literal(float(n)) for n in x.weight.read().ravel())
+        return f"builder.constant({self.descriptor(x)}, values({quote(x.dtype)}, [{numbers}]))"
+
+
+def _for_browsers(graph: Graph, workarounds: bool) -> Graph:
+    """The passes that a graph still needs for a browser. They keep its weights file as it is."""
     workarounds = workarounds and not graph.as_written
     if workarounds:
         graph = work_round_faults(graph, folding=False)
@@ -266,13 +288,15 @@ def _module(graph: Graph, workarounds: bool) -> _Module:
         graph = make_dynamic(graph.with_formulas)
     elif workarounds and graph.target == "spec" and not _takes_either_api(graph):
         graph = cap_strides(graph)
-    return _Module(graph, keys)
+    return graph
 
 
 def to_js(graph: Graph, workarounds: bool = True) -> str:
-    return _module(graph, workarounds).text()
+    return _Module(_for_browsers(graph, workarounds), Names(graph).keys).text()
 
 
-def builder_calls(graph: Graph) -> list[str]:
-    """The module's lines that make the inputs, the constants and the nodes."""
-    return list(_module(graph, workarounds=True).calls())
+def builder_calls(graph: Graph, *, base64: bool = False) -> list[str]:
+    """The module's calls, set out for reading. Small constants show their numbers, or their `base64` as it is."""
+    listing = _Listing(_for_browsers(graph, workarounds=True), Names(graph).keys)
+    listing.base64 = base64
+    return list(listing.calls())
