@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import textwrap
 from collections.abc import Callable, Iterator, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -68,7 +69,7 @@ class Lesson:
     def __repr__(self) -> str:
         lines = [f"{self.kind.id}: {self.kind.bridge}", self.onnx, self.javascript]
         for title, outcome, source in self._steps():
-            lines += [f"{title} (from {source})" if source else title, f"  {outcome.shown}"]
+            lines += [f"{title} (from {source})" if source else title, textwrap.indent(outcome.shown, "  ")]
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
