@@ -11,8 +11,7 @@ import webnn_lab as wl
 PACKAGE = ROOT / "webnn_lab"
 LAYERS = "base symbolic weights models inference webnn passes lowering formats runtime measure evidence display cli"
 LAZY = {
-    *[("symbolic.expr", f"symbolic.{name}") for name in ("text", "mathml", "to_sympy", "walk")],
-    ("symbolic.walk", "symbolic.parse"),
+    *[("symbolic.expr", f"symbolic.{name}") for name in ("text", "mathml", "to_sympy", "points")],
     ("inference.shapes", "measure.verify"),
     *[
         ("webnn.graph", name)

@@ -47,7 +47,8 @@ class Explorer(WithStill, anywidget.AnyWidget):
         view = self._answers.content.view
         if sizes is None and isinstance(subject, Shapes):
             sizes = typical_sizes(model, subject)
-        start = typical_point(view.constraints, [view.edges[name].tensor for name in view.inputs], sizes or {})
+        inputs = [view.edges[name].tensor for name in view.inputs]
+        start = typical_point(view.constraints, inputs, {} if sizes is None else sizes)
         self.controls = {name: SizeControl(view.constraints, name, start[name]) for name in start}
         self.search = Text()
         self.table = TensorTable(self._answers.content, self.controls, self.search)
