@@ -46,6 +46,9 @@ if TYPE_CHECKING:
     from webnn_lab.formats.files import read_graph as read_graph
     from webnn_lab.lowering.convert import mismatches as mismatches
     from webnn_lab.lowering.mismatch_kinds import mismatch_kind as mismatch_kind
+    from webnn_lab.lowering.stages.split import split as split
+    from webnn_lab.lowering.stages.pipeline import Pipeline as Pipeline
+    from webnn_lab.formats.pipelines import read_pipeline as read_pipeline
     from webnn_lab.webnn.builder import Builder as Builder
     from webnn_lab.webnn.graph import Graph as Graph
     from webnn_lab.webnn.interpreter import ONNX_SHAPE_OPERATORS as ONNX_SHAPE_OPERATORS

@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, get_args
+from typing import TYPE_CHECKING, Any, get_args
 
 import webnn_lab as wl
 from webnn_lab.base.errors import FormatError, LabError
@@ -17,7 +17,6 @@ from webnn_lab.base.files import as_path, parse_json, read_json, write_together
 
 if TYPE_CHECKING:
     from webnn_lab.inference.inputs import Dims, Values
-    from webnn_lab.webnn.graph import Target
 
 
 def _pairs(texts: Sequence[str], flag: str) -> dict[str, str]:
@@ -72,17 +71,28 @@ def shapes(args: argparse.Namespace) -> int:
     return 0
 
 
-def convert_onnx(args: argparse.Namespace) -> int:
+def _conversion(args: argparse.Namespace) -> dict[str, Any]:
+    """The arguments that `convert` and `split` share."""
     from webnn_lab.webnn.limits import LimitsName
 
-    model = _model(args)
     limits = args.limits
     if limits not in (None, *get_args(LimitsName)) and (os.path.exists(limits) or Path(limits).suffix):
         limits = read_json(as_path(limits))
-    target: Target = "proposal" if args.style == "literal" else args.target
-    graph = wl.convert(
-        model, _dims(args), target, values=_values(args), limits=limits, optimize=args.optimize, style=args.style
-    )
+    target = "proposal" if args.style == "literal" else args.target
+    chosen = {"target": target, "limits": limits, "optimize": args.optimize, "style": args.style}
+    return {"dims": _dims(args), "values": _values(args), **chosen}
+
+
+def split(args: argparse.Namespace) -> int:
+    pipeline = wl.split(_model(args), **_conversion(args))
+    print(pipeline)
+    print(f"Wrote {pipeline.save(args.output)}", file=sys.stderr)
+    return 0
+
+
+def convert_onnx(args: argparse.Namespace) -> int:
+    model = _model(args)
+    graph = wl.convert(model, **_conversion(args))
     file = model.path.name if model.path and args.model.startswith(("http://", "https://")) else Path(args.model).name
     output = args.output or file.removesuffix(".onnx").removesuffix(".onnxtxt") + ".webnn"
     graph.save(output, weights=args.weights, manifest=args.manifest, inline_weights=args.inline_weights)
@@ -189,6 +199,15 @@ def _parser() -> argparse.ArgumentParser:
     )
     of_model.add_argument("--override-dims-file", metavar="JSON", help="an object of sizes")
     of_model.add_argument("--value", action="append", default=[], metavar="INPUT=JSON", help="pin an input's contents")
+    converting = argparse.ArgumentParser(add_help=False)
+    converting.add_argument(
+        "--optimize", action=argparse.BooleanOptionalAction, default=True, help="fuse and share nodes (the default)"
+    )
+    converting.add_argument("--target", choices=["spec", "proposal"], default="spec")
+    converting.add_argument("--style", choices=["minimal", "literal"], default="minimal")
+    converting.add_argument(
+        "--limits", help="chromium (the default), spec, coreml, windows-ml, or a JSON file of opSupportLimits()"
+    )
 
     def command(
         function: Callable[[argparse.Namespace], int], summary: str, *parents: argparse.ArgumentParser
@@ -201,24 +220,18 @@ def _parser() -> argparse.ArgumentParser:
 
     sub = command(shapes, "print each tensor's formula, and the valid sizes", of_model)
     sub.add_argument("--summary", action="store_true", help="leave out the list of tensors")
-    sub = command(convert_onnx, "convert a model to .webnn with its weights and manifest", of_model)
+    sub = command(convert_onnx, "convert a model to .webnn with its weights and manifest", of_model, converting)
     sub.add_argument("--output", help="the graph; JSON if it ends in .json (default: the model's stem, here)")
     sub.add_argument("--weights", help="default: beside the graph; may end in .safetensors")
     sub.add_argument("--manifest", help="default: beside the graph")
     sub.add_argument("--inline-weights", action="store_true", help="write the weights into the graph")
     sub.add_argument(
-        "--optimize", action=argparse.BooleanOptionalAction, default=True, help="fuse and share nodes (the default)"
-    )
-    sub.add_argument(
         "--experimental-dynamic-inputs",
         action="store_true",
         help="accepted; sizes that are not pinned stay open anyway",
     )
-    sub.add_argument("--target", choices=["spec", "proposal"], default="spec")
-    sub.add_argument("--style", choices=["minimal", "literal"], default="minimal")
-    sub.add_argument(
-        "--limits", help="chromium (the default), spec, coreml, windows-ml, or a JSON file of opSupportLimits()"
-    )
+    sub = command(split, "cut a model whose sizes depend on data into graphs and host steps", of_model, converting)
+    sub.add_argument("--output", required=True, help="the folder for the steps and their index")
     sub = command(emit_js, "print a graph's JavaScript module")
     sub.add_argument("graph")
     sub.add_argument("--output", help="write it to a file instead")

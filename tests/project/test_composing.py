@@ -36,6 +36,7 @@ def heights(ax):
 PINNED = {
     "infer": lambda model: wl.infer(model)["y"].shape[0] == 17,
     "convert": lambda model: wl.convert(model).outputs["y"].shape[0] == 17,
+    "split": lambda model: wl.split(model).graphs[0].outputs["y"].shape[0] == 17,
     "mismatches": lambda model: "17" in wl.mismatches(model).to_string(),
     "compare": lambda model: "N=17" in wl.compare(model).sizes[0],
     "sweep": lambda model: wl.sweep(model, sizes={"N": [2, 17]}, repeats=1, progress=False).N.unique().tolist() == [17],

@@ -13,6 +13,7 @@ LAYERS = "base symbolic weights models inference webnn passes lowering formats r
 LAZY = {
     *[("symbolic.expr", f"symbolic.{name}") for name in ("text", "mathml", "to_sympy", "points")],
     ("inference.shapes", "measure.verify"),
+    ("lowering.stages.pipeline", "formats.pipelines"),
     *[
         ("webnn.graph", name)
         for name in ("passes.specialise", "formats.files", "formats.javascript", "formats.onnx_export")

@@ -37,9 +37,12 @@ class SizeControl(traitlets.HasTraits):
     def __init__(self, constraints: Constraints, name: str, value: int) -> None:
         super().__init__(value=value)
         self.description, self._follows = name, constraints.followers.get(name)
-        self._rule = rule = (
-            SizeRule(name, 0, 1, 1, values=(0, 1)) if name in constraints.flags else constraints.rule(name)
-        )
+        self._is_traced = name in constraints.traced
+        if name in constraints.flags:
+            rule = SizeRule(name, 0, 1, 1, values=(0, 1))
+        else:
+            rule = SizeRule(name, 0, None, 1) if self._is_traced else constraints.rule(name)
+        self._rule = rule
         self.min, self.step = rule.low, rule.step
         self.max = max(_BATCH_END if is_batch(name) else _OPEN_END, 8 * rule.low, 4 * value)
         if rule.high is not None and rule.high <= max(self.max, _LONGEST_SLIDER):
@@ -55,6 +58,8 @@ class SizeControl(traitlets.HasTraits):
         rule, words = self._rule, _in_words(self._rule)
         if self._follows is not None:
             words = f"follows {self._follows}" if rule.equals is None else f"must be {rule.equals}"
+        if self._is_traced:
+            words = "depends on data, so this value is only supposed"
         return {
             "name": self.description,
             "rule": words,

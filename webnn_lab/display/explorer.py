@@ -24,10 +24,17 @@ from webnn_lab.inference.resolve import ModelLike, shapes_of, typical_sizes
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.inference.typical import typical_point
 from webnn_lab.runtime.running import open_subject
+from webnn_lab.symbolic.constraints import Constraints
 from webnn_lab.symbolic.text import sizes_text
 from webnn_lab.webnn.graph import Graph
 
 _METHOD = "Bytes and peak memory follow from the shapes. They are not measured, and a runtime may need less or more."
+
+
+def _supposed(constraints: Constraints, sizes: Mapping[str, int], name: str) -> int:
+    """Where the control of a traced size starts: near 128, within any bounds that were given for it."""
+    nearby = sorted(range(4096), key=lambda value: abs(value - 128))
+    return next((value for value in nearby if not constraints.broken({**sizes, name: value})), 0)
 
 
 class Explorer(WithStill, anywidget.AnyWidget):
@@ -49,6 +56,10 @@ class Explorer(WithStill, anywidget.AnyWidget):
             sizes = typical_sizes(model, subject)
         inputs = [view.edges[name].tensor for name in view.inputs]
         start = typical_point(view.constraints, inputs, {} if sizes is None else sizes)
+        for name, traced in view.constraints.traced.items():
+            if traced.max is None and isinstance(subject, Shapes) and name in subject.unknowns:
+                start.setdefault(name, _supposed(view.constraints, start, name))
+        self._answers.size_names = list(start)
         self.controls = {name: SizeControl(view.constraints, name, start[name]) for name in start}
         self.search = Text()
         self.table = TensorTable(self._answers.content, self.controls, self.search)
@@ -127,7 +138,8 @@ def explore(model: ModelLike | Graph, sizes: Mapping[str, int] | None = None) ->
 
     It takes a model or a WebNN graph, and starts at `sizes`, with typical values for the rest. A slider offers only
     valid values, and sizes that depend on others follow by themselves. The box beside it takes any number: an invalid
-    one shows the rule, the node that needs it, and the nearest valid sizes.
+    one shows the rule, the node that needs it, and the nearest valid sizes. A size that depends on data has a control
+    too, if it has no upper bound or is among the `sizes`.
 
     `.save("model.html")` writes the same view as one file that works offline. `.sizes` has the present sizes, and
     `.controls[name].value` sets one.

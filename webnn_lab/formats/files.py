@@ -35,6 +35,19 @@ def save(
 
     `weights` and `manifest` override those two paths. Weights that end in `.safetensors` need no manifest.
     """
+    write_together(graph_files(graph, path, weights, manifest, inline_weights, dialect))
+    return as_path(path)
+
+
+def graph_files(
+    graph: Graph,
+    path: PathLike,
+    weights: PathLike | None = None,
+    manifest: PathLike | None = None,
+    inline_weights: bool = False,
+    dialect: Dialect = "webnn-lab",
+) -> dict[Path, Content]:
+    """The files of a graph, for `write_together`."""
     if dialect not in get_args(Dialect):
         raise FormatError(unknown_name("dialect", dialect, get_args(Dialect)))
     if dialect == "pywebnn":
@@ -69,8 +82,7 @@ def save(
     files[target] = json.dumps(document) + "\n" if target.suffix.lower() == ".json" else write_text(document)
     for weight in stored.values():
         _hold(weight, blob)
-    write_together(files)
-    return target
+    return files
 
 
 def _hold(weight: Weight, doomed: Path) -> None:

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from webnn_lab.base.errors import FormatError, LabError, ShapeError, unknown_name
-from webnn_lab.inference import declared, engine
+from webnn_lab.inference import declared, engine, traced
 from webnn_lab.inference.context import Context
 from webnn_lab.inference.inputs import Dims, Values, declare_inputs, read_values
 from webnn_lab.inference.rules.control import either
@@ -105,7 +105,12 @@ class Inferred(Mapping[str, TensorInfo]):
 
     def __init__(self, model: Model, dims: Dims, values: Values, strict: bool) -> None:
         self.model, self.dims, self.pinned_values, self.strict = model, dims, read_values(model, values), strict
-        outcome = _infer(model, dims, self.pinned_values, strict)
+        self.input_dims = traced.dims_of_inputs(model, dims)
+        """The `dims` without those on sizes that depend on data."""
+        outcome = _infer(model, self.input_dims, self.pinned_values, strict)
+        if supposed := {name: dim for name, dim in dims.items() if name not in self.input_dims}:
+            outcome.context.node = None
+            traced.suppose(outcome.context.facts, model, supposed, outcome.aliases)
         walk = outcome.context.walk
         # Pickling follows this order. It then meets the parts of a deep formula first, and does not recurse far.
         self.tensors = outcome.tensors
@@ -254,13 +259,18 @@ class Inferred(Mapping[str, TensorInfo]):
     def evaluate(self, dims: Mapping[str, int] | None = None) -> dict[str, Any]:
         """The shape of every tensor at the given sizes, or a ShapeError if the model cannot run so.
 
-        A size that depends on data is None, and so is a shape of unknown rank. A sequence is a list of shapes.
-        The tensors of a branch that does not run are left out.
+        A size that depends on data is None unless `dims` gives it a value. A shape of unknown rank is None, and a
+        sequence is a list of shapes. The tensors of a branch that does not run are left out.
         """
         values = self.constraints.complete({} if dims is None else dims)
         if self._needs_numbers(values):
-            return self._at(values)._substitute(values)
+            again = self._at(values)
+            moved = [name for name, old in self.constraints.traced.items() if not again._traces(name, old.node)]
+            return again._substitute({name: value for name, value in values.items() if name not in moved})
         return self._substitute(self.constraints.check(values))
+
+    def _traces(self, name: str, node: str) -> bool:
+        return name in self.constraints.traced and self.constraints.traced[name].node == node
 
     def _needs_numbers(self, values: Mapping[str, int]) -> bool:
         if self.constraints.outside(values) or any(d.kind == "error" for d in self.pass_diagnostics):
@@ -274,7 +284,9 @@ class Inferred(Mapping[str, TensorInfo]):
             if not bound.node and at(bound.condition) is False:
                 raise ShapeError(f"The sizes {dict(values)} are not valid. {bound.explain()}")
         flags = {name: value for name, value in values.items() if name in self.constraints.flags}
-        sizes = {name: value for name, value in values.items() if name not in flags}
+        sizes = {
+            name: value for name, value in values.items() if name not in flags and name not in self.constraints.traced
+        }
         return Inferred(self.model, sizes, {**self.pinned_values, **flags}, strict=True)
 
     def _substitute(self, values: Mapping[str, int]) -> dict[str, Evaluated]:

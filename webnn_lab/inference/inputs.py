@@ -37,6 +37,10 @@ class AllOf:
         return " and ".join(map(str, self.parts))
 
 
+class ProvedBounds(Bounds):
+    """Bounds that no user gave: inference found them for a size that depends on data."""
+
+
 Dim: TypeAlias = int | str | Bounds | Expr | AllOf
 Dims: TypeAlias = Mapping[str, Dim]
 Values: TypeAlias = Mapping[str, ArrayLike]
@@ -52,6 +56,11 @@ def named_shape(name: str, type_proto: onnx.TypeProto) -> list[int | str] | None
     if shape is None:
         return None
     return [f"{name}_axis{axis}" if size is None or size in _ANONYMOUS else size for axis, size in enumerate(shape)]
+
+
+def size_names(model: Model) -> list[str]:
+    shapes = [named_shape(name, type_proto) or () for name, type_proto in model.inputs.items()]
+    return list(dict.fromkeys(size for shape in shapes for size in shape if isinstance(size, str)))
 
 
 def doubtful_inputs(model: Model) -> dict[str, str]:
@@ -85,7 +94,7 @@ def formula_in(name: str) -> Expr | None:
     return size if isinstance(size, Expr) and size.name is None else None
 
 
-def _read_size(name: str, value: object, names: list[str]) -> Size:
+def read_size(name: str, value: object, names: list[str]) -> Size:
     if isinstance(value, str):
         value = symbol(value) if value in names else parse_size(value)
     if isinstance(value, Expr):
@@ -126,7 +135,7 @@ def declare_sizes(facts: Facts, names: list[str], dims: Dims, least: int) -> tup
             if isinstance(part, Bounds):
                 bounds.setdefault(name, []).append(part)
             else:
-                equals.setdefault(name, []).append(_read_size(name, part, names))
+                equals.setdefault(name, []).append(read_size(name, part, names))
     given = {name: min(sizes, key=lambda size: isinstance(size, Expr)) for name, sizes in equals.items()}
     related = {name: f for name, f in formulas.items() if f.symbols <= {*names, *given}}
     aliases = _without_aliases(given | related, dims)
@@ -144,8 +153,8 @@ def declare_sizes(facts: Facts, names: list[str], dims: Dims, least: int) -> tup
                 eq(size, resolve(given[name])), f"the size named {name!r} must equal that formula, and {_GIVEN}"
             )
         for each in bounds.get(name, ()):
-            low, high, step = (v if v is None else resolve(_read_size(name, v, names)) for v in vars(each).values())
-            _require_bounds(facts, name, size, low, high, step)
+            low, high, step = (v if v is None else resolve(read_size(name, v, names)) for v in vars(each).values())
+            require_bounds(facts, name, size, low, high, step, isinstance(each, ProvedBounds))
     for name, equal in equals.items():
         for other in equal:
             if other != given[name]:
@@ -162,10 +171,10 @@ def _without_aliases(aliases: dict[str, Size], dims: Dims) -> dict[str, Size]:
     raise ShapeError(f"The formulas in dims refer to each other in a circle: {dict(dims)}.")
 
 
-def _require_bounds(
-    facts: Facts, name: str, size: Size, low: Size | None, high: Size | None, step: Size | None
+def require_bounds(
+    facts: Facts, name: str, size: Size, low: Size | None, high: Size | None, step: Size | None, proved: bool = False
 ) -> None:
-    reason = f"the bounds that you gave for {name}"
+    reason = "no data gives another size" if proved else f"the bounds that you gave for {name}"
     if step == 0:
         raise ShapeError(f"multiple_of must be at least 1 for {name}.")
     if low is not None:
@@ -200,8 +209,7 @@ def declare_inputs(
     """A tensor for each input of the graph (None where its initializer applies), and the aliases of sizes."""
     types = model.inputs
     shapes = {name: named_shape(name, type_proto) for name, type_proto in types.items()}
-    names = list(dict.fromkeys(size for shape in shapes.values() for size in shape or () if isinstance(size, str)))
-    sizes, aliases = declare_sizes(facts, names, dims, least)
+    sizes, aliases = declare_sizes(facts, size_names(model), dims, least)
     tensors: dict[str, Tensor] = {}
     for name, type_proto in types.items():
         declared = shapes[name]

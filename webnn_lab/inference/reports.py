@@ -12,6 +12,7 @@ from webnn_lab.base.card import FEW_ROWS, Section
 from webnn_lab.base.errors import unknown_name
 from webnn_lab.base.text import shorten
 from webnn_lab.inference.inferred import Inferred, UnknownTensor
+from webnn_lab.inference.traced import upper_bounds
 from webnn_lab.symbolic.mathml import Formula
 from webnn_lab.symbolic.points import size_grid
 from webnn_lab.symbolic.text import shape_text, sizes_text
@@ -19,6 +20,8 @@ from webnn_lab.weights import byte_length
 
 if TYPE_CHECKING:
     import pandas as pd
+
+_MEASURES = ("elements", "bytes", "most_elements", "most_bytes")
 
 
 def headline(shapes: Inferred) -> str:
@@ -96,13 +99,16 @@ def trace_frame(
     for point in size_grid(sizes):
         dims = shapes.constraints.example(point)
         concrete = shapes.evaluate(dims)
-        label = sizes_text(point or dims)
+        label, most = sizes_text(point or dims), upper_bounds(shapes.facts, dims) if shapes.unknowns else None
         for name in filter(concrete.__contains__, chosen):
             elements, size = measure(concrete[name], shapes.tensors[name].dtype)
             op = shapes.producers[name].op if name in shapes.producers else "input"
             row = {"sizes": label, "step": steps.get(name, -1), "tensor": name, "op": op, "shape": concrete[name]}
-            rows.append(dims | row | {"elements": elements, "bytes": size})
-    return pd.DataFrame(rows).astype({"elements": "Int64", "bytes": "Int64"}) if rows else pd.DataFrame()
+            bound = elements, size
+            if most is not None and elements is None and (formulas := shapes[name].shape) is not None:
+                bound = measure(tuple(map(most, formulas)), shapes.tensors[name].dtype)
+            rows.append(dims | row | dict(zip(_MEASURES, (elements, size, *bound))))
+    return pd.DataFrame(rows).astype(dict.fromkeys(_MEASURES, "Int64")) if rows else pd.DataFrame()
 
 
 def sections(shapes: Inferred) -> list[Section]:

@@ -46,6 +46,8 @@ class Shapes(Inferred):
         """The size of each computed tensor along the graph, at one or more sets of sizes.
 
         `sizes` is a list of dicts, or one dict whose values may be lists. Those left out get small valid values.
+        Where a size depends on data and is not given, `elements` and `bytes` are unknown, and `most_elements` and
+        `most_bytes` have an upper bound if there is one.
         """
         return reports.trace_frame(self, sizes, tensors)
 

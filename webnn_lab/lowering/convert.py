@@ -16,7 +16,7 @@ from webnn_lab.models.nodes import paused_collector
 from webnn_lab.passes.dynamic import make_dynamic
 from webnn_lab.passes.empties import doubtful_sizes
 from webnn_lab.passes.legalise import blockers
-from webnn_lab.passes.pipeline import finish
+from webnn_lab.passes.pipeline import finish, fit
 from webnn_lab.webnn.graph import Graph, Target
 from webnn_lab.webnn.limits import LimitsLike, read_limits
 
@@ -44,18 +44,31 @@ def convert(
     every implementation has, "coreml" or "windows-ml" (both read in Chromium's source, not run), or a result of
     `opSupportLimits()`. `optimize=False` turns fusions and sharing off.
     """
+    shapes = shapes_to_convert(model, dims, target, values, style)
+    return Conversion(
+        shapes, limits, optimize=optimize, proposal=target == "proposal", literal=style == "literal"
+    ).graph()
+
+
+def shapes_to_convert(
+    model: ModelLike, dims: Dims | None, target: Target, values: Values | None, style: Style
+) -> Shapes:
     for what, value, choices in (("target", target, get_args(Target)), ("style", style, get_args(Style))):
         if value not in choices:
             raise LabError(unknown_name(what, value, choices))
     if style == "literal" and target != "proposal":
         raise LabError('The literal style keeps shape operators, so it needs target="proposal".')
     try:
-        shapes = infer(model, dims, values=values)
+        return infer(model, dims, values=values)
     except ShapeError as error:
         raise NeverValid(str(error)) from None
-    return Conversion(
-        shapes, limits, optimize=optimize, proposal=target == "proposal", literal=style == "literal"
-    ).graph()
+
+
+def for_any_data(shapes: Shapes) -> Shapes:
+    """Without what `dims` supposes of sizes that depend on data. No graph may rest on that."""
+    if len(shapes.input_dims) == len(shapes.dims):
+        return shapes
+    return infer(shapes.model, shapes.input_dims, values=shapes.pinned_values)
 
 
 def mismatches(model: ModelLike, dims: Dims | None = None, target: Target = "spec", **options: Any) -> pd.DataFrame:
@@ -81,21 +94,35 @@ class Conversion:
         proposal: bool = False,
         literal: bool = False,
     ) -> None:
-        within = read_limits(limits)
+        self._limits, self._optimize = read_limits(limits), optimize and not literal
+        self._body = shapes.model.body
+        shapes = for_any_data(shapes)
         with paused_collector():
-            graph, without_lowering = lower(shapes, within, proposal=proposal, literal=literal)
-            graph = finish(graph, within, optimize=optimize and not literal)
-        ledger = (*graph.provenance.ledger, *overall_mismatches(graph, shapes.model.body))
-        self._graph = replace(graph, provenance=replace(graph.provenance, ledger=ledger))
-        self.blockers = blockers(graph, within)
+            graph, without_lowering = lower(shapes, self._limits, proposal=proposal, literal=literal)
+            self._graph = finish(graph, self._limits, optimize=self._optimize)
+        self.blockers = blockers(self._graph, self._limits)
         """What stops the conversion."""
         self.unsupported = [*without_lowering, *self.blockers]
         """Also the nodes that we do without, because only their shapes are used. A framework would run them."""
 
     def graph(self) -> Graph:
+        return self.finished(self.unfinished())
+
+    def unfinished(self) -> Graph:
+        """The graph with formulas in its options, whatever the target. Raises the ConversionError if it is blocked."""
         graph = self._graph
         if self.blockers:
-            raise conversion_error(graph.name, self.blockers, graph.bridges)
+            raise conversion_error(graph.name, self.blockers, [*graph.bridges, *overall_mismatches(graph, self._body)])
+        return graph
+
+    def finished(self, graph: Graph, *, refit: bool = False) -> Graph:
+        """The last steps for that graph, or with `refit` for a part of it, whose ends the limits have yet to take."""
+        if refit:
+            graph = fit(graph, self._limits, optimize=self._optimize)
+            if found := blockers(graph, self._limits):
+                raise conversion_error(graph.name, found, graph.bridges)
+        ledger = (*graph.provenance.ledger, *overall_mismatches(graph, self._body))
+        graph = replace(graph, provenance=replace(graph.provenance, ledger=ledger))
         if not doubtful_sizes(graph):
             graph = replace(graph, settings=replace(graph.settings, empty_tensors=False))
         return make_dynamic(graph) if graph.target == "proposal" else graph

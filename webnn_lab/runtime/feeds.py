@@ -14,6 +14,8 @@ from webnn_lab.base.text import clip
 from webnn_lab.inference.inputs import Values, named_shape
 from webnn_lab.inference.resolve import ModelLike, shapes_of, typical_sizes
 from webnn_lab.inference.shapes import Shapes
+from webnn_lab.lowering.stages.pipeline import Pipeline
+from webnn_lab.lowering.stages.steps import HostStep
 from webnn_lab.models.model import Model
 from webnn_lab.models.nodes import DTYPES
 from webnn_lab.runtime.session import Feeds
@@ -95,13 +97,18 @@ def _declared_inputs(subject: Shapes | Graph) -> dict[str, tuple[str, Shape]]:
     return declared
 
 
-def make_feeds(subject: ModelLike | Graph, dims: Mapping[str, int] | None = None, *, seed: int = 0) -> dict[str, Array]:
+def make_feeds(
+    subject: ModelLike | Graph | Pipeline, dims: Mapping[str, int] | None = None, *, seed: int = 0
+) -> dict[str, Array]:
     """Seeded inputs that a model or graph accepts. Sizes that are left out get small valid values.
 
     Indices range over their whole tables. Inputs named like masks, positions and lengths agree with each other and
     with the cache. Without a cache, every row of a mask but the first ends in padding.
     """
     at_least(0, seed=seed)
+    if isinstance(subject, Pipeline):
+        first = subject.graphs[0] if subject.graphs else next(x.model for x in subject.steps if isinstance(x, HostStep))
+        return {name: x for name, x in make_feeds(first, dims, seed=seed).items() if name in subject.inputs}
     known = subject if isinstance(subject, Graph) else shapes_of(subject)
     if dims is None and isinstance(known, Shapes):
         dims = typical_sizes(subject, known)
@@ -208,6 +215,18 @@ def graph_feeds(graph: Graph, feeds: Values) -> tuple[dict[str, Array], dict[str
     for name in graph.inputs.keys() - arrays.keys():
         arrays[name] = np.zeros(tuple(map(Evaluator(dims), graph.inputs[name].dims)), numpy_type(types[name]))
     return arrays, dims
+
+
+def pipeline_feeds(pipeline: Pipeline, feeds: Values) -> dict[str, Array]:
+    """Typed feeds for the inputs of a pipeline, and any noise that is given. Its steps check the shapes."""
+    described = {**pipeline.inputs, **{noise.name: noise.tensor for noise in pipeline.noise}}
+    needed = [name for name in pipeline.inputs if name not in pipeline.values]
+    _check_names(feeds, [*described, *pipeline.values], needed)
+    given = {**pipeline.values, **feeds}
+    return {
+        name: _typed(name, x, described[name].dtype) if name in described else np.asarray(x)
+        for name, x in given.items()
+    }
 
 
 def model_feeds(model: Model, feeds: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, int]]:

@@ -12,10 +12,12 @@ import numpy as np
 from webnn_lab.base.errors import BackendError
 from webnn_lab.formats.files import read_graph
 from webnn_lab.formats.onnx_writer import NeedsSizes
+from webnn_lab.formats.pipelines import is_saved_pipeline, read_pipeline
 from webnn_lab.inference.entries import Entry
 from webnn_lab.inference.inputs import Dims, Values
 from webnn_lab.inference.resolve import ModelLike, infer, load
 from webnn_lab.inference.shapes import Shapes
+from webnn_lab.lowering.stages.pipeline import Pipeline
 from webnn_lab.models.model import Model
 from webnn_lab.runtime import providers
 from webnn_lab.runtime.browser import BrowserSession
@@ -24,8 +26,9 @@ from webnn_lab.runtime.browser_process import TURN
 from webnn_lab.runtime.feeds import check_agreement, graph_feeds, model_feeds, shapes_feeds
 from webnn_lab.runtime.graphs import converted_for
 from webnn_lab.runtime.native import NativeSession
+from webnn_lab.runtime.pipelines import run_pipeline
 from webnn_lab.runtime.polyfilled import NOT_FOR_TIMING, is_polyfill, run_polyfilled
-from webnn_lab.runtime.session import UNVERIFIED, Feeds, Outputs, Placement, Session
+from webnn_lab.runtime.session import UNVERIFIED, Feeds, Outputs, Placement, Run, Session
 from webnn_lab.webnn.builder import Builder
 from webnn_lab.webnn.graph import Graph
 
@@ -35,11 +38,6 @@ if TYPE_CHECKING:
 Subject: TypeAlias = ModelLike | Graph
 BROWSERS = ("browser", "browser:gpu", "browser:npu")
 _last_session: weakref.WeakKeyDictionary[Model | Graph, tuple[str, Session]] = weakref.WeakKeyDictionary()
-
-
-class Run(NamedTuple):
-    outputs: Outputs
-    placement: Placement
 
 
 def backend_list(backends: str | Iterable[str]) -> list[str]:
@@ -54,6 +52,13 @@ def graph_in(subject: Subject) -> Graph | None:
     if isinstance(subject, str | os.PathLike) and os.fspath(subject).endswith((".webnn", ".json")):
         return read_graph(subject)
     return subject if isinstance(subject, Graph) else None
+
+
+def pipeline_in(subject: Subject | Pipeline) -> Pipeline | None:
+    """The pipeline that a subject is, or whose folder or index it names."""
+    if isinstance(subject, str | os.PathLike) and is_saved_pipeline(subject):
+        return read_pipeline(subject)
+    return subject if isinstance(subject, Pipeline) else None
 
 
 def open_subject(subject: Subject) -> Model | Graph:
@@ -131,14 +136,17 @@ def _execute_natively(subject: Model | Graph, feeds: Feeds, dims: Mapping[str, i
     return Run(outputs, session.placement)
 
 
-def run(subject: Subject, feeds: Mapping[str, Any], backend: str = "cpu") -> Outputs:
-    """Run a model or a graph, and return its outputs by name. onnxruntime's optimiser is off.
+def run(subject: Subject | Pipeline, feeds: Mapping[str, Any], backend: str = "cpu") -> Outputs:
+    """Run a model, a graph or a pipeline, and return its outputs by name. onnxruntime's optimiser is off.
 
     `backend` is "cpu", "cuda", "webgpu", "browser" (or "browser:gpu", "browser:npu"), "polyfill" (the proposal's
     JavaScript in a browser), or the onnxruntime name of any installed provider.
     One that is not really there raises BackendError. With a `Shapes` or an `Entry`, the feeds
     must keep to its `dims`, and its `values` need no feed.
     """
+    if (pipeline := pipeline_in(subject)) is not None:
+        return run_pipeline(pipeline, feeds, backend, execute).outputs
+    assert not isinstance(subject, Pipeline)
     opened = subject if isinstance(subject, Graph) else graph_in(subject) or open_model(subject)
     return execute(opened, feeds, backend).outputs
 

@@ -30,6 +30,11 @@ class Timing(NamedTuple):
     transfer: float | None
 
 
+class Run(NamedTuple):
+    outputs: Outputs
+    placement: Placement
+
+
 class Session:
     """A model or graph that is ready to run."""
 

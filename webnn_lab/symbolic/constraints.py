@@ -14,7 +14,7 @@ from webnn_lab.symbolic.effort import Effort
 from webnn_lab.symbolic.expr import Size, of, symbol, symbols_of, terms_of, weight_of
 from webnn_lab.symbolic.facts import Constraint, Facts
 from webnn_lab.symbolic.intervals import INF, Domain
-from webnn_lab.symbolic.logic import Cond, Truth, all_of, any_of, eq, parts_of
+from webnn_lab.symbolic.logic import Cond, Truth, all_of, any_of, eq, ge, le, parts_of
 from webnn_lab.symbolic.mathml import Formula, Sentence, Sign
 from webnn_lab.symbolic.periodic import solve
 from webnn_lab.symbolic.points import plain_sizes
@@ -70,6 +70,8 @@ class Constraints(Sequence[Constraint]):
         """Every constraint in the order of the nodes, also those that later ones imply."""
         self.on_data = [c for c in facts.constraints if not symbols_of(c.condition) <= checkable]
         """Requirements on sizes that depend on data, which only a run can check."""
+        self.traced = {name: unknown for name, unknown in facts.unknowns.items() if unknown.kind == "data"}
+        """The sizes that depend on data. A value for one may be given beside the sizes of the inputs."""
         self.assumptions = list(_whatever_the_data(facts.assumptions, checkable))
         self.conventions = dict(facts.conventions)
         self._effort = Effort()
@@ -181,7 +183,7 @@ class Constraints(Sequence[Constraint]):
     def read(self, dims: Mapping[str, Any]) -> dict[str, int]:
         """The given sizes as ints, with those that follow from them through aliases."""
         parts = [part for value in self.aliases.values() for part in sorted(symbols_of(value))]
-        names = dict.fromkeys([*self.minimums, *self.flags, *self.aliases, *parts])
+        names = dict.fromkeys([*self.minimums, *self.flags, *self.aliases, *parts, *self.traced])
         if not isinstance(dims := plain_sizes(dims), Mapping):
             raise ShapeError(f"Sizes are given as a dict from name to number, not as {dims!r}.")
         values = {}
@@ -227,7 +229,17 @@ class Constraints(Sequence[Constraint]):
     def broken(self, values: Mapping[str, int]) -> Constraint | None:
         """The first constraint that these sizes break, if any."""
         at = Evaluator(values)
-        return next((c for c in self.recorded if at(c.condition) is False), None)
+        entries = self.recorded if self.traced.keys().isdisjoint(values) else self.with_traced
+        return next((c for c in entries if at(c.condition) is False), None)
+
+    @functools.cached_property
+    def with_traced(self) -> list[Constraint]:
+        """The `recorded` constraints, and then those that a value for a traced size must satisfy."""
+        limits = []
+        for name, unknown in self.traced.items():
+            within = all_of(ge(symbol(name), unknown.min), unknown.max is None or le(symbol(name), unknown.max))
+            limits.append(Constraint(within, unknown.node, "no data gives another size", "finds this size"))
+        return [*self.recorded, *limits, *self.on_data]
 
     def rejection(self, dims: Mapping[str, Any]) -> Rejection | None:
         """Why these sizes break a constraint: its node, the whole rules, and the nearest valid sizes. Else None."""
@@ -243,6 +255,7 @@ class Constraints(Sequence[Constraint]):
         order = sorted(values, key=lambda name: (name in sizes, name in self.followers))
         try:
             nearest = self.nearest({name: values[name] for name in order}) if values else None
+            nearest = None if nearest and self.broken(nearest) else nearest  # a traced size is not searched for
         except ShapeError:
             nearest = None
         changed = {name: value for name, value in (nearest or {}).items() if values.get(name, value) != value}
@@ -304,6 +317,8 @@ class Constraints(Sequence[Constraint]):
 
     def _search(self, given: dict[str, int], wishes: dict[str, int], follow: set[str]) -> dict[str, int]:
         """Valid sizes with those `given`. The sizes in `follow` go with the ones that they usually follow."""
+        supposed = {name: value for name, value in (wishes | given).items() if name in self.traced}
+        wishes = {name: value for name, value in wishes.items() if name not in supposed}
         equations = self._alias_equations(given)
         fixed = {name: value for name, value in given.items() if name in self.minimums or name in self.flags}
         wanted = [
@@ -320,4 +335,4 @@ class Constraints(Sequence[Constraint]):
             if self.broken(fixed):
                 raise InvalidSizes(self._rejection(fixed))
             raise ShapeError(f"No valid sizes were found{f' with {fixed}' if fixed else ''}.\n{self!r}")
-        return {name: found[name] for name in [*self.minimums, *self.flags] if name in found}
+        return {name: found[name] for name in [*self.minimums, *self.flags] if name in found} | supposed

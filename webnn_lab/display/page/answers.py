@@ -53,6 +53,8 @@ class _Side:
 class Answers:
     def __init__(self, subject: Shapes | Graph) -> None:
         self.given = _Side(subject)
+        self.size_names: list[str] = []
+        """The sizes that have a control, in the order in which the page lists their values."""
         self.content = self.given.content
 
     @functools.cached_property
@@ -88,10 +90,10 @@ class Answers:
         return {"mismatches": found}
 
     def _shapes(self, values: Sequence[int]) -> Json:
-        shapes, constraints = self.content.subject, self.content.view.constraints
+        shapes = self.content.subject
         assert isinstance(shapes, Shapes)
         try:
-            concrete = shapes.evaluate(dict(zip([*constraints.minimums, *constraints.flags], values)))
+            concrete = shapes.evaluate(dict(zip(self.size_names, values)))
         except LabError as error:
             return {"invalid": clip(error, 1500)}
         distinct: dict[tuple[str, int | None], int] = {}
@@ -123,7 +125,7 @@ class Answers:
                 return self._side(side).sources.table([list(self._side(side).content.view.edges)[tensor]])
             case ["behind", side, rule]:
                 asked = self._side(side)
-                return {"tensors": asked.sources.behind(asked.content.view.constraints.recorded[rule])}
+                return {"tensors": asked.sources.behind(asked.content.view.constraints.with_traced[rule])}
         raise LabError(f"The explorer has no answer to {question!r}.")
 
     def _or_refusal(self, question: Question) -> Json:
@@ -146,7 +148,7 @@ class Answers:
                 yield ["shapes", *sizes]
         for name, side in sides.items():
             yield from (["mismatches", name], ["chains", name])
-            yield from (["behind", name, rule] for rule in range(len(side.content.view.constraints.recorded)))
+            yield from (["behind", name, rule] for rule in range(len(side.content.view.constraints.with_traced)))
             for folder in range(len(side.content.outline.folders)):
                 yield from (["drawing", name, folder, arithmetic] for arithmetic in (True, False))
 

@@ -14,6 +14,7 @@ from webnn_lab.display.outline import Outline
 from webnn_lab.display.page.program import Program
 from webnn_lab.evidence.view import Vertex, view_of
 from webnn_lab.inference.shapes import Shapes
+from webnn_lab.inference.traced import upper_formula
 from webnn_lab.models.nodes import Body, Node
 from webnn_lab.symbolic.expr import Size, symbols_of
 from webnn_lab.symbolic.facts import Constraint
@@ -83,6 +84,13 @@ class Content:
         """Its step, its text, and whether it is a plain number."""
         return self._program(size), str(size), isinstance(size, int)
 
+    def _most(self, shape: Sequence[Size]) -> Json | None:
+        """Upper bounds for the axes, which serve while the traced `sizes` that they replace have no value."""
+        traced = self.view.constraints.traced
+        sizes = [name for name in sorted(symbols_of(*shape)) if name in traced and traced[name].max is not None]
+        bounds = [upper_formula(self.view.facts, size) for size in shape] if sizes else [None]
+        return None if None in bounds else {"sizes": sizes, "axes": [self._program(size) for size in bounds]}
+
     def _form(self, x: Tensor) -> int:
         """What all tensors of one type and formula share."""
         values = self._values(x)
@@ -106,6 +114,7 @@ class Content:
                     "axes": None if shape is None else [self._size(size) for size in shape],
                     "values": None if values is None else [self._size(value) for value in values],
                     "items": items,
+                    "most": self._most(shape or ()),
                     "pace": growth.pace,
                     "growth": growth.text,
                 }
@@ -139,7 +148,7 @@ class Content:
     def data(self) -> Json:
         view, constraints, program = self.view, self.view.constraints, self._program
         checks = {
-            "rules": list(map(self._rule, constraints.recorded)),
+            "rules": list(map(self._rule, constraints.with_traced)),
             "assumptions": list(map(self._rule, constraints.assumptions)),
             "followers": [[name, program(size)] for name, size in constraints.followers.items()],
             "least": list(constraints.minimums.items()),

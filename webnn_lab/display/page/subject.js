@@ -2,11 +2,15 @@
 
 import { runSteps } from "./formulas.js";
 
-const NO_SHAPE = { text: "", axes: null, bytes: null, values: null, absent: false };
+const NO_SHAPE = { text: "", axes: null, bytes: null, most: null, values: null, absent: false };
 const ABSENT = { ...NO_SHAPE, text: "not computed", absent: true };
 
 export function valuesText({ axes }, values) {
   return axes.length ? `[${values.join(", ")}]` : values[0];
+}
+
+function bytesOf({ bits }, axes) {
+  return axes.includes(null) ? null : Number((axes.reduce((all, axis) => all * axis, BigInt(bits)) + 7n) / 8n);
 }
 
 export function isRunTime(tensor) {
@@ -82,8 +86,9 @@ export class Subject {
       if (form.items) shape.text = `[${form.items.map((item) => found[item].text).join(", ")}]`;
       if (form.values) shape.values = valuesText(form, listed(form.values));
       if (form.axes) shape.text = `[${shape.axes.join(", ")}]`;
-      if (form.axes?.every(([step]) => done[step] !== null) && form.bits) {
-        shape.bytes = Number((form.axes.reduce((bits, [step]) => bits * done[step], BigInt(form.bits)) + 7n) / 8n);
+      if (form.axes && form.bits) shape.bytes = bytesOf(form, form.axes.map(([step]) => done[step]));
+      if (shape.bytes === null && form.bits && form.most?.sizes.every((name) => !sizes.has(name))) {
+        shape.most = bytesOf(form, form.most.axes.map((step) => done[step]));
       }
       found.push(shape);
     }
@@ -100,7 +105,7 @@ export class Subject {
   }
 }
 
-/** The tensors at one set of sizes. `of(tensor)` has the `text` of its shape, its `axes` and its `bytes`. */
+/** The tensors at one set of sizes. `of(tensor)` has the `text` of its shape, its `axes`, and its `bytes` or `most`. */
 class Snapshot {
   constructor(subject, of, valid = true) {
     Object.assign(this, { subject, valid, shapes: subject.tensors.map(of) });

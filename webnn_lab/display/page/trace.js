@@ -74,7 +74,7 @@ export class Trace {
 
   resize() {
     const { now, subject } = this.app;
-    const sizes = subject.traced.map((tensor) => now.of(tensor).bytes);
+    const sizes = subject.traced.map((tensor) => now.of(tensor).bytes ?? now.of(tensor).most ?? null);
     if (now.valid) this.first ??= sizes;
     let [least, most] = [Infinity, 1];
     for (const bytes of sizes.concat(this.first ?? [])) {
@@ -135,10 +135,11 @@ export class Trace {
     this.hovered.setAttribute("r", point ? 4 : 0);
     if (!point) return;
     const { tensor, x, y } = point;
-    const { text, bytes } = this.app.now.of(tensor);
+    const { text, bytes, most } = this.app.now.of(tensor);
+    const size = bytes === null && most ? `at most ${bytesText(most)}` : bytesText(bytes);
     this.hovered.setAttribute("cx", x);
     this.hovered.setAttribute("cy", y);
-    fill(this.tip, html("b", {}, tensor.name), html("div", {}, `${text} · ${bytesText(bytes)} · ${tensor.form.growth}`));
+    fill(this.tip, html("b", {}, tensor.name), html("div", {}, `${text} · ${size} · ${tensor.form.growth}`));
     this.tip.style.left = `${clamp(x - this.tip.offsetWidth / 2, 0, this.width - this.tip.offsetWidth)}px`;
     this.tip.style.top = `${y > 56 ? y - this.tip.offsetHeight - 10 : y + 12}px`;
   }

@@ -1,7 +1,7 @@
 """Plots. Each takes `ax=None`, returns the axes, and leaves matplotlib's global state alone."""
 
 from webnn_lab.display.plot.axes import COLOURS
-from webnn_lab.display.plot.diagrams import chain, partitions
+from webnn_lab.display.plot.diagrams import chain, partitions, pipeline
 from webnn_lab.display.plot.latency import latency
 from webnn_lab.display.plot.results import decoding, figures, mismatches
 from webnn_lab.display.plot.sizes import growth, memory
@@ -17,5 +17,6 @@ __all__ = [
     "memory",
     "mismatches",
     "partitions",
+    "pipeline",
     "trace",
 ]

@@ -1,4 +1,4 @@
-"""Small diagrams: one shape chain, and a model's partitions."""
+"""Small diagrams: one shape chain, a model's partitions, and a pipeline."""
 
 from __future__ import annotations
 
@@ -11,9 +11,11 @@ from matplotlib.patches import Patch
 from matplotlib.text import Text
 
 from webnn_lab.base.errors import LabError, unknown_name
+from webnn_lab.base.text import ending
 from webnn_lab.display.plot.axes import COLOURS, axes, legend_above, need_columns, plain
 from webnn_lab.evidence.chains import Chain, Step, chains_of, value_text
 from webnn_lab.inference.shapes import Shapes
+from webnn_lab.lowering.stages.pipeline import Pipeline, describe
 from webnn_lab.runtime.running import Subject
 
 _MAX_STEPS = 24
@@ -34,6 +36,12 @@ def _colour(step: Step) -> str:
     if step.node is _END:
         return "#F5D9A8"
     return "#CFE6F5" if step.op in ("Shape", "Size", "shape") else "#F0F0F0"
+
+
+def _connect(ax: Axes, source: Text, target: Text) -> None:
+    ends = {"patchA": source.get_bbox_patch(), "patchB": target.get_bbox_patch()}
+    arrow = {"arrowstyle": "->", "color": "#666666", "shrinkA": 0, "shrinkB": 1, **ends}
+    ax.annotate("", target.get_position(), source.get_position(), arrowprops=arrow, zorder=4)
 
 
 def chain(subject: Subject | Shapes, consumer: str | None = None, ax: Axes | None = None) -> Axes:
@@ -69,9 +77,7 @@ def chain(subject: Subject | Shapes, consumer: str | None = None, ax: Axes | Non
             )
     for step in steps:
         for source, target in [(boxes[n], boxes[step.node]) for n in step.reads if n in boxes]:
-            ends = {"patchA": source.get_bbox_patch(), "patchB": target.get_bbox_patch()}
-            arrow = {"arrowstyle": "->", "color": "#666666", "shrinkA": 0, "shrinkB": 1, **ends}
-            ax.annotate("", target.get_position(), source.get_position(), arrowprops=arrow, zorder=4)
+            _connect(ax, source, target)
     cut = f", the last {_MAX_STEPS} of {len(chosen.steps)} steps" if len(chosen.steps) > _MAX_STEPS else ""
     ax.set_title(plain(f"The shape chain into {chosen.consumer or chosen.consumer_op}") + cut, fontsize="medium")
     ax.set(xlim=(0, 1), ylim=(-0.5, max(rows) + 0.5))
@@ -94,4 +100,25 @@ def partitions(results: pd.DataFrame | Mapping[str, pd.DataFrame], ax: Axes | No
     ax.set(xlabel="nodes, in the order of the partitions", ylabel="support", ylim=(len(frames) - 0.5, -0.5))
     ax.set_xlim(0, 1.2 * max(1, *[frame["nodes"].sum() for frame in frames.values()]))
     legend_above(ax, handles=[Patch(facecolor=colour, label=label) for label, colour in _SIDES.values()])
+    return ax
+
+
+def pipeline(stages: Pipeline, ax: Axes | None = None) -> Axes:
+    """The steps of a `split` model from top to bottom: where each cut falls, and why."""
+    if not isinstance(stages, Pipeline):
+        raise LabError("This plot takes the result of split().")
+    rows = stages.rows()
+    ax, above = axes(ax, 0.5 + 0.85 * len(rows), grid=None), None
+    for row in rows:
+        title, colour = ("WebNN graph", "#CFE6F5") if row.kind == "graph" else ("On the host", "#F5D9A8")
+        lines = [title, *textwrap.wrap(describe(row), 100, max_lines=2, placeholder="…")]
+        box = {"boxstyle": "round,pad=0.4", "facecolor": colour, "edgecolor": "#888888"}
+        words = "\n".join(plain(line, 110) for line in lines)
+        here = ax.text(0.5, row.step, words, ha="center", va="center", size=9, color="black", bbox=box)
+        if above is not None:
+            _connect(ax, above, here)
+        above = here
+    ax.set_title(plain(f"{ending(stages.name, 48)}: {stages.headline()}", 120), fontsize="medium")
+    ax.set(xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5))
+    ax.set_axis_off()
     return ax

@@ -33,6 +33,8 @@ def _points(
         points = [shapes.constraints.example(others | {dim: value}) for value in values]
     else:  # where few values are valid, those at even distances may all miss
         points = max(witnesses.spread(dim), shapes.ladder(dim, sizes).points, key=len)
+    others |= {name: value for name, value in start.items() if name in shapes.constraints.traced}
+    points = [{**others, **point} for point in points]
     return dim, points, plain(dim) + (f", with {plain(sizes_text(others))}" if others else "")
 
 

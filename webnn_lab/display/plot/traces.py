@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -17,11 +18,13 @@ from webnn_lab.display.page.content import Content
 from webnn_lab.display.plot.axes import COLOURS, axes, plain, size_axis
 from webnn_lab.inference.reports import measure
 from webnn_lab.inference.resolve import ModelLike, shapes_of
+from webnn_lab.inference.traced import upper_bounds
+from webnn_lab.symbolic.expr import Size
 from webnn_lab.symbolic.points import size_grid
 from webnn_lab.symbolic.text import sizes_text
 
 _MARKERS: dict[Pace, str] = {"constant": "_", "linear": "o", "quadratic": "^", "faster": "*", "unknown": "x"}
-_PACE_WORDS = {"faster": "cubic or more", "unknown": "no formula"}
+_PACE_WORDS = {"faster": "cubic or more", "unknown": "at a supposed size"}
 _NAMED, _MOST_TICKS = 3, 14
 
 
@@ -32,17 +35,17 @@ def trace(
 ) -> Axes:
     """The bytes of each activation, layer by layer, in a colour for each set of sizes. The largest are named.
 
-    A tensor's marker shows how it grows. Sizes that are left out get typical values. Where a size depends on data
-    there is a gap, which is shaded.
+    A tensor's marker shows how it grows. Sizes that are left out get typical values. A size that depends on data may
+    be among the `sizes`. If it is not, a tensor is drawn hollow at its upper bound, or leaves a shaded gap.
     """
     shapes = shapes_of(shapes)
     points = [shapes.typical(point) for point in size_grid(sizes)]
     varied = [name for name in points[0] if len({point[name] for point in points}) > 1] if points else []
     concrete = {sizes_text({name: p[name] for name in varied} or p): shapes.evaluate(p) for p in points}
     content, ax = Content(shapes), axes(ax, 4.2, 9, grid="y")
-    draw_trace(ax, content, concrete)
+    draw_trace(ax, content, concrete, [upper_bounds(shapes.facts, point) for point in points if shapes.unknowns])
     fixed = {name: value for name, value in points[0].items() if name not in varied} if points else {}
-    title = shapes.model.name + (f", with {sizes_text(fixed)}" if fixed else "")
+    title = ending(shapes.model.name, 44) + (f", with {sizes_text(fixed)}" if fixed else "")
     ax.set_title(plain(title, 120), fontsize="medium", loc="left")
     return ax
 
@@ -74,8 +77,19 @@ def _name_largest(ax: Axes, content: Content, names: Sequence[str], heights: Seq
     ax.text(0.01, 0.99, "\n".join(lines), transform=ax.transAxes, va="top", fontsize=8)
 
 
-def draw_trace(ax: Axes, content: Content, concrete: Mapping[str, Mapping[str, object]]) -> None:
-    """`concrete` maps a label for each set of sizes to the shapes there."""
+def _most_bytes(content: Content, name: str, most: Callable[[Size], int | None]) -> float:
+    shape = content.view.shape(name)
+    size = None if shape is None else measure(tuple(map(most, shape)), content.view.edges[name].tensor.dtype)[1]
+    return float(min(size, 10**300)) if size else np.nan
+
+
+def draw_trace(
+    ax: Axes,
+    content: Content,
+    concrete: Mapping[str, Mapping[str, object]],
+    bounds: Sequence[Callable[[Size], int | None]] = (),
+) -> None:
+    """`concrete` maps a label for each set of sizes to the shapes there. `bounds` has the `upper_bounds` for each."""
     edges = content.view.edges
     names = [name for name in content.traced if any(name in shapes for shapes in concrete.values())]
     paces = np.array([content.growths.of(content.view.shape(name)).pace for name in names])
@@ -94,9 +108,17 @@ def draw_trace(ax: Axes, content: Content, concrete: Mapping[str, Mapping[str, o
         if len(concrete) > 1:
             handles.append(Line2D([], [], color=colour, linewidth=5, label=plain(label).replace(", ", ",\n")))
     for pace, marker in _MARKERS.items():
-        if pace in paces and pace != "unknown":
+        if any(not np.isnan(row[paces == pace]).all() for row in rows):
             label = _PACE_WORDS.get(pace, pace)
             handles.append(Line2D([], [], color="#666666", marker=marker, linestyle="none", label=label))
+    exact, hollow = list(rows), dict[str, Any](marker="v", linestyle="none", markerfacecolor="none")
+    for heights, most, colour in zip(exact, bounds, itertools.cycle(COLOURS)):
+        tops = np.where(np.isnan(heights), [_most_bytes(content, name, most) for name in names], np.nan)
+        if not np.isnan(tops).all():
+            rows.append(tops)
+            ax.plot(steps, tops, color=colour, markersize=3, markeredgewidth=0.5, **hollow)
+    if len(rows) > len(exact):
+        handles.append(Line2D([], [], color="#666666", label="at most", **hollow))
     gaps = np.isnan(rows).all(axis=0) & (paces == "unknown") if rows and names else np.array([])
     if gaps.any():
         shade = ax.broken_barh(
@@ -111,6 +133,6 @@ def draw_trace(ax: Axes, content: Content, concrete: Mapping[str, Mapping[str, o
     if known := [row for row in rows if not np.isnan(row).all()]:
         low, high = np.nanmin(known) / 2, np.nanmax(known) * 2
         ax.set_ylim(low, high * (high / low) ** 0.28)  # room for the names
-        _name_largest(ax, content, names, list(max(known, key=lambda row: float(np.nanmax(row)))))
+        _name_largest(ax, content, names, list(max(exact, key=lambda row: float(np.nan_to_num(row).max()))))
     if handles:
         ax.legend(handles=handles, frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))

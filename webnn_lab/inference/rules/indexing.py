@@ -189,9 +189,12 @@ def unique(c: Context, x: Tensor, *, axis: int | None = None) -> list[Tensor]:
 
 
 @rule("NonMaxSuppression")
-def non_max_suppression(c: Context, boxes: Tensor, scores: Tensor, *limits: Tensor) -> Tensor:
+def non_max_suppression(c: Context, boxes: Tensor, scores: Tensor, *limits: Tensor | None) -> Tensor:
     kernels.same_shape(c.facts, boxes.shape, (scores.shape[0], scores.shape[2], 4), "each box needs its scores")
-    return Tensor("int64", (c.fresh(boxes, scores, high=product(scores.shape)), 3))
+    batches, classes, each = scores.shape
+    if limits and limits[0] is not None and limits[0].known and isinstance(most := (limits[0].value or [0])[0], int):
+        each = c.facts.min(each, max(most, 0)) if most < 2**31 else each
+    return Tensor("int64", (c.fresh(boxes, scores, high=batches * classes * each), 3))
 
 
 @rule("TopK")

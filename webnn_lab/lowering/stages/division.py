@@ -1,0 +1,233 @@
+"""Divides a model's nodes between the host and WebNN.
+
+The whole model stays one that runs and means the same. WebNN's part is what is left when the results of the host's
+nodes are taken as inputs, so that a size from data is an ordinary open size in it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import numpy as np
+import onnx
+
+from webnn_lab.inference.inputs import AllOf, Dim, Dims, ProvedBounds, parts_of
+from webnn_lab.inference.resolve import infer
+from webnn_lab.inference.shapes import Shapes
+from webnn_lab.lowering.stages.lengths import lengths_of
+from webnn_lab.lowering.stages.steps import Cut, Described
+from webnn_lab.models.editing import Edit, declaration, needed_for, part
+from webnn_lab.models.model import Model
+from webnn_lab.models.nodes import DTYPE_CODES, Node
+from webnn_lab.symbolic.constraints import Bounds
+from webnn_lab.symbolic.expr import Expr, Size, symbol, symbols_of
+from webnn_lab.symbolic.tensor import Tensor, static
+from webnn_lab.symbolic.text import to_full_text
+from webnn_lab.symbolic.walk import Substitution
+
+NOISE = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+_ONLY_ON_THE_HOST = {
+    **dict.fromkeys(("NonZero", "Compress"), "how many elements it finds depends on their values"),
+    "NonMaxSuppression": "how many boxes it keeps depends on their scores and overlaps",
+    "Unique": "how many different values there are depends on the data",
+    **dict.fromkeys(("Multinomial", "Bernoulli"), "WebNN has no random numbers"),
+}
+_HEAVY = {
+    "Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "FusedConv", "MatMul", "Gemm", "MatMulInteger", "Einsum",
+    "QLinearMatMul", "MatMulNBits", "LSTM", "GRU", "RNN", "Attention", "RoiAlign", "GridSample", "STFT", "DFT",
+}  # fmt: skip
+
+
+def is_light(node: Node) -> bool:
+    """Whether a node is bookkeeping, rather than the work that a model is converted for."""
+    inner = [each for body in (node.graphs or {}).values() for each in body.walk()]
+    return all(each.op not in _HEAVY and not each.domain for each in [node, *inner])
+
+
+def _written(size: Size) -> int | str:
+    return size if isinstance(size, int) else size.name or to_full_text(size)
+
+
+def declared(name: str, x: Described) -> onnx.ValueInfoProto:
+    return declaration(name, x.dtype, [_written(size) for size in x.shape])
+
+
+class Division:
+    def __init__(self, original: Shapes, whole: Model, dims: Dims) -> None:
+        """`dims` may bound the sizes that the host will find, under the names that they have in the `original`."""
+        self.original, self.whole, self._dims = original, whole, dims
+        self.cuts: dict[str, Cut] = {}
+        """The host's nodes, by their first output."""
+        self.noise: dict[str, Node] = {}
+        self.given: dict[str, Described] = {}
+        """The tensors that WebNN's part takes from the host."""
+        self.traced: dict[str, Dim] = {}
+        """The sizes that come from data, with their bounds."""
+        self.private: set[str] = set()
+        """Tensors that the host computes for itself when it needs them, whether or not a graph does too."""
+        self._names_by_node: dict[str, list[str]] = {}
+        for name, unknown in original.facts.unknowns.items():
+            self._names_by_node.setdefault(unknown.node, []).append(name)
+        self.shapes = original if whole is original.model else self.infer()
+        """Of WebNN's part."""
+
+    def on_host(self, node: Node) -> bool:
+        return node.outputs[0] in self.cuts
+
+    def host_nodes(self) -> list[Node]:
+        return list(filter(self.on_host, self.whole.body.nodes))
+
+    def _constants(self) -> set[str]:
+        found = set(self.whole.body.initializers) - set(self.original.pinned_values)
+        for node in self.whole.body.nodes:
+            if all(name in found for name in node.reads() if name) and node.op not in NOISE and not self.on_host(node):
+                found.update(node.outputs)
+        return found
+
+    def host_reads(self, nodes: Iterable[Node]) -> list[str]:
+        """What some of the host's nodes need from elsewhere: from the feeds, a graph or other nodes of the host."""
+        private = self._constants() | self.private
+        wanted = [name for node in nodes for name in node.reads()]
+        public = {name for node in self.whole.body.nodes for name in node.outputs} - private
+        return sorted(needed_for(self.whole, wanted, public)[1] - private - {""})
+
+    def infer(self) -> Shapes:
+        """The shapes of WebNN's part. Its outputs are the model's, and what the host reads."""
+        graph, fed = self.whole.skeleton.graph, {*self.given, *self.whole.body.inputs}
+        wanted = [name for name in self.whole.outputs if name not in self.given]
+        wanted += [name for name in self.host_reads(self.host_nodes()) if name not in fed and name not in wanted]
+        inputs = [*graph.input, *[declared(name, x) for name, x in self.given.items()]]
+        outputs = [onnx.ValueInfoProto(name=name) for name in wanted or self.whole.outputs]
+        dims = {**self.original.dims, **self.traced}
+        return infer(part(self.whole, inputs, outputs), dims, values=self.original.pinned_values)
+
+    def _is_closed(self, x: Tensor) -> bool:
+        sizes = map(self.shapes.facts.simplify, x.shape)
+        return x.ranked and not x.container and symbols_of(*sizes) <= self.shapes.constraints.minimums.keys()
+
+    def _makes_a_size(self, node: Node) -> bool:
+        """Whether the node is the first whose result has a size without a formula."""
+        inputs, outputs = ([self.shapes.tensors[n] for n in names if n] for names in (node.reads(), node.outputs))
+        if not all(map(self._is_closed, inputs)) or not all(x.ranked and not x.container for x in outputs):
+            return False
+        unknown = symbols_of(*[self.shapes.facts.simplify(size) for x in outputs for size in x.shape])
+        unknown = unknown - self.shapes.constraints.minimums.keys()
+        if not unknown.isdisjoint(self.shapes.constraints.flags) or not is_light(node):
+            return False
+        if node.op in NOISE or node.op in _ONLY_ON_THE_HOST:
+            return not all(x.known for x in outputs)
+        return bool(unknown)
+
+    def cut_once(self) -> bool:
+        """Give the host the first nodes that WebNN cannot take. False if there are none."""
+        changed: set[str] = set()  # tensors about which the next inference may know more
+        lengths: dict[str, tuple[Node, int]] = {}
+        before = len(self.given)
+        for node in self.shapes.model.body.nodes:
+            if not changed.isdisjoint(node.reads()):
+                changed.update(node.outputs)
+            elif self._makes_a_size(node):
+                found = lengths_of(self.shapes, node) if self.whole.opsets.get("", 1) >= 11 else None
+                if found is None:
+                    self.take(node, _ONLY_ON_THE_HOST.get(node.op, "the shape of its result depends on data"))
+                elif not lengths:  # one at a time, since the next may be a formula in this one
+                    lengths = {name: (node, least) for name, least in found.items()}
+                changed.update(node.outputs)
+        if lengths:
+            self._trace(lengths)
+        if len(self.given) > before:
+            self.shapes = self.infer()
+        return len(self.given) > before
+
+    def _name(self, wanted: str) -> str:
+        taken = {*self.traced, *self.original.constraints.minimums, *self.original.constraints.aliases}
+        name, count = wanted, 1
+        while name in taken:
+            count += 1
+            name = f"{wanted}_{count}"
+        return name
+
+    def _add_size(self, name: str, bounds: Bounds) -> None:
+        given = self._dims.get(name)
+        self.traced[name] = bounds if given is None else AllOf((bounds, *parts_of(given)))
+
+    def take(self, node: Node, reason: str) -> None:
+        """Run a node on the host. Its new sizes keep the names that `infer` gives them in the original model."""
+        facts, renamed = self.shapes.facts, {}
+        shapes = {name: tuple(map(facts.simplify, self.shapes.tensors[name].shape)) for name in node.outputs if name}
+        new = symbols_of(*[size for shape in shapes.values() for size in shape]) & facts.unknowns.keys()
+        earlier = iter(self._names_by_node.get(node.name, ()))
+        for name in filter(new.__contains__, facts.unknowns):
+            renamed[name] = symbol(own := self._name(next(earlier, name)))
+            most = facts.unknowns[name].max
+            closed = most is not None and symbols_of(most) <= self.shapes.constraints.minimums.keys()
+            least = int(facts.intervals.tight(symbol(name))[0])
+            self._add_size(own, ProvedBounds(least, _written(most) if most is not None and closed else None))
+        for name, shape in shapes.items():
+            dtype = self.shapes.tensors[name].dtype or ""
+            self.given[name] = Described(dtype, tuple(map(Substitution(renamed), shape)))
+        if node.op in NOISE:
+            self.noise[node.outputs[0]] = node
+        else:
+            self.cuts[node.outputs[0]] = Cut(node.name, node.op, reason)
+
+    def _trace(self, lengths: dict[str, tuple[Node, int]]) -> None:
+        """For each element of a length the host makes a vector that long, and later nodes read it from its shape."""
+        edit, renamed = Edit(self.whole), {}
+        made = {name for node in self.whole.body.nodes for name in node.outputs}
+        for name in [name for name in lengths if name not in made]:
+            renamed[name] = self._carry(edit, name, *lengths[name])
+        for node in self.whole.body.nodes:
+            edit.keep(node, None if self.on_host(node) else renamed)
+            for name in filter(lengths.__contains__, node.outputs):
+                renamed[name] = self._carry(edit, name, *lengths[name])
+        self.whole = edit.finish()
+
+    def _carry(self, edit: Edit, name: str, user: Node, least: int) -> str:
+        x, sizes = self.shapes.tensors[name], list[str]()
+        shape, edit.stem = static(x.shape) or (), user.name
+        for index in range(int(np.prod(shape))):
+            size = self._name(self._name_of_length(user, len(sizes)))
+            first = len(edit.nodes)
+            length = edit.cut(edit.reshape(edit.op("Cast", name, to=DTYPE_CODES["int64"]), [-1]), 0, index, index + 1)
+            self.private.update(proto.output[0] for proto in edit.nodes[first:])
+            zero = onnx.numpy_helper.from_array(np.zeros(1, np.int32))
+            carrier = edit.op("ConstantOfShape", length, value=zero, output=edit.fresh(size))
+            self.cuts[carrier] = Cut(user.name, user.op, f"{user.op} takes a size from the values in a tensor")
+            self.given[carrier] = Described("int32", (symbol(size),))
+            self._add_size(size, ProvedBounds(least))
+            sizes.append(edit.op("Shape", carrier))
+        return edit.op("Cast", edit.reshape(edit.op("Concat", *sizes, axis=0), shape), to=DTYPE_CODES[x.dtype or ""])
+
+    def _name_of_length(self, user: Node, index: int) -> str:
+        """The name that `infer` gives the size, where the length is that very size."""
+        names = self._names_by_node.get(user.name, [])
+        values = [self.shapes.tensors[name].value for name in user.inputs if name]
+        is_the_size = user.op not in ("Range", "Slice", "Pad", "Tile")
+        if user.op == "Range":
+            is_the_size = values[0] == (0,) and values[2] == (1,)
+        sizes = [size for size in self.shapes[user.outputs[0]].shape or () if isinstance(size, Expr)]
+        new = symbols_of(*sizes) & self.shapes.facts.unknowns.keys()
+        return names[0] if is_the_size and len(names) == len(new) == 1 and not index else f"{user.op.lower()}_length"
+
+    def spare_small_graphs(self) -> None:
+        """Where only bookkeeping lies between two host steps, or only sizes before the first, the host does it too."""
+        times = dict.fromkeys([*self.whole.body.inputs, *self.whole.body.initializers, ""], 0)
+        constants = self._constants()
+        for node in self.whole.body.nodes:  # the host works at even times, and graphs run at odd ones
+            time = max((times[name] for name in node.reads()), default=0)
+            if self.on_host(node) or node.outputs[0] in self.private:
+                time += time % 2
+            elif node.outputs[0] not in constants:
+                time |= 1
+            times.update(dict.fromkeys(filter(None, node.outputs), time))
+        before = len(self.private)
+        for time in sorted({times[name] - 1 for name in self.cuts} - {-1}):
+            reads = self.host_reads(node for node in self.host_nodes() if times[node.outputs[0]] == time + 1)
+            nodes, _ = needed_for(self.whole, reads, {name for name in times if times[name] != time})
+            outputs = [name for node in nodes for name in node.outputs if name]
+            is_data = any(self.shapes.tensors[name].data for name in outputs if name in self.shapes)
+            if all(is_light(node) and node.op not in NOISE for node in nodes) and (time > 1 or not is_data):
+                self.private.update(outputs)
+        if len(self.private) > before:
+            self.shapes = self.infer()

@@ -1,0 +1,135 @@
+"""`Pipeline`: WebNN graphs with host steps between them."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+
+from numpy.typing import ArrayLike
+
+from webnn_lab.base import card
+from webnn_lab.base.text import clip
+from webnn_lab.lowering.stages.steps import Cut, Described, HostStep, Noise
+from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.mismatches import mismatch_frame
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Step: TypeAlias = Graph | HostStep | Noise
+
+
+class Row(NamedTuple):
+    model: str
+    step: int
+    kind: str
+    nodes: int
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    sizes: tuple[str, ...]
+    at: str
+    reason: str
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Pipeline:
+    """A model as steps that run in order. Made by `split` or `read_pipeline`.
+
+    Each of its `steps` is a WebNN `Graph`, a host step with a small ONNX `model`, or noise that the host draws. A step
+    reads the model's inputs and the outputs of earlier steps, by name. `avoided` lists the cuts that were not needed.
+    """
+
+    name: str
+    inputs: Mapping[str, Described]
+    outputs: tuple[str, ...]
+    steps: tuple[Step, ...]
+    values: Mapping[str, ArrayLike]
+    avoided: tuple[Cut, ...] = ()
+
+    @property
+    def graphs(self) -> list[Graph]:
+        """The WebNN graphs, in order."""
+        return [step for step in self.steps if isinstance(step, Graph)]
+
+    @property
+    def noise(self) -> list[Noise]:
+        """The inputs that the host fills with random numbers, unless the feeds have them."""
+        return [step for step in self.steps if isinstance(step, Noise)]
+
+    @property
+    def mismatches(self) -> pd.DataFrame:
+        """The bridges of all graphs, with the number of the `graph` that has each."""
+        numbers = [number for number, graph in enumerate(self.graphs) for _ in graph.bridges]
+        return mismatch_frame(row for graph in self.graphs for row in graph.bridges).assign(graph=numbers)
+
+    def rows(self) -> list[Row]:
+        return [self._row(index, step) for index, step in enumerate(self.steps)]
+
+    def _row(self, index: int, step: Step) -> Row:
+        if isinstance(step, Graph):
+            used = tuple(name for name, x in step.inputs.items() if x in step.consumers)
+            sizes = tuple(step.constraints.minimums)
+            return Row(self.name, index, "graph", len(step.nodes), used, tuple(step.outputs), sizes, "", "")
+        if isinstance(step, Noise):
+            reason = f"WebNN has no random numbers, so the host draws {step.distribution} ones"
+            return Row(self.name, index, "noise", 0, (), (step.name,), (), step.node, reason)
+        nodes = sum(node.op != "Constant" for node in step.model.body.nodes)
+        at = ", ".join(cut.node for cut in step.cuts)
+        reason = "; ".join(dict.fromkeys(cut.reason for cut in step.cuts))
+        return Row(
+            self.name, index, "host", nodes, tuple(step.model.inputs), tuple(step.outputs), step.sizes, at, reason
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each step. `sizes` are a graph's open sizes, or those that a host step finds. `at` names the nodes
+        where the model is cut, and `reason` says why.
+        """
+        import pandas as pd
+
+        return pd.DataFrame(self.rows(), columns=list(Row._fields))
+
+    def save(self, folder: str | os.PathLike[str]) -> Path:
+        """Write each graph with its weights and its JavaScript module, each host step, and `pipeline.json`."""
+        from webnn_lab.formats.pipelines import save_pipeline
+
+        return save_pipeline(self, folder)
+
+    def headline(self) -> str:
+        counts = Counter(row.kind for row in self.rows())
+        words = {"graph": "WebNN graph", "host": "host step", "noise": "random input"}
+        shown = [kind for kind in words if counts[kind] or kind == "graph"]
+        return ", ".join(f"{counts[kind]} {words[kind]}{'' if counts[kind] == 1 else 's'}" for kind in shown)
+
+    def __repr__(self) -> str:
+        lines = [f"Pipeline {self.name}: {self.headline()}"]
+        lines += [f"  {row.step} {row.kind}: {describe(row)}" for row in self.rows()]
+        for reason, count in Counter(cut.reason for cut in self.avoided).items():
+            lines.append(f"  No cut at {count} NonZero: {reason}")
+        return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        boxes = '<div style="text-align:center">&darr;</div>'.join(map(_box, self.rows()))
+        return card.card(
+            f"Pipeline {self.name}",
+            self.headline(),
+            f'<div style="max-width:46em;margin:6px 0">{boxes}</div>',
+            card.Section("Cuts that were not needed", ["node", "operator", "because"], self.avoided),
+        )
+
+
+def describe(row: Row) -> str:
+    sizes = ", ".join(row.sizes)
+    if row.kind == "graph":
+        return f"{row.nodes} nodes, " + (f"open in {sizes}" if sizes else "static")
+    return f"at {clip(row.at, 120)}: {row.reason}" + (f". It gives {sizes}" if sizes else "")
+
+
+def _box(row: Row) -> str:
+    line = "solid var(--jp-brand-color1,#1976d2)" if row.kind == "graph" else "dashed var(--jp-warn-color1,#f57c00)"
+    title = "WebNN graph" if row.kind == "graph" else "On the host"
+    style = f"border:2px {line};border-radius:6px;padding:4px 10px;overflow-wrap:anywhere"
+    return f'<div style="{style}"><b>{title}</b> {card.text(describe(row))}</div>'

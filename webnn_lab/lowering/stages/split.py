@@ -1,0 +1,145 @@
+"""`split`: finds the cuts, converts what is left, and puts the steps in order."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from webnn_lab.base.errors import ConversionError
+from webnn_lab.base.frozen import FrozenDict
+from webnn_lab.inference.inputs import Dims, Values
+from webnn_lab.inference.resolve import ModelLike
+from webnn_lab.inference.shapes import Shapes
+from webnn_lab.lowering.convert import Conversion, Style, for_any_data, shapes_to_convert
+from webnn_lab.lowering.stages.dense import without_masks
+from webnn_lab.lowering.stages.division import Division, declared, is_light
+from webnn_lab.lowering.stages.pipeline import Pipeline, Step
+from webnn_lab.lowering.stages.steps import Described, HostStep, Noise
+from webnn_lab.models.editing import part
+from webnn_lab.models.nodes import Node
+from webnn_lab.passes.cutting import cut, earliest
+from webnn_lab.symbolic.expr import symbols_of
+from webnn_lab.webnn.graph import Graph, Target
+from webnn_lab.webnn.limits import LimitsLike
+from webnn_lab.webnn.mismatches import MismatchKind
+
+_KNOWN_AT_RUN_TIME: set[MismatchKind] = {"data-dependent-shape", "operand-to-option", "control-flow"}
+
+
+def split(
+    model: ModelLike,
+    dims: Dims | None = None,
+    target: Target = "spec",
+    *,
+    values: Values | None = None,
+    limits: LimitsLike = None,
+    optimize: bool = True,
+    style: Style = "minimal",
+) -> Pipeline:
+    """Cut a model where a size comes from data, into as few WebNN graphs as we can reach, with host steps between them.
+
+    It takes the arguments of `convert`, and a model that needs no cut gives one graph. A size that a host step finds is
+    an ordinary open size of the later graphs. What blocks a model for another reason raises a ConversionError.
+    """
+    shapes = shapes_to_convert(model, dims, target, values, style)
+    general = for_any_data(shapes)
+    whole, avoided = without_masks(general)
+    division = Division(general, whole, shapes.dims)
+    while True:
+        while division.cut_once():
+            pass
+        division.spare_small_graphs()
+        conversion = Conversion(
+            division.shapes, limits, optimize=optimize, proposal=target == "proposal", literal=style == "literal"
+        )
+        if not _hand_blockers_to_host(division, conversion):
+            break
+    steps = tuple(_steps(division, conversion)) if division.given else (conversion.graph(),)
+    inputs = FrozenDict({name: _described(division.shapes, name) for name in shapes.model.inputs})
+    pinned = FrozenDict({name: array.tolist() for name, array in shapes.pinned_values.items()})
+    return Pipeline(shapes.model.name, inputs, tuple(shapes.model.outputs), steps, pinned, tuple(avoided))
+
+
+def _described(shapes: Shapes, name: str) -> Described:
+    return Described(shapes.tensors[name].dtype or "", shapes[name].shape or ())
+
+
+def _hand_blockers_to_host(division: Division, conversion: Conversion) -> bool:
+    """Nodes whose shapes are known, but that need a value sooner than WebNN has it. False if there are none."""
+    shapes, before = division.shapes, len(division.given)
+    blocked = {blocker.node: blocker for blocker in conversion.blockers}
+    for node in shapes.model.body.nodes:
+        blocker = blocked.get(node.name)
+        if blocker is None or any(shapes[name].kind not in ("static", "symbolic") for name in node.outputs if name):
+            continue
+        if blocker.kind == "still-static" or (blocker.kind in _KNOWN_AT_RUN_TIME and is_light(node)):
+            division.take(node, blocker.reason)
+    if len(division.given) > before:
+        division.shapes = division.infer()
+    return len(division.given) > before
+
+
+def _schedule(division: Division, graph: Graph) -> tuple[dict[Node, int], dict[str, int]]:
+    """For each of the host's nodes the graph that it comes before, and for each output the graph that computes it."""
+    nodes = division.host_nodes()
+    reads = {node: division.host_reads([node]) for node in nodes}
+    arrivals = dict.fromkeys([*division.whole.inputs, *[name for node in nodes for name in node.outputs]], 0)
+    for _ in range(len(nodes) + 1):  # a round settles at least one more of the nodes
+        stages, earlier = earliest(graph, arrivals), dict(arrivals)
+        for node in nodes:
+            times = [_ready(division, name, arrivals, stages) for name in reads[node]]
+            arrivals.update(dict.fromkeys(node.outputs, max(times, default=0)))
+        if arrivals == earlier:
+            return {node: arrivals[node.outputs[0]] for node in nodes}, stages
+    raise ConversionError(f"{graph.name} cannot be split: a size that a host step finds is needed before that step.")
+
+
+def _ready(division: Division, name: str, arrivals: Mapping[str, int], stages: Mapping[str, int]) -> int:
+    """The first graph before which the host has a tensor."""
+    if name in division.noise:
+        sizes = symbols_of(*division.given[name].shape) & division.traced.keys()
+        sources = [each for each, x in division.given.items() if each in arrivals and sizes & symbols_of(*x.shape)]
+        return max((arrivals[each] for each in sources), default=0)
+    if name in arrivals or name not in stages:
+        return arrivals.get(name, 0)
+    return stages[name] + 1
+
+
+def _steps(division: Division, conversion: Conversion) -> Iterator[Step]:
+    whole = conversion.unfinished()
+    places, stages = _schedule(division, whole)
+    wanted = [name for name in whole.outputs if name not in division.given]
+    used = sorted({stages[name] for name in wanted})
+    outputs = [[name for name in wanted if stages[name] == stage] for stage in used]
+    graphs = dict(zip(used, cut(whole, outputs, division.whole.inputs)))
+    waiting, found = dict(division.noise), set[str]()
+    for stage in range(max([*used, *places.values(), 0]) + 1):
+        if nodes := [node for node, place in places.items() if place == stage]:
+            step = _host_step(division, nodes, found)
+            yield from (_noise(division, waiting.pop(name)) for name in step.model.inputs if name in waiting)
+            yield step
+        if stage in graphs and graphs[stage].outputs:
+            graph = conversion.finished(graphs[stage], refit=True)
+            yield from (_noise(division, waiting.pop(name)) for name in graph.inputs if name in waiting)
+            yield graph
+    yield from (_noise(division, node) for name, node in waiting.items() if name in division.whole.outputs)
+
+
+def _host_step(division: Division, nodes: list[Node], found: set[str]) -> HostStep:
+    """`found` has the sizes that earlier steps find, and gets those of this one."""
+    shapes = division.shapes
+    outputs = {name: _described(shapes, name) for node in nodes for name in node.outputs if name}
+    inputs = [declared(name, _described(shapes, name)) for name in division.host_reads(nodes) if name not in outputs]
+    model = part(division.whole, inputs, [declared(name, x) for name, x in outputs.items()])
+    used = symbols_of(*[size for x in outputs.values() for size in x.shape])
+    sizes = tuple(name for name in division.traced if name in used and name not in found)
+    found.update(sizes)
+    cuts = tuple(dict.fromkeys(division.cuts[node.outputs[0]] for node in nodes))
+    return HostStep(model, cuts, FrozenDict(outputs), sizes)
+
+
+def _noise(division: Division, node: Node) -> Noise:
+    name, get = node.outputs[0], node.attributes.get
+    x = _described(division.shapes, name)
+    if node.op in ("RandomNormal", "RandomNormalLike"):
+        return Noise(name, node.name, x, "normal", (get("mean", 0.0), get("scale", 1.0)), get("seed"))
+    return Noise(name, node.name, x, "uniform", (get("low", 0.0), get("high", 1.0)), get("seed"))

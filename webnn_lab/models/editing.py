@@ -1,0 +1,99 @@
+"""New models from old ones: with some nodes replaced, or cut down to a part. Weights stay where they are."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+import numpy as np
+import onnx
+from numpy.typing import ArrayLike
+
+from webnn_lab.models.model import Model
+from webnn_lab.models.nodes import DTYPE_CODES, Node
+
+
+def declaration(name: str, dtype: str, shape: Sequence[int | str] | None) -> onnx.ValueInfoProto:
+    return onnx.helper.make_tensor_value_info(name, DTYPE_CODES[dtype], shape)
+
+
+def needed_for(model: Model, outputs: Iterable[str], given: Collection[str] = ()) -> tuple[list[Node], set[str]]:
+    """The nodes that compute some tensors when others are given, and every tensor that is then read."""
+    read, nodes = set(outputs), []
+    for node in reversed(model.body.nodes):
+        if any(name in read and name not in given for name in node.outputs if name):
+            nodes.append(node)
+            read.update(node.reads())
+    return nodes[::-1], read
+
+
+def part(model: Model, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]) -> Model:
+    """What computes the outputs from the inputs, with the constants that it reads. The nodes must be in order."""
+    nodes, read = needed_for(model, [value.name for value in outputs], {value.name for value in inputs})
+    old, kept = model.skeleton, read | {value.name for value in inputs}
+    graph = onnx.helper.make_graph(
+        [node.proto for node in nodes],
+        old.graph.name or "part",
+        inputs,
+        outputs,
+        [tensor for tensor in old.graph.initializer if tensor.name in kept],
+        sparse_initializer=[tensor for tensor in old.graph.sparse_initializer if tensor.values.name in kept],
+    )
+    version = max(old.ir_version, 4)  # before it, an initializer had to be an input too
+    proto = onnx.ModelProto(ir_version=version, opset_import=old.opset_import, functions=old.functions, graph=graph)
+    return Model(proto, model.name, model.path, model.regions)
+
+
+class Edit:
+    """Writes a model's nodes anew, one after another. The operators that it adds are as opset 11 has them."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.nodes: list[onnx.NodeProto] = []
+        self.stem = ""
+        """What the names of new nodes and tensors start with."""
+        self._taken = {*model.body.inputs, *model.body.initializers}
+        for node in model.body.walk():
+            self._taken.update([node.name, *node.outputs])
+
+    def fresh(self, hint: str) -> str:
+        name, count = hint, 1
+        while name in self._taken:
+            count += 1
+            name = f"{hint}_{count}"
+        self._taken.add(name)
+        return name
+
+    def keep(self, node: Node, renamed: Mapping[str, str] | None = None) -> None:
+        """Write a node as it is, or reading other tensors."""
+        proto = node.proto
+        if renamed and not renamed.keys().isdisjoint(node.inputs):
+            proto = onnx.NodeProto.FromString(proto.SerializeToString())
+            proto.input[:] = [renamed.get(name, name) for name in node.inputs]
+        self.nodes.append(proto)
+
+    def op(self, op: str, *inputs: str, output: str = "", **attributes: object) -> str:
+        name = self.fresh(f"{self.stem}/{op}")
+        self.nodes.append(onnx.helper.make_node(op, inputs, [output or name], name, None, None, None, **attributes))
+        return output or name
+
+    def numbers(self, values: ArrayLike) -> str:
+        return self.op("Constant", value=onnx.numpy_helper.from_array(np.array(values, np.int64)))
+
+    def reshape(self, x: str, shape: Sequence[int], output: str = "") -> str:
+        return self.op("Reshape", x, self.numbers(shape), output=output)
+
+    def size(self, x: str, axis: int) -> str:
+        """One size of a tensor, as a scalar."""
+        return self.op("Gather", self.op("Shape", x), self.numbers(axis))
+
+    def cut(self, x: str, axis: int, start: int, end: int, output: str = "") -> str:
+        return self.op("Slice", x, self.numbers([start]), self.numbers([end]), self.numbers([axis]), output=output)
+
+    def finish(self) -> Model:
+        """The new model, without the nodes that nothing needs any more."""
+        proto = onnx.ModelProto()
+        proto.CopyFrom(self.model.skeleton)
+        del proto.graph.node[:]
+        proto.graph.node.extend(self.nodes)
+        whole = Model(proto, self.model.name, self.model.path, self.model.regions)
+        return part(whole, proto.graph.input, proto.graph.output)
