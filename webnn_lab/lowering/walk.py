@@ -14,14 +14,16 @@ from webnn_lab.inference.context import Unresolved
 from webnn_lab.inference.faults import CRASHES, fault_of
 from webnn_lab.inference.registry import Handler, Registry
 from webnn_lab.inference.shapes import Shapes
+from webnn_lab.lowering import advice
 from webnn_lab.lowering.builder import WIDENED, Lowering, lowers
 from webnn_lab.lowering.step import Step
 from webnn_lab.models.nodes import Body, Node
 from webnn_lab.symbolic.expr import Expr, symbols_of
 from webnn_lab.symbolic.logic import eq
 from webnn_lab.symbolic.tensor import Tensor, unranked
-from webnn_lab.webnn.mismatches import Blocked, MismatchKind
+from webnn_lab.webnn.mismatches import Blocked, Blocker, MismatchKind
 from webnn_lab.webnn.nodes import BlockedNode, OnnxNode, Operand, Stamp
+from webnn_lab.webnn.operators import DATA_TYPES
 from webnn_lab.weights import Weight
 
 controls = Registry()
@@ -33,7 +35,8 @@ _KEEP_NARROW_VALUES = frozenset({
     "QuantizeLinear", "DequantizeLinear", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose",
     "Concat", "Split", "Slice", "Gather", "Expand", "Tile", "Min", "Max", "Clip", "Where", "Cast", "CastLike",
 })  # fmt: skip
-_RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial")
+_UNDECIDED = ("operand-to-option", "shape-as-data", "data-dependent-shape", "shape-dependent-rank", "control-flow")
+"""The kinds of blocker that are about something that is not known when the graph is built."""
 
 
 @dataclass(eq=False)
@@ -81,6 +84,10 @@ class Walk:
         self.scope: Scope = {}
         self._as_inferred: set[Value] = set()
         """The model's values whose tensors are those in `shapes`."""
+        self._size_causes: dict[str, Blocker] = {}
+        """For each size without a formula, the blocker that it goes back to."""
+        self._after_unranked: set[Operand] = set()
+        """The stand-ins whose rank is not known, and those that follow from one."""
 
     def enter(self, name: str, step: Step) -> None:
         """What the builder adds from now on belongs to this node."""
@@ -188,7 +195,48 @@ class Walk:
             return self._lower(node, self._check(node, handler, inputs), inputs)
         except (_BlockedEarlier, ShapeError, Unresolved, *CRASHES) as error:
             self.enter(name, step)
-            return self.blocked(_cause(node, step, error), [scope[read] for read in node.reads() if read], step.outputs)
+            why = _cause(node, step, error)
+            why = why and self._explained(why, handler, inputs, has_lowering=bool(handler or control))
+            stand_ins = self.blocked(why, [scope[read] for read in node.reads() if read], step.outputs)
+            return [Value(value.tensor, output, value.operand) for value, output in zip(stand_ins, node.outputs)]
+
+    def _explained(
+        self, why: Blocked, handler: Handler | None, inputs: Sequence[Value | None], *, has_lowering: bool
+    ) -> Blocked:
+        """With the earlier blocker that it follows from, or else with advice for this case."""
+        step, given = self.b.step, [value for value in inputs if value]
+        if why.kind in ("missing-type", "non-tensor-value") and has_lowering:
+            foreign = [value.operand for value in given if _has_foreign_type(value.tensor)]
+            why.cause = next(filter(None, map(_blocker_of, foreign)), None)
+        elif why.kind in _UNDECIDED and has_lowering:
+            deciding = given if handler is None else _given_as_tensors(handler, inputs)
+            why.cause = self._size_cause([*step.used_outputs, *[value.tensor for value in deciding]])
+            why.cause = why.cause or self._hidden_by(deciding)
+            if handler is not None and not why.advice:
+                why.advice = self.advice(why.kind, *deciding)
+        return why
+
+    def advice(self, kind: MismatchKind, *deciding: Value) -> str:
+        """What would make these values known: giving the inputs that they come from, or pinning their sizes."""
+        if from_data := [value.operand for value in deciding if value.tensor.data and value.operand]:
+            return advice.giving(advice.sources(from_data), kind)
+        if deciding and all(value.tensor.known for value in deciding):
+            sizes = [self.context.facts.simplify(v) for value in deciding for v in value.tensor.value or ()]
+        else:  # which of the open sizes matter is not known
+            sizes = [size for x in self.b.inputs.values() for size in x.dims]
+        return advice.pinning(symbols_of(*sizes) & self.b.facts.declared.keys(), kind)
+
+    def _hidden_by(self, deciding: Sequence[Value]) -> Blocker | None:
+        """The blocker behind values that might well follow from shapes, if those shapes were known."""
+        for value in deciding:
+            for x in advice.sources([value.operand] if value.operand else []):
+                if (x in self._after_unranked or not value.tensor.data) and (cause := _blocker_of(x)):
+                    return cause
+        return None
+
+    def _size_cause(self, tensors: Sequence[Tensor]) -> Blocker | None:
+        sizes = symbols_of(*[size for x in tensors for size in (*x.shape, *(x.value or ()))])
+        return next((self._size_causes[name] for name in sorted(sizes) if name in self._size_causes), None)
 
     def _follows_from_sizes(self, x: Tensor) -> bool:
         if not x.known or not all(isinstance(v, int | float | Expr) for v in x.value or ()):
@@ -201,13 +249,13 @@ class Walk:
             return False
         return not x.ranked or not symbols_of(*x.shape) <= self.b.facts.declared.keys()
 
-    def _check_shapes(self, handler: Handler | None) -> None:
+    def _check_shapes(self, handler: Handler) -> None:
         b, c = self.b, self.context
         for x in filter(self._is_open, b.step.used_outputs):
             if x.ranked:
                 unknown = c.facts.unknowns[min(symbols_of(*x.shape) - b.facts.declared.keys())]
-                raise Blocked("data-dependent-shape", unknown.reason)
-            if handler and not (handler.partial and b.proposal):
+                raise Blocked("shape-as-data" if unknown.kind == "unknown" else "data-dependent-shape", unknown.reason)
+            if not (handler.partial and b.proposal):
                 kind: MismatchKind = "shape-dependent-rank" if b.step.op == "Squeeze" else "operand-to-option"
                 found = [d.message for d in c.walk.diagnostics[-1:] if d.node == b.stamp.label]
                 raise Blocked(kind, found[0] if found else "the rank of its result depends on sizes or on data")
@@ -215,17 +263,14 @@ class Walk:
     def _check(self, node: Node, handler: Handler | None, inputs: list[Value | None]) -> Handler:
         """The lowering, or the reason why the node cannot have one."""
         b = self.b
+        if handler is None:
+            raise advice.lacking(node.domain, node.op, self.context.from_data(*b.step.inputs))
         if not any(self._is_open(x and self.simplified(x)) for x in b.step.inputs):
             self._check_shapes(handler)
-        elif handler and not (handler.partial and b.proposal and not self.context.facts.unknowns):
+        elif not (handler.partial and b.proposal and not self.context.facts.unknowns):
             if any(value and value.operand and isinstance(value.operand.node, BlockedNode) for value in inputs):
                 raise _BlockedEarlier
             raise Blocked("shape-dependent-rank", "the rank of an input depends on sizes")
-        if handler is None:
-            kind: MismatchKind = "random-or-training" if node.op in _RANDOM else "no-primitive"
-            raise Blocked(
-                "function-or-domain" if node.domain else kind, "WebNN has no such operator, and there is no bridge"
-            )
         if (
             node.domain
             and handler.keywords is not None
@@ -280,9 +325,37 @@ class Walk:
         """Stand-ins for results that could not be lowered, so that the nodes after them are still examined."""
         b = self.b
         operands = [item.operand for value in inputs for item in value.items or [value] if item.operand]
-        types = {"bool": "uint8", "float64": "float32", "int64": b.index_type, **WIDENED}
-        results = b.blocked(why, operands, [x._replace(dtype=types.get(x.dtype or "", x.dtype)) for x in outputs])
+        types = {dtype: dtype for dtype in DATA_TYPES} | {"bool": "uint8", "int64": b.index_type, **WIDENED}
+        results = b.blocked(why, operands, [x._replace(dtype=types.get(x.dtype or "", "float32")) for x in outputs])
+        if not all(x.ranked for x in outputs) or not self._after_unranked.isdisjoint(operands):
+            self._after_unranked.update(results)
+        cause = next(filter(None, map(_blocker_of, [*results[:1], *operands])), None)
+        if cause is not None:
+            for name in symbols_of(*[size for x in outputs for size in x.shape]) - b.facts.declared.keys():
+                self._size_causes.setdefault(name, cause)
         return [Value(x, "blocked", result) for x, result in zip(outputs, results)]
+
+
+def _has_foreign_type(x: Tensor) -> bool:
+    return bool(x.container) or x.dtype not in (*DATA_TYPES, *WIDENED, "bool")
+
+
+def _blocker_of(x: Operand | None) -> Blocker | None:
+    """For a stand-in, the blocker that it goes back to."""
+    while x is not None and isinstance(x.node, BlockedNode):
+        if x.node.blocker is not None:
+            return x.node.blocker.cause or x.node.blocker
+        earlier = [operand for operand in x.node.operands if isinstance(operand.node, BlockedNode)]
+        x = earlier[0] if earlier else None
+    return None
+
+
+def _given_as_tensors(handler: Handler, inputs: Sequence[Value | None]) -> list[Value]:
+    """The inputs that a lowering needs to know, since it takes no operand for them."""
+    try:
+        return [value for i, value in enumerate(inputs) if value and not _wants_operand(handler.function)(i)]
+    except Blocked:
+        return []
 
 
 def _cause(node: Node, step: Step, error: Exception) -> Blocked | None:

@@ -87,7 +87,7 @@ class Composer(Builder):
 
     def blocked(self, why: Blocked | None, operands: Sequence[Operand], results: Iterable[Tensor]) -> list[Operand]:
         """Stand-ins for results that WebNN cannot compute. There is no `why` if the cause lies in an earlier node."""
-        blocker = why and Blocker(why.kind, *self._subject(), why.reason.rstrip("."))
+        blocker = why and Blocker(why.kind, *self._subject(), why.reason.rstrip("."), why.advice, why.cause)
         named = [(Tensor(x.dtype, x.shape, ranked=x.ranked), "blocked") for x in results]
         args = {"inputs": tuple(operands)}
         node = BlockedNode.make("blocked", args, self.stamp._replace(bridge=None), named, self.owner, blocker=blocker)

@@ -48,15 +48,19 @@ class Blocker(NamedTuple):
     node: str
     op: str
     reason: str
+    advice: str = ""
+    """What to try, if there is more to say than the kind does."""
+    cause: Blocker | None = None
+    """The earlier blocker without which this node would convert."""
 
 
 class Blocked(ShapeError):
     """WebNN, or the implementation in view, cannot express something. `kind` names the mismatch."""
 
-    def __init__(self, kind: MismatchKind, reason: str) -> None:
+    def __init__(self, kind: MismatchKind, reason: str, advice: str = "", cause: Blocker | None = None) -> None:
         super().__init__(kind, reason)
         self.kind: MismatchKind = kind
-        self.reason = reason
+        self.reason, self.advice, self.cause = reason, advice, cause
 
     def __str__(self) -> str:
         return self.reason

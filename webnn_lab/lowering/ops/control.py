@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from webnn_lab.base.caps import MAX_UNROLLED
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.inference.rules.containers import position_in, sequence
+from webnn_lab.lowering.advice import pinning
 from webnn_lab.lowering.ops.layout import cut_up, joined
 from webnn_lab.lowering.walk import Value, Walk, controls
 from webnn_lab.models.nodes import Body
@@ -41,7 +42,7 @@ def if_(w: Walk, cond: Value, *, then_branch: Body, else_branch: Body) -> list[V
     by_size = test is not None and test.symbols <= b.facts.declared.keys()
     cause = f"the sizes ({test})" if by_size else f"the value of {cond.name}"
     if not all(x.ranked and symbols_of(*x.shape) <= b.facts.declared.keys() for x in b.step.outputs):
-        raise Blocked("control-flow", f"the shapes of its results depend on {cause}")
+        raise Blocked("control-flow", f"the shapes of its results depend on {cause}", w.advice("control-flow", cond))
     outer, w.context = w.context, w.context.detached()
     counts = len(w.context.facts.constraints), len(b.facts.constraints)
     try:
@@ -52,7 +53,8 @@ def if_(w: Walk, cond: Value, *, then_branch: Body, else_branch: Body) -> list[V
     finally:
         w.context = outer
     if not safe:
-        raise Blocked("control-flow", f"it depends on {cause}, and a branch is only valid when it is taken")
+        reason = f"it depends on {cause}, and a branch is only valid when it is taken"
+        raise Blocked("control-flow", reason, w.advice("control-flow", cond))
     chooser = "only the one that the sizes choose is built" if by_size else "where"
     b.note("control-flow", "If", f"both branches, and {chooser}", "exact")
     if by_size and test is not None:
@@ -68,16 +70,15 @@ def _stacked(w: Walk, rows: Sequence[Value], axis: int, new_axis: bool = True) -
     return _value(joined(w.b, operands, axis), rows[0].tensor)
 
 
-def _turns(w: Walk, count: Size | None) -> range:
+def _turns(w: Walk, count: Size | None, source: Value | None = None) -> range:
     count = w.b.step.simplify(count)
     if not isinstance(count, int) or not 0 < count <= MAX_UNROLLED:
-        raise Blocked(
-            "control-flow",
-            (
-                f"only a fixed count of 1 to {MAX_UNROLLED} turns can be unrolled, "
-                f"not {'data' if count is None else count}"
-            ),
+        reason = (
+            f"only a fixed count of 1 to {MAX_UNROLLED} turns can be unrolled, not {'data' if count is None else count}"
         )
+        open_sizes = symbols_of(count) & w.b.facts.declared.keys()
+        advice = pinning(open_sizes, "control-flow") if source is None else w.advice("control-flow", source)
+        raise Blocked("control-flow", reason, advice)
     w.b.note("control-flow", w.b.step.op, "unrolled", "exact")
     return range(count)
 
@@ -85,7 +86,7 @@ def _turns(w: Walk, count: Size | None) -> range:
 @controls("Loop")
 def loop(w: Walk, limit: Value | None = None, cond: Value | None = None, *initial: Value, body: Body) -> list[Value]:
     going, carried, rows = cond or Value(Tensor("bool", (), (1,), data=False)), list(initial), []
-    for turn in _turns(w, MAX_UNROLLED if limit is None else (limit.tensor.value or [None])[0]):
+    for turn in _turns(w, MAX_UNROLLED if limit is None else (limit.tensor.value or [None])[0], limit):
         if cond is not None and going.tensor.value != (1,):
             break
         going, *outputs = w.inline(body, [Value(Tensor("int64", (), (turn,), data=False)), going, *carried])
@@ -95,7 +96,7 @@ def loop(w: Walk, limit: Value | None = None, cond: Value | None = None, *initia
     if not rows or not (
         ended or (limit is not None and len(rows) == w.b.step.simplify((limit.tensor.value or [None])[0]))
     ):
-        raise Blocked("control-flow", "when it stops depends on data or on open sizes")
+        raise Blocked("control-flow", "when it stops is not known before it runs", w.advice("control-flow", going))
     return carried + [_stacked(w, column, 0) for column in zip(*rows)]
 
 
@@ -154,7 +155,8 @@ def by_position(w: Walk, s: Value, *others: Value) -> list[Value]:
     position = others[-1].tensor if len(others) > len(inserted) else None
     index = position_in(w.context, items, position, len(inserted))
     if index is None:
-        raise Blocked("non-tensor-value", "the position in the sequence is only known at run time")
+        advice = w.advice("non-tensor-value", others[-1])
+        raise Blocked("non-tensor-value", "the position in the sequence is only known at run time", advice)
     if op == "SequenceAt":
         return [items[index]]
     rest = items[index:] if inserted else items[index + 1 :]
@@ -167,7 +169,9 @@ def split_to_sequence(
 ) -> list[Value]:
     b, parts = w.b, w.b.step.outputs[0].items
     if parts is None:
-        raise Blocked("non-tensor-value", "the length of the sequence is not a number")
+        open_sizes = symbols_of(x.tensor.shape[axis]) & b.facts.declared.keys()
+        reason = "the length of the sequence is not a number"
+        raise Blocked("non-tensor-value", reason, pinning(open_sizes, "non-tensor-value"))
     axis = b.axis(axis, x.tensor.rank)
     b.check_open(sizes := [part.shape[axis] if split or keepdims else 1 for part in parts])
     return _sequence(

@@ -7,6 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from webnn_lab.inference.registry import MICROSOFT
+from webnn_lab.lowering.advice import INFERENCE_MODE
 from webnn_lab.lowering.builder import WIDENED, Lowering, lowers
 from webnn_lab.passes.remainder import remainder
 from webnn_lab.symbolic.expr import product
@@ -49,7 +50,7 @@ def dropout(
     b: Lowering, x: Operand, ratio: Operand | float | None = None, training: Operand | None = None
 ) -> list[Operand]:
     if training is not None and b.number(training) != 0 and b.number(ratio) != 0:
-        raise Blocked("random-or-training", "it drops random elements in training mode")
+        raise Blocked("random-or-training", "it drops random elements in training mode", INFERENCE_MODE)
     b.note("random-or-training", "Dropout at inference", "nothing", "exact")
     return [x, b.full(x.dims, 1, "uint8")] if any(b.step.wanted[1:]) else [x]
 
@@ -57,7 +58,9 @@ def dropout(
 @lowers("Dropout")
 def early_dropout(b: Lowering, x: Operand, *, ratio: float = 0.5, is_test: int = 0) -> list[Operand]:
     if ratio and not is_test:
-        raise Blocked("random-or-training", "before opset 7 it drops random elements unless is_test is set")
+        raise Blocked(
+            "random-or-training", "before opset 7 it drops random elements unless is_test is set", INFERENCE_MODE
+        )
     return dropout(b, x)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from webnn_lab.inference.registry import MICROSOFT
+from webnn_lab.lowering.advice import INFERENCE_MODE
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.symbolic.expr import product
 from webnn_lab.symbolic.text import shape_text
@@ -143,12 +144,14 @@ def batch_norm(
     momentum: float = 0.9, training_mode: int = 0, is_test: int = 0,
 ) -> list[Operand]:  # fmt: skip
     if b.step.context.opset < 7 and not is_test:
-        raise Blocked("random-or-training", "before opset 7 it uses the batch's statistics unless is_test is set")
+        raise Blocked(
+            "random-or-training", "before opset 7 it uses the batch's statistics unless is_test is set", INFERENCE_MODE
+        )
     x, scale, bias, mean, variance = _working(b, epsilon, x, scale, bias, mean, variance)
     if mean.rank > 1:  # before opset 9 the statistics may be per position
         return [_affine(b, b.div(b.sub(x, mean), b.sqrt(b.add(variance, epsilon))), scale, bias)]
     if any(b.step.wanted[1:]) and not training_mode:
-        raise Blocked("random-or-training", "the training form from before opset 14 has no lowering")
+        raise Blocked("random-or-training", "the training form from before opset 14 has no lowering", INFERENCE_MODE)
     flat = b.reshape(x, (x.dims[0], mean.dims[0], product(x.dims[2:]))) if not 3 <= x.rank <= 5 else x
     running = []
     if training_mode:

@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from webnn_lab.inference.rules.windows import resize_scales
+from webnn_lab.lowering.advice import pinning
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.symbolic import reals
-from webnn_lab.symbolic.expr import Size
+from webnn_lab.symbolic.expr import Size, symbols_of
 from webnn_lab.symbolic.logic import eq
 from webnn_lab.symbolic.tensor import Tensor, is_float
 from webnn_lab.symbolic.text import shape_text
@@ -176,7 +177,8 @@ def resize(
             x = _picked(b, x, axis, _nearest(b, at, nearest_mode))
             continue
         if antialias and not isinstance(scale, float):
-            raise Blocked("resize-feature", "the width of its antialiasing filter depends on an open size")
+            advice = pinning(symbols_of(x.dims[axis], count), "resize-feature")
+            raise Blocked("resize-feature", "the width of its antialiasing filter depends on an open size", advice)
         cubic = cubic_coeff_a if mode == "cubic" else None
         x = _interpolated(
             b, x, axis, at, cubic, min(scale, 1) if antialias else 1, bool(exclude_outside and (cubic or antialias))
