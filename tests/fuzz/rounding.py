@@ -15,6 +15,8 @@ TRIALS = 24
 MARGIN = 4
 UNIT = {"float16": 2.0**-10, "float32": 4 * 2.0**-23, "float64": 4 * 2.0**-23}
 """The relative error of one step. Doubles are only ever converted as float32."""
+FLUSHED = 1e-37
+"""Kernels for exp and softmax give 0 from a little above the least normal float32."""
 APPROXIMATE_UNIT = 2.0**-13
 """The same for a node whose bridge says that it is approximate."""
 
@@ -48,7 +50,7 @@ def last_place(expected):
     if expected.dtype.kind != "f":
         return np.zeros(expected.shape)
     size = np.abs(np.nan_to_num(expected.astype(float), posinf=0, neginf=0))
-    tiny = np.finfo(np.float16).smallest_subnormal if expected.dtype == np.float16 else np.finfo(np.float32).tiny
+    tiny = np.finfo(np.float16).smallest_subnormal if expected.dtype == np.float16 else FLUSHED
     return UNIT[expected.dtype.name] * size + float(tiny)
 
 
