@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from support import assert_close, fixture, fixture_index, random_feeds, session
+from support import assert_close, fixture, fixture_index, parse, random_feeds, session
 
 import webnn_lab as wl
 from webnn_lab.runtime.browser_process import shared_browser
@@ -63,6 +63,12 @@ def test_compare_builds_one_graph_and_takes_an_empty_cache():
 def test_a_graph_for_todays_webnn_takes_the_route_too():
     graph = wl.convert("tiny_transformer")
     assert wl.compare("tiny_transformer", graph, sizes={"sequence_length": [1, 9]}, backends=["polyfill", "browser"]).ok
+
+
+def test_a_static_graph_whose_only_output_is_empty():
+    model = parse("(float[0, 2] x) => (float y)", "y = Relu(x)")
+    feeds = {"x": np.zeros((0, 2), np.float32)}
+    assert_close(wl.run(wl.convert(model), feeds, "polyfill"), session(model)(feeds))
 
 
 def test_the_page_gets_its_own_webnn_back():

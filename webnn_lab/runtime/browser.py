@@ -69,6 +69,20 @@ def live_limits(backend: str) -> Limits:
     return replace(live, name=f"this browser's {device} context", has_chromium_faults=True)
 
 
+def placement_in(browser: Browser, asked: Device, devices: list[str] | None) -> Placement:
+    """Where a built graph runs, by its `devices`. It is an error if that is not where it was asked to."""
+    if devices and asked not in devices:
+        raise BackendError(
+            f"The browser's {asked} context runs on the {' and '.join(devices)}: it has no {asked} for WebNN."
+        )
+    return Placement(
+        provider=f"WebNN in Chromium {browser.version}",
+        device="+".join(devices or [UNVERIFIED]),
+        nodes_elsewhere=0 if devices == [asked] else None,
+        software_adapter=False if devices == ["cpu"] else None,
+    )
+
+
 def _remove(browser: Browser, stem: str) -> None:
     for path in browser.folder.glob(f"{stem}.*"):
         path.unlink(missing_ok=True)
@@ -127,20 +141,13 @@ class BrowserSession(Session):
                 self.browser.call("prepare", stem=stem, device=device)
                 self.built = self._call_on_graph("build", stem=stem, dims=self.dims, device=device)
         self.build_seconds = self.built["seconds"]
-        devices = self.built["devices"]
-        self.placement = Placement(
-            provider=f"WebNN in Chromium {self.browser.version}",
-            device="+".join(devices or [UNVERIFIED]),
-            nodes_elsewhere=0 if devices == [device] else None,
-            software_adapter=False if devices == ["cpu"] else None,
-        )
-        if not devices:
-            self.note = f"The browser was asked for its {device}, but does not say which device it used."
-        elif device not in devices:
+        try:
+            self.placement = placement_in(self.browser, device, self.built["devices"])
+        except BackendError:
             self.close()
-            raise BackendError(
-                f"The browser's {device} context runs on the {' and '.join(devices)}: it has no {device} for WebNN."
-            )
+            raise
+        if not self.built["devices"]:
+            self.note = f"The browser was asked for its {device}, but does not say which device it used."
 
     def _call_on_graph(self, function: Literal["build", "run"], **args: Any) -> Any:
         try:

@@ -6,13 +6,12 @@ import itertools
 import weakref
 from typing import BinaryIO
 
-from webnn_lab.base.errors import BackendError
 from webnn_lab.passes.dynamic import make_dynamic
-from webnn_lab.runtime.browser import device_of, serve
+from webnn_lab.runtime.browser import device_of, placement_in, serve
 from webnn_lab.runtime.browser_process import TURN
 from webnn_lab.runtime.scratch import scratch_errors
 from webnn_lab.runtime.scripts import browser_with
-from webnn_lab.runtime.session import UNVERIFIED, Feeds, Placement
+from webnn_lab.runtime.session import Feeds, Placement
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.weights import Array, byte_length, numpy_type, pack, unpack
 
@@ -29,8 +28,8 @@ def is_polyfill(backend: str) -> bool:
 
 
 def _for_all_sizes(graph: Graph) -> Graph:
-    """A graph whose module builds without being given sizes."""
-    if graph.target == "proposal" or graph.is_static:
+    """A graph whose module builds without being given sizes, and keeps the outputs that are empty."""
+    if graph.target == "proposal":
         return graph
     if graph not in _dynamic_forms:
         _dynamic_forms[graph] = make_dynamic(graph.with_formulas)
@@ -79,15 +78,6 @@ def run_polyfilled(graph: Graph, feeds: Feeds, backend: str) -> tuple[dict[str, 
         finally:
             sent.unlink(missing_ok=True)
             received.unlink(missing_ok=True)
-    devices = answer["devices"]
-    if devices and device not in devices:
-        raise BackendError(
-            f"The browser's {device} context runs on the {' and '.join(devices)}: it has no {device} for WebNN."
-        )
+    placement = placement_in(browser, device, answer["devices"])
     how = "under the polyfill" if answer["polyfilled"] else "with its own dynamic shapes"
-    return outputs, Placement(
-        provider=f"WebNN in Chromium {browser.version} {how}",
-        device="+".join(devices or [UNVERIFIED]),
-        nodes_elsewhere=None,
-        software_adapter=False if devices == ["cpu"] else None,
-    )
+    return outputs, placement._replace(provider=f"{placement.provider} {how}")
