@@ -12,15 +12,13 @@ pytestmark = [pytest.mark.long, pytest.mark.usefixtures("browser")]
 MODELS = {f"{folder}/{name}": facts for folder in ("models", "zoo") for name, facts in fixture_index(folder).items()}
 NO_GRAPH = {
     "zoo/lstm_vad_ts": "still-static",
-    "zoo/lstm_vad_ts_q8": "DynamicQuantizeLSTM",
-    "zoo/mobilenetv2_ts_ortext": "FusedConv",
-    "zoo/mobilenetv2_ts_qop": "QLinearAdd",
+    "zoo/lstm_vad_ts_q8": "still-static",
     "zoo/qwen_moe_ts": "data-dependent-shape",
-    "zoo/rtdetr_ts": "GridSample",
-    "zoo/sam_decoder_ts": "data-dependent-shape",
+    "zoo/rtdetr_ts literal": "rank-limit",
+    "zoo/sam_decoder_ts": "Tile",
     "zoo/yolo_nms_ts": "data-dependent-shape",
 }
-"""The models that have no graph for the proposal, each with the kind of mismatch or the operator that blocks it."""
+"""The models with no graph for the proposal, or none in one style, each with what blocks it."""
 VALUES = {"zoo/t5_decoder_merged": {"use_cache_branch": np.array([True])}}
 ROUNDED = {"zoo/gpt2_cache_fp16": 1e-2, "zoo/mobilenetv2_ts_qdq": 5e-2}
 """Tolerances for the zoo's models that round their activations to float16 or to 8 bits."""
@@ -35,12 +33,13 @@ def builds():
 @pytest.mark.parametrize("name", MODELS)
 def test_every_proposal_graph_is_built_once_and_matches_at_every_size(name, style):
     path, facts = fixture(f"{name}.onnx"), MODELS[name]
-    if name in NO_GRAPH:
-        with pytest.raises(wl.ConversionError, match=NO_GRAPH[name]):
-            wl.convert(path, target="proposal", style=style)
+    values, proto = VALUES.get(name, {}), onnx.load(path)
+    try:
+        graph = wl.convert(path, target="proposal", style=style, values=values)
+    except wl.ConversionError as error:
+        reason = NO_GRAPH.get(name) or NO_GRAPH.get(f"{name} {style}")
+        assert reason and reason in str(error)
         return
-    values = VALUES.get(name, {})
-    graph, proto = wl.convert(path, target="proposal", style=style, values=values), onnx.load(path)
     reference, counts = session(proto), set()
     for sizes in facts["valid"]:
         feeds = random_feeds(proto, sizes, facts["int_range"]) | values
