@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from webnn_lab.symbolic.tensor import Tensor as Tensor
 
     # WebNN graphs.
+    from webnn_lab.formats.decoder_graphs import convert_decoder as convert_decoder
     from webnn_lab.formats.files import read_graph as read_graph
     from webnn_lab.lowering.convert import mismatches as mismatches
     from webnn_lab.lowering.mismatch_kinds import mismatch_kind as mismatch_kind

@@ -33,9 +33,20 @@ def pack(array: Array) -> memoryview:
     bits = bits_of(array.dtype.name)
     if bits < 8:
         per_byte = 8 // bits
-        groups = np.pad(flat & (2**bits - 1), (0, -len(flat) % per_byte)).reshape(-1, per_byte)
-        flat = np.bitwise_or.reduce(groups << np.arange(0, 8, bits, dtype=np.uint8), axis=1)
+        values, flat = flat & (2**bits - 1), np.zeros(-(-len(flat) // per_byte), np.uint8)
+        for place in range(per_byte):
+            part = values[place::per_byte]
+            flat[: len(part)] |= part << (bits * place)
     return memoryview(flat)  # type: ignore[arg-type]
+
+
+def unpack_bits(packed: Array, bits: int) -> Array:
+    """A vector of bytes that each hold several values, low bits first, as one byte a value."""
+    per_byte = 8 // bits
+    values = np.empty(len(packed) * per_byte, np.uint8)
+    for place in range(per_byte):
+        values[place::per_byte] = (packed >> (bits * place)) & (2**bits - 1)
+    return values
 
 
 def unpack(data: bytes | memoryview, dtype: str, shape: tuple[int, ...]) -> Array:
@@ -44,7 +55,7 @@ def unpack(data: bytes | memoryview, dtype: str, shape: tuple[int, ...]) -> Arra
     flat = np.frombuffer(data, np.uint8)
     bits = bits_of(dtype)
     if bits < 8:
-        flat = ((flat[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)) & (2**bits - 1)).ravel()[: math.prod(shape)]
+        flat = unpack_bits(flat, bits)[: math.prod(shape)]
     return flat.view(numpy_type(dtype)).reshape(shape)
 
 

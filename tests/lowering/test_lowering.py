@@ -255,10 +255,10 @@ def test_group_norm_against_numpy(last, backend):
 
 @pytest.mark.parametrize("case", [case for case in CASES if "MatMulNBits" in case[1]])
 def test_large_quantised_weights_are_unpacked_when_used(case, backend, monkeypatch):
-    monkeypatch.setattr("webnn_lab.lowering.ops.quantisation.MAX_DEQUANTISED", 0)
+    monkeypatch.setattr("webnn_lab.passes.expansion.EXPANSION_BUDGET", 0)
     model = with_constants(*case)
     graph, feeds = wl.convert(model), random_feeds(model, {"B": 2, "S": 3})
-    assert "dequantizeLinear" not in graph.operators
+    assert graph.mismatches.webnn.str.contains("unpacked at every dispatch").any()
     assert_close(wl.run(graph, feeds, backend), session(model)(feeds), 2e-5)
 
 

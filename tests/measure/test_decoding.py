@@ -14,7 +14,7 @@ def test_every_strategy_gives_the_tokens_of_a_run_without_a_cache(backend):
         row = np.array([tokens])
         whole = {"input_ids": row, "attention_mask": np.ones_like(row), "position_ids": np.arange(len(tokens))[None]}
         tokens.append(int(real(feeds | whole)["logits"][0, -1].argmax()))
-    frame = wl.decode(model, tokens[:3], 8, backends=backend, bucket=4, maximum=20).set_index("strategy")
+    frame = wl.decode(model, tokens[:3], 8, backends=backend, bucket=4, maximum=20, repeats=1).set_index("strategy")
     assert frame.tokens.tolist() == [tokens[3:]] * len(frame) and frame.same_tokens.all()
     # The cache has 3 to 9 rows, so the buckets are 4, 8 and 12; and the prompt has a build of its own.
     builds = {"original": 1, "rebuild": 8, "buckets": 4, "fixed": 2} | ({"dynamic": 1} if backend == "cpu" else {})
@@ -26,7 +26,7 @@ def test_every_strategy_gives_the_tokens_of_a_run_without_a_cache(backend):
 
 @pytest.mark.parametrize("name", ["llama_torchscript", "llama_gqa_int4"])
 def test_strategies_agree_on_exported_decoders(name, backend):
-    frame = wl.decode(fixture(f"models/{name}.onnx"), 5, 6, backends=backend, bucket=4, maximum=16)
+    frame = wl.decode(fixture(f"models/{name}.onnx"), 5, 6, backends=backend, bucket=4, maximum=16, repeats=1)
     assert len({tuple(tokens) for tokens in frame.tokens[1:]}) == 1
     assert frame.same_tokens.all() or name == "llama_gqa_int4"  # there onnxruntime rounds the activations
 

@@ -5,14 +5,15 @@ from __future__ import annotations
 import base64
 import functools
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TypeAlias
 
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.formats.js_formulas import Formulas, literal, quote
+from webnn_lab.formats.js_runtime import own_decoder_parts, runtime_parts
 from webnn_lab.formats.names import Names
 from webnn_lab.passes.dynamic import make_dynamic
+from webnn_lab.passes.expansion import activations, expandable
 from webnn_lab.passes.strides import cap_strides
 from webnn_lab.passes.workarounds import work_round_faults
 from webnn_lab.symbolic.expr import Atom, Expr, Size, symbols_of
@@ -42,11 +43,19 @@ def _takes_either_api(graph: Graph) -> bool:
     return not any(node.has_formulas for node in graph.nodes)
 
 
-class _Module:
+def _base64(x: Operand) -> str:
+    assert x.weight is not None
+    return quote(base64.b64encode(b"".join(x.weight.chunks())).decode())
+
+
+class Module:
+    """`expanded` are the dequantisations that expansion.js takes over."""
+
     labelled = True
 
-    def __init__(self, graph: Graph, keys: Mapping[Operand, str]) -> None:
+    def __init__(self, graph: Graph, keys: Mapping[Operand, str], expanded: Sequence[Node] = ()) -> None:
         self.graph, self.names = graph, Names(graph, keys)
+        self.expanded, self.activations = set(expanded), activations(graph, expanded)
         self.either = _takes_either_api(graph)
         self.dynamic = self.either or graph.target == "proposal"
         self.variables = {name: self.names.identifiers.make(name) for name in graph.constraints.minimums}
@@ -87,7 +96,17 @@ class _Module:
     def required(self, node: Node) -> list[str]:
         return [self.value(node[p.name]) for p in node.operator.required]
 
+    def expansion(self, node: Node) -> str:
+        parts = []
+        for x in node.operands:
+            source = f"key: {quote(self.names.keys[x])}" if x in self.names.keys else f"base64: {_base64(x)}"
+            parts.append(f"{{ dataType: {quote(x.dtype)}, shape: {self.value(x.dims)}, {source} }}")
+        activation = f", {self.value(self.activations[node])}" if node in self.activations else ""
+        return f"$dequantized(builder, context, weights, [{', '.join(parts)}], {quote(node.label)}{activation})"
+
     def call(self, node: Node) -> str:
+        if node in self.expanded:
+            return self.expansion(node)
         if node.op == "constant":
             dtype = quote(node["dataType"])
             if node["values"] is not None:
@@ -107,11 +126,8 @@ class _Module:
         return f"builder.{node.op}({', '.join(required)})"
 
     def constant(self, x: Operand) -> str:
-        assert x.weight is not None
-        if x in self.names.keys:
-            data = f"stored(weights, {quote(self.names.keys[x])})"
-        else:
-            data = f"decode({quote(base64.b64encode(b''.join(x.weight.chunks())).decode())})"
+        key = self.names.keys.get(x)
+        data = f"decode({_base64(x)})" if key is None else f"stored(weights, {quote(key)})"
         return f"builder.constant({self.descriptor(x)}, {data})"
 
     def calls(self) -> Iterator[str]:
@@ -122,7 +138,8 @@ class _Module:
                 code = f"builder.input({quote(name)}, {self.descriptor(x, self.dynamic)})"
                 yield f"const {name_of[x]} = {self.guarded(self.when(x), code)};"
         for x in graph.constants:
-            yield f"const {name_of[x]} = {self.guarded(self.when(x), self.constant(x))};"
+            if x not in graph.consumers or not self.expanded.issuperset(graph.consumers[x]):
+                yield f"const {name_of[x]} = {self.guarded(self.when(x), self.constant(x))};"
         for node in graph.nodes:
             results, absent = (node.outputs, "[]") if node.operator.returns_list else (node.outputs[0], "null")
             yield f"const {self.value(results)} = {self.guarded(self.when(*node.outputs), self.call(node), absent)};"
@@ -135,7 +152,7 @@ class _Module:
                 f"const [{', '.join(self.variables.values())}] = $given ? readSizes(dims) : [];",
             ]
         outputs = self.table((name, self.when(x), self.names.operands[x]) for name, x in graph.outputs.items())
-        body = ["const builder = new MLGraphBuilder(context);", *self.calls(), f"return builder.build({outputs});"]
+        body = ["builder ??= new MLGraphBuilder(context);", *self.calls(), f"return builder.build({outputs});"]
         if self.names.keys:
             body.insert(0, "await weights.verify?.();")
         return [*lines, *(self.definitions() if self.dynamic else self.sizes_at_hand()), *body]
@@ -219,50 +236,73 @@ class _Module:
             )
         yield f"return {self.table((name, True, self.value(x.dims)) for name, x in self.exact.outputs.items())};"
 
-    def compute_shapes(self) -> Iterator[str]:
+    def sizes_of(self) -> Iterator[str]:
         places: dict[str, list[str]] = {name: [] for name in self.variables}
         for name, x in self.graph.inputs.items():
             for axis, size in enumerate(x.dims):
                 if isinstance(size, Expr) and size.name in places:
                     places[size.name].append(f"axisOf(inputShapes, {quote(name)}, {axis})")
         entries = "".join(f"    [{quote(name)}, {' ?? '.join(found)}],\n" for name, found in places.items() if found)
-        yield f"return $outputShapes(inputShapes, Object.fromEntries([\n{entries}  ]));"
+        yield f"return Object.fromEntries([\n{entries}  ].filter(([, size]) => size !== undefined));"
 
-    def text(self) -> str:
+    def ends(self) -> str:
+        """The graph as the session and the generation loop see it."""
+        inputs = []
+        for name, x in self.graph.inputs.items():
+            shape = ", ".join(str(size) if isinstance(size, int) else quote(str(size)) for size in x.dims)
+            used = literal(x in self.graph.consumers)
+            inputs.append(f"    [{quote(name)}, {{ dataType: {quote(x.dtype)}, shape: [{shape}], used: {used} }}],\n")
+        outputs = [f"    [{quote(name)}, {quote(x.dtype)}],\n" for name, x in self.graph.outputs.items()]
+        return (
+            "const $GRAPH = {\n  buildGraph,\n  describe,\n  outputShapes: $outputShapes,\n  sizesOf: $sizesOf,\n"
+            f"  forAllSizes: {literal(self.graph.target == 'proposal')},\n"
+            f"  inputs: new Map([\n{''.join(inputs)}  ]),\n  outputs: new Map([\n{''.join(outputs)}  ]),\n}};\n"
+        )
+
+    def functions(self, export: str = "export ") -> list[str]:
+        """All that belongs to this graph. It ends with the constant `$GRAPH`."""
         use = "one graph for the sizes in `dims`"
         if self.either:
             use += ", or without them one for all sizes"
         elif self.dynamic:
             use = "one graph for all sizes; needs the dynamic shape proposal"
-        parts = [
-            f"// The WebNN graph {quote(self.graph.name)}, written by webnn-lab.\n",
-            self.function(
-                f"Builds {use}.", "export async function buildGraph(context, weights, dims = {})", self.build
-            ),
+        build = f"{export}async function buildGraph(context, weights, dims = {{}}, builder = null)"
+        return [
+            self.function(f"Builds {use}.", build, self.build),
             self.function(
                 "The tensors that dispatch() needs at these sizes.",
-                "export function describe(dims = {})",
+                f"{export}function describe(dims = {{}})",
                 lambda: self.with_sizes(self.describe()),
-            ),
-            self.function(
-                "The shape of each output, from the shapes of the inputs.",
-                "export function computeShapes(inputShapes)",
-                self.compute_shapes,
             ),
             self.function(
                 "Checks the inputs against the sizes.",
                 "function $outputShapes(inputShapes, dims)",
                 lambda: self.with_sizes(self.shapes()),
             ),
+            self.function("The sizes that these shapes give.", "function $sizesOf(inputShapes)", self.sizes_of),
             self.function(
                 "The sizes, checked against what the graph accepts.", "function readSizes(dims)", self.size_checks
             ),
-            Path(__file__).with_name("helpers.js").read_text("utf-8"),
+            self.ends(),
+        ]
+
+    def text(self, more: Iterable[str] = (), *, expands: bool = False) -> str:
+        """The whole module, with `more` at its end, which may have graphs that are expanded too."""
+        parts = [
+            f"// The WebNN graph {quote(self.graph.name)}, written by webnn-lab.\n",
+            *self.functions(),
+            self.function(
+                "The shape of each output, from the shapes of the inputs.",
+                "export function computeShapes(inputShapes)",
+                lambda: ["return $outputShapes(inputShapes, $sizesOf(inputShapes));"],
+            ),
+            *runtime_parts(expands=expands or bool(self.expanded)),
+            *more,
         ]
         return "\n".join(parts)
 
 
-class _Listing(_Module):
+class _Listing(Module):
     """Calls for people to read: without labels, and with the name of each argument that has a telling one."""
 
     labelled = False
@@ -291,8 +331,15 @@ def _for_browsers(graph: Graph, workarounds: bool) -> Graph:
     return graph
 
 
+def module_of(graph: Graph, workarounds: bool = True, keys: Mapping[Operand, str] | None = None) -> Module:
+    """`keys` are those of a weights file that is shared with other graphs."""
+    ready = _for_browsers(graph, workarounds)
+    expanded = expandable(ready) if workarounds and not graph.as_written else ()
+    return Module(ready, Names(graph).keys if keys is None else keys, expanded)
+
+
 def to_js(graph: Graph, workarounds: bool = True) -> str:
-    return _Module(_for_browsers(graph, workarounds), Names(graph).keys).text()
+    return module_of(graph, workarounds).text(own_decoder_parts(graph))
 
 
 def builder_calls(graph: Graph, *, base64: bool = False) -> list[str]:

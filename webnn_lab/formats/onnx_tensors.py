@@ -96,11 +96,22 @@ def linear(w: Writer, node: Node) -> str:
 
 @exports("sigmoid")
 def sigmoid(w: Writer, node: Node) -> str:
-    """onnxruntime's own Sigmoid is too coarse near 0 for WebNN's tolerance."""
-    x = node["input"]
+    """onnxruntime's own Sigmoid is too coarse near 0 for WebNN's tolerance, except as the gate of a model's SiLU."""
+    x, reader = node["input"], w.only_reader(node)
+    if w.graph.provenance.converted and reader and reader.op == "mul" and x in reader.operands:
+        return w("Sigmoid", x)
     return w.cast(
         w("Reciprocal", w("Add", w("Exp", w("Neg", w.cast(x, "float32"))), w.literal(1, "float32"))), x.dtype, "float32"
     )
+
+
+@exports("mul")
+def mul(w: Writer, node: Node) -> str:
+    """onnxruntime fuses an RMS normalisation only if its square is a power."""
+    x, reader = node["a"], w.only_reader(node) if node["a"] is node["b"] else None
+    if reader and reader.op == "reduceMean" and x.dtype == "float32":
+        return w("Pow", x, w.literal(2, x.dtype))
+    return direct(w, node)
 
 
 @exports("prelu")
@@ -304,7 +315,8 @@ def quantization(w: Writer, node: Node) -> str:
             return w(op, x, w("Reshape", scale, flat), w("Reshape", zero, flat), axis=varying[0] if varying else None)
         if len(blocked) == 1 and all(scale.dims[a] == x.dims[a] for a in range(rank) if a not in blocked):
             size, blocks = w.numbers([x.dims[blocked[0]], scale.dims[blocked[0]]])
-            return w(op, x, scale, zero, axis=blocked[0], block_size=size // blocks)
+            # onnxruntime fuses no product whose constants have another reader.
+            return w(op, *map(w.own_copy, node.operands), axis=blocked[0], block_size=size // blocks)
     wide = "float64" if bits_of(zero.dtype) == 32 else "float32"
     scales, zeros = w.cast(scale, "float32"), w.cast(zero, wide)
     for axis in blocked:

@@ -13,6 +13,7 @@ from webnn_lab.formats.names import Identifiers
 from webnn_lab.models.nodes import DTYPE_CODES
 from webnn_lab.symbolic.expr import Size
 from webnn_lab.symbolic.tensor import static
+from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Node, Operand
 from webnn_lab.weights import Weight, numpy_type
 
@@ -22,13 +23,16 @@ class NeedsSizes(FormatError):
 
 
 class Writer:
-    def __init__(self, taken: Sequence[str]) -> None:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
         self.nodes: list[onnx.NodeProto] = []
         self.weights: dict[str, Weight] = {}
         self.names: dict[Operand, str] = {}
-        self.identifiers = Identifiers(taken)
+        self.identifiers = Identifiers([*graph.inputs, *graph.outputs])
         self.label = ""
         self._literals: dict[tuple[str, tuple[int, ...], bytes], str] = {}
+        self._shapes: dict[tuple[Size, ...], str] = {}
+        self._public: dict[str, str] = {}
 
     def name(self, item: Operand | str | None) -> str:
         if not isinstance(item, Operand):
@@ -38,6 +42,14 @@ class Writer:
             self.names[item] = self.identifiers.make(item.name)
             self.weights[self.names[item]] = item.weight
         return self.names[item]
+
+    def own_copy(self, x: Operand) -> str:
+        """A constant under a name that no other node reads."""
+        if x.weight is None or len(self.graph.consumers[x]) == 1:
+            return self.name(x)
+        name = self.identifiers.make(x.name)
+        self.weights[name] = x.weight
+        return name
 
     def many(self, op: str, inputs: Sequence[Operand | str | None], count: int, **attributes: Any) -> list[str]:
         outputs = [self.identifiers.make(self.label or op) for _ in range(count)]
@@ -49,6 +61,24 @@ class Writer:
 
     def __call__(self, op: str, *inputs: Operand | str | None, **attributes: Any) -> str:
         return self.many(op, inputs, 1, **attributes)[0]
+
+    def publish(self, name: str, public: str) -> None:
+        """Make a value an output. A node's result is renamed, because onnxruntime would copy it for an Identity."""
+        if name in self._public or name in self.weights or name in self.graph.inputs:
+            self.nodes.append(onnx.helper.make_node("Identity", [name], [public]))
+        else:
+            self._public[name] = public
+
+    def finished_nodes(self) -> list[onnx.NodeProto]:
+        for node in self.nodes:
+            for names in (node.input, node.output):
+                if not self._public.keys().isdisjoint(names):
+                    names[:] = [self._public.get(name, name) for name in names]
+        return self.nodes
+
+    def only_reader(self, node: Node) -> Node | None:
+        readers = self.graph.consumers.get(node.outputs[0], ())
+        return readers[0] if len(readers) == 1 and node.outputs[0] not in self.graph.outputs.values() else None
 
     def literal(self, values: Any, dtype: str = "int64") -> str:
         array = np.asarray(values).astype(numpy_type(dtype))
@@ -77,8 +107,13 @@ class Writer:
         return x.rank
 
     def shape(self, x: Operand, start: int = 0, end: int | None = None) -> str:
-        numbers = static(x.dims[start:end]) if x.shape is not None else None
-        return self("Shape", x, start=start, end=end) if numbers is None else self.literal(numbers)
+        if x.shape is None:
+            return self("Shape", x, start=start, end=end)
+        sizes = x.dims[start:end]
+        if sizes not in self._shapes:  # so that onnxruntime sees what else the layers have in common
+            numbers = static(sizes)
+            self._shapes[sizes] = self("Shape", x, start=start, end=end) if numbers is None else self.literal(numbers)
+        return self._shapes[sizes]
 
     def transposed(self, x: Operand | str, source: str, target: str) -> str:
         """From one layout, such as "nhwc", to another."""

@@ -183,7 +183,8 @@ class _Reader:
             self.b.facts.assumptions = saved_assumptions
         graph = self.b.build(outputs, name=str(document.get("name") or "graph"))
         types, values = (FrozenDict(extra.get(key, {})) for key in ("types", "values"))
-        provenance = Provenance(bool(extra.get("converted")), tuple(ledger), types, values)
+        rounds = bool(extra.get("roundsActivations"))
+        provenance = Provenance(bool(extra.get("converted")), tuple(ledger), types, values, rounds)
         target = "proposal" if extra.get("target") == "proposal" else graph.target
         return replace(graph, provenance=provenance, target=target)
 

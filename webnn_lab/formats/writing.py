@@ -106,6 +106,8 @@ def to_document(graph: Graph, names: Names, inline: bool = False, labelled: bool
         "mismatches": list(map(list, graph.bridges)),
         "origins": _origins(graph, labelled),
     }
+    if provenance.rounds_activations:
+        extra["roundsActivations"] = True
     return {
         "format": "webnn-graph-json",
         "version": 1 if graph.is_static else 2,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 from webnn_lab.base.caps import MAX_TAPS
@@ -32,8 +32,9 @@ class Lowering(Composer):
         super().__init__(Settings(empty_tensors=True, max_bytes=limits.max_bytes))
         self.limits, self.proposal = limits, proposal
         self.index_type = "int64" if "int64" in limits.of("input", "").types else "int32"
-        self.dequantised_bytes = 0
-        """How much the quantised constants so far take as floats."""
+        self.made_from_weights: dict[Hashable, Operand] = {}
+        """What has been unpacked or dequantised, by what it was made from."""
+        self.rounds_activations = False
 
     def note(self, kind: MismatchKind, onnx: object = "", webnn: object = "", result: Result | None = None) -> None:
         """Record a bridge. What is left out is as the table of kinds has it."""

@@ -17,6 +17,7 @@ from webnn_lab.passes.dynamic import make_dynamic
 from webnn_lab.passes.empties import doubtful_sizes
 from webnn_lab.passes.legalise import blockers
 from webnn_lab.passes.pipeline import finish, fit
+from webnn_lab.passes.plain import on_both_forms
 from webnn_lab.webnn.graph import Graph, Target
 from webnn_lab.webnn.limits import LimitsLike, read_limits
 
@@ -122,7 +123,7 @@ class Conversion:
             if found := blockers(graph, self._limits):
                 raise conversion_error(graph.name, found, graph.bridges)
         ledger = (*graph.provenance.ledger, *overall_mismatches(graph, self._body))
-        graph = replace(graph, provenance=replace(graph.provenance, ledger=ledger))
-        if not doubtful_sizes(graph):
-            graph = replace(graph, settings=replace(graph.settings, empty_tensors=False))
+        provenance = replace(graph.provenance, ledger=ledger)
+        settings = graph.settings if doubtful_sizes(graph) else replace(graph.settings, empty_tensors=False)
+        graph = on_both_forms(graph, lambda form: replace(form, provenance=provenance, settings=settings))
         return make_dynamic(graph) if graph.target == "proposal" else graph

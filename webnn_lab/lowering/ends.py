@@ -35,7 +35,7 @@ def lower(shapes: Shapes, limits: Limits, *, proposal: bool, literal: bool) -> t
     results = {name: _output(walk, name, value, types) for name, value in zip(model.outputs, walk.model(inputs))}
     graph = Graph.from_draft(b, b.as_outputs(results), model.name, "proposal" if proposal else "spec")
     pinned = {name: array.tolist() for name, array in shapes.pinned_values.items()}
-    provenance = Provenance(True, tuple(b.ledger.rows), FrozenDict(types), FrozenDict(pinned))
+    provenance = Provenance(True, tuple(b.ledger.rows), FrozenDict(types), FrozenDict(pinned), b.rounds_activations)
     lacking = [node.blocker for node in b.nodes if isinstance(node, BlockedNode) and node.blocker]
     return replace(graph, provenance=provenance), lacking
 

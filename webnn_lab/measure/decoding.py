@@ -3,138 +3,146 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import statistics
+import tempfile
 import time
-from collections.abc import Iterable, Mapping, Sequence, Sized
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
 
 import numpy as np
 import pandas as pd
 
-from webnn_lab.base.errors import LabError, at_least, unknown_name
-from webnn_lab.inference.resolve import ModelLike, infer
+from webnn_lab.base.errors import BackendError, LabError, at_least, unknown_name
+from webnn_lab.formats.decoder_graphs import DecoderGraphs, Role, decoder_shapes, graphs_for, layout_in
+from webnn_lab.inference.resolve import ModelLike
 from webnn_lab.inference.shapes import Shapes
+from webnn_lab.measure.decoding_task import check_reach, constant_feeds, prompt_ids
 from webnn_lab.measure.results import stamp
-from webnn_lab.models.model import Model
-from webnn_lab.passes.dynamic import make_dynamic
-from webnn_lab.runtime.feeds import make_feeds, model_feeds
-from webnn_lab.runtime.graphs import Graphs
-from webnn_lab.runtime.running import backend_list, is_browser, open_session, probe
-from webnn_lab.runtime.session import Session
-from webnn_lab.webnn.graph import Graph
-from webnn_lab.weights import Array
+from webnn_lab.runtime.browser_generation import served
+from webnn_lab.runtime.generation import Contender, Strategy, Task, Trace
+from webnn_lab.runtime.graphs import limits_for
+from webnn_lab.runtime.native_generation import NativeRun, prepared
+from webnn_lab.runtime.polyfilled import NOT_FOR_TIMING, is_polyfill
+from webnn_lab.runtime.running import backend_list, is_browser, probe
+from webnn_lab.runtime.scratch import scratch_errors
+from webnn_lab.webnn.decoder_layout import Layout
 
-Strategy: TypeAlias = Literal["rebuild", "buckets", "fixed", "dynamic"]
 STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
+_PADDED = ("buckets", "fixed")
+_CANNOT_PAD = "has no mask and positions to hide padding with"
 
 
-class NotADecoder(LabError):
-    """A model whose inputs `decode` cannot make sense of."""
+class _Entrant(NamedTuple):
+    backend: str
+    strategy: Contender
+    generate: Callable[[], Trace]
+    converting: float
+    """The seconds of our work that all its repeats share."""
 
 
-class _Decoder:
-    """Finds a decoder's tokens, mask, positions and cache among its inputs, by their names and shapes."""
-
-    def __init__(self, shapes: Shapes) -> None:
-        model = shapes.model
-        self.shapes, inputs = shapes, [name for name in model.inputs if name not in shapes.pinned_values]
-        self.caches = [name for name in inputs if len(shapes[name].shape or ()) == 4]
-        self.mask, self.positions = (next((n for n in inputs if word in n), None) for word in ("mask", "position"))
-        others = [name for name in inputs if name not in (*self.caches, self.mask, self.positions)]
-        renamed = [name.replace("past_key_values", "present") for name in self.caches]
-        self.presents = renamed if set(renamed) <= set(model.outputs) else model.outputs[1:]
-        if len(others) != 1 or not self.caches or len(self.presents) != len(self.caches):
-            raise NotADecoder(
-                f"{model.name} is not a decoder that can be driven: it needs token ids, a cache of rank 4 with an "
-                "output for each part, and at most a mask and positions besides. "
-                f"Its inputs are {', '.join(inputs[:8])}."
-            )
-        self.ids = others[0]
-        self.counts_rows = "GroupQueryAttention" in model.operators
-        """Whether it puts a new row straight after the valid ones, rather than after the whole cache."""
-        self.can_pad = self.mask is not None and (self.positions is not None or self.counts_rows)
-
-    def start(self, prompt: int | Sequence[int], seed: int) -> tuple[list[int], dict[str, Array]]:
-        """The prompt's tokens, and feeds for one row with an empty cache."""
-        batch, length = self.shapes[self.ids].shape or ()
-        past = (self.shapes[self.caches[0]].shape or ())[2]
-        if isinstance(batch, int) and batch != 1:
-            raise NotADecoder(f"decode drives one row, but the batch size is fixed at {batch}.")
-        count = len(prompt) if isinstance(prompt, Iterable) else prompt
-        sizes = {str(size): n for size, n in ((batch, 1), (length, count), (past, 0)) if not isinstance(size, int)}
-        feeds = make_feeds(self.shapes, sizes, seed=seed)
-        return list(prompt) if isinstance(prompt, Iterable) else feeds[self.ids][0].tolist(), feeds
-
-    def feeds(self, last: Mapping[str, Array], new: list[int], filled: int, capacity: int) -> dict[str, Array]:
-        """Inputs for some new tokens, with the `filled` rows of the cache padded to `capacity`."""
-        padding = [(0, 0), (0, 0), (0, capacity - filled), (0, 0)]
-        feeds = {name: np.pad(last[name][:, :, :filled], padding) for name in self.caches}
-        rows = {
-            self.ids: new,
-            self.mask: [1] * filled + [0] * (capacity - filled) + [1] * len(new),
-            self.positions: list(range(filled, filled + len(new))),
-        }
-        feeds |= {name: np.array([row], last[name].dtype) for name, row in rows.items() if name}
-        return feeds | self.shapes.pinned_values
-
-    def grown(self, outputs: Mapping[str, Array], filled: int, capacity: int, count: int) -> dict[str, Array]:
-        """The valid rows of the new cache."""
-        start = filled if self.counts_rows else capacity
-        rows = [*range(filled), *range(start, start + count)]
-        return {name: outputs[present][:, :, rows] for name, present in zip(self.caches, self.presents)}
+def _chosen(strategies: Strategy | Iterable[Strategy]) -> list[Strategy]:
+    chosen = [strategies] if isinstance(strategies, str) else list(strategies)
+    for strategy in chosen:
+        if strategy not in STRATEGIES:
+            raise LabError(unknown_name("strategy", strategy, STRATEGIES))
+    return chosen
 
 
-class _Task(NamedTuple):
-    """What every strategy is to do: some `tokens` after the `prompt`, from `feeds` with an empty cache."""
-
-    decoder: _Decoder
-    prompt: list[int]
-    feeds: dict[str, Array]
-    tokens: int
-    bucket: int
-    maximum: int
-
-    def capacity(self, strategy: Strategy | Literal["original"], filled: int) -> int:
-        """The rows of the cache that a step is fed, of which `filled` are valid."""
-        if filled and strategy == "fixed":
-            return self.maximum
-        if strategy == "buckets":
-            return min(-(-filled // self.bucket) * self.bucket, self.maximum)
-        return filled
+def _convert_for(backends: Sequence[str], shapes: Mapping[Role, Shapes]) -> dict[str, tuple[DecoderGraphs, float]]:
+    """The graphs for each back end, and the seconds that converting took. Equal limits share one conversion."""
+    limits = {backend: limits_for(backend) for backend in backends}
+    found: dict[str, tuple[DecoderGraphs, float]] = {}
+    for backend in backends:
+        earlier = next((found[other] for other in found if limits[other] == limits[backend]), None)
+        start = time.perf_counter()
+        found[backend] = earlier or (graphs_for(shapes, limits[backend]), time.perf_counter() - start)
+    return found
 
 
-def _generate(
-    task: _Task, subject: Model | Graph, backend: str, strategy: Strategy | Literal["original"]
-) -> dict[str, object]:
-    decoder, new, state = task.decoder, task.prompt, task.feeds
-    model = decoder.shapes.model
-    tokens: list[int] = []
-    builds, build_seconds, run_seconds, filled, needed, attended = 0, 0.0, 0.0, 0, 0, 0
-    session: Session | None = None
-    built_for = None
-    with contextlib.ExitStack() as stack:
-        while len(tokens) < task.tokens:
-            capacity = task.capacity(strategy, filled)
-            feeds = decoder.feeds(state, new, filled, capacity)
-            dims = decoder.shapes.constraints.check(model_feeds(model, feeds)[1])
-            if session is None or (strategy not in ("original", "dynamic") and dims != built_for):
-                stack.close()
-                begun = time.perf_counter()
-                session, built_for = stack.enter_context(open_session(subject, dims, backend, optimize=True)), dims
-                build_seconds += session.build_seconds if is_browser(backend) else time.perf_counter() - begun
-                builds += 1
-            outputs = session.run(feeds)
-            run_seconds += session.run_seconds
-            needed, attended = needed + (filled + len(new)) * len(new), attended + (capacity + len(new)) * len(new)
-            state, filled = feeds | decoder.grown(outputs, filled, capacity, len(new)), filled + len(new)
-            new = [int(outputs[model.outputs[0]][0, -1].argmax())]
-            tokens += new
-    assert session is not None
+def _entrants(
+    stack: contextlib.ExitStack,
+    task: Task,
+    shapes: Mapping[Role, Shapes],
+    backend: str,
+    converted: tuple[DecoderGraphs, float],
+    strategies: Sequence[Strategy],
+) -> list[_Entrant]:
+    (graphs, converting), start = converted, time.perf_counter()
+    generate: Callable[[Strategy], Trace]
+    if is_browser(backend):
+        generate = functools.partial(stack.enter_context(served(graphs, task)).generate, backend)
+        strategies = [strategy for strategy in strategies if strategy != "dynamic"]
+    else:
+        with scratch_errors():
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="webnn-lab-", ignore_cleanup_errors=True))
+        forms = prepared(graphs, Path(folder))
+
+        def generate(strategy: Strategy) -> Trace:
+            return NativeRun(task, graphs, forms, shapes, backend, strategy).generate()
+
+    converting += time.perf_counter() - start
+    return [_Entrant(backend, strategy, functools.partial(generate, strategy), converting) for strategy in strategies]
+
+
+def _padded_work(task: Task, layout: Layout, strategy: Contender) -> float:
+    needed = attended = filled = 0
+    for count in [*map(len, task.prompt_steps(layout)), *[1] * (task.tokens - 1)]:
+        needed += (filled + count) * count
+        attended += ((task.capacity(strategy, filled) or filled) + count) * count
+        filled += count
+    return 1 - needed / attended
+
+
+def _agreement(traces: Sequence[Trace], original: Trace) -> dict[str, object]:
+    """Where the tokens first differ in any repeat, and by how much the original prefers its own token there."""
+    differences = [
+        (step, token) for trace in traces for step, token in enumerate(trace.tokens) if token != original.tokens[step]
+    ]
+    if not differences:
+        return {"same_tokens": True, "differs_at": None, "margin": np.nan}
+    step, token = min(differences)
+    logits = original.logits[step]
+    return {"same_tokens": False, "differs_at": step, "margin": float(logits.max() - logits[token])}
+
+
+def _times(traces: Sequence[Trace]) -> dict[str, object]:
+    def median(figure: Callable[[Trace], float]) -> float:
+        return statistics.median(map(figure, traces))
+
+    building, running = median(lambda trace: sum(trace.building)), median(lambda trace: sum(trace.running))
+    steps = 1e3 * np.array([trace.running[1:] for trace in traces])
+    low, middle, high = np.percentile(steps, [25, 50, 75]) if steps.size else [np.nan] * 3
     return {
-        "model": model.name, "backend": backend, "strategy": strategy,
-        "tokens_per_second": task.tokens / (build_seconds + run_seconds),
-        "builds": builds, "build_s": build_seconds, "run_s": run_seconds, "padded_work": 1 - needed / attended,
-        "tokens": tokens, **session.placement._asdict(), "note": session.note,
-    }  # fmt: skip
+        "tokens_per_second": len(traces[0].tokens) / (building + running),
+        "builds": traces[0].builds,
+        "build_s": building,
+        "run_s": running,
+        "first_token_s": median(lambda trace: trace.building[0] + trace.running[0]),
+        "step_ms": middle,
+        "step_q1_ms": low,
+        "step_q3_ms": high,
+        "step_ms_by_length": np.median(steps, axis=0).round(3).tolist(),
+    }
+
+
+def _row(task: Task, layout: Layout, entrant: _Entrant, traces: Sequence[Trace], original: Trace) -> dict[str, object]:
+    first = traces[0]
+    assert first.placement is not None
+    return {
+        "backend": entrant.backend,
+        "strategy": entrant.strategy,
+        **_times(traces),
+        "cache_lengths": list(range(len(task.prompt), len(task.prompt) + task.tokens - 1)),
+        "convert_s": entrant.converting + statistics.median(trace.converting for trace in traces),
+        "repeats": len(traces),
+        "padded_work": _padded_work(task, layout, entrant.strategy),
+        "tokens": first.tokens,
+        **first.placement._asdict(),
+        "note": first.note,
+        **_agreement(traces, original),
+    }
 
 
 def decode(
@@ -147,41 +155,60 @@ def decode(
     bucket: int = 16,
     maximum: int | None = None,
     seed: int = 0,
+    repeats: int = 3,
+    encoder: ModelLike | None = None,
+    feeds: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
     """Decode greedily after a prompt (token ids, or a number of random ones), under each strategy for a growing cache.
 
     "rebuild" builds for every shape. "buckets" pads the cache to the next multiple of `bucket`, and "fixed" to
-    `maximum` (by default just enough); each also builds once for the prompt. "dynamic" is one graph of the proposal,
-    which no browser runs. The first row is the "original" model on the CPU, and `same_tokens` compares with it.
-    The rate counts building and running, but not our own handling of the cache between steps. `padded_work` is the
-    share of attended positions that were padding.
+    `maximum` (by default just enough); each also builds once for the prompt, and a model that cannot be padded goes
+    without them. "dynamic" is one graph of the proposal, which no browser runs. The first row is the "original" model
+    on the CPU. The rows take turns, `repeats` times. `feeds` are the inputs of the `encoder`, or without one the
+    encoder's results; by default they are made up.
+
+    Times are medians: `convert_s` is our own work, `build_s` the back end's builds, and `run_s` all the rest, with the
+    handling of the cache. `tokens_per_second` and `first_token_s` count the last two. `step_ms` is the time for each
+    later token, between its quartiles, and `step_ms_by_length` gives it at each of the `cache_lengths`. `padded_work`
+    is the share of attended positions that were padding. If the tokens are not the original's, `differs_at` is the
+    first that differs, from 0, and `margin` is by how much the original's logits prefer their own token there.
     """
-    shapes = infer(model)
-    decoder, chosen = _Decoder(shapes), [strategies] if isinstance(strategies, str) else list(strategies)
-    for strategy in chosen:
-        if strategy not in STRATEGIES:
-            raise LabError(unknown_name("strategy", strategy, STRATEGIES))
-    if not decoder.can_pad and {"buckets", "fixed"} & set(chosen):
-        raise LabError(
-            f"{shapes.model.name} has no mask and positions to hide padding with. Leave out buckets and fixed."
-        )
-    at_least(1, tokens=tokens, bucket=bucket, prompt=len(prompt) if isinstance(prompt, Sized) else prompt)
+    start = time.perf_counter()
+    shapes = decoder_shapes(model, encoder=encoder)
+    inferring, chosen, name = time.perf_counter() - start, _chosen(strategies), shapes["step"].model.name
+    count = len(prompt) if isinstance(prompt, Sized) else prompt
+    at_least(1, tokens=tokens, bucket=bucket, repeats=repeats, prompt=count)
     tokens, bucket = int(tokens), int(bucket)  # a NumPy integer could be narrow or unsigned
-    ids, feeds = decoder.start(prompt, seed)
+    declared = layout_in(shapes["prompt"])
+    ids = prompt_ids(shapes["prompt"], declared, prompt, seed)
     longest = len(ids) + tokens - 2
     maximum = longest if maximum is None else maximum
     at_least(longest, maximum=maximum)
+    task = Task(ids, constant_feeds(shapes, declared, feeds, seed), tokens, bucket, int(maximum))
     places = backend_list(backends)
     for backend in places:
+        if is_polyfill(backend):
+            raise BackendError(NOT_FOR_TIMING)
         probe(backend)
-    converted = Graphs(shapes)
-    graphs = {backend: converted[backend] for backend in places}
-    task = _Task(decoder, ids, feeds, tokens, bucket, int(maximum))
-    rows = [_generate(task, shapes.model, "cpu", "original")]
-    for backend, graph in graphs.items():
-        rows += [_generate(task, graph, backend, strategy) for strategy in chosen if strategy != "dynamic"]
-        if "dynamic" in chosen and not is_browser(backend):
-            rows.append(_generate(task, make_dynamic(graph), backend, "dynamic"))
-    frame = pd.DataFrame([row | {"same_tokens": row["tokens"] == rows[0]["tokens"]} for row in rows])
-    stamp(frame, shapes.model, prompt=list(map(int, ids)), bucket=bucket, maximum=maximum, tf32=False)
+    converted = _convert_for(places, shapes)
+    graphs = converted[places[0]][0]
+    left_out = [strategy for strategy in chosen if strategy in _PADDED and graphs.layout.padding is None]
+    chosen = [strategy for strategy in chosen if strategy not in left_out]
+    if left_out and not chosen:
+        raise LabError(f"{name} {_CANNOT_PAD}. Choose rebuild or dynamic.")
+    check_reach(graphs, task, ["original", *chosen])
+
+    def original() -> Trace:
+        return NativeRun(task, graphs, graphs.graphs, shapes, "cpu", "original").generate()
+
+    with contextlib.ExitStack() as stack:
+        entrants = [_Entrant("cpu", "original", original, 0.0)]
+        for backend, (own, seconds) in converted.items():
+            entrants += _entrants(stack, task, shapes, backend, (own, inferring + seconds), chosen)
+        rounds = [[entrant.generate() for entrant in entrants] for _ in range(repeats)]
+    rows = [_row(task, graphs.layout, entrant, traces, rounds[0][0]) for entrant, *traces in zip(entrants, *rounds)]
+    if left_out:
+        rows[0]["note"] = f"{rows[0]['note']} It {_CANNOT_PAD}, so there is no row for {' or '.join(left_out)}.".strip()
+    frame = pd.DataFrame([{"model": name} | row for row in rows]).astype({"differs_at": "Int64"})
+    stamp(frame, shapes["step"].model, prompt=ids, bucket=bucket, maximum=int(maximum), tf32=False, left_out=left_out)
     return frame

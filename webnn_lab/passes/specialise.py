@@ -10,6 +10,7 @@ import numpy as np
 from webnn_lab.base.caps import MAX_FOLDED_BYTES
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.passes.constants import empty_like, evaluate, known_values
+from webnn_lab.passes.plain import on_both_forms
 from webnn_lab.passes.remainder import remainder
 from webnn_lab.symbolic.expr import Size
 from webnn_lab.symbolic.tensor import static
@@ -89,6 +90,10 @@ class _Specialiser(Interpreter):
 def specialise(graph: Graph, dims: Mapping[str, int]) -> Graph:
     check_chains(graph, None)
     sizes = graph.checked_sizes(dims)
+    return on_both_forms(graph, lambda form: _at_sizes(form, sizes))
+
+
+def _at_sizes(graph: Graph, sizes: Mapping[str, int]) -> Graph:
     specialiser = _Specialiser(graph, sizes)
     b = specialiser.b
     b.aliases = dict(sizes)

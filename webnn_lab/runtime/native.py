@@ -56,6 +56,7 @@ class NativeSession(Session):
     ) -> None:
         self.provider = find_provider(backend)
         self._is_export, self._tf32 = isinstance(subject, Graph), tf32
+        self._rounds = isinstance(subject, Graph) and subject.provenance.rounds_activations
         self._overrides, self._save_optimized = overrides or {}, save_optimized
         self._device: DeviceBinding | None = None
         start = time.perf_counter()
@@ -76,8 +77,8 @@ class NativeSession(Session):
         options = ort.SessionOptions()
         options.log_severity_level = 4
         options.add_session_config_entry("session.force_spinning_stop", "1")  # idle threads would slow other sessions
-        # This would requantise activations wherever a dequantised weight feeds a product, and change the result.
-        options.add_session_config_entry("session.disable_quant_qdq", str(int(self._is_export)))
+        if self._is_export:  # four-bit products are fused, and round their activations only if the model's own do
+            options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "4" if self._rounds else "0")
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         if self._save_optimized:
@@ -93,6 +94,8 @@ class NativeSession(Session):
         provider, options, start = self.provider, self._options(optimize), time.perf_counter()
         # With static shapes onnxruntime picks this fusion, whose CPU kernel is slower than the two operators.
         unwanted = ["SkipLayerNormFusion"] if self._is_export and provider.name == PROVIDERS["cpu"] else []
+        if self._is_export:  # this one would quantise a layer that was converted as floats, and change the result
+            unwanted.append("WeightBiasQuantization")
         settings = {"use_tf32": int(self._tf32)} if provider.name == PROVIDERS["cuda"] else {}
         with _wrapped(f"cannot load this on {provider.name}"):
             if provider.handle is not None:

@@ -48,6 +48,8 @@ class Provenance:
     """The model's type for each input and output where WebNN has another, such as bool."""
     values: Mapping[str, Any] = field(default_factory=FrozenDict)
     """Inputs whose contents were pinned, as nested lists."""
+    rounds_activations: bool = False
+    """Whether the model lets products with its quantised weights round their activations to eight bits."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

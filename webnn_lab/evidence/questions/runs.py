@@ -8,10 +8,11 @@ import time
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.evidence.folding import folding
 from webnn_lab.evidence.study import Figures, Study, question
-from webnn_lab.measure.decoding import STRATEGIES, NotADecoder, decode
+from webnn_lab.measure.decoding import STRATEGIES, decode
 from webnn_lab.symbolic.expr import Atom, Expr, Size, symbol
 from webnn_lab.symbolic.logic import Truth
 from webnn_lab.symbolic.walk import Evaluator, Walker
+from webnn_lab.webnn.decoder_layout import NotADecoder
 from webnn_lab.webnn.draft import Checks, Draft, Settings, Validation
 from webnn_lab.webnn.graph import Graph, Method
 from webnn_lab.webnn.nodes import Arguments, Node, Operand
@@ -109,12 +110,13 @@ def strategies(study: Study) -> Figures:
     run. `runs` also has the builds, the padded work, and whether the tokens are the original's.
     """
     try:
-        runs = decode(study.whole.model, 8, 12, bucket=8, maximum=64)
+        runs = decode(study.whole.model, 8, 12, bucket=8, maximum=64, repeats=1)
     except NotADecoder:
         return {}
     rates = dict(zip(runs["strategy"], runs["tokens_per_second"]))
     columns = ["backend", "strategy", "tokens_per_second", "builds", "build_s", "run_s", "padded_work", "same_tokens"]
-    return {name: rates[name] for name in (*STRATEGIES, "original")} | {"runs": runs[columns].to_dict("records")}
+    measured = {name: rates[name] for name in (*STRATEGIES, "original") if name in rates}
+    return measured | {"runs": runs[columns].to_dict("records")}
 
 
 @question(13, "Does any chain survive once all input sizes are pinned?")

@@ -3,21 +3,36 @@
 from __future__ import annotations
 
 import functools
-import math
+from collections.abc import Callable, Hashable
 
 import numpy as np
 
 from webnn_lab.inference.registry import MICROSOFT
 from webnn_lab.lowering.builder import WIDENED, Lowering, lowers
+from webnn_lab.passes.composer import SMALL_BYTES
 from webnn_lab.symbolic.expr import Shape, ceildiv, product
 from webnn_lab.symbolic.logic import eq
 from webnn_lab.symbolic.tensor import Tensor, bits_of, integer_range, is_float, static
 from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
-from webnn_lab.weights import Array, Weight
+from webnn_lab.weights import Array, Weight, unpack_bits
 
-MAX_DEQUANTISED = 1 << 28
-"""Chromium 158 dequantises all constants at once, and crashes when they reach about 512 MiB as floats."""
+_INT8_ACCURACY = 4
+
+
+def _contents(x: Operand) -> Hashable:
+    """Equal for two uses of one stored constant, even if they have reshaped it."""
+    weight = x.weight
+    assert weight is not None
+    is_small = weight.nbytes <= SMALL_BYTES and weight.available
+    return weight.dtype, weight.read().tobytes() if is_small else weight.source
+
+
+def _once(b: Lowering, key: Hashable, make: Callable[[], Operand]) -> Operand:
+    """What is made from a tied weight is made, and so stored, only once."""
+    if key not in b.made_from_weights:
+        b.made_from_weights[key] = make()
+    return b.made_from_weights[key]
 
 
 def _aligned(b: Lowering, x: Operand, parameter: Operand, axis: int, block: int) -> Operand:
@@ -52,7 +67,8 @@ def _filled(b: Lowering, like: Operand, value: int, dtype: str) -> Operand:
     weight = b.folded(like).weight
     if weight is None:
         return b.full(like.dims, value, dtype)
-    return b.array(Weight(dtype, weight.shape, functools.partial(np.full, weight.shape, value, dtype)))
+    filled = Weight(dtype, weight.shape, functools.partial(np.full, weight.shape, value, dtype))
+    return _once(b, ("filled", weight.shape, value, dtype), lambda: b.array(filled))
 
 
 def _is_positive(scale: Operand) -> bool:
@@ -76,7 +92,14 @@ def dequantized(b: Lowering, x: Operand, scale: Operand, zero: Operand, narrow: 
     ):
         centred = b.sub(b.cast(x, "float32"), _spread(b, b.cast(zero, "float32"), x))
         return b.mul(centred, _spread(b, b.cast(scale, "float32"), x))
-    b.dequantised_bytes += 4 * math.prod(x.weight.shape) if x.weight else 0
+    if x.weight is None or not all(v.weight and v.weight.available for v in (x, scale, zero)):
+        return _with_positive_scales(b, x, scale, zero, narrow)
+    key = ("dequantized", narrow, *[(_contents(v), v.dims) for v in (x, scale, zero)])
+    return _once(b, key, lambda: _with_positive_scales(b, x, scale, zero, narrow))
+
+
+def _with_positive_scales(b: Lowering, x: Operand, scale: Operand, zero: Operand, narrow: str) -> Operand:
+    assert scale.weight is not None
     if not _is_positive(scale) and x.weight is not None and scale.weight.available:
         b.note("quant-scale-sign", "scales that are not all positive", "their signs moved into the weights")
         x, scale, zero = _mirrored(b, x, scale, zero, sum(integer_range(narrow or x.dtype)))
@@ -85,11 +108,7 @@ def dequantized(b: Lowering, x: Operand, scale: Operand, zero: Operand, narrow: 
         return b.mul(b.dequantizeLinear(x, b.full(scale.dims, 1, scale.dtype), zero), _spread(b, scale, x))
     if narrow and x.weight is not None and "int4" in b.limits.of("dequantizeLinear", "input").types:
         x, zero = (_nibbles(b, v, 8 if narrow[0] == "u" else 0) for v in (x, zero))
-    if x.weight is None or not 2 <= x.rank <= 4 or scale.dims[:-1] != x.dims[:-1] or scale.dims[-1] in (1, x.dims[-1]):
-        return b.dequantizeLinear(x, scale, zero)
-    # With an axis for the blocks the scales broadcast, so a back end need not spread them to the size of the weights.
-    blocks = [b.reshape(v, (*scale.dims, v.dims[-1] // scale.dims[-1])) for v in (x, scale, zero)]
-    return b.reshape(b.dequantizeLinear(*blocks), x.dims)
+    return b.dequantizeLinear(x, scale, zero)
 
 
 def _mirrored(b: Lowering, x: Operand, scale: Operand, zero: Operand, ends: int) -> list[Operand]:
@@ -99,10 +118,12 @@ def _mirrored(b: Lowering, x: Operand, scale: Operand, zero: Operand, ends: int)
 
     def mirror(values: Array) -> Array:
         signs, centres = np.sign(scales.read()).astype(np.int8), zeros.read()
-        for axis, (size, blocks) in enumerate(zip(values.shape, signs.shape)):
-            if blocks > 1:
-                signs, centres = signs.repeat(size // blocks, axis), centres.repeat(size // blocks, axis)
-        return np.where(signs > 0, values, np.where(signs < 0, values.dtype.type(ends) - values, centres))
+        offsets = np.select([signs > 0, signs < 0], [0, ends], centres.astype(np.int64))
+        blocks = [size for count, whole in zip(signs.shape, values.shape) for size in (count, whole // count)]
+        spread = [size for count in signs.shape for size in (count, 1)]
+        factors, offsets = (v.astype(values.dtype).reshape(spread) for v in (signs, offsets))
+        mirrored: Array = values.reshape(blocks) * factors + offsets  # unsigned arithmetic wraps, as is needed here
+        return mirrored.reshape(values.shape)
 
     positive = scales.map(lambda s: np.where(s == 0, 1, np.abs(s)), scales.dtype, scales.shape)
     weights = x.weight.map(mirror, x.dtype, x.weight.shape), positive, zeros.map(mirror, zeros.dtype, zeros.shape)
@@ -164,26 +185,11 @@ def _unpacked(b: Lowering, packed: Operand, bits: int, shape: Shape) -> Operand:
         raise Blocked("function-or-domain", "its packed weights and zero points must be uint8 constants")
 
     def unpack(array: Array) -> Array:
-        values: Array = (array[..., None] >> np.arange(0, 8, bits, dtype=np.uint8)) & (2**bits - 1)
+        values: Array = unpack_bits(array.reshape(-1), bits)
         return values.reshape(*sizes[:-1], -1)[..., : sizes[-1]]
 
-    return b.constant(packed.weight.map(unpack, "uint8", sizes), name=packed.name)
-
-
-def _just_in_time(b: Lowering, q: Operand, blocks: Shape, narrow: bool, rows: Operand) -> Operand:
-    """Stored integers as floats, made to wait for `rows` so that they do not all exist at once."""
-    b.note("browser-fault", "large quantised weights", "unpacked when they are used, because Chromium would crash")
-    assert q.weight is not None
-    sizes = static(blocks) or ()
-    stored, half = q.weight.reshaped(sizes), sizes[2] // 2
-    if narrow:  # the two halves of a block share their bytes
-        stored = stored.map(lambda a: a[..., :half] | a[..., half:] << 4, "uint8", (*sizes[:2], half))
-    nothing = b.logicalAnd(b.isNaN(b.slice(rows, [0, 0], [1, 1])), 0)
-    values = b.cast(b.max(b.array(stored, name=q.name), nothing), rows.dtype)
-    if not narrow:
-        return values
-    high = b.floor(b.mul(values, 1 / 16))
-    return b.concat([b.sub(values, b.mul(high, 16)), high], 2)
+    unpacked = packed.weight.map(unpack, "uint8", sizes)
+    return _once(b, ("unpacked", _contents(packed), bits, sizes), lambda: b.constant(unpacked, name=packed.name))
 
 
 @lowers("MatMulNBits", domain=MICROSOFT)
@@ -206,18 +212,20 @@ def packed_matmul(
         raise Blocked("function-or-domain", "g_idx, and widths other than 2, 4 and 8 bits, have no lowering")
     blocks = ceildiv(K, block_size)
     q, scales = _unpacked(b, packed, bits, (N, blocks * block_size)), b.reshape(scales, (N, blocks))
-    rows, narrow = b.reshape(x, (product(x.dims[:-1]), K)), "uint4" if bits < 8 else ""
-    zero = zeros if zeros is None or is_float(zeros.dtype) else _unpacked(b, zeros, bits, scales.dims)
-    crowded = b.limits.has_chromium_faults and b.dequantised_bytes + 4 * N * K > MAX_DEQUANTISED
-    if crowded or (zero is not None and is_float(zero.dtype)):
-        shape = (N, blocks, block_size)
-        values = _just_in_time(b, q, shape, bool(narrow), rows) if crowded else b.cast(b.reshape(q, shape), x.dtype)
-        centre = 2 ** (bits - 1) if zero is None else b.cast(b.reshape(zero, (N, blocks, 1)), x.dtype)
-        weights = b.mul(b.sub(values, centre), b.reshape(scales, (N, blocks, 1)))
+    count, centre = product(x.dims[:-1]), 2 ** (bits - 1)
+    rows = b.padded(b.reshape(x, (count, K)), {1: (0, q.dims[1] - K)})  # the last block may have slack
+    if zeros is None or is_float(zeros.dtype):
+        zero = _filled(b, scales, centre, "uint8")
     else:
-        zero = zero or _filled(b, scales, 2 ** (bits - 1), "uint8")
-        weights = b.cast(dequantized(b, q, scales, zero, narrow), x.dtype)
-    weights = b.cut(b.reshape(weights, q.dims), 1, 0, K)
+        zero = _unpacked(b, zeros, bits, scales.dims)
+    if zeros is not None and is_float(
+        zeros.dtype
+    ):  # WebNN's zero points are whole, so the rest is a product of its own
+        shifts = b.mul(b.sub(centre, b.reshape(zeros, scales.dims)), scales)
+        sums = b.reduceSum(b.reshape(rows, (count, blocks, block_size)), axes=[2])
+        bias = b.gemm(sums, b.cast(shifts, x.dtype), c=bias, bTranspose=True)
+    weights = b.cast(dequantized(b, q, scales, zero, "uint4" if bits < 8 else ""), x.dtype)
+    b.rounds_activations |= accuracy_level == _INT8_ACCURACY
     return b.reshape(b.gemm(rows, weights, c=bias, bTranspose=True), b.step.shape)
 
 

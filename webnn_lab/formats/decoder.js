@@ -1,0 +1,264 @@
+/**
+ * Generates tokens: one graph reads the prompt, and another takes one token at a time. The cache stays in MLTensors,
+ * and only the last position's logits are read back.
+ */
+export class Decoder {
+  #encoder;
+  #graphs;
+  #options;
+  #weights;
+
+  constructor(context, weights, { capacity, bucket, pad = $DECODER.layout.padding !== null, maxGraphs = 2 } = {}) {
+    if ((pad || capacity !== undefined || bucket !== undefined) && $DECODER.layout.padding === null) {
+      throw new TypeError("This model has no mask and positions to hide padding with, so it is built for every step");
+    }
+    if (capacity !== undefined) $whole("capacity", capacity, 0);
+    if (bucket !== undefined) $whole("bucket", bucket, 1);
+    this.context = context;
+    this.#encoder = $DECODER.encoder && new Session(context, weights, { maxGraphs: 1 }, $DECODER.encoder);
+    this.#graphs = new $Graphs(maxGraphs);
+    this.#options = { capacity, bucket, pad };
+    this.#weights = weights;
+  }
+
+  /**
+   * `capacity` is how many earlier tokens the step graph takes: by default enough, rounded up to 128. With `bucket`
+   * it grows by that many, at one more build each time. `pad: false` builds for every step. The other options are
+   * those of Session.create.
+   */
+  static async create(weights, { context, deviceType, ...options } = {}) {
+    return new Decoder(context ?? (await createContext({ deviceType })), weights, options);
+  }
+
+  /** As for a Session. */
+  get stats() {
+    const [own, other] = [this.#graphs.stats, this.#encoder?.stats];
+    const sum = (key) => own[key] + (other?.[key] ?? 0);
+    return { ...own, builds: sum("builds"), buildMs: sum("buildMs"), graphs: sum("graphs") };
+  }
+
+  /**
+   * Yields up to `maxTokens` ids, and ends after one that is in `stop`. `choose` picks an id from the logits, by
+   * default the largest. `inputs` are the encoder's, or without one what the decoder needs besides tokens.
+   */
+  async *generate(prompt, { maxTokens = 64, stop = [], choose = $largest, inputs = {} } = {}) {
+    const ids = Array.from(prompt, Number);
+    $whole("The prompt's length", ids.length, 1);
+    $whole("maxTokens", maxTokens, 0);
+    const stops = new Set(Array.from(stop, Number));
+    const run = { filled: 0, rows: 0, cache: new Map(), spare: new Map(), constant: new Map(), helpers: [] };
+    run.given = await this.#givenInputs(inputs);
+    run.capacity = this.#capacityFor(run, ids.length + maxTokens - 2);
+    let pending = $DECODER.layout.oneAtATime ? ids.map((id) => [id]) : [ids];
+    try {
+      for (let count = 0; count < maxTokens; count++) {
+        let logits;
+        for (const tokens of pending) logits = await this.#graphs.inTurn(() => this.#advance(run, tokens));
+        const token = Number(await choose(logits));
+        yield token;
+        if (stops.has(token)) return;
+        pending = [[token]];
+      }
+    } finally {
+      $destroyAll(run.cache, run.spare, run.constant);
+      for (const graph of run.helpers) graph.destroy();
+    }
+  }
+
+  /** What stays the same at every step, as a Map to `{ data, shape }`. A mask that is left out hides nothing. */
+  async #givenInputs(inputs) {
+    const { layout, encoder, step } = $DECODER;
+    const ones = (shape) => ({ data: Array.from({ length: shape[0] * shape[1] }, () => 1), shape: shape.slice(0, 2) });
+    if (encoder) {
+      const own = $readInputs(encoder.inputs, inputs);
+      if (layout.sourceMask && !own.has(layout.sourceMask) && own.size) {
+        own.set(layout.sourceMask, ones([...own.values()][0].shape));
+      }
+      const [states] = Object.values(await this.#encoder.run(Object.fromEntries(own)));
+      const mask = own.get(layout.sourceMask);
+      inputs = Object.fromEntries([[layout.states, states], [layout.statesMask, mask]].filter(([name, x]) => name && x));
+    }
+    const given = $readInputs(step.inputs, inputs);
+    const needed = [layout.states, ...layout.cross.filter(({ output }) => output === null).map(({ input }) => input)];
+    const missing = needed.find((name) => name !== null && !given.has(name));
+    if (missing) throw new TypeError(`The input ${missing} is missing: pass it in the option inputs`);
+    if (layout.statesMask && !given.has(layout.statesMask)) {
+      const mask = ones([1, $sourceLength(given)]);
+      given.set(layout.statesMask, { data: $typed("", mask.data, step.inputs.get(layout.statesMask).dataType), shape: mask.shape });
+    }
+    return given;
+  }
+
+  /** The most earlier tokens that a step of this run takes. It throws now if the model cannot go that far. */
+  #capacityFor(run, longest) {
+    const { capacity, pad } = this.#options;
+    if (capacity < longest) {
+      throw new RangeError(`The prompt and maxTokens need a capacity of ${longest}, but it is ${capacity}`);
+    }
+    if (longest < 1) return 0;
+    const check = (rows) => {
+      const shapes = $inputShapes($DECODER.step, run.given, 1, $cachePlan(longest, pad ? rows : null, 1));
+      $DECODER.step.describe($DECODER.step.sizesOf(shapes));
+      return rows;
+    };
+    try {
+      return check(capacity ?? Math.ceil(longest / 128) * 128);
+    } catch (error) {
+      if (capacity !== undefined || !(error instanceof RangeError)) throw error;
+      return check(longest);
+    }
+  }
+
+  /** Feeds some tokens, and returns the logits of the last. */
+  async #advance(run, tokens) {
+    const { layout } = $DECODER;
+    const { bucket = run.capacity, pad } = this.#options;
+    const part = run.filled ? $DECODER.step : $DECODER.prompt;
+    const capacity = pad && run.filled ? Math.min(Math.ceil(run.filled / bucket) * bucket, run.capacity) : null;
+    const plan = $cachePlan(run.filled, capacity, tokens.length);
+    for (const token of tokens) {
+      if (!(Number.isInteger(token) && token >= 0 && token < (layout.vocabulary ?? Infinity))) {
+        throw new RangeError(`${token} is not a token id of this model`);
+      }
+    }
+    const built = await this.#built(part, run, tokens.length, plan);
+    if (run.rows !== plan.rows) await this.#grow(run, plan.rows);
+    await this.#prepareTensors(run, built);
+    const positions = tokens.map((_, index) => run.filled + index);
+    const mask = Array.from({ length: plan.width }, (_, index) => index >= plan.from && index < plan.to);
+    for (const [name, data] of [[layout.ids, tokens], [layout.mask, mask], [layout.positions, positions]]) {
+      const tensor = built.inputs.get(name);
+      if (tensor) this.context.writeTensor(tensor, $bytesOf($typed(name, data, tensor.dataType)));
+    }
+    const tensorFor = (name) => built.inputs.get(name) ?? run.cache.get(name) ?? run.constant.get(name);
+    const logits = built.outputs.get(layout.logits);
+    const outputs = [
+      [layout.logits, logits],
+      ...layout.caches.map(({ input, output }) => [output, run.spare.get(input)]),
+      ...built.cross.map(({ input, output }) => [output, run.constant.get(input)]),
+    ];
+    const inputs = Object.keys(built.described.inputs).map((name) => [name, tensorFor(name)]);
+    this.context.dispatch(built.graph, Object.fromEntries(inputs), Object.fromEntries(outputs));
+    [run.cache, run.spare] = [run.spare, run.cache];
+    run.rows = run.cache.values().next().value.shape[2];
+    run.filled += tokens.length;
+    return new ($arrayType(logits.dataType))(await this.context.readTensor(logits));
+  }
+
+  #built(part, run, count, plan) {
+    const { layout } = $DECODER;
+    const shapes = $inputShapes(part, run.given, count, plan);
+    return this.#graphs.get(JSON.stringify([run.filled === 0, plan.rows, shapes]), async (built) => {
+      const sizes = part.sizesOf(shapes);
+      const last = $lastPosition(part.outputShapes(shapes, sizes)[layout.logits]);
+      built.described = part.describe(sizes);
+      built.cross = run.filled ? [] : layout.cross.filter(({ output }) => output !== null);
+      const builder = $stepBuilder(this.context, plan, [...layout.caches, ...built.cross]);
+      built.graph = await this.#graphs.timed(() => part.buildGraph(this.context, this.#weights, sizes, builder));
+      const written = Object.entries(built.described.inputs).filter(([name]) => {
+        return [layout.ids, layout.mask, layout.positions].includes(name);
+      });
+      const logits = { dataType: part.outputs.get(layout.logits), shape: last.sizes };
+      await $allocate(this.context, built.inputs, Object.fromEntries(written), { writable: true });
+      await $allocate(this.context, built.outputs, { [layout.logits]: logits }, { readable: true });
+    });
+  }
+
+  /** Makes the tensors that this step writes, unless those of the step before last fit, and uploads given inputs. */
+  async #prepareTensors(run, { described, cross }) {
+    const { caches } = $DECODER.layout;
+    const descriptors = (pairs) => Object.fromEntries(pairs.map(({ input, output }) => [input, described.outputs[output]]));
+    if (run.spare.get(caches[0].input)?.shape[2] !== described.outputs[caches[0].output].shape[2]) {
+      $destroyAll(run.spare);
+      await $allocate(this.context, run.spare, descriptors(caches), {});
+    }
+    await $allocate(this.context, run.constant, descriptors(cross), {});
+    for (const [name, { data }] of run.given) {
+      if (run.constant.has(name) || !Object.hasOwn(described.inputs, name)) continue;
+      await $allocate(this.context, run.constant, { [name]: described.inputs[name] }, { writable: true });
+      this.context.writeTensor(run.constant.get(name), $bytesOf(data));
+    }
+  }
+
+  /** Pads the cache with zeros to more rows, by a graph, so that it stays on the device. */
+  async #grow(run, rows) {
+    const builder = new MLGraphBuilder(this.context);
+    const [none, added] = [[0, 0, 0, 0], [0, 0, rows - run.rows, 0]];
+    const amounts = $DECODER.layout.padding === "before" ? [added, none] : [none, added];
+    const tensors = [...run.cache.values()];
+    const padded = tensors.map(({ dataType, shape }, index) => {
+      return builder.pad(builder.input(`in${index}`, { dataType, shape }), ...amounts);
+    });
+    const numbered = (prefix, items) => Object.fromEntries(items.map((item, index) => [prefix + index, item]));
+    const descriptors = [...run.cache.keys()].map((name, i) => [name, { dataType: padded[i].dataType, shape: padded[i].shape }]);
+    const graph = await builder.build(numbered("out", padded));
+    run.helpers.push(graph);
+    $destroyAll(run.spare);
+    await $allocate(this.context, run.spare, Object.fromEntries(descriptors), {});
+    this.context.dispatch(graph, numbered("in", tensors), numbered("out", descriptors.map(([name]) => run.spare.get(name))));
+    [run.cache, run.spare, run.rows] = [run.spare, run.cache, rows];
+  }
+
+  /** Frees the graphs and their tensors. A later call builds again. */
+  async dispose() {
+    await Promise.all([this.#graphs.clear(), this.#encoder?.dispose()]);
+  }
+}
+
+function $largest(logits) {
+  let best = 0;
+  for (let index = 1; index < logits.length; index++) if (logits[index] > logits[best]) best = index;
+  return best;
+}
+
+/**
+ * How a step sees a cache with `filled` valid rows: its tensors have `rows`, of which the model gets the last `past`,
+ * and the mask of some `width` is set `from` one place `to` another. Without a `capacity` nothing is padded.
+ */
+function $cachePlan(filled, capacity, count) {
+  if (capacity === null) return { rows: filled, past: filled, width: filled + count, from: 0, to: filled + count };
+  const rows = capacity + 1;
+  if ($DECODER.layout.padding === "after") return { rows, past: rows, width: rows, from: 0, to: filled + 1 };
+  return { rows, past: capacity, width: rows, from: capacity - filled, to: rows };
+}
+
+function $sourceLength(given) {
+  const { states, cross } = $DECODER.layout;
+  return states === null ? given.get(cross[0].input).shape[2] : given.get(states).shape[1];
+}
+
+function $inputShapes(part, given, count, plan) {
+  const { ids, mask, positions, caches, cross } = $DECODER.layout;
+  const cache = (name, rows) => [name, part.inputs.get(name).shape.with(0, 1).with(2, rows)];
+  const row = (name, length) => [name, part.inputs.get(name).shape.length === 1 ? [length] : [1, length]];
+  const rows = [[ids, count], [mask, plan.width], [positions, count]].filter(([name]) => name !== null);
+  return Object.fromEntries([
+    ...rows.map(([name, length]) => row(name, length)),
+    ...caches.map(({ input }) => cache(input, plan.past)),
+    ...cross.map(({ input }) => cache(input, $sourceLength(given))),
+    ...[...given].map(([name, { shape }]) => [name, shape]),
+  ]);
+}
+
+function $lastPosition(shape) {
+  const starts = shape.map((size, axis) => (axis < shape.length - 1 ? size - 1 : 0));
+  return { starts, sizes: shape.map((size, axis) => size - starts[axis]) };
+}
+
+/** A builder that fits the model into the loop: a cache's output can be its next input, and other outputs go. */
+function $stepBuilder(context, { rows, past }, kept) {
+  const { caches, logits } = $DECODER.layout;
+  class StepBuilder extends MLGraphBuilder {
+    input(name, { dataType, shape }) {
+      if (rows === past || !caches.some(({ input }) => input === name)) return super.input(name, { dataType, shape });
+      return this.slice(super.input(name, { dataType, shape: shape.with(2, rows) }), [0, 0, rows - past, 0], shape);
+    }
+
+    build(outputs) {
+      const { starts, sizes } = $lastPosition(outputs[logits].shape);
+      const last = starts.some(Boolean) ? this.slice(outputs[logits], starts, sizes) : outputs[logits];
+      return super.build(Object.fromEntries([[logits, last], ...kept.map(({ output }) => [output, outputs[output]])]));
+    }
+  }
+  return new StepBuilder(context);
+}

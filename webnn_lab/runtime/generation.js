@@ -1,0 +1,48 @@
+// Drives an emitted module's Decoder, and times each token.
+const runs = new Map();
+const contexts = new Map();
+
+async function contextFor(module, deviceType) {
+  if (!contexts.has(deviceType)) {
+    const context = await module.createContext({ deviceType });
+    context.lost.then(() => contexts.delete(deviceType));
+    contexts.set(deviceType, context);
+  }
+  return contexts.get(deviceType);
+}
+
+/** The inputs lie back to back in one file. Returns the seconds that loading the weights took. */
+export async function start({ stem, device, options, prompt, maxTokens, inputs }) {
+  const module = await import(`./${stem}.js`);
+  const context = await contextFor(module, device);
+  const bytes = await (await fetch(`${stem}.in`)).arrayBuffer();
+  const given = inputs.map(({ name, shape, offset, length }) => [name, { data: new Float64Array(bytes, offset, length), shape }]);
+  const begun = performance.now();
+  const weights = await module.WeightsFile.load(`${stem}.weights`, `${stem}.manifest.json`);
+  const seconds = (performance.now() - begun) / 1000;
+  const decoder = await module.Decoder.create(weights, { context, ...options });
+  runs.set(stem, { weights, decoder, tokens: decoder.generate(prompt, { maxTokens, inputs: Object.fromEntries(given) }) });
+  return seconds;
+}
+
+/** The next tokens, each with its seconds of building and of running. It answers soon, so that no call times out. */
+export async function advance({ stem, seconds }) {
+  const { weights, decoder, tokens } = runs.get(stem);
+  const steps = [];
+  for (const end = performance.now() + 1000 * seconds; performance.now() < end; ) {
+    const [built, begun] = [decoder.stats.buildMs, performance.now()];
+    const { value, done } = await tokens.next();
+    const building = decoder.stats.buildMs - built;
+    if (done) break;
+    steps.push([value, building / 1000, (performance.now() - begun - building) / 1000]);
+  }
+  const { builds, devices } = decoder.stats;
+  return { steps, builds, devices, bytesBeyond: weights.expansion?.bytesBeyond ?? 0 };
+}
+
+export async function finish({ stem }) {
+  const run = runs.get(stem);
+  runs.delete(stem);
+  await run?.tokens.return();
+  await run?.decoder.dispose();
+}

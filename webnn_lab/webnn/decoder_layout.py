@@ -1,0 +1,143 @@
+"""Finds a decoder's tokens, mask, positions and cache among its inputs and outputs.
+
+ONNX does not say what an input is for, so this goes by ranks, types and the names that exporters use.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal, NamedTuple, TypeAlias
+
+from webnn_lab.base.errors import LabError
+from webnn_lab.symbolic.expr import Shape
+from webnn_lab.symbolic.tensor import Tensor, is_integer
+from webnn_lab.webnn.graph import Graph
+
+Padding: TypeAlias = Literal["before", "after"]
+
+
+class NotADecoder(LabError):
+    """A model whose inputs `decode` cannot make sense of."""
+
+
+class Cache(NamedTuple):
+    input: str
+    output: str | None
+    """None if the model takes this part of the cache but does not compute it."""
+
+
+class CachePlan(NamedTuple):
+    """How a step sees the cache. Its tensors have `rows`, of which the model gets the last `past`."""
+
+    rows: int
+    past: int
+    mask: Sequence[bool]
+
+
+@dataclass(frozen=True)
+class Layout:
+    ids: str
+    logits: str
+    mask: str | None
+    positions: str | None
+    caches: tuple[Cache, ...]
+    """The parts that grow with every token."""
+    cross: tuple[Cache, ...]
+    """The parts that hold the encoder's keys and values."""
+    states: str | None
+    states_mask: str | None
+    padding: Padding | None
+    """Where the padding of a cache lies beside its valid rows, or None if the model cannot hide any."""
+    one_at_a_time: bool
+    vocabulary: int | None
+
+    def plan(self, filled: int, capacity: int | None, count: int) -> CachePlan:
+        """For `count` new tokens after `filled` earlier ones. Without a `capacity` nothing is padded.
+
+        Most models append new rows to the whole cache. Their padding goes first, so that the distance between two
+        rows is that between their tokens, which a sliding window counts on. GroupQueryAttention writes in place.
+        """
+        if capacity is None:
+            return CachePlan(filled, filled, [True] * (filled + count))
+        valid, hidden = [True] * (filled + 1), [False] * (capacity - filled)
+        if self.padding == "after":
+            return CachePlan(capacity + 1, capacity + 1, valid + hidden)
+        return CachePlan(capacity + 1, capacity, hidden + valid)
+
+
+def _of_encoder(name: str) -> bool:
+    return "encoder" in name or "cross" in name
+
+
+def _first_with(word: str, names: Sequence[str]) -> str | None:
+    return next((name for name in names if word in name), None)
+
+
+def _presents(caches: Sequence[str], outputs: Mapping[str, Tensor]) -> list[str]:
+    renamed = [name.replace("past_key_values", "present").replace("past", "present") for name in caches]
+    if set(renamed) <= outputs.keys():
+        return renamed
+    return [name for name, x in outputs.items() if len(x.shape) == 4]
+
+
+def _padding(mask: str | None, positions: str | None, in_place: bool) -> Padding | None:
+    if mask is not None and in_place:
+        return "after"
+    return None if mask is None or positions is None else "before"
+
+
+def find_layout(name: str, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor], in_place: bool) -> Layout:
+    """`in_place` says whether the model puts a new row straight after the valid ones, not after the whole cache."""
+    parts = [key for key, x in inputs.items() if len(x.shape) == 4 and "mask" not in key]
+    caches = [key for key in parts if not _of_encoder(key)]
+    rest = [key for key in inputs if key not in parts]
+    own, encoders = [key for key in rest if not _of_encoder(key)], [key for key in rest if _of_encoder(key)]
+    mask, positions, states_mask = _first_with("mask", own), _first_with("position", own), _first_with("mask", encoders)
+    ids = [key for key in own if key not in (mask, positions)]
+    states = [key for key in encoders if key != states_mask]
+    presents = _presents(caches, outputs)
+    has_ids = len(ids) == 1 and len(inputs[ids[0]].shape) == 2 and is_integer(inputs[ids[0]].dtype)
+    if not has_ids or not caches or len(presents) != len(caches) or len(states) > 1 or len(outputs) == len(caches):
+        raise NotADecoder(
+            f"{name} is not a decoder that can be driven: it needs token ids, a cache of rank 4 with an output for "
+            "each part, and at most a mask, positions and an encoder's results besides. "
+            f"Its inputs are {', '.join(list(inputs)[:8])}."
+        )
+    batch, length = inputs[ids[0]].shape
+    if isinstance(batch, int) and batch != 1:
+        raise NotADecoder(f"decode drives one row, but the batch size is fixed at {batch}.")
+    for key in parts:
+        if not all(isinstance(size, int) for size in inputs[key].shape[1::2]):
+            raise NotADecoder(f"The heads of {key} and their size are open. Pin them with dims=.")
+    logits = "logits" if "logits" in outputs else next(key for key in outputs if key not in presents)
+    computed = {key: key.replace("past_key_values", "present") for key in parts if key not in caches}
+    filled = [key for key, x in outputs.items() if 0 not in x.shape]  # a merged decoder's step leaves them empty
+    return Layout(
+        ids=ids[0],
+        logits=logits,
+        mask=mask,
+        positions=positions,
+        caches=tuple(map(Cache, caches, presents)),
+        cross=tuple(Cache(key, output if output in filled else None) for key, output in computed.items()),
+        states=states[0] if states else None,
+        states_mask=states_mask,
+        padding=_padding(mask, positions, in_place),
+        one_at_a_time=length == 1,
+        vocabulary=_last_number(outputs[logits].shape),
+    )
+
+
+def _last_number(shape: Shape) -> int | None:
+    return shape[-1] if shape and isinstance(shape[-1], int) else None
+
+
+def layout_of(graph: Graph) -> Layout:
+    """The layout of a graph. A mask or positions that it never reads hide no padding."""
+    inputs = {name: x.tensor for name, x in graph.inputs.items() if name not in graph.provenance.values}
+    in_place = any(node.origin and node.origin.op == "GroupQueryAttention" for node in graph.nodes)
+    layout = find_layout(graph.name, inputs, {name: x.tensor for name, x in graph.outputs.items()}, in_place)
+    mask, positions = (
+        name if name and graph.inputs[name] in graph.consumers else None for name in (layout.mask, layout.positions)
+    )
+    return replace(layout, padding=_padding(mask, positions, in_place))
