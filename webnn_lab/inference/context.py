@@ -65,10 +65,10 @@ class Context:
         """The same place, with facts whose further requirements do not reach these."""
         return self._with(Facts(self.facts))
 
-    def note(self, kind: DiagnosticKind, message: str) -> None:
-        """Leave a diagnostic on the present node."""
+    def note(self, kind: DiagnosticKind, message: str, when: Truth = True) -> None:
+        """Leave a diagnostic on the present node. It is dropped if `when` turns out never to hold."""
         assert self.node is not None
-        self.walk.diagnostics.append(Diagnostic(kind, self.prefix + self.node.name, message, self.full_op))
+        self.walk.diagnostics.append(Diagnostic(kind, self.prefix + self.node.name, message, self.full_op, when))
 
     def origin(self) -> Origin:
         if self.node is None:

@@ -119,7 +119,7 @@ class Inferred(Mapping[str, TensorInfo]):
         self.facts = outcome.context.facts.frozen()
         """What is known about the sizes of the model's tensors."""
         self.reads_tables = walk.reads_tables
-        self.pass_diagnostics = walk.diagnostics
+        self.pass_diagnostics = [d for d in walk.diagnostics if self.facts.decide(d.when) is not False]
         self.when: dict[str, Truth] = {}
         """For a tensor inside a branch, the condition under which it exists."""
         self._shared: dict[str, str] = {}

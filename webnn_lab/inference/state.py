@@ -17,7 +17,9 @@ from webnn_lab.symbolic.tensor import FEW_VALUES, MAX_VALUES, Tensor, of_constan
 
 Scope: TypeAlias = dict[str, Tensor | None]
 """The tensors of a graph by name. An input that is left out is None, as is the name ""."""
-DiagnosticKind: TypeAlias = Literal["error", "unknown-operator", "unresolved", "rule-failed", "declared-shape"]
+DiagnosticKind: TypeAlias = Literal[
+    "error", "unknown-operator", "unresolved", "rule-failed", "runtimes-differ", "baked-size", "declared-shape"
+]
 Role: TypeAlias = Literal["then", "else", "body"]
 
 
@@ -29,6 +31,9 @@ class Diagnostic(NamedTuple):
     message: str
     op: str = ""
     """The node's operator, after its domain if it has one."""
+
+    when: Truth = True
+    """The sizes at which it applies."""
 
     def __str__(self) -> str:
         return self.message

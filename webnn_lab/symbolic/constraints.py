@@ -267,10 +267,9 @@ class Constraints(Sequence[Constraint]):
         if self.broken(values):
             raise InvalidSizes(self._rejection(values))
         if assumption := self.outside(values):
-            raise ShapeError(
-                f"The sizes {values} are outside the assumption {assumption}. "
-                "Pin them, or widen the size with dims={name: Bounds(min=0)}."
-            )
+            too_small = any(values[name] < low for name, low in self.minimums.items())
+            advice = ", or widen the size with dims={name: Bounds(min=0)}" if too_small else " with dims"
+            raise ShapeError(f"The sizes {values} are outside the assumption {assumption}. Pin them{advice}.")
         return values
 
     def example(self, fixed: Mapping[str, Any] | None = None) -> dict[str, int]:

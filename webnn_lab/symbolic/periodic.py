@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, NamedTuple
 
@@ -174,7 +174,23 @@ class Solutions:
                 if len(classes) <= 3:
                     tests = [_between(n % modulus, a, INF if b == modulus - 1 > a else b, 0) for a, b in classes]
                     return all_of(lower, upper, any_of(*tests))
-        return None
+        return self._with_exceptions() if endless else None
+
+    def _with_exceptions(self) -> Truth | None:
+        """A few runs of small values, and then a pattern that repeats."""
+        last_period = self.points[self.holds & (self.points > self.points[-1] - self.period)]
+        departures = self.points[np.isin(self.points % self.period, last_period % self.period) != self.holds]
+        if not len(departures):
+            return None
+        regular = self.points > departures[-1]
+        first = int(self.points[regular & self.holds][0])
+        regular = self.points >= first
+        pattern = replace(self, points=self.points[regular], holds=self.holds[regular]).as_condition()
+        small = self.points[self.holds & ~regular].tolist()
+        if pattern is None or not small or len(runs := _runs(small)) > 3:
+            return None
+        n = symbol(self.name)
+        return any_of(*[_between(n, a, b, int(self.points[0])) for a, b in runs], all_of(ge(n, first), pattern))
 
 
 def _runs(values: list[int]) -> list[tuple[int, int]]:

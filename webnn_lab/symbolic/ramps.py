@@ -42,9 +42,10 @@ def stretched(facts: Facts, x: Tensor, shape: Shape) -> Ramp | None:
         return None
     steps: list[Size] = [0] * (len(shape) - x.rank)
     for step, size, full in zip(ramp.steps, x.shape, shape[len(shape) - x.rank :]):
-        steps.append(
-            0 if size == 1 or step == 0 else step if facts.same(size, full) else facts.select(eq(size, 1), 0, step)
-        )
+        if size == 1 or step == 0:
+            steps.append(0)
+        else:
+            steps.append(step if facts.same(size, full) else facts.select(eq(size, 1), 0, step))
     return Ramp(ramp.base, tuple(steps))
 
 

@@ -8,12 +8,13 @@ from collections.abc import Callable
 from typing import Any
 
 from webnn_lab.symbolic import reals
-from webnn_lab.symbolic.expr import Expr, Size, floordiv, product
+from webnn_lab.symbolic.expr import Expr, Size, floordiv, product, terms_of
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.logic import COMPARISONS, Truth, all_of, any_of, ge, gt, le, lt, ne, negate, select
 from webnn_lab.symbolic.reals import Real
 from webnn_lab.symbolic.tensor import FLOAT_BITS, bits_of, integer_range, is_integer
 
+_ORDINARY_SIZE = 1 << 16
 _LOGIC: dict[str, Callable[..., Truth]] = {
     "and": all_of,
     "or": any_of,
@@ -66,18 +67,26 @@ def _on_floats(facts: Facts, op: str, bits: int, args: tuple[Any, ...]) -> Any:
         case "reciprocal":
             return reals.compute("div", bits, 1.0, a)
         case "fmod":
-            x, y = (_exact(facts, arg) for arg in args)
+            x, y = (_exact(facts, arg, at_any_price=True) for arg in args)
             if x and y and x.bottom == y.bottom == 1 and facts.at_least(y.top, 1):
                 return reals.compute("cast", bits, x.top - y.top * divide(facts, x.top, y.top))
     return reals.compute(op, bits, *args) if op in reals.OPERATIONS else None
 
 
-def _exact(facts: Facts, number: Any) -> reals.Ratio | None:
-    """A float as a quotient with a positive divisor, with the assumptions for that recorded."""
+def _exact(facts: Facts, number: reals.Number, at_any_price: bool = False) -> reals.Ratio | None:
+    """A float as a quotient with a positive divisor, with the assumptions for that recorded.
+
+    An assumption that ordinary sizes would break is not worth a plainer formula. The caller then keeps the rounding
+    steps, unless it has no way to and asks `at_any_price`.
+    """
     ratio = reals.ratio(number)
     if ratio is None or not facts.at_least(ratio.bottom, 1):
         return None
     fits = [all_of(le(size, limit), ge(size, -limit)) for size, limit in ratio.limits]
+    for (size, limit), cond in zip(ratio.limits, fits):
+        is_tight = max(abs(c) for _, c in terms_of(size)) * _ORDINARY_SIZE > limit
+        if is_tight and not at_any_price and not facts.proves(cond):
+            return None
     return ratio if all(facts.assume(cond, "a float must hold the size exactly") for cond in fits) else None
 
 
@@ -160,7 +169,7 @@ def _where(facts: Facts, dtype: str, cond: Any, a: Any, b: Any) -> Any:
         return None
     if dtype not in FLOAT_BITS:
         return facts.select(ne(cond, 0), a, b)
-    x, y = _exact(facts, a), _exact(facts, b)
+    x, y = _exact(facts, a, at_any_price=True), _exact(facts, b, at_any_price=True)
     if x and y and x.bottom == y.bottom == 1:
         return cast(facts, dtype, facts.select(gt(cond, 0), x.top, y.top))
     return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,7 +40,7 @@ class Tensor(NamedTuple):
     """If false the rank is unknown, and `shape` means nothing."""
     columns: tuple[Ramp | None, ...] | None = None
     """For a table of coordinates: a ramp for each position on the last axis."""
-    container: str | None = None
+    container: Literal["sequence", "optional", "maybe"] | None = None
     """A "sequence" or an "optional", with its tensors in `items` if their number is known; or "maybe", an optional
     input, with what it holds when it is present."""
     items: tuple[Tensor, ...] | None = None
@@ -95,23 +95,31 @@ def small_count(shape: Shape) -> int | None:
     return None if sizes is None or (count := math.prod(sizes)) > MAX_VALUES else count
 
 
+_FLOATS = FLOAT_BITS | {
+    "bfloat16": 16, "float8_e4m3fn": 8, "float8_e4m3fnuz": 8, "float8_e5m2": 8, "float8_e5m2fnuz": 8,
+    "float8_e8m0fnu": 8, "float6_e2m3fn": 6, "float6_e3m2fn": 6, "float4_e2m1fn": 4,
+}  # fmt: skip
+_SIGNED = {f"int{bits}": bits for bits in (2, 4, 8, 16, 32, 64)}
+_UNSIGNED = {f"uint{bits}": bits for bits in (2, 4, 8, 16, 32, 64)}
+_BITS = _FLOATS | _SIGNED | _UNSIGNED | {"complex64": 64, "complex128": 128}
+
+
 def is_float(dtype: str | None) -> bool:
-    return dtype is not None and "float" in dtype
+    return dtype in _FLOATS
 
 
 def is_integer(dtype: str | None) -> bool:
-    return dtype is not None and "int" in dtype
+    return dtype in _SIGNED or dtype in _UNSIGNED
 
 
 def bits_of(dtype: str) -> int:
-    """The width of one element."""
-    digits = "".join(c for c in dtype.split("_")[0] if c.isdigit())
-    return int(digits) if digits else 8
+    """The width of one element. A boolean takes a byte."""
+    return _BITS.get(dtype, 8)
 
 
 def integer_range(dtype: str) -> tuple[int, int]:
     bits = bits_of(dtype)
-    return (0, 2**bits - 1) if dtype[0] == "u" else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
+    return (0, 2**bits - 1) if dtype in _UNSIGNED else (-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
 
 
 def of_constant(dtype: str, array: NDArray[Any]) -> Tensor:

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
+import onnx
 
 from webnn_lab.inference.context import Context
 from webnn_lab.inference.registry import MICROSOFT, rule
 from webnn_lab.models.nodes import DTYPES
 from webnn_lab.symbolic import kernels
 from webnn_lab.symbolic.expr import ceildiv
-from webnn_lab.symbolic.logic import any_of, eq
+from webnn_lab.symbolic.logic import all_of, any_of, eq, ge, le
 from webnn_lab.symbolic.tensor import Tensor, from_array, unranked
 
 _FOLDED = {
@@ -19,11 +20,13 @@ _FOLDED = {
     "Relu": "relu", "Sqrt": "sqrt", "Floor": "floor", "Ceil": "ceil", "Round": "round", "Reciprocal": "reciprocal",
     "Min": "min", "Max": "max", "Sum": "add", "And": "and", "Or": "or", "Xor": "xor", "Not": "not",
 }  # fmt: skip
+_VARIADIC = ("Min", "Max", "Sum", "Mean")
 _COMPARED = {"Equal": "eq", "Less": "lt", "LessOrEqual": "le", "Greater": "gt", "GreaterOrEqual": "ge"}
 _SAME_SHAPE = """
     Acos Acosh Asin Asinh Atan Atanh BitwiseNot Celu Cos Cosh Elu Erf Exp Expm1 Gelu HardSigmoid HardSwish LeakyRelu
     Log Log1p LRN MeanVarianceNormalization Mish Selu Shrink Sigmoid Sin Sinh Softplus Softsign Swish Tan Tanh
-    ThresholdedRelu Trilu ReverseSequence CumProd TensorScatter SwiGLU GeGLU RotaryEmbedding ImageScaler
+    ThresholdedRelu Trilu CumProd TensorScatter SwiGLU GeGLU RotaryEmbedding ImageScaler
+    Affine ParametricSoftplus Scale ScaledTanh
 """
 _SAME_SHAPE_MICROSOFT = """
     Gelu FastGelu BiasGelu QuickGelu BiasAdd BiasSoftmax GroupNorm QLinearSigmoid QLinearLeakyRelu QLinearSoftmax Trilu
@@ -37,8 +40,20 @@ def same_shape(c: Context, x: Tensor, *others: Tensor) -> Tensor:
 
 
 @rule("Softmax", "LogSoftmax", "Hardmax", "LpNormalization", "LogCumSumExp")
-def along_axis(c: Context, x: Tensor, *, axis: int = -1) -> Tensor:
-    c.axis(axis, x.rank)
+def along_axis(c: Context, x: Tensor, *, axis: int | None = None) -> Tensor:
+    default = 1 if c.opset < 13 and c.op != "LpNormalization" else -1
+    c.axis(default if axis is None else axis, x.rank)
+    return x.like()
+
+
+@rule("ReverseSequence", partial=True)
+def reverse_sequence(c: Context, x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
+    if x.ranked and lengths.ranked:
+        batch, time = x.shape[c.axis(batch_axis, x.rank)], x.shape[c.axis(time_axis, x.rank)]
+        kernels.same_shape(c.facts, lengths.shape, (batch,), "each sequence needs one length")
+        for length in dict.fromkeys(lengths.value or ()):
+            if length is not None:
+                c.facts.require(all_of(ge(length, 0), le(length, time)), "a length must fit the time axis")
     return x.like()
 
 
@@ -58,20 +73,33 @@ def predicate(c: Context, x: Tensor) -> Tensor:
 
 
 @rule(*_FOLDED, "Mean", "BitShift", "BitwiseAnd", "BitwiseOr", "BitwiseXor", "StringConcat")
-def arithmetic(c: Context, x: Tensor, *others: Tensor, broadcast: int = 0) -> Tensor:
+def arithmetic(c: Context, x: Tensor, *others: Tensor, broadcast: int = 0, axis: int | None = None) -> Tensor:
     op = _FOLDED.get(c.op)
-    if broadcast:  # before opset 7 the second operand is aligned with the first, which keeps its shape
-        return x.like()
     if not others:
-        return x if c.op in ("Min", "Max", "Sum") else kernels.elementwise(c.facts, op, x.dtype, x)
+        return x if c.op in _VARIADIC else kernels.elementwise(c.facts, op, x.dtype, x)
     for other in others:
+        if c.opset < (8 if c.op in _VARIADIC else 7):
+            other = _aligned(c, x, other, broadcast, axis)
         x = kernels.elementwise(c.facts, op, x.dtype, x, other)
     return x
 
 
+def _aligned(c: Context, a: Tensor, b: Tensor, broadcast: int, axis: int | None) -> Tensor:
+    """Old operators broadcast only on request, and only the second operand, whose axes start at `axis` of the first."""
+    if not broadcast:
+        kernels.same_shape(c.facts, a.shape, b.shape, f"at opset {c.opset} the shapes must be equal")
+        return b
+    if axis is not None:
+        b = kernels.regroup(b, b.shape + (1,) * (a.rank - c.axis(axis, a.rank) - b.rank))
+    kernels.broadcast_to(c.facts, b.shape, a.shape)
+    return b
+
+
 @rule(*_COMPARED)
-def comparison(c: Context, a: Tensor, b: Tensor, *, broadcast: int = 0) -> Tensor:
-    return a.like("bool") if broadcast else kernels.elementwise(c.facts, _COMPARED[c.op], "bool", a, b)
+def comparison(c: Context, a: Tensor, b: Tensor, *, broadcast: int = 0, axis: int | None = None) -> Tensor:
+    if c.opset < 7:
+        b = _aligned(c, a, b, broadcast, axis)
+    return kernels.elementwise(c.facts, _COMPARED[c.op], "bool", a, b)
 
 
 @rule("Mod")
@@ -86,7 +114,11 @@ def where(c: Context, condition: Tensor, a: Tensor, b: Tensor) -> Tensor:
 
 @rule("PRelu")
 def prelu(c: Context, x: Tensor, slope: Tensor) -> Tensor:
-    return kernels.elementwise(c.facts, None, x.dtype, x, slope) if c.opset >= 7 else x.like()
+    if c.opset >= 7:
+        return kernels.elementwise(c.facts, None, x.dtype, x, slope)
+    if slope.rank == 1 and x.rank > 1:  # before that, a vector holds a slope for each channel
+        kernels.broadcast_to(c.facts, slope.shape, x.shape[1:2])
+    return x.like()
 
 
 @rule("Clip")
@@ -99,8 +131,9 @@ def clip(c: Context, x: Tensor, min: Tensor | float | None = None, max: Tensor |
 
 
 @rule("Cast", partial=True)
-def cast(c: Context, x: Tensor, *, to: int) -> Tensor:
-    return _cast(c, x, DTYPES[to])
+def cast(c: Context, x: Tensor, *, to: int | str) -> Tensor:
+    code = onnx.TensorProto.DataType.Value(to.upper()) if isinstance(to, str) else to  # a name, before opset 6
+    return _cast(c, x, DTYPES[code])
 
 
 @rule("CastLike", partial=True)

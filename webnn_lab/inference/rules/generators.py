@@ -13,15 +13,20 @@ from webnn_lab.symbolic.expr import Shape, product
 from webnn_lab.symbolic.logic import ge
 from webnn_lab.symbolic.tensor import Ramp, Tensor, is_float, unranked
 
+_CONSTANT_TYPES = {
+    "value_int": "int64", "value_ints": "int64", "value_float": "float32", "value_floats": "float32",
+    "value_string": "string", "value_strings": "string",
+}  # fmt: skip
+
 
 @rule("Constant")
 def constant(c: Context, **attributes: Any) -> Tensor:
     ((name, value),) = attributes.items()
     if name in ("value", "sparse_value"):
         return c.walk.constant(value)
-    dtype = "int64" if "int" in name else "float32" if "float" in name else "string"
-    values = tuple(value) if name.endswith("s") else (value,)
-    return Tensor(dtype, (len(values),) if name.endswith("s") else (), None if dtype == "string" else values)
+    dtype = _CONSTANT_TYPES[name]
+    values, shape = (tuple(value), (len(value),)) if isinstance(value, list) else ((value,), ())
+    return Tensor(dtype, shape, None if dtype == "string" else values)
 
 
 @rule("Shape")

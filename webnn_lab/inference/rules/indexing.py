@@ -69,7 +69,7 @@ def slice_cuts(
     return cuts
 
 
-@rule("Slice")
+@rule("Slice", "DynamicSlice")
 def slice_(
     c: Context, data: Tensor, starts: Ints, ends: Ints, axes: Ints | None = None, steps: Ints | None = None
 ) -> Tensor:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,8 +13,8 @@ from webnn_lab.inference.rules.generators import checked_sizes
 from webnn_lab.models.nodes import DTYPES
 from webnn_lab.symbolic import kernels
 from webnn_lab.symbolic.expr import Size, ceildiv, floordiv, product, total
-from webnn_lab.symbolic.logic import all_of, any_of, eq, ge, gt, le, lt, ne
-from webnn_lab.symbolic.tensor import Tensor, from_array, is_integer, small_count, static
+from webnn_lab.symbolic.logic import all_of, any_of, eq, ge, gt, lt, ne
+from webnn_lab.symbolic.tensor import Tensor, from_array, is_float, is_integer, small_count, static
 
 
 @rule("Reshape", partial=True)
@@ -23,10 +23,7 @@ def reshape(c: Context, data: Tensor, shape: Ints, *, allowzero: int = 0) -> Ten
     if not data.ranked or None in target:
         plain = [size is not None and c.facts.at_least(size, 0 if allowzero else 1) for size in target]
         if not data.ranked or plain.count(False) > 1:
-            kept = [data.shape[i] if size == 0 and i < data.rank else None for i, size in enumerate(target)]
-            return data.with_shape(
-                s if ok else c.fresh(shape) if k is None else k for s, ok, k in zip(target, plain, kept)
-            )
+            return data.with_shape(_loosely_reshaped(c, data, shape, target, plain))
         target[target.index(None)] = -1  # whatever it holds, the other sizes leave no choice
     doubtful = []
     for axis, size in enumerate(target):
@@ -40,6 +37,19 @@ def reshape(c: Context, data: Tensor, shape: Ints, *, allowzero: int = 0) -> Ten
         elif not allowzero and size != -1:
             target[axis] = c.facts.select(eq(size, 0), data.shape[axis], size)
     return _resolve_minus_one(c, data, target, doubtful)
+
+
+def _loosely_reshaped(
+    c: Context, data: Tensor, shape: Ints, target: list[Size | None], plain: list[bool]
+) -> Iterator[Size]:
+    """Each size by itself, where the number of elements cannot settle the unknown ones."""
+    for axis, size in enumerate(target):
+        if size is not None and plain[axis]:
+            yield size
+        elif size == 0 and axis < data.rank:
+            yield data.shape[axis]
+        else:
+            yield c.fresh(shape)
 
 
 def _resolve_minus_one(c: Context, data: Tensor, target: list[Size], doubtful: list[int]) -> Tensor:
@@ -107,13 +117,13 @@ def quantized_concat(c: Context, scale: Tensor, zero: Tensor, *triples: Tensor, 
 def split(c: Context, x: Tensor, split: Ints = (), *, axis: int = 0, num_outputs: int = 0) -> list[Tensor]:
     axis = c.axis(axis, x.rank)
     length, count = x.shape[axis], c.output_count
+    if isinstance(split, Tensor) and is_float(split.dtype):  # at opset 1 it has the type of the data
+        split = kernels.elementwise(c.facts, "cast", "int64", split)
     sizes = list(checked_sizes(c, split))
     if not sizes:
         part = ceildiv(length, count) if num_outputs else floordiv(length, count)
         sizes = [part] * (count - 1) + [length - part * (count - 1) if num_outputs else part]
-        c.facts.require(
-            all_of(ge(sizes[-1], 0), not num_outputs or ge(length, count)), "the axis is too short to split"
-        )
+        c.facts.require(ge(sizes[-1], 0), "the axis is too short to split")
     c.facts.require(len(sizes) == count, "each output needs one size")
     c.facts.require(eq(total(sizes), length), "the parts must add up to the axis")
     return kernels.split(x, axis, [c.facts.simplify(size) for size in sizes])
@@ -121,16 +131,22 @@ def split(c: Context, x: Tensor, split: Ints = (), *, axis: int = 0, num_outputs
 
 @rule("Expand")
 def expand(c: Context, x: Tensor, shape: Tensor) -> Tensor:
-    target = c.values(shape)
-    if None in target:  # a size other than 1 stays, whatever the target holds
-        own = ((1,) * len(target) + x.shape)[-len(target) :]
-        target = [
-            t if t is not None else 1 if c.facts.at_least(size, 2) else c.fresh(shape) for t, size in zip(target, own)
-        ]
+    target = list(c.values(shape))
+    own = ((1,) * len(target) + x.shape)[x.rank :]
+    for axis, size in enumerate(own):
+        if target[axis] is None:  # a size other than 1 stays, whatever the target holds
+            target[axis] = 1 if c.facts.at_least(size, 2) else c.fresh(shape)
     return kernels.expand(c.facts, x, kernels.broadcast(c.facts, x.shape, checked_sizes(c, target)))
 
 
 @rule("Tile")
+def tile_one_axis(c: Context, x: Tensor, tiles: Tensor, axis: Tensor) -> Tensor:
+    (along,) = c.axes(kernels.elementwise(c.facts, "cast", "int64", axis), x.rank)
+    (count,) = checked_sizes(c, kernels.elementwise(c.facts, "cast", "int64", tiles))
+    return x.with_shape(size * count if i == along else size for i, size in enumerate(x.shape))
+
+
+@rule("Tile", since=6)
 def tile(c: Context, x: Tensor, repeats: Tensor) -> Tensor:
     counts = checked_sizes(c, repeats)
     c.facts.require(len(counts) == x.rank, "each axis needs one count")
@@ -150,6 +166,11 @@ def pad_amounts(c: Context, rank: int, pads: Ints, axes: Ints | None) -> list[tu
 
 
 @rule("Pad")
+def first_pad(c: Context, data: Tensor) -> Tensor:
+    raise Unresolved("the text and the example of Pad at opset 1 disagree on the order of its paddings")
+
+
+@rule("Pad", since=2)
 def pad(
     c: Context, data: Tensor, pads: Ints, value: Tensor | float | None = None, axes: Ints | None = None, *,
     mode: str = "constant",
@@ -164,8 +185,11 @@ def pad(
         c.facts.require(ge(shape[-1], 0), "it cannot crop more than there is")
         if mode != "constant" and (before, after) != (0, 0):
             kept, most = size + c.facts.min(before, 0) + c.facts.min(after, 0), c.facts.max(before, after)
-            enough = gt(kept, most) if mode == "reflect" else ge(kept, 1)
-            c.facts.require(any_of(le(most, 0), enough), f"the axis is too short for {mode} padding")
+            enough = gt(kept, c.facts.max(most, 0)) if mode == "reflect" else ge(kept, 1)
+            untouched = all_of(eq(before, 0), eq(after, 0))
+            c.facts.require(any_of(untouched, enough), f"the axis is too short for {mode} padding")
+        if mode == "wrap":
+            c.facts.require(ge(size, 1), "onnxruntime does not wrap an empty tensor")
     fill = value.value if isinstance(value, Tensor) else (0,)
     if data.value is not None and fill and data.rank == 1 and mode == "constant" and is_integer(data.dtype):
         before, after = amounts[0]

@@ -69,7 +69,7 @@ def skip_group_norm(c: Context, x: Tensor, *others: Tensor) -> list[Tensor]:
 def embed_layer_norm(
     c: Context, ids: Tensor, segments: Tensor | None, words: Tensor, positions: Tensor, *others: Tensor | None
 ) -> list[Tensor]:
-    quantized = c.op.startswith("Q")
+    quantized = c.op == "QEmbedLayerNormalization"
     for same in filter(None, (segments, *others[3:4])):
         kernels.same_shape(c.facts, ids.shape, same.shape, "the token inputs must have one shape")
     if quantized or len(others) < 5:

@@ -31,10 +31,15 @@ def dft(
     inverse: int = 0,
     onesided: int = 0,
 ) -> Tensor:
-    default = -2 if c.opset >= 20 else 1
-    along = c.axis(c.numbers(axis)[0] if isinstance(axis, Tensor) else default if axis is None else axis, x.rank)
+    if isinstance(axis, Tensor):
+        axis = c.numbers(axis)[0]
+    elif axis is None:
+        axis = -2 if c.opset >= 20 else 1
+    along = c.axis(axis, x.rank)
     to_real = inverse and onesided
-    count = c.sizes(length)[0] if length else 2 * (x.shape[along] - 1) if to_real else x.shape[along]
+    count = 2 * (x.shape[along] - 1) if to_real else x.shape[along]
+    if length is not None:
+        count = c.sizes(length)[0]
     count = count // 2 + 1 if onesided and not inverse else count
     return x.with_shape((*x.shape[:along], count, *x.shape[along + 1 : -1], 1 if to_real else 2))
 
@@ -49,7 +54,9 @@ def stft(
     *,
     onesided: int = 1,
 ) -> Tensor:
-    frame = c.sizes(length)[0] if length else window.shape[0] if window else signal.shape[1]
+    frame = signal.shape[1] if window is None else window.shape[0]
+    if length is not None:
+        frame = c.sizes(length)[0]
     if window is not None:
         c.facts.require_equal(window.shape[0], frame, "the window must be as long as a frame")
     (hop,) = c.sizes(step)

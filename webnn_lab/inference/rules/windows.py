@@ -10,9 +10,11 @@ from webnn_lab.inference.context import Context
 from webnn_lab.inference.registry import MICROSOFT, rule
 from webnn_lab.inference.rules.generators import checked_sizes
 from webnn_lab.symbolic import kernels, reals, scalars
-from webnn_lab.symbolic.expr import Shape, Size, ceildiv, floordiv, product
-from webnn_lab.symbolic.logic import all_of, eq, ge, lt
+from webnn_lab.symbolic.expr import Expr, Shape, Size, ceildiv, floordiv, product
+from webnn_lab.symbolic.logic import all_of, any_of, eq, ge, gt, le, lt
 from webnn_lab.symbolic.tensor import Tensor
+
+_SAME = ("SAME_UPPER", "SAME_LOWER")
 
 
 class Window(NamedTuple):
@@ -40,26 +42,75 @@ def _plain_windows(c: Context, sizes: Shape, kernel: Sequence[Size], attributes:
 
 def _padded_evenly(w: Window, padding: Size, auto_pad: str) -> Window:
     small = floordiv(padding, 2)
-    return (
-        w._replace(before=small, after=padding - small)
-        if auto_pad == "SAME_UPPER"
-        else w._replace(before=padding - small, after=small)
-    )
+    if auto_pad == "SAME_UPPER":
+        return w._replace(before=small, after=padding - small)
+    return w._replace(before=padding - small, after=small)
+
+
+def _unused(size: Size, w: Window) -> Size:
+    """How many elements the windows of SAME padding leave over. Unless the stride exceeds the window, none."""
+    return size - (ceildiv(size, w.stride) - 1) * w.stride - w.reach
+
+
+def _same_window(c: Context, size: Size, w: Window, auto_pad: str, lenience: int) -> Window:
+    """The ONNX text has no negative padding. onnxruntime does, and skips about half of what is unused at the start.
+
+    How it rounds that half differs between operators, by `lenience` elements.
+    """
+    c.facts.require(w.stride > 0, "strides must be positive")
+    unused = _unused(size, w)
+    w = _padded_evenly(w, c.facts.max(-unused, 0), auto_pad)._replace(output=ceildiv(size, w.stride))
+    spared = lenience + (auto_pad == "SAME_LOWER")
+    if c.facts.at_least(w.reach + spared + 1, w.stride):  # it can skip nothing
+        return w
+    return w._replace(before=w.before - c.facts.simplify(c.facts.max(unused - spared, 0) // 2))
 
 
 def windows(c: Context, sizes: Shape, kernel: Sequence[Size], attributes: dict[str, Any]) -> list[Window]:
-    auto_pad, ceil = attributes.get("auto_pad", ""), bool(attributes.get("ceil_mode"))
+    """The windows of a convolution. A negative `before` crops."""
     result = []
     for size, w in zip(sizes, _plain_windows(c, sizes, kernel, attributes)):
-        if auto_pad.startswith("SAME"):
-            count = ceildiv(size, w.stride)
-            w = _padded_evenly(w, c.facts.max((count - 1) * w.stride + w.reach - size, 0), auto_pad)
+        if attributes.get("auto_pad") in _SAME:
+            c.facts.require(ge(size, 1), "the window must fit in the padded input")
+            result.append(_same_window(c, size, w, attributes["auto_pad"], lenience=1))
         else:
-            count = kernels.window(c.facts, size, w.reach, w.stride, w.before + w.after, ceil)
-            if ceil:  # a last window that would start in the padding is dropped
-                count = c.facts.min(count, c.facts.max(count - 1, ceildiv(size + w.before, w.stride)))
-        result.append(w._replace(output=count))
+            result.append(w._replace(output=kernels.window(c.facts, size, w.reach, w.stride, w.before + w.after)))
     return result
+
+
+def pool_windows(c: Context, sizes: Shape, kernel: Sequence[Size], attributes: dict[str, Any]) -> list[Window]:
+    """The windows of a pooling. A negative `before` crops, and the only window may be longer than the padded input."""
+    result = []
+    for size, w in zip(sizes, _plain_windows(c, sizes, kernel, attributes)):
+        if attributes.get("auto_pad") in _SAME:
+            result.append(_same_window(c, size, w, attributes["auto_pad"], lenience=0))
+        else:
+            result.append(w._replace(output=_pooled_size(c, size, w, bool(attributes.get("ceil_mode")))))
+    return result
+
+
+def slack(size: Size, w: Window) -> Size:
+    """By how much the padded input is longer than a window."""
+    return size + w.before + w.after - w.reach
+
+
+def _pooled_size(c: Context, size: Size, w: Window, ceil: bool) -> Size:
+    """onnxruntime divides the slack by the stride toward zero, so a window that is a little too long still counts."""
+    facts = c.facts
+    facts.require(w.stride > 0, "strides must be positive")
+    facts.require(gt(slack(size, w), -2 * w.stride), "the window is far longer than the padded input")
+    if ceil:  # a last window that would start in the padding is dropped
+        count = facts.simplify(ceildiv(slack(size, w), w.stride) + 1)
+        return facts.min(count, facts.max(count - 1, ceildiv(size + w.before, w.stride)))
+    size = facts.simplify(size)
+    if w.stride == 1 or facts.at_least(slack(size, w), 0):
+        fitting: Size = facts.simplify(slack(size, w) // w.stride + 1)
+        return fitting
+    # The count grows with the size, so it may be taken inside a maximum. That keeps a row of poolings short.
+    atom = size.atom if isinstance(size, Expr) else None
+    arms = atom.args if atom is not None and atom.op == "max" else (size,)
+    count = facts.max(1, *[slack(arm, w) // w.stride + 1 for arm in arms])
+    return facts.min(count, ceildiv(slack(size, w), w.stride) + 1)
 
 
 def transposed_windows(c: Context, sizes: Shape, kernel: Sequence[Size], attributes: dict[str, Any]) -> list[Window]:
@@ -69,7 +120,7 @@ def transposed_windows(c: Context, sizes: Shape, kernel: Sequence[Size], attribu
     for axis, (size, w) in enumerate(zip(sizes, _plain_windows(c, sizes, kernel, attributes))):
         extra = (attributes.get("output_padding") or [0] * len(sizes))[axis]
         full = (size - 1) * w.stride + w.reach + extra
-        if wanted or auto_pad.startswith("SAME"):
+        if wanted or auto_pad in _SAME:
             w = _padded_evenly(w, c.facts.max(full - (wanted[axis] if wanted else size * w.stride), 0), auto_pad)
         output = wanted[axis] if wanted else full - w.before - w.after
         c.facts.require(all_of(ge(output, 1), lt(output, full + w.stride)), "the output must fit the input")
@@ -121,19 +172,51 @@ def conv_transpose(
     return x.with_shape((x.shape[0], w.shape[1] * group, *sizes))
 
 
+def _require_elements(c: Context, x: Tensor) -> None:
+    filled = [ge(size, 1) for size in x.shape[1:] if not c.facts.at_least(size, 1)]
+    if filled:
+        c.facts.require(any_of(eq(x.shape[0], 0), all_of(*filled)), "onnxruntime pools no empty axis but the batch")
+
+
+def _note_long_window(c: Context, size: Size, w: Window) -> None:
+    too_long = c.facts.simplify(lt(slack(size, w), 0))
+    if too_long is not False:
+        where = "" if too_long is True else f" where {too_long}"
+        message = (
+            f"The window of {c.origin().node} is longer than its padded input{where}. We follow onnxruntime, which "
+            "pools what there is. The ONNX text differs: it gives no output there, and other runtimes may refuse."
+        )
+        c.note("runtimes-differ", message, too_long)
+
+
+def _refuses_unused(c: Context, x: Tensor, attributes: dict[str, Any]) -> bool:
+    """Whether onnxruntime takes its fast kernel, which refuses the negative padding that SAME can come to."""
+    if x.dtype not in ("float32", "float16"):
+        return False
+    if c.op == "AveragePool":
+        return c.opset < 19 and not (attributes.get("ceil_mode") and attributes.get("count_include_pad"))
+    dilated = any(dilation != 1 for dilation in attributes.get("dilations", ()))
+    return c.op == "MaxPool" and c.output_count == 1 and not attributes.get("storage_order") and not dilated
+
+
 @rule("MaxPool", "AveragePool", "LpPool")
 @rule("QLinearAveragePool", domain=MICROSOFT)
 def pool(
     c: Context, x: Tensor, *others: Tensor, kernel_shape: Sequence[int], channels_last: int = 0, **attributes: Any
 ) -> list[Tensor]:
     x = _channels_first(x, channels_last)
-    axes = windows(c, x.shape[2:], kernel_shape, attributes)
+    _require_elements(c, x)
+    axes = pool_windows(c, x.shape[2:], kernel_shape, attributes)
     sizes = [axis.output for axis in axes]
-    if attributes.get("auto_pad", "").startswith("SAME"):
-        reason = "onnxruntime and the ONNX text disagree on SAME padding for a dilated pooling"
-        sizes = [
-            c.facts.unknown("pooled", "unknown", reason, 0, w.output) if w.reach != w.kernel else w.output for w in axes
-        ]
+    for axis, (size, w) in enumerate(zip(x.shape[2:], axes)):
+        if attributes.get("auto_pad") not in _SAME:
+            if w.stride > 1 and not attributes.get("ceil_mode"):
+                _note_long_window(c, size, w)
+        elif w.reach != w.kernel:
+            reason = "onnxruntime and the ONNX text disagree on SAME padding for a dilated pooling"
+            sizes[axis] = c.facts.unknown("pooled", "unknown", reason, 0, w.output)
+        elif _refuses_unused(c, x, attributes):
+            c.facts.require(le(_unused(size, w), 0), "onnxruntime needs SAME padding to reach the end of the axis")
     result = _channels_back(x.with_shape((*x.shape[:2], *sizes)), channels_last)
     return [result, result.like("int64")]
 
@@ -146,7 +229,8 @@ def nhwc_max_pool(c: Context, x: Tensor, **attributes: Any) -> Tensor:
 @rule("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
 @rule("QLinearGlobalAveragePool", domain=MICROSOFT)
 def global_pool(c: Context, x: Tensor, *others: Tensor, channels_last: int = 0) -> Tensor:
-    c.need_rank(x, 2)
+    c.need_rank(x, 3)
+    _require_elements(c, x)
     return kernels.reduce(c.facts, None, x, range(2 - channels_last, x.rank - channels_last), True)
 
 
@@ -211,6 +295,10 @@ def resize_scales(
     c.facts.require(len(factors) == len(chosen), "each axis needs one scale or one size")
     if given and sizes is not None:
         wanted = checked_sizes(c, sizes)
+        for new, axis in zip(wanted, chosen):
+            if not (c.facts.at_least(new, 1) and c.facts.at_least(shape[axis], 1)):
+                both = any_of(all_of(ge(new, 1), ge(shape[axis], 1)), all_of(eq(new, 0), eq(shape[axis], 0)))
+                c.facts.require(both, "an axis cannot be resized from nothing, or to nothing")
         factors = [reals.compute("div", 32, new, shape[axis]) for new, axis in zip(wanted, chosen)]
         if policy == "stretch":
             for axis, factor, new in zip(chosen, factors, wanted):
@@ -237,5 +325,7 @@ def resize(
 
 
 @rule("Resize", "Upsample")
-def upsample(c: Context, x: Tensor, scales: Tensor | Sequence[float]) -> Tensor:
-    return resize(c, x, None, scales)
+def upsample(
+    c: Context, x: Tensor, scales: Tensor | Sequence[float] = (), *, height_scale: float = 1.0, width_scale: float = 1.0
+) -> Tensor:
+    return resize(c, x, None, scales or (1.0, 1.0, height_scale, width_scale))  # those two were all, before opset 7

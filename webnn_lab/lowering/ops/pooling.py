@@ -3,34 +3,45 @@
 from __future__ import annotations
 
 import functools
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
 
-from webnn_lab.inference.rules.windows import Window, windows
+from webnn_lab.inference.rules.windows import Window, pool_windows, slack
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.lowering.ops.convolution import as_image, note_geometry, window_options
-from webnn_lab.symbolic.expr import Size, product, symbols_of
+from webnn_lab.symbolic.expr import Size, product
 from webnn_lab.symbolic.tensor import Tensor, is_float
 from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
 
 
 def _fitted(b: Lowering, x: Operand, attributes: dict[str, Any]) -> tuple[list[Window], dict[int, tuple[Size, Size]]]:
-    """The windows, and the padding with which rounding down gives their number."""
-    axes = windows(b.step.context, x.dims[2:], attributes["kernel_shape"], attributes)
+    """The windows, and the padding with which rounding down gives their number.
+
+    WebNN pools at least one window. Where ONNX has none, `_trimmed` drops that one again.
+    """
+    axes = pool_windows(b.step.context, x.dims[2:], attributes["kernel_shape"], attributes)
+    axes = [w._replace(output=b.facts.max(w.output, 1)) for w in axes]
     note_geometry(b, axes, attributes)
-    pads = {i: (w.before, w.after) for i, w in enumerate(axes, 2)}
     if attributes.get("ceil_mode"):
-        pads = {
-            i: (w.before, b.facts.max((w.output - 1) * w.stride + w.reach - x.dims[i] - w.before, 0))
-            for i, w in enumerate(axes, 2)
-        }
-        b.note("pool-ceil", "ceil_mode", f"floor rounding with end padding {[after for _, after in pads.values()]}")
+        ends = [b.facts.max((w.output - 1) * w.stride + w.reach - n - w.before, 0) for n, w in zip(x.dims[2:], axes)]
+        b.note("pool-ceil", "ceil_mode", f"floor rounding with end padding {ends}")
+    else:
+        ends = [w.after + b.facts.max(-slack(n, w), 0) for n, w in zip(x.dims[2:], axes)]
+        if ends != [w.after for w in axes]:
+            b.note("pool-ceil", "a window longer than its input, as onnxruntime takes it", f"end padding {ends}")
+    pads = {i: (w.before, end) for i, (w, end) in enumerate(zip(axes, ends), 2)}
     if len(axes) <= 2 and any(w.dilation > 1 for w in axes):
         b.note("browser-fault", "dilations", "strided slices, because Chromium refuses dilated pooling")
     return axes, pads
+
+
+def _trimmed(b: Lowering, x: Operand) -> Operand:
+    for axis, size in enumerate(b.step.outputs[0].shape):
+        if axis >= 2 and not b.facts.at_least(size, 1):
+            x = b.cut(x, axis, 0, size)
+    return x
 
 
 def _is_native(axes: Sequence[Window]) -> bool:
@@ -61,11 +72,14 @@ def _pooled(b: Lowering, op: str, x: Operand, axes: Sequence[Window]) -> Operand
 def max_pool(b: Lowering, x: Operand, *, storage_order: int = 0, **attributes: Any) -> list[Operand]:
     axes, pads = _fitted(b, x, attributes)
     if any(b.step.wanted[1:]):
-        return _with_indices(b, x, axes, pads, storage_order)
-    if _is_native(axes) and not symbols_of(*itertools.chain(*pads.values())) and is_float(x.dtype):
-        return [_native(b, "maxPool2d", x, [w._replace(after=pads[i][1]) for i, w in enumerate(axes, 2)])]
-    x = x if is_float(x.dtype) else b.cast(x, "float32")
-    return [_pooled(b, "maxPool2d", b.padded(x, pads, -math.inf), axes)]
+        return [_trimmed(b, result) for result in _with_indices(b, x, axes, pads, storage_order)]
+    plain = all(isinstance(amount, int) and amount >= 0 for pair in pads.values() for amount in pair)
+    if _is_native(axes) and plain and is_float(x.dtype):
+        result = _native(b, "maxPool2d", x, [w._replace(after=pads[i][1]) for i, w in enumerate(axes, 2)])
+    else:
+        x = x if is_float(x.dtype) else b.cast(x, "float32")
+        result = _pooled(b, "maxPool2d", b.padded(x, pads, -math.inf), axes)
+    return [_trimmed(b, result)]
 
 
 def _with_indices(
@@ -85,27 +99,33 @@ def _with_indices(
 @lowers("AveragePool")
 def average_pool(b: Lowering, x: Operand, *, count_include_pad: int = 0, **attributes: Any) -> Operand:
     axes, pads = _fitted(b, x, attributes)
-    counted = {i: (w.before, w.after) if count_include_pad else (0, 0) for i, w in enumerate(axes, 2)}
+    counted: dict[int, tuple[Size, Size]]
+    if not count_include_pad:
+        counted = {i: (b.facts.min(w.before, 0), 0) for i, w in enumerate(axes, 2)}
+    elif b.step.context.opset < 19 and not attributes.get("ceil_mode"):
+        counted = pads  # onnxruntime's older kernel divides even too long a window by its full size
+    else:
+        counted = {i: (w.before, w.after) for i, w in enumerate(axes, 2)}
     if any(pair != (0, 0) for pair in pads.values()):
         b.note(
             "pool-divisor", f"count_include_pad={count_include_pad}", "zeros padded first, and the divisor corrected"
         )
     result = _pooled(b, "averagePool2d", b.padded(x, pads), axes)
     if counted == pads:
-        return result
+        return _trimmed(b, result)
     ones = b.full((1, 1, *[x.dims[i] + sum(pair) for i, pair in counted.items()]), 1, x.dtype)
     rest = {i: (pads[i][0] - before, pads[i][1] - after) for i, (before, after) in counted.items()}
-    return b.div(result, _pooled(b, "averagePool2d", b.padded(ones, rest), axes))
+    return _trimmed(b, b.div(result, _pooled(b, "averagePool2d", b.padded(ones, rest), axes)))
 
 
 @lowers("LpPool")
 def lp_pool(b: Lowering, x: Operand, *, p: float = 2, **attributes: Any) -> Operand:
     axes, pads = _fitted(b, x, attributes)
     if p == 2 and _is_native(axes):
-        return _pooled(b, "l2Pool2d", b.padded(x, pads), axes)
+        return _trimmed(b, _pooled(b, "l2Pool2d", b.padded(x, pads), axes))
     b.note("pool-norm", f"p = {p}", "a power, a window sum and a root")
     mean = _pooled(b, "averagePool2d", b.padded(b.pow(b.abs(x), p), pads), axes)
-    return b.pow(b.mul(mean, product(w.kernel for w in axes)), 1 / p)
+    return _trimmed(b, b.pow(b.mul(mean, product(w.kernel for w in axes)), 1 / p))
 
 
 @lowers("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
