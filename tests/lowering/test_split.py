@@ -171,6 +171,14 @@ def test_noise_is_an_input_that_the_host_fills(backend):
     assert wl.compare(NOISY, pipeline, backends=backend).ok
 
 
+def test_an_input_may_have_the_size_that_the_host_finds():
+    model = parse("(float[n, 3] x, float[m, 3] more) => (float[] y)", ROWS + "y = Concat<axis=1>(r, more)", NUMBERS)
+    feeds = {"x": np.float32([[1, 2, 3], [-1, -1, -1], [4, 5, 6]]), "more": np.ones((2, 3), np.float32)}
+    assert_close(wl.run(wl.split(model), feeds), session(model)(feeds))
+    with pytest.raises(wl.ShapeError):
+        wl.run(wl.split(model), feeds | {"more": feeds["x"]})
+
+
 def test_compare_sees_a_pipeline_that_is_wrong():
     other = wl.split(model_of(ROWS + "p = MatMul(r, w) y = Neg(p)"))
     assert not wl.compare(MODELS["rows as the result"][0], other, sizes={"n": 9}).ok

@@ -62,6 +62,15 @@ STORED = {
     "float_mod": {"n": 2},
 }
 OTHERS = {
+    "a softmax over channels, between a pool and a resize": parse(
+        "(float[n, 3, 3, 3] x) => (float[n] y)",
+        "p = MaxPool<kernel_shape = [1, 1]>(x) r = Relu(p) s = Softmax<axis = 1>(r) "
+        'y = Resize<mode = "linear">(s, , k)',
+        "float[4] k = {1, 1, 2, 2}",
+    ),
+    "infinities clipped without a bound": parse(
+        "(float[n, 4] x) => (float[n] y)", "t = Div(x, zero) c = Clip(t, zero) y = Mul(c, zero)", "float zero = {0}"
+    ),
     "int64 overwritten through two reshapes, beside an output": parse(
         "(int64[n, 2] x) => (int64[n] t, int64[n] y)",
         "r = Neg(x) t = Mul(r, x) f = Flatten<axis = 0>(t) u = Transpose(f) y = Sub(u, two)",

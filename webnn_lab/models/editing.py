@@ -89,11 +89,11 @@ class Edit:
     def cut(self, x: str, axis: int, start: int, end: int, output: str = "") -> str:
         return self.op("Slice", x, self.numbers([start]), self.numbers([end]), self.numbers([axis]), output=output)
 
-    def finish(self) -> Model:
-        """The new model, without the nodes that nothing needs any more."""
+    def finish(self, inputs: Sequence[onnx.ValueInfoProto] = (), outputs: Sequence[onnx.ValueInfoProto] = ()) -> Model:
+        """The new model with any further inputs and outputs, and without the nodes that nothing needs any more."""
         proto = onnx.ModelProto()
         proto.CopyFrom(self.model.skeleton)
         del proto.graph.node[:]
         proto.graph.node.extend(self.nodes)
         whole = Model(proto, self.model.name, self.model.path, self.model.regions)
-        return part(whole, proto.graph.input, proto.graph.output)
+        return part(whole, [*proto.graph.input, *inputs], [*proto.graph.output, *outputs])

@@ -6,7 +6,7 @@ Each replacement is right in every browser, and does not match its own pattern, 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from webnn_lab.passes.faults import FAULTS
 from webnn_lab.passes.folding import fold_node
@@ -20,6 +20,11 @@ from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.limits import read_limits
 from webnn_lab.webnn.nodes import Node, Operand
 from webnn_lab.webnn.rules import relaid
+
+_TRANSPOSING = {
+    "transpose", "conv2d", "convTranspose2d", "averagePool2d", "l2Pool2d", "maxPool2d", "resample2d",
+    "instanceNormalization", "batchNormalization",
+}  # fmt: skip
 
 
 def work_round_faults(graph: Graph, *, folding: bool = True) -> Graph:
@@ -117,12 +122,16 @@ def _is_dequantised_per_axis(x: Operand) -> bool:
     return node is not None and sum(size != 1 for size in node["scale"].dims) == 1
 
 
+def _copy(b: Rewrite, x: Operand) -> Operand:
+    """A concat of one operand does nothing, but Chromium's rewrites do not look past it."""
+    return b.add_as_it_is(b.check("concat", {"inputs": [x], "axis": 0}))[0]
+
+
 def _movement(b: Rewrite, node: Node) -> Replacement:
     x = node["input"]
     if node.op == "reshape" and _is_transposed_constant(x):
         b.note_fault("transposed-constant")
-        (copy,) = b.add_as_it_is(b.check("concat", {"inputs": [x], "axis": 0}))
-        return b.add_as_it_is(node.with_args(node.args | {"input": copy}))
+        return b.add_as_it_is(node.with_args(node.args | {"input": _copy(b, x)}))
     if _is_dequantised_per_axis(x):
         b.note_fault("moved-dequantised")
         return b.emit(node.op, node.args | {"input": b.mul(x, 1)})
@@ -140,8 +149,31 @@ def _convolution(b: Rewrite, node: Node) -> Replacement:
     return b.emit("conv2d", node.args | {"filter": b.mul(node["filter"], 1)})
 
 
+def _reaches_a_transpose(start: Node, neighbours: Callable[[Node], Iterable[Node | None]]) -> bool:
+    """Whether only element-wise work lies between a node and a transpose, ours or one that Chromium adds."""
+    pending, seen = [start], {start}
+    while pending:
+        for node in filter(None, neighbours(pending.pop())):
+            if (node.operator.twin or node.op) in _TRANSPOSING:
+                return True
+            if node not in seen and (node.operator.elementwise or node.op in ("cast", "identity")):
+                seen.add(node)
+                pending.append(node)
+    return False
+
+
+def _softmax(b: Rewrite, node: Node) -> Operand | None:
+    if not _reaches_a_transpose(node, lambda each: [x.node for x in each.operands]):
+        return None
+    if not _reaches_a_transpose(node, lambda each: b.consumers(each.outputs[0])):
+        return None
+    b.note_fault("transposed-softmax")
+    return b.softmax(_copy(b, node["input"]), node["axis"])
+
+
 _WORKAROUNDS: dict[str, Callable[[Rewrite, Node], Replacement]] = {
     "softplus": _softplus,
+    "softmax": _softmax,
     "reduceLogSumExp": _log_sum_exp,
     "triangular": _triangular,
     "isNaN": _flags,

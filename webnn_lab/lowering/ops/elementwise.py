@@ -6,6 +6,8 @@ import functools
 import math
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from webnn_lab.inference.registry import MICROSOFT
 from webnn_lab.lowering.advice import INFERENCE_MODE
 from webnn_lab.lowering.builder import WIDENED, Lowering, lowers
@@ -120,6 +122,9 @@ def cast(b: Lowering, x: Operand, like: Tensor | None = None) -> Operand:
 
 @lowers("Clip")
 def clip(b: Lowering, x: Operand, min: Operand | float | None = None, max: Operand | float | None = None) -> Operand:
+    if is_float(x.dtype) and b.step.input_type != "float64":  # a bound that is left out is the largest finite number
+        largest = float(np.finfo(x.dtype).max)
+        min, max = -largest if min is None else min, largest if max is None else max
     low, high = b.number(min), b.number(max)
     fixed = (min is None or low is not None) and (max is None or high is not None)
     if fixed and is_float(x.dtype) and not (low is not None and high is not None and low > high):

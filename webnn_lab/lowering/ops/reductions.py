@@ -51,6 +51,8 @@ def first_extreme(b: Lowering, x: Operand, axis: int, largest: bool = True, last
     b.note(
         "arg-tie", f"the {'last' if last else 'first'} of equal extremes", "positions that match the extreme, reduced"
     )
+    if x.dtype == "float16":  # onnxruntime may round it for one reader and not for the other
+        x = b.cast(x, "float32")
     extreme = (b.reduceMax if largest else b.reduceMin)(x, axes=[axis], keepDimensions=True)
     size = x.dims[axis]
     places = b.where(b.equal(x, extreme), b.iota(size, after=x.rank - axis - 1), 0 if last else size - 1)

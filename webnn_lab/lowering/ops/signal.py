@@ -73,6 +73,18 @@ def dft(
     return b.moved(b.reshape(result, (*x.dims[:-2], bins, parts[1])), x.rank - 2, along)
 
 
+def _with_residue(b: Lowering, basis: Operand, frame: Size) -> Operand:
+    """The first and the middle bin of a real signal's spectrum are real, and the phase of a negative one is +pi.
+
+    Exporters spell atan2 with a test for a positive imaginary part, which gives -pi for an exact zero. onnxruntime's
+    rounding happens to leave a residue there, and Kokoro's sound depends on it. So we leave one too, of the right sign.
+    """
+    real, imaginary = b.parts(basis, 3, 2)
+    twice = b.iota(basis.dims[2], 0, 2, after=1)
+    is_real = b.logicalOr(b.equal(twice, 0), b.equal(twice, frame))
+    return b.concat([real, b.where(is_real, b.mul(real, -(2.0**-24)), imaginary)], 3)
+
+
 @lowers("STFT")
 def stft(b: Lowering, x: Operand, step: Tensor, window: Operand | None = None, length: Tensor | None = None) -> Operand:
     (hop,), (batch, frames, bins, _) = b.numbers(step), b.step.shape
@@ -82,6 +94,8 @@ def stft(b: Lowering, x: Operand, step: Tensor, window: Operand | None = None, l
         b.check_open([frame])
     parts = x.dims[2] if x.rank == 3 else 1
     basis = _basis(b, frame, bins, frame, (parts, 2), inverse=False)
+    if parts == 1:
+        basis = _with_residue(b, basis, frame)
     if window is not None:
         basis = b.mul(basis, b.on_axis(b.cast(window, "float32"), 0, 4))
     filters = b.transpose(b.reshape(basis, (frame, parts, 2 * bins)), permutation=[2, 1, 0])

@@ -110,7 +110,12 @@ def _steps(division: Division, conversion: Conversion) -> Iterator[Step]:
     wanted = [name for name in whole.outputs if name not in division.given]
     used = sorted({stages[name] for name in wanted})
     outputs = [[name for name in wanted if stages[name] == stage] for stage in used]
-    graphs = dict(zip(used, cut(whole, outputs, division.whole.inputs)))
+    early = [
+        name
+        for name in division.whole.inputs
+        if division.traced.keys().isdisjoint(symbols_of(*whole.inputs[name].dims))
+    ]
+    graphs = dict(zip(used, cut(whole, outputs, early)))
     waiting, found = dict(division.noise), set[str]()
     for stage in range(max([*used, *places.values(), 0]) + 1):
         if nodes := [node for node, place in places.items() if place == stage]:
