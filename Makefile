@@ -50,7 +50,7 @@ docs: .venv/.installed
 	$(BIN)/python tools/generate_docs.py
 
 benchmarks: .venv/.installed
-	for name in inference conversion proposal browser explorer scale; do $(BIN)/python benchmarks/$$name.py || exit 1; done
+	for name in inference conversion topk proposal browser explorer scale; do $(BIN)/python benchmarks/$$name.py || exit 1; done
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "webnn-lab needs Python 3.11 or later")'

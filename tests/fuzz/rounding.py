@@ -99,7 +99,7 @@ class Jitter:
             scale = np.maximum(scale, 1) + np.abs(first) / spread
         elif op in ABSOLUTE_ERROR:
             scale = np.maximum(scale, 1)
-        elif op in INTERPOLATES or op == "LRN":  # onnxruntime's LRN keeps a running sum over the channels
+        elif op in INTERPOLATES or op in ("LRN", "DFT", "STFT"):  # onnxruntime's kernels carry sums across elements
             scale = np.maximum(scale, np.abs(first).max(initial=0))
         return np.where(scale == 0, y, y + scale * self.noise(node, y)).astype(y.dtype)
 

@@ -37,3 +37,8 @@ def test_shifts_by_every_count(dtype, direction, backend):
     counts = np.array([*range(35), limits.min, limits.max], dtype)[:, None]
     model = parse(f"({dtype}[N] x, {dtype}[M, 1] n) => (y)", f'y = BitShift<direction = "{direction}">(x, n)', opset=28)
     assert_agrees(model, backend, [{"N": 7, "M": 37}], feeds=lambda _: {"x": x, "n": counts}, targets=["spec"])
+
+
+def test_an_input_of_doubles_may_lend_its_shape(backend):
+    model = parse("(double[N] x, float[1] z) => (y)", "s = Shape(x) y = Expand(z, s)")
+    assert_agrees(model, backend, [{"N": 3}], targets=["spec"])

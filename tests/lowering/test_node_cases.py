@@ -6,7 +6,7 @@ import pytest
 from node_cases import cases, conversion_outcome, shape_outcome
 
 pytestmark = pytest.mark.long
-FLOOR = 0.9  # the share of these tests that the README says convert and match
+FLOOR = 0.94  # the share of these tests that the README says convert and match
 
 
 @pytest.mark.parametrize("pin_integers", [False, True])

@@ -122,3 +122,22 @@ def test_a_quantised_lstm_differs_only_by_the_rounding_of_its_state(direction, c
     assert_agrees(model, backend, [{"H": 1, "N": 2}], 1e-5, targets=["spec"])
     assert_agrees(model, backend, [{"H": 30, "N": 2}], 1 / 255, targets=["spec"])
     assert "approximate" in set(wl.mismatches(model).result)
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "int8"])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "e = Abs(d) q = QuantizeLinear(e, t, u) y = Concat<axis = 1>(q, x)",
+        "e = Abs(d) q = QuantizeLinear(e, t, u) r = Transpose(q) y = Concat<axis = 0>(r, r)",
+        "e = Transpose(d) y = QuantizeLinear(e, t, u)",
+        "e = Slice(d, zero, one, one) y = QuantizeLinear(e, t, u)",
+        "e = ReduceMax(d, one) y = QuantizeLinear(e, t, u)",
+        "e = ReduceMin(d, one) y = QuantizeLinear(e, t, u)",
+        "e = Softmax(d) y = QuantizeLinear(e, fine, u)",
+    ],
+)
+def test_what_chromium_would_fuse_wrongly(body, dtype, backend):
+    arrays = constants(dtype) | {"zero": [0], "one": [1]}
+    model = model_of(IMAGE.replace("T[", f"{dtype}["), f"d = DequantizeLinear(x, s, z) {body}", **arrays)
+    assert_agrees(model, backend, SIZES[:1], targets=["spec"], ranges=(0, 127))

@@ -52,3 +52,10 @@ def test_a_long_transform_is_as_exact_as_float32(length, backend):
 def test_windows_of_an_open_length(window, backend):
     model = parse("(float[L] x) => (float[] y)", f"n = Size(x) w = {window}(n) y = Mul(x, w)")
     assert_agrees(model, backend, SIZES)
+
+
+@pytest.mark.parametrize(("bands", "length", "low", "high"), [(80, 400, 0, 8000), (8, 64, 300, 3400)])
+def test_a_mel_filter_bank(bands, length, low, high, backend):
+    constants = f"int64 n={{{bands}}}, int64 d={{{length}}}, int64 r={{16000}}, float a={{{low}}}, float z={{{high}}}"
+    body = "w = MelWeightMatrix(n, d, r, a, z) y = MatMul(x, w)"
+    assert_agrees(parse(f"(float[L, {length // 2 + 1}] x) => (y)", body, constants), backend, SIZES)

@@ -55,9 +55,10 @@ def _input(walk: Walk, name: str, declared: Tensor, types: dict[str, str]) -> Va
             raise Blocked("non-tensor-value", "it is not a tensor")
         if not x.ranked:
             raise Blocked("symbolic-dim", "its rank is not declared; give its shape with load(..., inputs=)")
-        if x.dtype == "float64":  # float32 stands in for a detour, not for what the caller supplies
+        operand = b.input(name, "float32" if x.dtype == "float64" else b.type_of(x), x.shape)
+        if x.dtype == "float64":  # float32 stands in for a detour, so of this input only the shape may be used
+            types[name] = x.dtype
             raise Blocked("missing-type", "WebNN has no float64")
-        operand = b.input(name, b.type_of(x), x.shape)
     except ShapeError as error:
         why = error if isinstance(error, Blocked) else Blocked("symbolic-dim", str(error))
         return Value(x, name, walk.blocked(why, [], [x])[0].operand)

@@ -85,7 +85,25 @@ def grid_sample(g):
     x = g.pick(["float32"], [4])
     grid = g.array([x.need_fixed(0), 2, 3, 2], x.dtype) * np.float32(0.61)
     padding = g.choice(["zeros", "border", "reflection"])
-    g.node("GridSample", x, grid, padding_mode=padding, align_corners=g.between(0, 1))
+    mode = g.choice(["linear", "cubic"] if g.opset >= 20 else ["bilinear", "bicubic"])
+    g.node("GridSample", x, grid, mode=mode, padding_mode=padding, align_corners=g.between(0, 1))
+
+
+def spectrum(g):
+    x = g.pick(["float32"], [2])
+    signal = g.node("Reshape", x, np.array([0, 0, 1]), keep=False)
+    if g.chance(0.5):
+        g.node("DFT", signal, dft_length=g.choice([None, np.array(g.between(2, 6))]), onesided=g.between(0, 1))
+    else:
+        window = g.array([g.between(2, x.least(1))], x.dtype)
+        g.node("STFT", signal, np.array(g.between(1, 3)), window, onesided=g.between(0, 1))
+
+
+def fused_convolution(g):
+    x = g.pick(["float32"], [4])
+    activation, parameters = g.choice([("Relu", None), ("Clip", [0.0, 6.0]), ("LeakyRelu", [0.1])])
+    weights, bias = g.array([2, x.need_fixed(1), 1, g.between(1, 2)], x.dtype), g.array([2], x.dtype)
+    g.node("FusedConv", x, weights, bias, domain="com.microsoft", activation=activation, activation_params=parameters)
 
 
 def matmul(g):
@@ -150,4 +168,5 @@ def recurrent(g):
 
 
 WINDOWS = (*[convolution, pool, resize] * 4, *[transposed_convolution, global_pool] * 2, padded_window, grid_sample)
+WINDOWS += (spectrum, fused_convolution)
 DENSE = (matmul, matmul, matmul, gemm, gemm, einsum, *[channel_normalisation, normalisation] * 2, recurrent)

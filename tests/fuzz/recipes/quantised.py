@@ -73,5 +73,12 @@ def integer_kernel(g):
         g.node(op, x, scales(g, []), zeros[0], weights, scales(g, []), zeros[1], scales(g, []), zeros[2])
 
 
+def quantised_arithmetic(g):
+    x, op = g.pick(BYTES), g.choice(["QLinearAdd", "QLinearMul", "QLinearSigmoid", "QLinearLeakyRelu"])
+    given = [x, g.partner(x)] if op in ("QLinearAdd", "QLinearMul") else [x]
+    inputs = [item for value in given for item in (value, scales(g, []), g.array([], x.dtype))]
+    g.node(op, *inputs, scales(g, []), g.array([], x.dtype), domain="com.microsoft")
+
+
 QUANTISED = (fake_quantise, dequantise, stored_weights, quantised_convolution, quantised_convolution, dynamic_product)
-QUANTISED += (integer_kernel,)
+QUANTISED += (integer_kernel, quantised_arithmetic)

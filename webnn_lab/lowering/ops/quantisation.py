@@ -9,6 +9,7 @@ import numpy as np
 
 from webnn_lab.inference.registry import MICROSOFT
 from webnn_lab.lowering.builder import WIDENED, Lowering, lowers
+from webnn_lab.lowering.ops.layout import source_of
 from webnn_lab.passes.composer import SMALL_BYTES
 from webnn_lab.symbolic.expr import Shape, ceildiv, product
 from webnn_lab.symbolic.logic import eq
@@ -142,9 +143,23 @@ def dequantize(
     return dequantized(b, x, scale, zero, dtype if bits_of(dtype) <= 4 else "")
 
 
+def _fuses_wrongly(b: Lowering, x: Operand, scale: Operand, zero: Operand) -> bool:
+    """Whether Chromium would make a faulty integer kernel of a dequantisation, the maker of x and a quantisation."""
+    middle = source_of(x, "reshape").made_by("softmax", "transpose", "slice", "reduceMax", "reduceMin")
+    first = middle and source_of(middle["input"], "reshape").made_by("dequantizeLinear")
+    if middle is None or first is None or not b.limits.has_chromium_faults:
+        return False
+    if middle.op == "softmax":
+        return zero.dtype == "uint8" and b.number(zero) != 0
+    before = first["zeroPoint"].dtype, b.number(first["scale"]), b.number(first["zeroPoint"])
+    return None not in before and before != (zero.dtype, b.number(scale), b.number(zero))
+
+
 def _quantized(b: Lowering, x: Operand, scale: Operand, zero: Operand, dtype: str) -> Operand:
     scale, zero = b.folded(scale), b.folded(zero)
-    if (
+    if _fuses_wrongly(b, x, scale, zero):
+        b.note("browser-fault", "a change of scale", "the rounding spelled out, because Chromium would fuse it wrongly")
+    elif (
         dtype == zero.dtype
         and x.dtype == scale.dtype == "float32"
         and _is_positive(scale)

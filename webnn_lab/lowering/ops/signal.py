@@ -30,6 +30,7 @@ def _waves(b: Lowering, rows: Size, columns: Size, length: Size) -> list[Operand
     if isinstance(rows, int) and isinstance(columns, int) and isinstance(length, int):
         tables = [functools.partial(_wave_table, rows, columns, length, sine) for sine in (False, True)]
         return [b.array(Weight("float32", (rows, columns), table)) for table in tables]
+    length = b.facts.max(length, 1)  # an empty signal has an empty basis
     steps = b.mul(b.iota(rows, after=1), b.iota(columns))
     steps = b.sub(steps, b.mul(b.div(steps, length), length))  # whole turns go first, while they are exact
     angles = b.mul(b.div(b.cast(steps, "float32"), length), 2 * math.pi)
@@ -114,3 +115,20 @@ def cosine_window(b: Lowering, size: Tensor, *, periodic: int = 1) -> Operand:
     angles = b.mul(b.div(b.iota(count, dtype="float32"), count if periodic else count - 1), 2 * math.pi)
     terms = [b.mul(b.cos(b.mul(angles, multiple)), share) for multiple, share in enumerate(others, 1)]
     return b.add(functools.reduce(b.add, terms), first)
+
+
+def _mel_table(bands: int, length: int, rate: int, low: float, high: float) -> Array:
+    """Triangles between neighbouring edges, which lie evenly on the mel scale and are rounded down to bins."""
+    first, last = (2595 * math.log10(1 + hertz / 700) for hertz in (low, high))
+    mels = first + np.arange(bands + 2) * ((last - first) / (bands + 2))
+    edges = np.floor((length + 1) * 700 * (10 ** (mels / 2595) - 1) / rate)
+    left, centre, right, bins = edges[:-2], edges[1:-1], edges[2:], np.arange(length // 2 + 1)[:, None]
+    rising, falling = (bins - left) / np.maximum(centre - left, 1), (right - bins) / np.maximum(right - centre, 1)
+    return np.where(bins == centre, 1, np.maximum(np.where(bins < centre, rising, falling), 0)).astype(np.float32)
+
+
+@lowers("MelWeightMatrix")
+def mel_weights(b: Lowering, *settings: Tensor) -> Operand:
+    b.note("composite", b.step.op, "a constant")
+    bands, length, *others = (b.numbers(setting)[0] for setting in settings)
+    return b.array(Weight("float32", (length // 2 + 1, bands), functools.partial(_mel_table, bands, length, *others)))
