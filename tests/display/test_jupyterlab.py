@@ -68,6 +68,10 @@ def test_with_the_mouse_and_then_without_a_kernel(lab, page):
     page.get_by_role("tab", name="Graph").click()
     expect(page.locator(".wlx-edge.wlx-selected").first).to_contain_text(f"[3, 4, {length}, {length + 20}]")
     photograph(page, "graph-light")
+    page.get_by_role("spinbutton", name="batch_size").fill("0")
+    expect(page.get_by_role("alert")).to_contain_text("outside the stated range")
+    expect(page.locator(".wlx-status")).not_to_contain_text("Waiting")
+    expect(page.locator(".wlx-status")).to_contain_text(re.compile("Python worked these shapes out|Reshape"))
     assert output.evaluate("(area) => area.scrollWidth <= area.clientWidth")
 
     page.get_by_role("tab", name="Table", exact=True).press("Control+s")
@@ -134,6 +138,8 @@ def test_with_the_keyboard_alone(lab, page):
     for key in ("Escape", "ArrowDown", "Control+Enter"):
         keys.press(key)
     expect(page.locator(".jp-OutputArea").nth(1)).to_have_text("42")
+    page.get_by_role("application", name="Graph. Arrows").press("Shift+Enter")
+    expect(page.locator(".jp-InputPrompt").first).to_have_text("[3]:")
 
 
 def test_the_picker(lab, page):
@@ -167,7 +173,7 @@ def test_the_picker(lab, page):
 
     typed.fill("some/repository")
     typed.press("Enter")
-    expect(alert).to_contain_text("no answer in 15 seconds")
+    expect(alert).to_contain_text("gave no answer in 15 seconds")
     listed.select_option("tiny_unet")
     expect(header).to_contain_text("tiny_unet")
     expect(typed).to_have_value("")

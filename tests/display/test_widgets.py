@@ -38,6 +38,13 @@ def test_sliders_keep_to_the_constraints_and_boxes_do_not():
         wl.explore("tiny_unet", {"height": 30})
 
 
+def test_a_rule_with_remainders_is_put_in_words():
+    pool = "MaxPool<kernel_shape = [2], strides = [2]>"
+    body = f"a = {pool}(x) b = {pool}(a) c = Tile(b, twice) y = Concat<axis = 1>(a, c)"
+    control = wl.explore(parse("(float[1, 1, n] x) => (float y)", body, "int64[3] twice = {1, 1, 2}")).controls["n"]
+    assert control.data()["rule"] == "at least 4, and a multiple of 4 or up to 1 above one"
+
+
 def test_a_dependent_size_follows_and_can_be_broken():
     explorer = wl.explore(LLAMA, {"batch": 1, "seq": 1, "past": 4})
     explorer.controls["past"].slider.value = 100

@@ -12,11 +12,29 @@ from webnn_lab.display.page.answers import evaluated_text
 from webnn_lab.display.page.content import Content, Json
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.symbolic.constraints import Constraints, is_batch
+from webnn_lab.symbolic.intervals import Domain
+from webnn_lab.symbolic.logic import Cond
+from webnn_lab.symbolic.periodic import solve
 from webnn_lab.symbolic.text import shape_text
 from webnn_lab.symbolic.validity import SizeRule
 from webnn_lab.symbolic.walk import Evaluator
 
 _OPEN_END, _BATCH_END, _LONGEST_SLIDER = 1024, 64, 8192
+
+
+def _near_multiples(rule: SizeRule) -> str | None:
+    """Words for a rule that allows the multiples of a number and some values next to them, as halving twice does."""
+    solved = solve(rule.condition, Domain(rule.low)) if isinstance(rule.condition, Cond) and rule.step == 1 else None
+    if solved is None or not solved.period or solved.holds.all():
+        return None
+    remainders = solved.points % solved.period
+    refused = remainders[~solved.holds]
+    first, last = int(refused.min()), int(refused.max())
+    if first == 0 or (solved.holds != ((remainders < first) | (remainders > last))).any():
+        return None
+    reaches = {"above": first - 1, "below": solved.period - 1 - last}
+    near = " or ".join(f"up to {reach} {side}" for side, reach in reaches.items() if reach)
+    return f"and a multiple of {solved.period}" + (f" or {near} one" if near else "")
 
 
 def _in_words(rule: SizeRule) -> str:
@@ -26,7 +44,9 @@ def _in_words(rule: SizeRule) -> str:
     if rule.step > 1:
         remainder = f" plus {rule.low % rule.step}" if rule.low % rule.step else ""
         words = f"a multiple of {rule.step}{remainder}, {words}"
-    return words if rule.condition is True else f"{words}, with {rule.condition}"
+    if rule.condition is True:
+        return words
+    return f"{words}, {_near_multiples(rule) or f'with {rule.condition}'}"
 
 
 class SizeControl(traitlets.HasTraits):

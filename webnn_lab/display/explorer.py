@@ -52,13 +52,14 @@ class Explorer(WithStill, anywidget.AnyWidget):
         self.shapes = subject = opened if isinstance(opened, Graph) else shapes_of(opened)
         self._answers = Answers(subject)
         view = self._answers.content.view
-        if sizes is None and isinstance(subject, Shapes):
-            sizes = typical_sizes(model, subject)
-        inputs = [view.edges[name].tensor for name in view.inputs]
-        start = typical_point(view.constraints, inputs, {} if sizes is None else sizes)
-        for name, traced in view.constraints.traced.items():
-            if traced.max is None and isinstance(subject, Shapes) and name in subject.unknowns:
-                start.setdefault(name, _supposed(view.constraints, start, name))
+        if isinstance(subject, Graph):
+            inputs = [view.edges[name].tensor for name in view.inputs]
+            start = typical_point(view.constraints, inputs, {} if sizes is None else sizes)
+        else:
+            start = subject.typical(typical_sizes(model, subject) if sizes is None else sizes)
+            for name, traced in view.constraints.traced.items():
+                if traced.max is None and name in subject.unknowns:
+                    start.setdefault(name, _supposed(view.constraints, start, name))
         self._answers.size_names = list(start)
         self.controls = {name: SizeControl(view.constraints, name, start[name]) for name in start}
         self.search = Text()

@@ -26,7 +26,7 @@ class Shapes(Inferred):
     def typical(self, sizes: Mapping[str, int] | None = None) -> dict[str, int]:
         """Valid sizes like those of real use, such as one image of 224 by 224 pixels. The given `sizes` are kept."""
         inputs = [self.tensors[name] for name in self.model.inputs]
-        return typical_point(self.constraints, inputs, {} if sizes is None else sizes)
+        return typical_point(self.constraints, inputs, {} if sizes is None else sizes, self.evaluate)
 
     def ladder(self, size: str | None = None, sizes: Mapping[str, int] | None = None) -> Ladder:
         """A size's name, and a few valid points along it from small to large, with the others as in `typical`.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Collection, Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from typing import NamedTuple, TypeAlias
 
 from webnn_lab.base.errors import ShapeError, unknown_name
 from webnn_lab.symbolic.constraints import Constraints, is_batch
@@ -13,7 +13,10 @@ from webnn_lab.symbolic.expr import Expr, Shape
 from webnn_lab.symbolic.tensor import Tensor, is_float
 from webnn_lab.symbolic.walk import Evaluator
 
-_PIXELS, _LATENTS, _VOXELS, _SAMPLES, _TOKENS, _CACHED = 224, 64, 32, 16000, 128, 64
+Point: TypeAlias = dict[str, int]
+_PIXELS, _LATENTS, _VOXELS = 224, 64, 32
+_SAMPLES, _FRAME = 16000, 512
+_TOKENS, _CACHED = 128, 64
 _MOST_ELEMENTS = 2**25
 """A ladder stops below a tensor with more elements than this, so that it can be run anywhere."""
 
@@ -54,16 +57,42 @@ def _wishes(constraints: Constraints, inputs: Iterable[Tensor]) -> dict[str, int
     return {name: wishes.get(name, _TOKENS) for name in constraints.minimums if name not in constraints.followers}
 
 
-def typical_point(constraints: Constraints, inputs: Iterable[Tensor], given: Mapping[str, int]) -> dict[str, int]:
-    """A value for each open size and each flag. The `given` ones are kept, and are an error if they are not valid."""
+def _candidates(constraints: Constraints, inputs: Iterable[Tensor], given: Mapping[str, int]) -> Iterator[Point]:
+    """Points that meet the constraints: a typical one, one for a streaming model's short frames, and a small one."""
     fixed, flags = constraints.read(given), dict.fromkeys(constraints.flags, 0)
-    with contextlib.suppress(ShapeError):
-        point = constraints.nearest(flags | _wishes(constraints, inputs) | fixed, keep=fixed)
-        constraints.read(point | fixed)  # a given name may stand for a formula in the others
-        if all(point.get(name, value) == value for name, value in fixed.items()):
-            return point
+    wishes = _wishes(constraints, inputs)
+    streaming = {name: _FRAME if wish == _SAMPLES else 1 for name, wish in wishes.items()}
+    for wanted in (wishes, streaming):
+        try:
+            point = constraints.nearest(flags | wanted | fixed, keep=fixed)
+            constraints.read(point | fixed)  # a given name may stand for a formula in the others
+        except ShapeError:
+            break
+        if any(point.get(name, value) != value for name, value in fixed.items()):
+            break
+        yield point
     point = constraints.example(given)
-    return constraints.nearest(flags | point, keep=point) if flags else point
+    yield constraints.nearest(flags | point, keep=point) if flags else point
+
+
+def typical_point(
+    constraints: Constraints,
+    inputs: Iterable[Tensor],
+    given: Mapping[str, int],
+    evaluate: Callable[[Point], object] | None = None,
+) -> Point:
+    """A value for each open size and each flag. The `given` ones are kept, and are an error if they are not valid.
+
+    Where formulas have gaps, the constraints are not all that a model needs. `evaluate` raises for the rest.
+    """
+    tried = []
+    for point in _candidates(constraints, inputs, given):
+        tried.append(point)
+        with contextlib.suppress(ShapeError):
+            if evaluate is not None:
+                evaluate(point)
+            return point
+    return tried[0]
 
 
 def main_size(constraints: Constraints, start: Mapping[str, int], name: str | None) -> str:

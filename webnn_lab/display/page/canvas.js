@@ -9,7 +9,14 @@ const MARGIN = 16;
 function readBox(subject, [kind, what]) {
   if (kind === "node") {
     const node = subject.nodes[what[0]];
-    return { kind, node, tensors: node.outputs, title: node.op, note: node.label, tip: `${node.name}\n${node.options}` };
+    return {
+      kind,
+      node,
+      tensors: node.outputs,
+      title: node.op,
+      note: node.label,
+      tip: `${node.name}\n${node.options}`,
+    };
   }
   if (kind === "folder") {
     const folder = subject.folders[what[0]];
@@ -85,11 +92,18 @@ export class Canvas {
     });
     this.size = layout.size.map((length) => length + 2 * MARGIN);
     this.picture.setAttribute("viewBox", `${-MARGIN} ${-MARGIN} ${this.size.join(" ")}`);
-    fill(this.picture, [...this.links, ...this.boxes].map(({ element }) => element));
+    fill(
+      this.picture,
+      [...this.links, ...this.boxes].map(({ element }) => element),
+    );
     this.cursor = null;
     this.setScale(clamp((this.element.clientWidth - 4) / this.size[0], 0.8, 1));
-    const top = this.boxes.reduce((best, box) => (best && best.y <= box.y ? best : box), null);
-    this.element.scrollTo(top ? (top.x + MARGIN) * this.scale - this.element.clientWidth / 2 : 0, 0);
+    const { clientWidth, clientHeight } = this.element;
+    const first = this.boxes
+      .filter(({ y }) => y * this.scale < clientHeight)
+      .map(({ x }) => x)
+      .sort((a, b) => a - b);
+    this.element.scrollTo(((first[first.length >> 1] ?? 0) + MARGIN) * this.scale - clientWidth / 2, 0);
     this.resize();
   }
 
@@ -100,7 +114,11 @@ export class Canvas {
     box.noteElement = svg("text", { class: "wlx-note", y: 12 }, ending(box.note ?? "", 26));
     box.element = svg(
       "g",
-      { transform: `translate(${x} ${y})`, click: this.clicked(choose), dblclick: () => isPort && this.view.enter(box) },
+      {
+        transform: `translate(${x} ${y})`,
+        click: this.clicked(choose),
+        dblclick: () => isPort && this.view.enter(box),
+      },
       svg("title", {}, box.tip),
       svg("rect", { x: -width / 2, y: -height / 2, width, height, rx: isPort ? height / 2 : 5 }),
       svg("text", { class: "wlx-title", y: -2 }, ending(box.title, isPort ? 23 : 21)),
@@ -150,7 +168,9 @@ export class Canvas {
         "wlx-faded": (highlight && !lit) || tensors.every((tensor) => now.of(tensor).absent),
         "wlx-minor": tensors.every((tensor) => tensor.role === "shape"),
       };
-      return Object.keys(states).filter((name) => states[name]).join(" ");
+      return Object.keys(states)
+        .filter((name) => states[name])
+        .join(" ");
     };
     for (const box of this.boxes) {
       box.element.setAttribute("class", classes(`wlx-box wlx-is-${box.kind}`, box.tensors, box === this.cursor));
@@ -163,7 +183,9 @@ export class Canvas {
   /** Put the cursor on the box of a tensor, if one is drawn. A folder that merely holds it does not count. */
   find(tensor, centred = false) {
     const holds = (box) => !box.folder && box.tensors.includes(tensor);
-    const found = [this.cursor, ...this.boxes.filter((box) => box.node), ...this.boxes].find((box) => box && holds(box));
+    const found = [this.cursor, ...this.boxes.filter((box) => box.node), ...this.boxes].find(
+      (box) => box && holds(box),
+    );
     if (found) this.point(found, centred);
     return Boolean(found) || this.links.some(({ tensors }) => tensors.includes(tensor));
   }
@@ -207,9 +229,15 @@ export class Canvas {
   zoom(factor) {
     const { element, scale } = this;
     const { clientWidth, clientHeight, scrollLeft, scrollTop } = element;
-    const centre = [Math.min(scrollLeft + clientWidth / 2, (this.size[0] * scale) / 2 + scrollLeft), scrollTop + clientHeight / 2];
+    const centre = [
+      Math.min(scrollLeft + clientWidth / 2, (this.size[0] * scale) / 2 + scrollLeft),
+      scrollTop + clientHeight / 2,
+    ];
     this.setScale(clamp(scale * factor, 0.03, 2));
-    element.scrollTo((centre[0] * this.scale) / scale - clientWidth / 2, (centre[1] * this.scale) / scale - clientHeight / 2);
+    element.scrollTo(
+      (centre[0] * this.scale) / scale - clientWidth / 2,
+      (centre[1] * this.scale) / scale - clientHeight / 2,
+    );
   }
 
   fit() {

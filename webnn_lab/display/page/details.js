@@ -14,7 +14,12 @@ function section(title, ...content) {
 
 function listOf(items, draw) {
   const rest = items.length > LISTED && html("li", { class: "wlx-dim" }, `and ${items.length - LISTED} more`);
-  return html("ul", {}, items.slice(0, LISTED).map((item, at) => html("li", {}, draw(item, at))), rest);
+  return html(
+    "ul",
+    {},
+    items.slice(0, LISTED).map((item, at) => html("li", {}, draw(item, at))),
+    rest,
+  );
 }
 
 function dim(...content) {
@@ -70,13 +75,23 @@ export class Details {
       html("h3", {}, tensor.name),
       html("div", {}, `${form.dtype} `, html("code", {}, text, values && ` = ${values}`), size),
       html("div", {}, paceMark(form.pace), form.growth),
-      html("div", {}, this.formula, " ", button("Copy formula", () => this.copy()), this.said),
+      html(
+        "div",
+        {},
+        this.formula,
+        " ",
+        button("Copy formula", () => this.copy()),
+        this.said,
+      ),
     );
   }
 
   sentence({ tensor, axis, how, size }) {
-    const place = link(ending(tensor.producer?.name ?? tensor.name, 32), () => this.app.select(tensor), { title: tensor.name });
-    if (how !== "computed") return [`${size} is ${axis === null ? "a value in" : `axis ${axis} of`} the ${how} `, place];
+    const place = link(ending(tensor.producer?.name ?? tensor.name, 32), () => this.app.select(tensor), {
+      title: tensor.name,
+    });
+    if (how !== "computed")
+      return [`${size} is ${axis === null ? "a value in" : `axis ${axis} of`} the ${how} `, place];
     if (!tensor.producer) return [`${size} is passed into its loop as `, place];
     return [`${size} is computed by `, place, ` (${tensor.producer.op})`];
   }
@@ -98,7 +113,9 @@ export class Details {
       });
       return [link(`axis ${axis}`, show, { title: "Highlight where it comes from" }), ": ", size, lines];
     };
-    const notes = sources ? (answer.notes[tensor.id] ?? []).map((line) => html("div", {}, line)) : [this.waiting(answer)];
+    const notes = sources
+      ? (answer.notes[tensor.id] ?? []).map((line) => html("div", {}, line))
+      : [this.waiting(answer)];
     const axes = tensor.form.axes ?? [];
     return (axes.length > 0 || notes.length > 0) && section("Where its sizes come from", listOf(axes, draw), notes);
   }
@@ -113,12 +130,17 @@ export class Details {
           listOf(producer.inputs, (input) => this.tensorLink(input)),
         ),
       users.length > 0 &&
-        section(`Read by ${count(users.length, "node")}`, listOf(users, (user) => [`${user.op} `, this.tensorLink(user.outputs[0])])),
+        section(
+          `Read by ${count(users.length, "node")}`,
+          listOf(users, (user) => [`${user.op} `, this.tensorLink(user.outputs[0])]),
+        ),
     ];
   }
 
   mismatches(tensor) {
-    const met = this.answer("mismatches", this.app.subject.side)?.mismatches?.filter(({ tensors }) => tensors.includes(tensor.id));
+    const met = this.answer("mismatches", this.app.subject.side)?.mismatches?.filter(({ tensors }) =>
+      tensors.includes(tensor.id),
+    );
     const draw = ({ kind, result, onnx, webnn }) => [
       html("b", { class: result === "blocked" ? "wlx-bad" : null }, `${kind} (${result})`),
       html("div", { class: "wlx-why" }, `ONNX: ${onnx}`),
@@ -131,7 +153,13 @@ export class Details {
   calls({ producer }) {
     const { app } = this;
     const answer = this.answer("webnn");
-    if (!answer?.subject) return section("In WebNN", this.waiting(answer));
+    if (!answer) return section("In WebNN", this.waiting(answer));
+    if (!answer.subject)
+      return section(
+        "In WebNN",
+        dim("The model does not convert. "),
+        link("Why not?", () => app.convert()),
+      );
     const graph = app.converted(answer);
     const calls = graph.nodes.filter((call) => call.origin === producer.name);
     const draw = (call) => [
@@ -151,7 +179,9 @@ export class Details {
     const calls = app.subject.nodes.filter((call) => call.origin === producer.origin);
     return section(
       "From the ONNX node",
-      source ? link(producer.origin, () => app.showSubject(app.given, source.outputs[0])) : html("div", {}, producer.origin),
+      source
+        ? link(producer.origin, () => app.showSubject(app.given, source.outputs[0]))
+        : html("div", {}, producer.origin),
       listOf(calls, (call) => this.tensorLink(call.outputs[0], `${call.op}()`)),
     );
   }

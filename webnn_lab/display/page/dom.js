@@ -66,7 +66,8 @@ export function clamp(value, low, high) {
 /** Handle the keys that `actions` has, unless a modifier is down. */
 export function onKeys(actions) {
   return (event) => {
-    if (event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(actions, event.key)) return;
+    const runsCell = event.shiftKey && event.key === "Enter";
+    if (runsCell || event.ctrlKey || event.metaKey || event.altKey || !Object.hasOwn(actions, event.key)) return;
     event.preventDefault();
     actions[event.key]();
   };

@@ -36,7 +36,10 @@ export class Explorer {
     this.headline = html("span", { class: "wlx-dim" });
     this.note = html("div", { class: "wlx-status", role: "status" });
     this.legend = html("div", { class: "wlx-legend wlx-bar", tabindex: -1 });
-    this.sides = this.given.kind === "ONNX" ? [button("ONNX", () => this.showSubject(this.given)), button("WebNN", () => this.convert())] : [];
+    this.sides =
+      this.given.kind === "ONNX"
+        ? [button("ONNX", () => this.showSubject(this.given)), button("WebNN", () => this.convert())]
+        : [];
     const enlarge = () => (document.fullscreenElement ? document.exitFullscreen() : this.element.requestFullscreen());
     this.element = html(
       "div",
@@ -55,7 +58,12 @@ export class Explorer {
       this.toolbar(),
       this.legend,
       html("div", { class: "wlx-main" }, this.table.element, this.graph.element, this.details.element),
-      html("details", { class: "wlx-notes" }, html("summary", {}, "Assumptions and notes"), notes.map((line) => html("div", {}, line))),
+      html(
+        "details",
+        { class: "wlx-notes" },
+        html("summary", {}, "Assumptions and notes"),
+        notes.map((line) => html("div", {}, line)),
+      ),
     );
     return keepKeys(this.element);
   }
@@ -66,7 +74,10 @@ export class Explorer {
         this.showTab(other);
         this.tabs[other].focus();
       };
-      return button(name, () => this.showTab(name), { role: "tab", keydown: onKeys({ ArrowLeft: turn, ArrowRight: turn }) });
+      return button(name, () => this.showTab(name), {
+        role: "tab",
+        keydown: onKeys({ ArrowLeft: turn, ArrowRight: turn }),
+      });
     };
     this.tabs = { Table: tab("Table", "Graph"), Graph: tab("Graph", "Table") };
     const intoTable = () => {
@@ -149,16 +160,16 @@ export class Explorer {
 
   showSubject(subject, selected = null) {
     Object.assign(this, { subject, selected, highlight: null, pace: null });
-    fill(this.headline, `${subject.kind}, ${count(subject.nodes.length, "node")}`);
+    fill(this.headline, `${subject.kind}, ${count(subject.nodes.length, "node")} besides constants`);
     this.sides.forEach((side, at) => side.setAttribute("aria-pressed", (at === 0) === (subject === this.given)));
     this.choices = [
       ["No highlight", async () => null],
       ["Shape chains", () => chainsHighlight(this)],
       ["Mismatches", () => mismatchHighlight(this, false)],
       ...(subject.kind === "ONNX" ? [["Blockers", () => mismatchHighlight(this, true)]] : []),
-      ...[...new Set(subject.rules.filter((rule) => rule.essential && rule.nodes.length).map((rule) => rule.whole))].map(
-        (whole) => [`Constraint: ${whole}`, () => ruleHighlight(this, whole)],
-      ),
+      ...[
+        ...new Set(subject.rules.filter((rule) => rule.essential && rule.nodes.length).map((rule) => rule.whole)),
+      ].map((whole) => [`Constraint: ${whole}`, () => ruleHighlight(this, whole)]),
     ];
     this.now = subject.withoutShapes();
     for (const part of [this.overview, this.trace, this.table, this.graph]) part.reset();
@@ -214,7 +225,10 @@ export class Explorer {
     this.asked = null;
     if (this.open !== sizes) return;
     fill(this.note, `${lead} ${answer.refusal ?? "Python worked these shapes out with numbers."}`);
-    if (answer.invalid) this.note.replaceChildren(html("div", { class: "wlx-alert", role: this.given.objection(sizes) ? null : "alert" }, answer.invalid));
+    if (answer.invalid)
+      this.note.replaceChildren(
+        html("div", { class: "wlx-alert", role: this.given.objection(sizes) ? null : "alert" }, answer.invalid),
+      );
     if (!answer.refusal) this.display(answer.invalid ? this.subject.withoutShapes() : this.subject.byAnswer(answer));
   }
 
@@ -264,6 +278,7 @@ export class Explorer {
   async chooseHighlight() {
     const { subject } = this;
     const at = this.chooser.selectedIndex;
+    if (at === this.choices.length) return this.buildLegend();
     fill(this.legend, "Waiting for Python…");
     const highlight = await this.choices[at][1]();
     if (subject !== this.subject || at !== this.chooser.selectedIndex) return;
@@ -283,7 +298,10 @@ export class Explorer {
     this.highlight = highlight;
     const titles = this.choices.map(([title]) => title);
     if (choice === titles.length) titles.push(highlight.title);
-    fill(this.chooser, titles.map((title) => html("option", {}, title))).selectedIndex = choice;
+    fill(
+      this.chooser,
+      titles.map((title) => html("option", {}, title)),
+    ).selectedIndex = choice;
     this.table.list();
     this.buildLegend();
     this.mark();
@@ -315,9 +333,12 @@ export class Explorer {
 
   showLegend() {
     const entries = this.highlight?.entries ?? [];
-    if (entries[this.entry]?.tensor !== this.selected) this.entry = entries.findIndex(({ tensor }) => tensor === this.selected);
+    if (entries[this.entry]?.tensor !== this.selected)
+      this.entry = entries.findIndex(({ tensor }) => tensor === this.selected);
     const entry = entries[this.entry];
-    const place = entry ? `${this.entry + 1} of ${entries.length}${entry.text && `: ${entry.text}`}` : count(entries.length, "place");
+    const place = entry
+      ? `${this.entry + 1} of ${entries.length}${entry.text && `: ${entry.text}`}`
+      : count(entries.length, "place");
     fill(this.entryText, entries.length > 0 && `· ${place}`);
   }
 }

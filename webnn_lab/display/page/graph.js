@@ -11,7 +11,9 @@ export class GraphView {
     this.app = app;
     this.canvas = new Canvas(app, this);
     this.crumbs = html("nav", { class: "wlx-crumbs", "aria-label": "Scope", tabindex: -1 });
-    this.toggle = button("Neighbourhood", () => this.setAround(!this.around), { title: "The nodes around the selected tensor" });
+    this.toggle = button("Neighbourhood", () => this.setAround(!this.around), {
+      title: "The nodes around the selected tensor",
+    });
     this.footer = html("div", { class: "wlx-foot wlx-dim", role: "status" });
     const tools = [
       this.toggle,
@@ -64,7 +66,8 @@ export class GraphView {
   reveal() {
     const { selected } = this.app;
     if (this.element.hidden) return;
-    const recentre = (this.around || this.tooLarge) && selected !== this.centre && !this.canvas.cursor?.tensors.includes(selected);
+    const recentre =
+      (this.around || this.tooLarge) && selected !== this.centre && !this.canvas.cursor?.tensors.includes(selected);
     if (!this.stale && !recentre && (!selected || this.canvas.find(selected))) return;
     const touches = (node) => node?.folder === this.folder;
     if (selected && !touches(selected.producer) && !(this.stale && selected.users.some(touches))) {
@@ -77,13 +80,17 @@ export class GraphView {
     const path = [];
     for (let folder = this.folder; folder; folder = folder.parent) path.unshift(folder);
     const crumb = (folder) => link(ending(folder.label, 30), () => this.open(folder), { title: folder.label });
-    refill(this.crumbs, path.map((folder, at) => [at > 0 && " / ", crumb(folder)]));
+    refill(
+      this.crumbs,
+      path.map((folder, at) => [at > 0 && " / ", crumb(folder)]),
+    );
     this.toggle.setAttribute("aria-pressed", this.around);
   }
 
   drawAround(lead) {
     const { subject, selected, arithmetic } = this.app;
-    this.centre = selected ?? this.folder.tensors.findLast((tensor) => tensor.role === "activation") ?? subject.tensors[0];
+    this.centre =
+      selected ?? this.folder.tensors.findLast((tensor) => tensor.role === "activation") ?? subject.tensors[0];
     const diagram = neighbourhood(this.centre, arithmetic);
     const omitted = diagram.omitted ? `, without ${count(diagram.omitted, "further node")}` : "";
     this.show(diagram, inRows(diagram), `${lead}Around ${this.centre.name}${omitted}.`);
@@ -109,13 +116,18 @@ export class GraphView {
     if (wanted !== this.wanted) return;
     if (drawing.refusal || drawing.tooLarge) {
       const [boxes, links] = drawing.tooLarge ?? [];
-      const lead = drawing.refusal ?? `This scope is too large to lay out: ${count(boxes, "node")}, ${count(links, "edge")}.`;
+      const lead =
+        drawing.refusal ?? `This scope is too large to lay out: ${count(boxes, "node")}, ${count(links, "edge")}.`;
       this.tooLarge = true;
       return this.drawAround(`${lead} `);
     }
     const plain = "Without Graphviz the boxes are in plain rows. For a better layout: pip install pygraphviz";
     const note = drawing.layout ? "Click a scope to open it. Weights are listed with their node." : plain;
-    this.show(drawing, drawing.layout ?? inRows(drawing), drawing.boxes.length ? note : "There is no node to draw here.");
+    this.show(
+      drawing,
+      drawing.layout ?? inRows(drawing),
+      drawing.boxes.length ? note : "There is no node to draw here.",
+    );
     const box = left && this.canvas.boxes.find((each) => each.folder === left);
     if (box) this.canvas.goTo(box);
   }

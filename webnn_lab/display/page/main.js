@@ -2,7 +2,9 @@
 
 import { Explorer } from "./explorer.js";
 
-const ONLY_PYTHON = { refusal: "Only Python can answer that, and this saved page has none. Open the model with wl.explore." };
+const ONLY_PYTHON = {
+  refusal: "Only Python can answer that, and this saved page has none. Open the model with wl.explore.",
+};
 
 export function openSaved(container, { data, state, answers, layouts, sources }) {
   const ask = async (question) => {
@@ -42,7 +44,8 @@ function render({ model, el }) {
       waiting.delete(id);
     },
     "change:_sizes": followSizes,
-    "change:_search": () => model.get("_search") === explorer.search || explorer.filter({ search: model.get("_search") }),
+    "change:_search": () =>
+      model.get("_search") === explorer.search || explorer.filter({ search: model.get("_search") }),
     "change:_selected": () => {
       const tensor = explorer.named(model.get("_selected"));
       if (tensor !== explorer.selected) explorer.showSubject(explorer.given, tensor);

@@ -46,7 +46,10 @@ export class Overview {
   resize() {
     const { now, subject } = this.app;
     if (!now.valid) {
-      refill(this.figures, ["Largest tensor", "Peak memory"].map((title) => this.figure(title, "–", null, "\u00a0")));
+      refill(
+        this.figures,
+        ["Largest tensor", "Peak memory"].map((title) => this.figure(title, "–", null, "\u00a0")),
+      );
       return;
     }
     const largest = now.largestOfAll;
@@ -55,7 +58,11 @@ export class Overview {
     const place = node ? "at " : "\u00a0";
     refill(
       this.figures,
-      this.figure(unsized ? "Largest known tensor" : "Largest tensor", bytesText(largest && now.of(largest).bytes), largest),
+      this.figure(
+        unsized ? "Largest known tensor" : "Largest tensor",
+        bytesText(largest && now.of(largest).bytes),
+        largest,
+      ),
       this.figure("Peak memory", why ? "unknown" : bytesText(bytes), node?.outputs[0], why ?? place, PEAK_METHOD),
     );
   }

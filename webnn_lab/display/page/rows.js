@@ -22,10 +22,20 @@ export function neighbourhood(tensor, arithmetic) {
       tensors = fresh.slice(0, room).flatMap(far);
     }
   };
-  spread(tensor.producer?.inputs ?? [], (each) => [each.producer], (node) => node.inputs);
-  spread([tensor], (each) => each.users, (node) => node.outputs);
+  spread(
+    tensor.producer?.inputs ?? [],
+    (each) => [each.producer],
+    (node) => node.inputs,
+  );
+  spread(
+    [tensor],
+    (each) => each.users,
+    (node) => node.outputs,
+  );
   const ordered = [...nodes].sort((a, b) => a.id - b.id);
-  const read = ordered.flatMap((node) => node.inputs.filter(shown).slice(0, 2 * MOST_PER_STEP));
+  const read = ordered.flatMap((node) =>
+    node.inputs.filter(shown).slice(0, node === tensor.producer ? 2 * MOST_PER_STEP : 3),
+  );
   const entering = [...new Set([tensor, ...read])].filter((each) => !nodes.has(each.producer));
   const boxes = [...entering.map((each) => ["in", [each.id]]), ...ordered.map((node) => ["node", [node.id]])];
   const boxOf = (node) => entering.length + ordered.indexOf(node);
@@ -70,9 +80,11 @@ export function inRows({ boxes, links }) {
   const rowWidth = (row) => row.reduce((sum, { pitch }) => sum + pitch, 0);
   const width = Math.max(0, ...rows.filter(Boolean).map(rowWidth));
   const arrange = (row, side) => {
-    const pull = (place) => place[side].reduce((sum, { x }) => sum + (x ?? 0), 0) / place[side].length || place.x || width;
+    const pull = (place) =>
+      place[side].reduce((sum, { x }) => sum + (x ?? 0), 0) / place[side].length || place.x || width;
     let x = (width - rowWidth(row)) / 2;
-    for (const place of row.toSorted((a, b) => pull(a) - pull(b))) [place.x, x] = [x + place.pitch / 2, x + place.pitch];
+    for (const place of row.toSorted((a, b) => pull(a) - pull(b)))
+      [place.x, x] = [x + place.pitch / 2, x + place.pitch];
   };
   for (const side of ["above", "below", "above"]) {
     for (const row of side === "above" ? rows : rows.toReversed()) if (row) arrange(row, side);
@@ -85,8 +97,13 @@ export function inRows({ boxes, links }) {
       points.push([x, (y + end) / 2], [place.x, (y + end) / 2], [place.x, end]);
       if (place !== route.at(-1)) points.push([place.x, end], [place.x, end], [place.x, end + BOX.height]);
     }
-    const [[x, y], [nextX]] = [points[0], points[3]];
-    return { points, label: [(x + nextX) / 2 + 5, y + (ROW_PITCH - BOX.height) / 2] };
+    const [[x, y], [nextX, nextY]] = [points[0], points[3]];
+    const fansOut = route[0].below.length > 1; // labels go at the end where the links are apart
+    return { points, label: fansOut ? [nextX + 6, nextY - 12] : [x + 6, y + 9] };
   };
-  return { size: [width + 60, rows.length * ROW_PITCH], boxes: places.map((place) => [place.x, middle(place)]), links: routes.map(curve) };
+  return {
+    size: [width + 60, rows.length * ROW_PITCH],
+    boxes: places.map((place) => [place.x, middle(place)]),
+    links: routes.map(curve),
+  };
 }

@@ -3,7 +3,20 @@
 import { button, clamp, fill, html, onKeys } from "./dom.js";
 
 const SCANNED = 600;
+const LONGEST_UNFOLDED = 120;
 const TYPING_PAUSE_MS = 350;
+
+function together(relations) {
+  const text = relations.join("; ");
+  if (text.length <= LONGEST_UNFOLDED) return html("div", { class: "wlx-rule" }, `Together they need ${text}`);
+  const summary = html("summary", {}, `What they need together (${relations.length})`);
+  return html(
+    "details",
+    { class: "wlx-notes" },
+    summary,
+    relations.map((relation) => html("div", {}, relation)),
+  );
+}
 
 class SizeRow {
   /** A size has a `name`, a `rule` in words, valid values from `low` to `high` by `step`, and maybe few `choices`. */
@@ -42,7 +55,12 @@ class SizeRow {
     if (this.box.valueAsNumber !== this.value && !this.panel.unreadable.has(this) && !this.typing) {
       this.box.value = this.value;
     }
-    this.slider.value = choices ? Math.max(0, choices.findLastIndex((choice) => choice <= this.value)) : this.value;
+    this.slider.value = choices
+      ? Math.max(
+          0,
+          choices.findLastIndex((choice) => choice <= this.value),
+        )
+      : this.value;
     this.slider.setAttribute("aria-valuetext", this.value);
   }
 
@@ -99,9 +117,13 @@ export class SizePanel {
     this.element = html(
       "div",
       {},
-      html("div", { class: "wlx-sizes", role: "group", "aria-label": "Sizes" }, this.rows.map((row) => row.element)),
+      html(
+        "div",
+        { class: "wlx-sizes", role: "group", "aria-label": "Sizes" },
+        this.rows.map((row) => row.element),
+      ),
       !sizes.length && html("div", { class: "wlx-rule" }, "Every size of the inputs is fixed."),
-      relations.length > 0 && html("div", { class: "wlx-rule" }, `Together they need ${relations.join("; ")}`),
+      relations.length > 0 && together(relations),
       this.message,
     );
   }
@@ -209,6 +231,9 @@ export class SizePanel {
       rule?.nodes.length > 0 && button("Show the node", () => this.app.showRule(rule)),
     ];
     const said = lines.map((line, at) => html("div", { class: at ? "wlx-why" : null }, line));
-    fill(this.message, html("div", { class: "wlx-alert", role: "alert" }, said, html("div", { class: "wlx-bar" }, actions)));
+    fill(
+      this.message,
+      html("div", { class: "wlx-alert", role: "alert" }, said, html("div", { class: "wlx-bar" }, actions)),
+    );
   }
 }

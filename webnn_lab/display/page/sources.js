@@ -5,7 +5,8 @@ const startsByTable = new WeakMap();
 
 export class Sources {
   constructor(subject, { steps }) {
-    if (!startsByTable.has(steps)) startsByTable.set(steps, new Map(steps.map(([tensor, axis], at) => [`${tensor} ${axis}`, at])));
+    if (!startsByTable.has(steps))
+      startsByTable.set(steps, new Map(steps.map(([tensor, axis], at) => [`${tensor} ${axis}`, at])));
     Object.assign(this, { subject, steps, starts: startsByTable.get(steps) });
   }
 

@@ -38,7 +38,11 @@ export class Subject {
   readNode([name, op, folder, below, inputs, outputs, options, subgraphs, origin], id) {
     const tensors = (ids) => ids.map((each) => this.tensors[each]);
     const node = { id, name, op, options, subgraphs, origin, inputs: tensors(inputs), outputs: tensors(outputs) };
-    const within = (path) => path.split("/").slice(-1 - below).join("/") || path;
+    const within = (path) =>
+      path
+        .split("/")
+        .slice(-1 - below)
+        .join("/") || path;
     Object.assign(node, { folder: this.folders[folder], label: within(name) });
     for (const tensor of new Set(node.inputs)) tensor.users.push(node);
     for (const tensor of node.outputs) {
@@ -69,11 +73,13 @@ export class Subject {
     return followed;
   }
 
-  /** Why the formulas do not hold at these sizes: a size `below` its least, a broken `rule` or `assumption`; or null. */
+  /** Why the formulas do not hold: a size `below` its least, or a broken `rule` or `assumption`. Else null. */
   objection(sizes) {
     const done = runSteps(this.checks, sizes);
     const below = this.least.find(([name, least]) => sizes.get(name) < least)?.[0];
-    const [rule, assumption] = [this.rules, this.assumptions].map((all) => all.find(({ step }) => done[step] === false));
+    const [rule, assumption] = [this.rules, this.assumptions].map((all) =>
+      all.find(({ step }) => done[step] === false),
+    );
     return below !== undefined || rule || assumption ? { below, rule, assumption } : null;
   }
 
@@ -86,9 +92,16 @@ export class Subject {
       if (form.items) shape.text = `[${form.items.map((item) => found[item].text).join(", ")}]`;
       if (form.values) shape.values = valuesText(form, listed(form.values));
       if (form.axes) shape.text = `[${shape.axes.join(", ")}]`;
-      if (form.axes && form.bits) shape.bytes = bytesOf(form, form.axes.map(([step]) => done[step]));
+      if (form.axes && form.bits)
+        shape.bytes = bytesOf(
+          form,
+          form.axes.map(([step]) => done[step]),
+        );
       if (shape.bytes === null && form.bits && form.most?.sizes.every((name) => !sizes.has(name))) {
-        shape.most = bytesOf(form, form.most.axes.map((step) => done[step]));
+        shape.most = bytesOf(
+          form,
+          form.most.axes.map((step) => done[step]),
+        );
       }
       found.push(shape);
     }

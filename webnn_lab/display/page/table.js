@@ -24,7 +24,9 @@ function bundled(entries) {
     runs.at(-1).push(entry);
   }
   const label = (run) => `(${operatorOf(run[0])} to ${operatorOf(run.at(-1))})`;
-  return runs.flatMap((run) => (run.length < SHORTEST_BUNDLE ? run : { label: label(run), entries: run, tensors: run }));
+  return runs.flatMap((run) =>
+    run.length < SHORTEST_BUNDLE ? run : { label: label(run), entries: run, tensors: run },
+  );
 }
 
 function sortKey(column, tensor, now) {
@@ -32,7 +34,8 @@ function sortKey(column, tensor, now) {
   const bytes = now.of(tensor).bytes ?? -1;
   if (column === "bytes") return [bytes];
   if (column === "growth") return [form.pace === "unknown" ? -1 : PACES.indexOf(form.pace), bytes];
-  if (column === "shape") return [form.axes?.length ?? -1, ...(now.of(tensor).axes ?? []).map((size) => Number(size) || 0)];
+  if (column === "shape")
+    return [form.axes?.length ?? -1, ...(now.of(tensor).axes ?? []).map((size) => Number(size) || 0)];
   return [{ name: tensor.name, operator: operatorOf(tensor), type: form.dtype, formula: form.formula }[column]];
 }
 
@@ -60,7 +63,11 @@ export class Table {
     this.app = app;
     this.id = `wlx-${Math.random().toString(36).slice(2)}-${tablesMade++}`;
     this.headers = COLUMNS.map((column) =>
-      html("div", { role: "columnheader", class: `wlx-${column}` }, button(column, () => this.sortBy(column))),
+      html(
+        "div",
+        { role: "columnheader", class: `wlx-${column}` },
+        button(column, () => this.sortBy(column)),
+      ),
     );
     this.body = html("div", { role: "rowgroup", class: "wlx-rows", click: (event) => this.click(event) });
     const keys = onKeys({
@@ -83,7 +90,14 @@ export class Table {
     this.head = html("div", { role: "row", class: "wlx-row wlx-head" }, this.headers);
     this.grid = html(
       "div",
-      { role: "treegrid", "aria-label": "Tensors", class: "wlx-table", tabindex: 0, keydown, scroll: () => this.scrolled() },
+      {
+        role: "treegrid",
+        "aria-label": "Tensors",
+        class: "wlx-table",
+        tabindex: 0,
+        keydown,
+        scroll: () => this.scrolled(),
+      },
       this.head,
       this.body,
     );
@@ -94,9 +108,15 @@ export class Table {
   reset() {
     const { subject } = this.app;
     const group = (label, entries) => ({ label, entries, tensors: entries, parent: null });
-    this.outputs = group("outputs", subject.outputs.map(({ tensor }) => tensor));
+    this.outputs = group(
+      "outputs",
+      subject.outputs.map(({ tensor }) => tensor),
+    );
     this.inputs = group("inputs", subject.inputs);
-    this.constants = group("constants", subject.tensors.filter((tensor) => tensor.role === "constant"));
+    this.constants = group(
+      "constants",
+      subject.tensors.filter((tensor) => tensor.role === "constant"),
+    );
     this.opened = new Set(subject.inputs.length <= 4 ? [this.outputs, this.inputs] : [this.outputs]);
     this.bundled = new Map();
     for (let folder = subject.trunk; folder; folder = folder.parent) {
@@ -127,7 +147,9 @@ export class Table {
     const words = search.toLowerCase().split(/\s+/).filter(Boolean);
     const matches = (tensor) => {
       const { dtype, formula, growth } = tensor.form;
-      tensor.searched ??= [tensor.name, tensor.producer?.name, operatorOf(tensor), dtype, formula, growth].join("\n").toLowerCase();
+      tensor.searched ??= [tensor.name, tensor.producer?.name, operatorOf(tensor), dtype, formula, growth]
+        .join("\n")
+        .toLowerCase();
       return words.every((word) => tensor.searched.includes(word));
     };
     let tensors = subject.tensors.filter((tensor) => this.shown(tensor));
@@ -210,7 +232,10 @@ export class Table {
     this.most = now.largestOfAll && now.of(now.largestOfAll).bytes;
     this.body.style.height = `${rows.length * rowHeight}px`;
     this.body.style.paddingTop = `${Math.min(first, rows.length) * rowHeight}px`;
-    fill(this.body, rows.slice(first, last).map((row, offset) => this.row(row, first + offset, first + offset === at)));
+    fill(
+      this.body,
+      rows.slice(first, last).map((row, offset) => this.row(row, first + offset, first + offset === at)),
+    );
     if (at < 0) this.grid.removeAttribute("aria-activedescendant");
     else this.grid.setAttribute("aria-activedescendant", `${this.id}-${at}`);
   }
@@ -218,9 +243,16 @@ export class Table {
   cells(tensor, operator) {
     const { form } = tensor;
     const { text, bytes, values, absent } = this.app.now.of(tensor);
-    const cell = (column, title, ...content) => html("div", { role: "gridcell", class: `wlx-${column}`, title }, content);
+    const cell = (column, title, ...content) =>
+      html("div", { role: "gridcell", class: `wlx-${column}`, title }, content);
     const value = tensor.role === "shape" && values ? ` = ${values}` : "";
-    const symbolic = tensor.role === "shape" && form.values ? ` = ${valuesText(form, form.values.map(([, each]) => each))}` : "";
+    const symbolic =
+      tensor.role === "shape" && form.values
+        ? ` = ${valuesText(
+            form,
+            form.values.map(([, each]) => each),
+          )}`
+        : "";
     const size = cell("bytes", bytes === null ? null : count(bytes, "byte"), absent || !text ? "" : bytesText(bytes));
     size.style.setProperty("--wlx-share", `${clamp((100 * bytes) / this.most || 0, 0, 100)}%`);
     return [

@@ -4,6 +4,7 @@ import { bytesText, clamp, ending, fill, html, onKeys, svg } from "./dom.js";
 import { PACES } from "./overview.js";
 
 const PLOT = { left: 50, right: 8, top: 8, bottom: 104, height: 124 };
+const LANE_HEIGHT = 14;
 const LETTER_WIDTH = 5.8;
 
 export class Trace {
@@ -52,15 +53,19 @@ export class Trace {
   /** Shade every other layer, and name as many as there is room for, the widest first. */
   layOut() {
     this.width = this.element.clientWidth;
-    const bands = this.app.subject.layers.map(([label, start, stop]) => ({ label, from: this.x(start), to: this.x(stop) }));
+    const bands = this.app.subject.layers.map(([label, start, stop]) => ({
+      label,
+      from: this.x(start),
+      to: this.x(stop),
+    }));
     const shaded = bands.filter(({ from, to }) => to - from > 3).filter((_, at) => at % 2);
     const named = [];
     for (const { label, from, to } of bands.toSorted((a, b) => Math.round(b.to - b.from) - Math.round(a.to - a.from))) {
       const text = ending(label, Math.max(18, Math.floor((to - from - 12) / LETTER_WIDTH)));
       const half = (text.length * LETTER_WIDTH) / 2;
       const x = clamp((from + to) / 2, half, this.width - half);
-      if (text && named.every((other) => Math.abs(other.x - x) > other.half + half + 8)) {
-        named.push({ text, half, x, tick: (from + to) / 2 });
+      if (text && named.every((other) => other.label !== label && Math.abs(other.x - x) > other.half + half + 8)) {
+        named.push({ label, text, half, x, tick: (from + to) / 2 });
       }
     }
     const height = PLOT.bottom + 2;
@@ -84,24 +89,45 @@ export class Trace {
     }
     const low = Math.floor(Math.log10(Math.min(least, most)));
     const high = Math.max(low + 1, Math.ceil(Math.log10(most)));
+    const present = now.valid ? sizes.filter((_, at) => !now.of(subject.traced[at]).absent) : [];
+    const lane = [present.includes(0) && "0", present.includes(null) && "?"].filter(Boolean).join(" or ");
+    const floor = lane ? PLOT.bottom - LANE_HEIGHT : PLOT.bottom; // what a logarithm cannot place gets a lane below
     const y = (bytes) => {
-      const share = clamp((Math.log10(bytes || 1) - low) / (high - low), 0, 1);
-      return Math.round(PLOT.bottom - share * (PLOT.bottom - PLOT.top));
+      if (!bytes) return PLOT.bottom;
+      const share = clamp((Math.log10(bytes) - low) / (high - low), 0, 1);
+      return Math.round(floor - share * (floor - PLOT.top));
     };
-    const place = (all) => subject.traced.map((tensor, at) => ({ tensor, x: Math.round(this.x(at + 0.5)), y: y(all[at]) }));
+    const place = (all) =>
+      subject.traced.map((tensor, at) => ({ tensor, x: Math.round(this.x(at + 0.5)), y: y(all[at]) }));
     this.points = now.valid ? place(sizes).filter(({ tensor }) => !now.of(tensor).absent) : [];
-    const ghosts = this.first ? place(this.first).filter((_, at) => this.first[at] !== null) : [];
-    const lines = [];
+    const ghosts = this.first ? place(this.first).filter((_, at) => this.first[at] > 0) : [];
+    const lines = [lane && svg("text", { x: PLOT.left - 5, y: PLOT.bottom + 3, "text-anchor": "end" }, lane)];
+    const absent = subject.traced.flatMap((tensor, at) => (now.of(tensor).absent ? [at] : []));
+    if (absent.length > sizes.length / 5) {
+      const middle = { x: this.x(absent[absent.length >> 1]), y: PLOT.top + 12, "text-anchor": "middle" };
+      lines.push(svg("text", middle, "a branch that does not run"));
+    }
     for (let power = high; power >= low && this.first; power -= Math.ceil((high - low) / 4)) {
       const at = y(10 ** power);
       lines.push(svg("path", { class: "wlx-grid", d: `M${PLOT.left} ${at}H${this.width}` }));
       lines.push(svg("text", { x: PLOT.left - 5, y: at + 3, "text-anchor": "end" }, bytesText(10 ** power)));
     }
     if (ghosts.length && sizes.some((bytes, at) => bytes !== this.first[at])) {
-      lines.push(svg("text", { x: this.width - PLOT.right, y: PLOT.bottom - 3, "text-anchor": "end" }, "grey: at the first sizes"));
+      lines.push(
+        svg(
+          "text",
+          { x: this.width - PLOT.right, y: PLOT.bottom - 3, "text-anchor": "end" },
+          "grey: at the first sizes",
+        ),
+      );
     }
     const ofPace = (pace) => this.points.filter(({ tensor }) => tensor.form.pace === pace);
-    fill(this.dots, lines, this.path("ghost", ghosts), PACES.map((pace) => this.path(pace, ofPace(pace))));
+    fill(
+      this.dots,
+      lines,
+      this.path("ghost", ghosts),
+      PACES.map((pace) => this.path(pace, ofPace(pace))),
+    );
     this.hover(null);
   }
 
