@@ -53,9 +53,9 @@ class _Side:
 class Answers:
     def __init__(self, subject: Shapes | Graph) -> None:
         self.given = _Side(subject)
-        self.size_names: list[str] = []
-        """The sizes that have a control, in the order in which the page lists their values."""
         self.content = self.given.content
+        self.size_names = [*self.content.view.constraints.minimums, *self.content.view.constraints.flags]
+        """The sizes that have a control, in the order in which the page lists their values."""
 
     @functools.cached_property
     def _conversion(self) -> Graph | LabError:
