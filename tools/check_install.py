@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import venv
+import zipfile
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -28,7 +29,9 @@ graph = wl.read_graph(wl.convert(model).save("m.webnn"))
 assert graph.name == model.name and "buildGraph" in graph.to_js() and wl.compare(model, graph).ok
 assert model.name in wl.report(model).save("report.md").read_text("utf-8")
 survey = wl.load_results(wl.save_results(wl.survey([model], cache="cache", progress=False), "survey.json"))
-assert list(survey.status) == ["ok"] and wl.explore(model).table.rows
+assert list(survey.status) == ["ok"]
+assert "sequence_length" in wl.explore(model).save("explorer.html").read_text("utf-8")
+assert "install" in wl.polyfill()
 assert "Playwright" in wl.backends().set_index("backend").note["browser"]
 """
 
@@ -56,7 +59,12 @@ def main():
         unwanted = shutil.ignore_patterns(".*", "build", "data", "*.egg-info", "__pycache__")
         source = shutil.copytree(ROOT, folder / "source", ignore=unwanted)
         subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "-w", folder, source], check=True)
-        check(next(folder.glob("*.whl")), folder / "from wheel")
+        wheel = next(folder.glob("*.whl"))
+        files = {path.relative_to(source).as_posix() for path in source.glob("webnn_lab/**/*") if path.is_file()}
+        with zipfile.ZipFile(wheel) as archive:
+            if missing := files.difference(archive.namelist()):
+                sys.exit(f"The wheel lacks {', '.join(sorted(missing))}. See package-data in pyproject.toml.")
+        check(wheel, folder / "from wheel")
         if (ROOT / ".git").exists():
             check(f"git+{ROOT.as_uri()}", folder / "from git")
 

@@ -151,6 +151,7 @@ def test_just_within_the_limits(model):
     assert wl.run(wl.convert(model()), {"x": x})["y"] == (-x if len(model().functions) == 61 else x)
 
 
+@pytest.mark.long
 def test_length_and_many_sizes_meet_no_recursion_limit(tmp_path):
     steps = " ".join(f"s{i} = Shape(t{i}) t{i + 1} = Expand(u{i}, s{i}) u{i + 1} = Neg(t{i + 1})" for i in range(1100))
     graph = wl.convert(parse("(float[n] t0, float[n] u0) => (float u1100)", steps), target="proposal", style="literal")

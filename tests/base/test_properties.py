@@ -133,6 +133,7 @@ def test_graphs_read_back(file, options, rng, tmp_path):
 
 
 @pytest.mark.parametrize("file", ["g.webnn", "g.json", "g.manifest.json", "g.safetensors"])
+@pytest.mark.long
 def test_damaged_graphs(file, rng, tmp_path):
     graph = (
         a_graph(rng)

@@ -62,6 +62,7 @@ def test_an_interrupted_survey_resumes_by_content(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("kind", ["threads", "processes", "dask"])
+@pytest.mark.long
 def test_any_executor_gives_the_same(kind, tmp_path):
     if kind == "dask":
         from distributed import Client, LocalCluster

@@ -127,6 +127,7 @@ def test_shapes_and_refusals(block):
 
 
 @pytest.mark.parametrize("options", [{}, {"target": "proposal"}, {"target": "proposal", "style": "literal"}], ids=str)
+@pytest.mark.long
 def test_one_conversion_gives_the_same_results(options, backend, tmp_path):
     compared = 0
     for seed in range(60 if backend == "cpu" else 25):

@@ -81,6 +81,7 @@ def test_pinned_conversion(key, backend, tmp_path):
 
 @pytest.mark.parametrize("style", ["minimal", "literal"])
 @pytest.mark.parametrize("key", EVERYTHING)
+@pytest.mark.long
 def test_one_proposal_graph_serves_all_sizes(key, style, tmp_path):
     subject = Subject(key)
     if not subject.converts:
