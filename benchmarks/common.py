@@ -10,6 +10,9 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 ROOT = Path(__file__).resolve().parents[1]
 MODELS = {path.stem: path for folder in ("data", "tests/fixtures") for path in (ROOT / folder).glob("models/*.onnx")}
 MINILM = "Xenova/all-MiniLM-L6-v2"
+SMOL_NAME = "SmolLM2-135M-Instruct, int4"
+SMOL_PROMPT = [1, 4093, 198, 19161, 253, 986, 1977, 563, 253, 33059, 30, 2, 198, 1, 520, 9531, 198]
+"""In SmolLM2's chat format, a request for a long story about a lighthouse."""
 
 
 def race(functions, rounds):

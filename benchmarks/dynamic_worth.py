@@ -1,28 +1,26 @@
-"""Decoding strategies and the cost of partitions, recorded in data/. The argument is an int4 SmolLM2-135M-Instruct."""
+"""The cost of partitions, recorded in data/. The argument is an int4 SmolLM2-135M-Instruct."""
 
 import sys
 from pathlib import Path
 
-from common import MINILM
+from common import MINILM, SMOL_NAME
 
 import webnn_lab as wl
 
 DATA = Path(__file__).resolve().parents[1] / "data"
-PROMPT = [1, 4093, 198, 1780, 314, 260, 3575, 282, 4649, 47, 2, 198, 1, 520, 9531, 198]
 
 
 def record(name, frame):
-    print(name, frame.drop(columns=["provider", "device", "tokens"], errors="ignore").round(3).to_string(), sep="\n")
+    print(name, frame.drop(columns=["provider", "device"], errors="ignore").round(3).to_string(), sep="\n")
     wl.save_results(frame, DATA / f"{name}.json")
 
 
 def main(path):
     smol = wl.load(path)
-    smol.name = "SmolLM2-135M-Instruct, int4"
+    smol.name = SMOL_NAME
     record("minilm_partitions", wl.partition_cost(MINILM, {"batch_size": 1, "sequence_length": 128}, repeats=40))
     step = {"batch_size": 1, "sequence_length": 1, "past_sequence_length": 31}
     record("smollm2_partitions", wl.partition_cost(smol, step, repeats=40))
-    record("smollm2_decoding", wl.decode(smol, PROMPT, 12, backends=["cpu", "browser"], bucket=8, maximum=128))
 
 
 if __name__ == "__main__":

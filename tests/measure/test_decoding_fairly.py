@@ -51,6 +51,7 @@ def test_the_times_are_apart_and_add_up(backend, tmp_path):
     assert fixed.tokens_per_second == pytest.approx(6 / (fixed.build_s + fixed.run_s))
     assert sum(fixed.step_ms_by_length) / 1e3 < fixed.run_s and fixed.first_token_s < fixed.build_s + fixed.run_s
     assert fixed.convert_s > original.convert_s
+    assert list(wl.plot.steps(frame).lines[1].get_ydata()) == fixed.step_ms_by_length
     again = wl.load_results(wl.save_results(frame, tmp_path / "runs.json"))
     assert again.step_ms_by_length.tolist() == frame.step_ms_by_length.tolist() and again.differs_at.isna().all()
 

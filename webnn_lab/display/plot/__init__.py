@@ -3,7 +3,7 @@
 from webnn_lab.display.plot.axes import COLOURS
 from webnn_lab.display.plot.diagrams import chain, partitions, pipeline
 from webnn_lab.display.plot.latency import latency
-from webnn_lab.display.plot.results import decoding, figures, mismatches
+from webnn_lab.display.plot.results import decoding, figures, mismatches, steps
 from webnn_lab.display.plot.sizes import growth, memory
 from webnn_lab.display.plot.traces import trace
 
@@ -18,5 +18,6 @@ __all__ = [
     "mismatches",
     "partitions",
     "pipeline",
+    "steps",
     "trace",
 ]

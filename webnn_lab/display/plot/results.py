@@ -13,7 +13,7 @@ from matplotlib.patches import Patch, Rectangle
 
 from webnn_lab.base.errors import LabError, unknown_name
 from webnn_lab.base.text import figure_text
-from webnn_lab.display.plot.axes import COLOURS, axes, legend_above, need_columns, plain
+from webnn_lab.display.plot.axes import COLOURS, axes, legend_above, need_columns, plain, styles
 from webnn_lab.evidence.answers import details
 
 _RESULTS = {"exact": "#CFE6F5", "conditional": "#56B4E9", "approximate": "#E69F00", "blocked": "#000000"}
@@ -39,6 +39,18 @@ def decoding(results: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.set(xlabel="time for the whole run (s)", ylabel="back end and strategy", ylim=(len(results) - 0.5, -0.5))
     ax.set_xlim(0, 1.45 * (building + running).max() or 1)
     legend_above(ax)
+    return ax
+
+
+def steps(results: pd.DataFrame, ax: Axes | None = None) -> Axes:
+    """The time of a step in a `decode` against the length of the cache, with a line for each row."""
+    need_columns(results, ["backend", "strategy", "cache_lengths", "step_ms_by_length"], "decode()")
+    ax = axes(ax)
+    for row, style in zip(results.to_dict("records"), styles()):
+        label, marks = plain(f"{row['backend']}, {row['strategy']}"), max(len(row["cache_lengths"]) // 12, 1)
+        ax.plot(row["cache_lengths"], row["step_ms_by_length"], label=label, linewidth=1, markevery=marks, **style)
+    ax.set(xlabel="tokens in the cache", ylabel="time for a token, without builds (ms)", ylim=(0, None))
+    legend_above(ax, 3)
     return ax
 
 

@@ -1,0 +1,67 @@
+// One step of a decoder, and its first token, by our module and by onnxruntime-web. All take the same clock.
+const steps = new Map();
+
+async function timed(work) {
+  const begun = performance.now();
+  const result = await work();
+  return [(performance.now() - begun) / 1000, result];
+}
+
+const largest = (logits) => logits.reduce((best, value, index) => (value > logits[best] ? index : best), 0);
+
+/** Some tokens after a cache of `past` rows, which holds zeros. */
+function feedsFor({ ids, past, caches }) {
+  const row = (values) => ({ type: "int64", data: BigInt64Array.from(values, BigInt), shape: [1, values.length] });
+  const cache = ([heads, size]) => ({ type: "float32", data: new Float32Array(heads * past * size), shape: [1, heads, past, size] });
+  const mask = Array.from({ length: past + ids.length }, () => 1);
+  const parts = Object.entries(caches).map(([name, sizes]) => [name, cache(sizes)]);
+  return { input_ids: row(ids), attention_mask: row(mask), ...Object.fromEntries(parts) };
+}
+
+async function ourModule() {
+  const module = await import("./model.js");
+  return [module, await module.WeightsFile.load("model.weights", "model.manifest.json")];
+}
+
+/** Each gives a function that takes a step and returns its token. */
+const CONTENDERS = {
+  async session(task) {
+    const [{ Session }, weights] = await ourModule();
+    const [session, feeds] = [await Session.create(weights, { deviceType: "cpu" }), feedsFor(task)];
+    return async () => largest((await session.run(feeds)).logits.data.subarray(-task.vocabulary));
+  },
+  async decoder({ ids, capacity }) {
+    const [{ Decoder }, weights] = await ourModule();
+    const decoder = await Decoder.create(weights, { deviceType: "cpu", capacity });
+    const tokens = decoder.generate(ids, { maxTokens: capacity - ids.length });
+    return async () => (await tokens.next()).value;
+  },
+  wasm: (task) => peer(task, "wasm"),
+  webnn: (task) => peer(task, { name: "webnn", deviceType: "cpu" }),
+};
+
+async function peer(task, provider) {
+  const ort = await import("./ort.all.min.mjs");
+  ort.env.wasm.wasmPaths = new URL("./", import.meta.url).href;
+  ort.env.wasm.numThreads = navigator.hardwareConcurrency;
+  const session = await ort.InferenceSession.create("model.onnx", {
+    executionProviders: [provider],
+    freeDimensionOverrides: task.dims,
+    externalData: task.externalData.map((path) => ({ path, data: path })),
+  });
+  const tensors = Object.entries(feedsFor(task)).map(([name, x]) => [name, new ort.Tensor(x.type, x.data, x.shape)]);
+  const feeds = Object.fromEntries(tensors);
+  return async () => largest((await session.run(feeds)).logits.data.subarray(-task.vocabulary));
+}
+
+/** The seconds to the first token, with all loading and building, and that token. */
+export function start({ name, task }) {
+  return timed(async () => {
+    steps.set(name, await CONTENDERS[name](task));
+    return steps.get(name)();
+  });
+}
+
+export async function step({ name }) {
+  return (await timed(steps.get(name)))[0];
+}

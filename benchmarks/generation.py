@@ -1,0 +1,145 @@
+"""One step of a quantised decoder: in Chromium beside onnxruntime-web, and natively beside the original.
+
+The argument is an int4 SmolLM2-135M-Instruct, which data/README.md says how to build. Needs npm, to fetch the peer,
+and Linux, to read the browser's memory.
+"""
+
+import contextlib
+import os
+import shutil
+import statistics
+import sys
+import tempfile
+import threading
+from pathlib import Path
+
+from browser import PEER, install_peer
+from common import SMOL_PROMPT, print_environment
+
+import webnn_lab as wl
+from webnn_lab.runtime.browser_process import close_browser, shared_browser
+
+CACHE, ROUNDS = 128, 12
+TITLES = {
+    "session": "our Session",
+    "decoder": "our Decoder",
+    "wasm": f"{PEER}, wasm",
+    "webnn": f"{PEER}, WebNN",
+}
+
+
+def sizes(count, past):
+    return {
+        "batch_size": 1,
+        "sequence_length": count,
+        "past_sequence_length": past,
+        "total_sequence_length": past + count,
+    }
+
+
+def task_for(model, decoder, ids, past):
+    inputs = decoder.graphs["step"].inputs
+    caches = {cache.input: inputs[cache.input].dims[1::2] for cache in decoder.layout.caches}
+    return {
+        "ids": ids,
+        "past": past,
+        "capacity": CACHE,
+        "caches": caches,
+        "vocabulary": decoder.layout.vocabulary,
+        "dims": sizes(len(ids), past) | {"kv_cache_dim": next(iter(caches.values()))[1]},
+        "externalData": [f"{model.path.name}.data"],
+    }
+
+
+def fresh_browser(files):
+    close_browser()
+    page = shared_browser()
+    for path in files.iterdir():
+        (page.folder / path.name).symlink_to(path)
+    return page
+
+
+def resident_bytes(leader):
+    """Of all the processes in a group."""
+    pages = 0
+    for path in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            fields = path.read_text().rpartition(")")[2].split()
+            pages += int(fields[21]) if int(fields[2]) == leader else 0
+    return pages * os.sysconf("SC_PAGE_SIZE")
+
+
+@contextlib.contextmanager
+def sampled_memory(page):
+    samples, done = [], threading.Event()
+
+    def sample():
+        while not done.wait(0.1):
+            samples.append(resident_bytes(page._pid))
+
+    thread = threading.Thread(target=sample)
+    thread.start()
+    try:
+        yield samples
+    finally:
+        done.set()
+        thread.join()
+
+
+def first_tokens(files, task, expected):
+    for name in ("decoder", "wasm", "webnn"):
+        page = fresh_browser(files)
+        with sampled_memory(page) as samples:
+            seconds, token = page.call("start", "generation.js", name=name, task=task)
+            for _ in range(2):
+                page.call("step", "generation.js", name=name)
+        assert token == expected, (name, token, expected)
+        print(f"  {TITLES[name]}: {seconds:.1f} s to the first token, peak memory {max(samples) / 1e9:.2f} GB")
+
+
+def steps(files, prompt, step):
+    page = fresh_browser(files)
+    tokens = {
+        name: page.call("start", "generation.js", name=name, task=prompt if name == "decoder" else step)[1]
+        for name in TITLES
+    }
+    assert tokens["session"] == tokens["wasm"] == tokens["webnn"], tokens
+    rounds = [[page.call("step", "generation.js", name=name) for name in TITLES] for _ in range(ROUNDS + 2)][2:]
+    medians = {name: statistics.median(times) for name, *times in zip(TITLES, *rounds)}
+    peer = min(medians["wasm"], medians["webnn"])
+    for name, seconds in medians.items():
+        print(f"  {TITLES[name]}: {1e3 * seconds:.1f} ms, {seconds / peer:.3f} of the faster provider's")
+    close_browser()
+
+
+def natively(model):
+    frame = wl.sweep(model, sizes=sizes(1, CACHE), repeats=100, progress=False).set_index("variant")
+    for variant, milliseconds in frame.median_ms.items():
+        print(f"  {variant}: {milliseconds:.1f} ms, {milliseconds / frame.median_ms['original']:.2f} of the original's")
+
+
+def main(path):
+    print_environment()
+    model = wl.load(path)
+    decoder = wl.convert_decoder(model)
+    prompt, step = task_for(model, decoder, SMOL_PROMPT, 0), task_for(model, decoder, SMOL_PROMPT[-1:], CACHE)
+    expected = wl.decode(model, SMOL_PROMPT, 1, strategies=[], repeats=1).tokens[0][0]
+    with tempfile.TemporaryDirectory() as folder:
+        files = Path(folder)
+        decoder.save(files / "model.js")
+        install_peer(files)
+        shutil.copy(Path(__file__).with_suffix(".js"), files)
+        shutil.copy(model.path, files / "model.onnx")
+        shutil.copy(f"{model.path}.data", files)
+        print(f"Weights: {(files / 'model.weights').stat().st_size / 1e6:.1f} MB")
+        print(f"A fresh browser, a prompt of {len(SMOL_PROMPT)} tokens, and two more runs (one trial each):")
+        first_tokens(files, prompt, expected)
+        print(f"One step with a cache of {CACHE} in Chromium:")
+        steps(files, prompt, step)
+    print("The same step natively:")
+    natively(model)
+    print(f"Load average over five minutes: {os.getloadavg()[1]:.1f}")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

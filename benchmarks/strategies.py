@@ -1,0 +1,35 @@
+"""Records the strategies for a growing cache in data/. The model is an int4 SmolLM2-135M-Instruct."""
+
+import argparse
+import os
+
+from common import ROOT, SMOL_NAME, SMOL_PROMPT
+
+import webnn_lab as wl
+
+SHOWN = ["backend", "strategy", "builds", "padded_work", "convert_s", "build_s", "first_token_s"]
+SHOWN += ["step_q1_ms", "step_ms", "step_q3_ms", "tokens_per_second", "differs_at", "margin"]
+
+
+def record(name, frame):
+    frame.attrs["load_average"] = round(os.getloadavg()[1], 1)
+    print(f"{name}, at a load of {frame.attrs['load_average']}", frame[SHOWN].round(3).to_string(), sep="\n")
+    wl.save_results(frame, ROOT / "data" / f"{name}.json")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("model")
+    parser.add_argument("--repeats", type=int, default=2)
+    parser.add_argument("--rebuild-tokens", type=int, default=6, help="each takes a build of a second or more")
+    args = parser.parse_args()
+    model = wl.load(args.model)
+    model.name = SMOL_NAME
+    options = {"backends": ["cpu", "browser"], "repeats": args.repeats}
+    others = {"strategies": ["buckets", "fixed", "dynamic"], "bucket": 128, "maximum": 1024}
+    record("smollm2_decoding", wl.decode(model, SMOL_PROMPT, 256, **others, **options))
+    record("smollm2_rebuilding", wl.decode(model, SMOL_PROMPT, args.rebuild_tokens, strategies="rebuild", **options))
+
+
+if __name__ == "__main__":
+    main()
