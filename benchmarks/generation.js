@@ -9,11 +9,11 @@ async function timed(work) {
 
 const largest = (logits) => logits.reduce((best, value, index) => (value > logits[best] ? index : best), 0);
 
-/** Some tokens after a cache of `past` rows, which holds zeros. */
+/** A prompt, or a token for the last row of a cache of `past` rows, which holds zeros. */
 function feedsFor({ ids, past, caches }) {
   const row = (values) => ({ type: "int64", data: BigInt64Array.from(values, BigInt), shape: [1, values.length] });
   const cache = ([heads, size]) => ({ type: "float32", data: new Float32Array(heads * past * size), shape: [1, heads, past, size] });
-  const mask = Array.from({ length: past + ids.length }, () => 1);
+  const mask = Array.from({ length: past || ids.length }, () => 1);
   const parts = Object.entries(caches).map(([name, sizes]) => [name, cache(sizes)]);
   return { input_ids: row(ids), attention_mask: row(mask), ...Object.fromEntries(parts) };
 }

@@ -29,12 +29,9 @@ TITLES = {
 
 
 def sizes(count, past):
-    return {
-        "batch_size": 1,
-        "sequence_length": count,
-        "past_sequence_length": past,
-        "total_sequence_length": past + count,
-    }
+    """With a cache, the new token takes its last row: onnxruntime-web cannot pin the sizes of one that grows."""
+    lengths = {"sequence_length": count, "past_sequence_length": past, "total_sequence_length": past or count}
+    return {"batch_size": 1, **lengths}
 
 
 def task_for(model, decoder, ids, past):
@@ -113,7 +110,9 @@ def steps(files, prompt, step):
 
 
 def natively(model):
-    frame = wl.sweep(model, sizes=sizes(1, CACHE), repeats=100, progress=False).set_index("variant")
+    frame = wl.sweep(
+        model, sizes=sizes(1, CACHE) | {"total_sequence_length": CACHE + 1}, repeats=100, progress=False
+    ).set_index("variant")
     for variant, milliseconds in frame.median_ms.items():
         print(f"  {variant}: {milliseconds:.1f} ms, {milliseconds / frame.median_ms['original']:.2f} of the original's")
 
@@ -136,7 +135,7 @@ def main(path):
         first_tokens(files, prompt, expected)
         print(f"One step with a cache of {CACHE} in Chromium:")
         steps(files, prompt, step)
-    print("The same step natively:")
+    print(f"One step after {CACHE} tokens, natively:")
     natively(model)
     print(f"Load average over five minutes: {os.getloadavg()[1]:.1f}")
 

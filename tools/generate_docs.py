@@ -224,7 +224,7 @@ def browser_faults():
         yield from (f"| `{x.id}` | {x.fault} | {x.remedy} |" for x in FAULTS.values() if x.by == by)
         yield ""
     yield from prose("""One fault has no small graph. The page crashes when dequantised constants reach about 512 MiB,
-        so beyond 256 MiB the weights of MatMulNBits are unpacked as they are used.""")
+        so the module [expands them itself](module.md#quantised-weights), or else unpacks them as they are used.""")
 
 
 def pages():

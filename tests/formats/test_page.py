@@ -1,5 +1,6 @@
 """The module's Session and Decoder, used in a browser as a page would use them."""
 
+import functools
 import itertools
 
 import numpy as np
@@ -9,6 +10,7 @@ from support import fixture, parse, session
 import webnn_lab as wl
 from webnn_lab.runtime.browser_process import shared_browser
 from webnn_lab.runtime.scripts import POLYFILL_FILE, browser_with
+from webnn_lab.weights import Weight
 
 PAGE = """
 import * as module from "./STEM.js";
@@ -175,3 +177,21 @@ def test_the_branches_of_a_merged_decoder_share_their_weights(tmp_path):
         assert wl.compare(path, graph, values={"use_cache_branch": [flag]}).ok
     with pytest.raises(wl.FormatError, match=r"such as decoder\.js"):
         decoder.save(tmp_path / "t5.webnn")
+
+
+@pytest.mark.slow
+def test_weights_of_over_two_gibibytes_load(browser):
+    b, count = wl.Builder(), 200_000_000
+    tables = [
+        b.constant(Weight("float32", (count,), functools.partial(np.full, count, n, np.float32))) for n in (1, 2, 3)
+    ]
+    x = b.input("x", "int32", [1])
+    graph = b.build({"y": b.concat([b.gather(table, x) for table in tables], 0)})
+    body = """
+        let last;
+        const weights = await load({ onProgress: (progress) => (last = progress) });
+        const ends = weights.getTensorNames().map((name) => new Float32Array(weights.getData(name)).at(-1));
+        return [last, ends, plain((await (await Session.create(weights)).run({ x: [199999999] })).y)];
+    """
+    total = 8 + 12 * count
+    assert in_page(graph, body) == [{"loaded": total, "total": total}, [1, 2, 3], [[1, 2, 3], [3]]]

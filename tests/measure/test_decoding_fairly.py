@@ -115,3 +115,17 @@ def test_a_fixed_cache_is_padded_only_after_the_prompt():
 def test_what_cannot_be_generated_is_refused_first(name, options, words):
     with pytest.raises(wl.LabError, match=words):
         wl.decode(fixture(f"{name}.onnx"), **options)
+
+
+def test_a_cache_of_float16(backend):
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    model = convert_float_to_float16(wl.load("tiny_decoder").to_proto(), op_block_list=[])
+    frame = wl.decode(model, PROMPT, 5, backends=backend, strategies="buckets", bucket=4, repeats=1)
+    assert frame.same_tokens.all()
+
+
+def test_a_prompt_is_fed_token_by_token_to_a_model_that_takes_only_one(backend):
+    shapes = wl.infer(fixture("zoo/gpt2_cache.onnx"), {"sequence_length": 1})
+    frame = wl.decode(shapes, PROMPT, 4, backends=backend, strategies=["fixed", "dynamic"], repeats=1)
+    assert frame.tokens.tolist() == [without_a_cache("gpt2_cache", 4)] * len(frame)

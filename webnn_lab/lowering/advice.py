@@ -49,7 +49,10 @@ def giving(inputs: list[Operand], kind: MismatchKind) -> str:
     shapes = [static(x.dims) if x.node is None else None for x in inputs]
     if not inputs or any(shape is None or math.prod(shape) > MAX_SETTING for shape in shapes):
         return ""
-    return _first(f"give {', '.join(sorted(x.name for x in inputs))} with values=", kind)
+    step = f"give {', '.join(sorted(x.name for x in inputs))} with values="
+    if any(x.name == "use_cache_branch" for x in inputs):  # Optimum's name in a merged decoder
+        step += ", or convert both branches with convert_decoder"
+    return _first(step, kind)
 
 
 def lacking(domain: str, op: str, reads_data: bool) -> Blocked:

@@ -171,6 +171,17 @@ def _softmax(b: Rewrite, node: Node) -> Operand | None:
     return b.softmax(_copy(b, node["input"]), node["axis"])
 
 
+def _copied_output(b: Rewrite, node: Node) -> Operand | None:
+    """A concat is a copy when all its operands but one are empty, as at a decoder's first step."""
+    if node.outputs[0].dtype != "float16" or not b.is_output(b.original.outputs[0]):
+        return None
+    always_filled = [x for x in node.operands if all(b.facts.at_least(size, 1) for size in x.dims)]
+    if len(always_filled) > 1 or all(x.node is None for x in node.operands):
+        return None
+    b.note_fault("copied-half-output")
+    return b.mul(b.add_as_it_is(node)[0], 1)
+
+
 _WORKAROUNDS: dict[str, Callable[[Rewrite, Node], Replacement]] = {
     "softplus": _softplus,
     "softmax": _softmax,
@@ -183,6 +194,8 @@ _WORKAROUNDS: dict[str, Callable[[Rewrite, Node], Replacement]] = {
     "reshape": _movement,
     "transpose": _movement,
     "conv2d": _convolution,
+    "concat": _copied_output,
+    "identity": _copied_output,
 }
 _LOSE_VALUES = {
     "log": "log-of-non-finite",

@@ -59,9 +59,14 @@ class _BoundSession(NativeSession):
                 binding.bind_output(name, place, 0)
             self.session.run_with_iobinding(binding)
             binding.synchronize_outputs()
+            binding.clear_binding_inputs()  # the outputs keep the binding alive
         if self._profiling:
             self._read_profile()
-        return dict(zip(places, binding.get_outputs()))
+        values = binding.get_outputs()
+        if self.provider.memory is not None:
+            for value in values:  # WebGPU crashes if a buffer is freed after the session that made it
+                value.made_by = self.session
+        return dict(zip(places, values))
 
 
 def prepared(graphs: DecoderGraphs, folder: Path) -> dict[Role, Graph]:

@@ -135,7 +135,7 @@ def _last_number(shape: Shape) -> int | None:
 def layout_of(graph: Graph) -> Layout:
     """The layout of a graph. A mask or positions that it never reads hide no padding."""
     inputs = {name: x.tensor for name, x in graph.inputs.items() if name not in graph.provenance.values}
-    in_place = any(node.origin and node.origin.op == "GroupQueryAttention" for node in graph.nodes)
+    in_place = any(row.op == "GroupQueryAttention" for row in graph.provenance.ledger)
     layout = find_layout(graph.name, inputs, {name: x.tensor for name, x in graph.outputs.items()}, in_place)
     mask, positions = (
         name if name and graph.inputs[name] in graph.consumers else None for name in (layout.mask, layout.positions)
