@@ -12,6 +12,7 @@ from webnn_lab.passes.faults import FAULTS
 from webnn_lab.passes.folding import fold_node
 from webnn_lab.passes.legalise import legal_form
 from webnn_lab.passes.overwriting import guard_overwriting
+from webnn_lab.passes.requantising import RELAID, after_dequantising, before_quantising, is_depthwise
 from webnn_lab.passes.rewrite import Replacement, Rewrite, Rule, rewrite
 from webnn_lab.passes.roots import correct_roots
 from webnn_lab.symbolic.expr import Size
@@ -21,18 +22,13 @@ from webnn_lab.webnn.limits import read_limits
 from webnn_lab.webnn.nodes import Node, Operand
 from webnn_lab.webnn.rules import relaid
 
-_TRANSPOSING = {
-    "transpose", "conv2d", "convTranspose2d", "averagePool2d", "l2Pool2d", "maxPool2d", "resample2d",
-    "instanceNormalization", "batchNormalization",
-}  # fmt: skip
-
 
 def work_round_faults(graph: Graph, *, folding: bool = True) -> Graph:
     """Without `folding`, the graph keeps its stored constants, so that its weights file still fits."""
     limits = read_limits("chromium")
     then: list[Rule] = [fold_node, legal_form(limits)] if folding else [legal_form(limits)]
     graph = correct_roots(rewrite(graph, _replacement, then=then), then)
-    graph = rewrite(graph, _note_lost_values)
+    graph = rewrite(rewrite(graph, _keep_apart, then=then), _note_lost_values)
     return guard_overwriting(graph, limits)  # last, since the others may add reshapes
 
 
@@ -40,6 +36,12 @@ def _replacement(b: Rewrite, node: Node) -> Replacement:
     if node.op not in _WORKAROUNDS or any(x.shape is None for x in node.operands):
         return None
     return _WORKAROUNDS[node.op](b, node)
+
+
+def _keep_apart(b: Rewrite, node: Node) -> Replacement:
+    if node.op == "quantizeLinear":
+        return before_quantising(b, node)
+    return after_dequantising(b, node) if node.op in ("reshape", "transpose", *RELAID) else None
 
 
 def _softplus(b: Rewrite, node: Node) -> Operand | None:
@@ -117,36 +119,24 @@ def _is_transposed_constant(x: Operand) -> bool:
     return x.weight is not None or x.made_by("constant") is not None
 
 
-def _is_dequantised_per_axis(x: Operand) -> bool:
-    node = x.made_by("dequantizeLinear")
-    return node is not None and sum(size != 1 for size in node["scale"].dims) == 1
-
-
 def _copy(b: Rewrite, x: Operand) -> Operand:
     """A concat of one operand does nothing, but Chromium's rewrites do not look past it."""
     return b.add_as_it_is(b.check("concat", {"inputs": [x], "axis": 0}))[0]
 
 
-def _movement(b: Rewrite, node: Node) -> Replacement:
-    x = node["input"]
-    if node.op == "reshape" and _is_transposed_constant(x):
-        b.note_fault("transposed-constant")
-        return b.add_as_it_is(node.with_args(node.args | {"input": _copy(b, x)}))
-    if _is_dequantised_per_axis(x):
-        b.note_fault("moved-dequantised")
-        return b.emit(node.op, node.args | {"input": b.mul(x, 1)})
-    return None
-
-
-def _is_depthwise(node: Node) -> bool:
-    return bool(node["groups"] > 1 and node["filter"].dims[node["filterLayout"].index("i")] == 1)
-
-
-def _convolution(b: Rewrite, node: Node) -> Replacement:
-    if not (_is_depthwise(node) and _is_dequantised_per_axis(node["filter"])):
+def _reshape(b: Rewrite, node: Node) -> Replacement:
+    if not _is_transposed_constant(node["input"]):
         return None
-    b.note_fault("depthwise-dequantised")
-    return b.emit("conv2d", node.args | {"filter": b.mul(node["filter"], 1)})
+    b.note_fault("transposed-constant")
+    return b.add_as_it_is(node.with_args(node.args | {"input": _copy(b, node["input"])}))
+
+
+def _scatter(b: Rewrite, node: Node) -> Operand | None:
+    if node["input"].dtype != "uint32":
+        return None
+    b.note_fault("unsigned-scatter")
+    wide = {name: b.cast(node[name], "int64") for name in ("input", "updates")}
+    return b.cast(b.emit("scatterND", node.args | wide)[0], "uint32")
 
 
 def _reaches_a_transpose(start: Node, neighbours: Callable[[Node], Iterable[Node | None]]) -> bool:
@@ -154,7 +144,7 @@ def _reaches_a_transpose(start: Node, neighbours: Callable[[Node], Iterable[Node
     pending, seen = [start], {start}
     while pending:
         for node in filter(None, neighbours(pending.pop())):
-            if (node.operator.twin or node.op) in _TRANSPOSING:
+            if node.op == "transpose" or node.op in RELAID:
                 return True
             if node not in seen and (node.operator.elementwise or node.op in ("cast", "identity")):
                 seen.add(node)
@@ -191,11 +181,10 @@ _WORKAROUNDS: dict[str, Callable[[Rewrite, Node], Replacement]] = {
     "isInfinite": _flags,
     "maxPool2d": _pooling,
     "averagePool2d": _pooling,
-    "reshape": _movement,
-    "transpose": _movement,
-    "conv2d": _convolution,
     "concat": _copied_output,
     "identity": _copied_output,
+    "reshape": _reshape,
+    "scatterND": _scatter,
 }
 _LOSE_VALUES = {
     "log": "log-of-non-finite",
@@ -210,6 +199,6 @@ _LOSE_VALUES = {
 
 def _note_lost_values(b: Rewrite, node: Node) -> None:
     """To mend these would slow every model that has only finite values."""
-    if node.op in _LOSE_VALUES and is_float(node.outputs[0].dtype) and (node.op != "conv2d" or _is_depthwise(node)):
+    if node.op in _LOSE_VALUES and is_float(node.outputs[0].dtype) and (node.op != "conv2d" or is_depthwise(node)):
         webnn = f"In Chromium: {FAULTS[_LOSE_VALUES[node.op]].fault}"
         b.note("browser-fault", "NaN and infinities are passed on", webnn, "conditional")

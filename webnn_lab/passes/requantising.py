@@ -1,0 +1,70 @@
+"""Keeps Chromium from fusing quantised operators that it gets wrong.
+
+It looks for dequantizeLinear before an operator and quantizeLinear after it, and moves its own layout transposes across
+both. That works for the usual pattern: activations with one scale, and a conv2d filter with one for each output
+channel. Anywhere else a product with 1 keeps the two apart.
+"""
+
+from __future__ import annotations
+
+from webnn_lab.passes.rewrite import Replacement, Rewrite
+from webnn_lab.webnn.nodes import Node, Operand
+
+RELAID = (
+    "conv2d", "convTranspose2d", "averagePool2d", "l2Pool2d", "maxPool2d", "resample2d", "resample2dDynamic",
+    "instanceNormalization",
+)  # fmt: skip
+"""The operators round which Chromium puts transposes."""
+_KEEP_THEIR_SCALE = ("transpose", "slice", "sliceDynamic", "reduceMax", "reduceMin")
+
+
+def is_depthwise(node: Node) -> bool:
+    return bool(node["groups"] > 1 and node["filter"].dims[node["filterLayout"].index("i")] == 1)
+
+
+def _scaled_axes(node: Node | None) -> list[int]:
+    return [] if node is None else [axis for axis, size in enumerate(node["scale"].dims) if size != 1]
+
+
+def _dequantised_axes(x: Operand) -> list[int]:
+    return _scaled_axes(x.made_by("dequantizeLinear"))
+
+
+def _apart(b: Rewrite, node: Node, names: list[str], fault: str) -> Replacement:
+    b.note_fault(fault)
+    return b.emit(node.op, node.args | {name: b.mul(node[name], 1) for name in names})
+
+
+def after_dequantising(b: Rewrite, node: Node) -> Replacement:
+    """For a reshape, a transpose or one of `RELAID`."""
+    axes = _dequantised_axes(node["input"])
+    if node.op not in RELAID:
+        return _apart(b, node, ["input"], "moved-dequantised") if len(axes) == 1 else None
+    names = ["input"] if axes else []
+    if "filter" in node.args and (axes := _dequantised_axes(node["filter"])):
+        if node.op == "conv2d" and is_depthwise(node):
+            return _apart(b, node, [*names, "filter"], "depthwise-dequantised")
+        if node.op != "conv2d" or axes != [node["filterLayout"].index("o")] or node["filter"].tensor.data:
+            names.append("filter")
+    return _apart(b, node, names, "relaid-scales") if names else None
+
+
+def before_quantising(b: Rewrite, node: Node) -> Replacement:
+    """For a quantizeLinear."""
+    source = node["input"].node
+    if source is None or (source.op == "mul" and b.number(source["b"]) == 1):
+        return None
+    if _scaled_axes(node):
+        return _apart(b, node, ["input"], "relaid-scales")
+    if source.op in _KEEP_THEIR_SCALE and (first := source["input"].made_by("dequantizeLinear")):
+        before, after = ([b.number(each[name]) for name in ("scale", "zeroPoint")] for each in (first, node))
+        is_same = before == after and None not in before
+        return None if is_same else _apart(b, node, ["input"], "changed-scale")
+    while source is not None and source.op in ("relu", "clamp"):
+        source = source["input"].node
+    if source is None or source.op not in RELAID:
+        return None
+    operands = [source[name] for name in ("input", "filter") if name in source.args]
+    if all(x.made_by("dequantizeLinear") for x in operands):
+        return None
+    return _apart(b, node, ["input"], "half-quantised")
