@@ -63,7 +63,7 @@ def operators():
     yield from prose("""Every ai.onnx operator has a shape rule or is expanded from its function. So is any other
         operator that ONNX or the model defines as a function. Some forms of an operator that converts are refused,
         with the reason.""")
-    for domain in ("", MICROSOFT):
+    for domain in ("", MICROSOFT, "ai.onnx.ml"):
         converted = {op for table in (lowers, controls) for own, op in table.entries if own == domain}
         inferred = {op for own, op in rule.entries if own == domain} - converted - {"Constant"}
         functions = {op for op in inferred if not domain and onnx.defs.has(op) and has_function(op)}

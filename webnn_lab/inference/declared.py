@@ -70,6 +70,20 @@ def contradictions(
     return list(dict.fromkeys(found))
 
 
+def pinned_by_reshapes(model: Model, constraints: Constraints) -> list[Diagnostic]:
+    """Sizes that the file declares as open, although a Reshape lets them have only one value."""
+    found = []
+    for name, value in constraints.equalities.items():
+        behind = constraints.rule(name).constraints if isinstance(value, int) and name in constraints.minimums else ()
+        if behind and any(node.op == "Reshape" and node.name == behind[-1].node for node in model.body.walk()):
+            message = (
+                f"The size {name} is declared as open, but only {value} gets through {behind[-1].node}. "
+                "The exporter may have baked in the size of its example."
+            )
+            found.append(Diagnostic("baked-size", behind[-1].node, message, "Reshape"))
+    return found
+
+
 def annotate(model: Model, types: Mapping[str, tuple[str | None, Shape | None]]) -> onnx.ModelProto:
     """A copy of the model that declares these types and shapes."""
 

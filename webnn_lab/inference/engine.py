@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from webnn_lab.base.caps import MAX_DEPTH
 from webnn_lab.base.errors import FormatError, ShapeError
-from webnn_lab.inference import functions
+from webnn_lab.inference import folding, functions
 from webnn_lab.inference.context import Context, Unresolved
 from webnn_lab.inference.faults import CRASHES, fault_of
 from webnn_lab.inference.registry import rule
@@ -17,7 +17,7 @@ from webnn_lab.symbolic.expr import MAX_WEIGHT, Expr, bounded
 from webnn_lab.symbolic.tensor import Tensor, unranked
 
 RANDOM = frozenset(
-    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial", "Dropout"}
+    {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
 )
 """Operators whose results are new data, whatever their inputs."""
 
@@ -63,19 +63,41 @@ def step(c: Context, node: Node, inputs: list[Tensor | None], scope: Scope, key:
     c.node, c.inputs, c.scope = node, inputs, scope
     unknowns, diagnostics = c.facts.unknowns, c.walk.diagnostics
     before = len(unknowns), len(diagnostics)
-    data = node.op in RANDOM or bool(node.graphs) or any([x.data for x in inputs if x is not None])
+    read = [scope.get(name) for name in node.reads()] if node.graphs else inputs
+    data = any([x.data for x in read if x is not None]) or _is_random(node)
     try:
         results = _apply(c, node, inputs)
         c.node, c.inputs, c.scope = node, inputs, scope
+        if c.walk.reads_tables and not _is_random(node) and folding.is_foldable(node, inputs, results):
+            results = folding.folded(node, inputs, c.opsets) or results
         outputs = [_finish(c, x, data) for x in results]
     except (ShapeError, Unresolved, *CRASHES) as error:
         c.node, c.inputs, c.scope = node, inputs, scope
         outputs = [_finish(c, x, data) for x in _failed(c, node, inputs, error)]
     if len(outputs) < len(node.outputs):
         outputs += [c.walk.intern(unranked(None))] * (len(node.outputs) - len(outputs))
+    if len(diagnostics) == before[1] and not all([x.ranked for x in outputs]):
+        _note_lost_rank(c, node, read, outputs)
     if key and before == (len(unknowns), len(diagnostics)):
         c.memo[key] = outputs
     return outputs
+
+
+def _is_random(node: Node) -> bool:
+    if node.graphs:
+        return any(_is_random(inner) for body in node.graphs.values() for inner in body.nodes)
+    if node.op == "Dropout":
+        return any(node.inputs[2:])  # only with a training_mode
+    return node.op in RANDOM
+
+
+def _note_lost_rank(c: Context, node: Node, read: Sequence[Tensor | None], outputs: Sequence[Tensor]) -> None:
+    """An unknown rank has a diagnostic on the node where it begins, whether or not the rule gave a reason."""
+    lost = [name for name, x in zip(node.outputs, outputs) if name and not x.ranked and not x.container]
+    unranked_inputs = [x for x in read if x is not None and not x.ranked]
+    if lost and all(x.container for x in unranked_inputs):
+        why = "what its sequence or optional holds is not known" if unranked_inputs else "its rule cannot tell"
+        c.note("unresolved", f"The rank of {lost[0]}, from {c.origin().node}, is unknown: {why}.")
 
 
 def _failed(c: Context, node: Node, inputs: list[Tensor | None], error: Exception) -> list[Tensor]:
@@ -92,7 +114,7 @@ def _failed(c: Context, node: Node, inputs: list[Tensor | None], error: Exceptio
 
 def _finish(c: Context, x: Tensor, data: bool) -> Tensor:
     if x.data and not data:
-        x = Tensor(*x[:4], False, *x[5:])
+        x = Tensor(x.dtype, x.shape, x.value, x.ramp, False, x.ranked, x.columns, x.container, x.items, x.repeated)
     known = c.walk.interned.get(x)
     if known is not None:
         return known

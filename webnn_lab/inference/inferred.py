@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -22,7 +22,7 @@ from webnn_lab.symbolic.constraints import Constraints
 from webnn_lab.symbolic.expr import Expr, Shape, Size, symbols_of
 from webnn_lab.symbolic.facts import Facts, Unknown
 from webnn_lab.symbolic.logic import Truth, any_of
-from webnn_lab.symbolic.tensor import Tensor
+from webnn_lab.symbolic.tensor import MAX_VALUES, Tensor
 from webnn_lab.symbolic.text import definitions, shape_text
 from webnn_lab.symbolic.walk import Evaluator
 from webnn_lab.weights import numpy_type
@@ -47,8 +47,13 @@ class TensorInfo:
     """One of "static", "symbolic", "data-dependent", "unknown", "unknown rank", "sequence" and "optional"."""
     items: tuple[TensorInfo, ...] | None = None
     """The tensors in a sequence or an optional, if their number is known."""
+    length: Size | None = None
+    """For a sequence of open length whose tensors have one shape: their number, and in `each` any one of them."""
+    each: TensorInfo | None = None
 
     def __repr__(self) -> str:
+        if self.each is not None:
+            return f"sequence of {self.length} times {self.each}"
         if self.kind in ("sequence", "optional"):
             return f"{self.kind} of {'unknown length' if self.items is None else list(self.items)}"
         value = "" if self.value is None else f" = {str(self.value)[:200]}"
@@ -187,7 +192,11 @@ class Inferred(Mapping[str, TensorInfo]):
             shape = tuple(map(self.facts.simplify, x.shape)) if x.ranked else None
             dtype = numpy_type(x.dtype) if x.dtype else None
             items = None if x.items is None else tuple(map(self._info, x.items))
-            info = self._infos[x] = TensorInfo(shape, dtype, self._value(x), self._kind(x, shape), items)
+            info = TensorInfo(shape, dtype, self._value(x), self._kind(x, shape), items)
+            if x.repeated is not None and x.repeated.shape is not None and not x.repeated.varying:
+                each = self._info(Tensor(x.dtype, x.repeated.shape))
+                info = replace(info, length=self.facts.simplify(x.repeated.length), each=each)
+            self._infos[x] = info
         return info
 
     def _kind(self, x: Tensor, shape: Shape | None) -> TensorKind:
@@ -240,10 +249,12 @@ class Inferred(Mapping[str, TensorInfo]):
 
     @functools.cached_property
     def diagnostics(self) -> list[Diagnostic]:
-        """Errors passed over, unknown operators, unknown ranks, and declared shapes that contradict ours."""
+        """Errors passed over, unknown operators, unknown ranks, baked-in sizes, and declared shapes that differ."""
         shapes = {name: info.shape for name, info in self.items()}
         contradictions = declared.contradictions(self.model, self.constraints, shapes, self.producers)
-        return self.pass_diagnostics + declared.doubts(self.model, self.pinned_values) + contradictions
+        doubts = declared.doubts(self.model, self.pinned_values)
+        baked = declared.pinned_by_reshapes(self.model, self.constraints)
+        return self.pass_diagnostics + doubts + baked + contradictions
 
     @functools.cached_property
     def producers(self) -> dict[str, Node]:
@@ -295,6 +306,8 @@ class Inferred(Mapping[str, TensorInfo]):
         def concrete(info: TensorInfo) -> Evaluated:
             if info.items is not None:
                 return [concrete(item) for item in info.items]
+            if info.each is not None and (length := at(info.length)) is not None and length <= MAX_VALUES:
+                return [concrete(info.each)] * length
             if info.shape is None:
                 return None
             return tuple([size if isinstance(size, int) else at(size) for size in info.shape])

@@ -70,7 +70,7 @@ def tensor_frame(shapes: Inferred, dims: Mapping[str, int] | None) -> pd.DataFra
         node, dtype = shapes.producers.get(name), shapes.tensors[name].dtype
         leaf = "input" if name in inputs else "initializer"
         producer = ["", leaf] if node is None else [node.name, node.op]
-        formula = text_of(info.shape) if info.items is None else repr(info)
+        formula = text_of(info.shape) if info.items is None and info.each is None else repr(info)
         row: list[object] = [name, *producer, dtype, formula, info.kind]
         if concrete is None:
             rows.append(row)

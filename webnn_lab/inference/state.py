@@ -18,7 +18,14 @@ from webnn_lab.symbolic.tensor import FEW_VALUES, MAX_VALUES, Tensor, of_constan
 Scope: TypeAlias = dict[str, Tensor | None]
 """The tensors of a graph by name. An input that is left out is None, as is the name ""."""
 DiagnosticKind: TypeAlias = Literal[
-    "error", "unknown-operator", "unresolved", "rule-failed", "runtimes-differ", "baked-size", "declared-shape"
+    "error",
+    "unknown-operator",
+    "unresolved",
+    "rule-failed",
+    "runtimes-differ",
+    "baked-size",
+    "not-a-tensor",
+    "declared-shape",
 ]
 Role: TypeAlias = Literal["then", "else", "body"]
 
@@ -58,7 +65,8 @@ class Pass:
     def __init__(self, model: Model, strict: bool = True, reads_tables: bool = False) -> None:
         self.model, self.strict = model, strict
         self.reads_tables = reads_tables
-        """Whether small tables of floats are read too. Few models compute a size from one."""
+        """Whether small tables of floats are read too, and every operator on small constants is computed. That is
+        slower, and few models need it for a size."""
         self.diagnostics: list[Diagnostic] = []
         self.subgraphs: list[Subgraph] = []
         self.depth = 0

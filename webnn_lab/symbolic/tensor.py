@@ -26,6 +26,15 @@ class Ramp(NamedTuple):
     steps: tuple[Size, ...]
 
 
+class Repeated(NamedTuple):
+    """A sequence of open length, whose `length` tensors have one `shape`, except on the `varying` axes."""
+
+    length: Size
+    shape: Shape | None
+    """None while nothing has been put in. On a varying axis it has the size of just one of them."""
+    varying: frozenset[int] = frozenset()
+
+
 class Tensor(NamedTuple):
     """What a shape rule takes and returns: a `dtype`, a `shape`, and the elements in `value` if they are known."""
 
@@ -44,6 +53,7 @@ class Tensor(NamedTuple):
     """A "sequence" or an "optional", with its tensors in `items` if their number is known; or "maybe", an optional
     input, with what it holds when it is present."""
     items: tuple[Tensor, ...] | None = None
+    repeated: Repeated | None = None
 
     @property
     def rank(self) -> int:

@@ -2,6 +2,7 @@
 
 from webnn_lab.inference.rules import (
     attention,
+    classical,
     containers,
     control,
     elementwise,
@@ -16,6 +17,7 @@ from webnn_lab.inference.rules import (
 
 __all__ = [
     "attention",
+    "classical",
     "containers",
     "control",
     "elementwise",

@@ -9,14 +9,14 @@ from webnn_lab.base.errors import ShapeError
 from webnn_lab.inference import engine
 from webnn_lab.inference.context import Context
 from webnn_lab.inference.registry import rule
-from webnn_lab.inference.rules.containers import common, sequence
+from webnn_lab.inference.rules.containers import common, contents_of, repeated, sequence
 from webnn_lab.inference.state import Role, Scope, Subgraph
 from webnn_lab.models.nodes import Body
 from webnn_lab.symbolic import kernels
 from webnn_lab.symbolic.expr import Size, symbols_of
 from webnn_lab.symbolic.facts import Constraint, Facts
 from webnn_lab.symbolic.logic import Truth, all_of, any_of, eq, ge, ne, negate
-from webnn_lab.symbolic.tensor import Tensor, is_float, static, unranked
+from webnn_lab.symbolic.tensor import Repeated, Tensor, is_float, static, unranked
 
 
 def _run(c: Context, body: Body, inputs: Sequence[Tensor], outer: Scope) -> tuple[list[Tensor], dict[str, Tensor]]:
@@ -52,7 +52,8 @@ def either(facts: Facts, cond: Truth, a: Tensor, b: Tensor) -> Tensor:
     value = None
     if a.shape == b.shape and a.value is not None and b.value is not None and not is_float(a.dtype):
         value = tuple(None if None in pair else facts.select(cond, *pair) for pair in zip(a.value, b.value))
-    return Tensor(a.dtype, tuple(facts.select(cond, x, y) for x, y in zip(a.shape, b.shape)), value)
+    shape = tuple(facts.select(cond, x, y) for x, y in zip(a.shape, b.shape))
+    return Tensor(a.dtype, shape, value, None, a.data or b.data or any(map(facts.is_internal, symbols_of(cond))))
 
 
 @rule("If", partial=True)
@@ -138,8 +139,30 @@ def _stacked(c: Context, rows: Sequence[Tensor]) -> Tensor:
     return kernels.concat(c.facts, [kernels.regroup(x, (1, *x.shape)) for x in rows], 0)
 
 
-def _forgetful(x: Tensor) -> Tensor:
+def _in_some_turn(c: Context, x: Tensor) -> Tensor:
+    """A first guess at a carried value: its shape without its elements, or its tensors without their number."""
+    if x.container == "sequence" and (contents := contents_of(c, x)) is not None:
+        length = c.facts.unknown("length", "unknown", "the length of a sequence in some turn")
+        return repeated(x.dtype, contents._replace(length=length))
     return Tensor(x.dtype, (), ranked=False, container=x.container) if x.container else x.like()
+
+
+def _widened_sequence(c: Context, old: Tensor, new: Tensor, steady: frozenset[str]) -> Tensor:
+    """A carried sequence that also covers what one turn makes of it. `steady` are the symbols from before the loop."""
+    before, after = old.repeated, contents_of(c, new)
+    if before is None or after is None:
+        return repeated(old.dtype, None)
+    if after.shape is None:
+        return old
+    shape = after.shape if before.shape is None else before.shape
+    if len(shape) != len(after.shape):
+        return repeated(old.dtype, None)
+    changing = {
+        axis
+        for axis, size in enumerate(after.shape)
+        if not symbols_of(size) <= steady or not c.facts.same(size, shape[axis])
+    }
+    return repeated(new.dtype, Repeated(before.length, shape, before.varying | after.varying | changing))
 
 
 def _probe(c: Context, body: Body, head: list[Tensor], carried: list[Tensor]) -> list[Tensor]:
@@ -153,16 +176,18 @@ def _probe(c: Context, body: Body, head: list[Tensor], carried: list[Tensor]) ->
 
 
 def _carried_shapes(
-    c: Context, body: Body, head: list[Tensor], initial: list[Tensor]
+    c: Context, body: Body, head: list[Tensor], initial: list[Tensor], steady: frozenset[str]
 ) -> tuple[list[Tensor], list[Tensor]]:
     """Carried tensors whose shapes hold in every turn, with a symbol for each size that changes; and the outputs."""
-    carried = list(map(_forgetful, initial))
+    carried = [_in_some_turn(c, x) for x in initial]
     loose: set[tuple[int, int]] = set()
     while True:
         outputs = _probe(c, body, head, carried)
         before = list(carried)
         for i, (old, new) in enumerate(zip(before, outputs[1:])):
-            if old.ranked and (not new.ranked or old.rank != new.rank):
+            if old.repeated is not None:
+                carried[i] = _widened_sequence(c, old, new, steady)
+            elif old.ranked and (not new.ranked or old.rank != new.rank):
                 carried[i] = unranked(old.dtype)
             elif old.ranked:
                 moving = [
@@ -188,6 +213,24 @@ def _after(c: Context, turns: Size, first: Size, entering: Size, leaving: Size, 
     )
 
 
+def _after_loop(
+    c: Context, turns: Size, first: Tensor, entering: Tensor, leaving: Tensor, steady: frozenset[str]
+) -> Tensor:
+    if entering.ranked:
+        sizes = zip(first.shape, entering.shape, leaving.shape)
+        return entering.with_shape(_after(c, turns, *size, steady) for size in sizes)
+    if entering.repeated is None:
+        return entering
+    at_first, at_last = contents_of(c, first), contents_of(c, leaving)
+    if at_first is None or at_last is None:
+        return repeated(entering.dtype, None)
+    length = _after(c, turns, at_first.length, entering.repeated.length, at_last.length, steady)
+    shape = entering.repeated.shape
+    if shape is not None and at_last.shape is not None:  # the symbols of the real turn, not those of a probe
+        shape = tuple(at_last.shape[axis] if axis in entering.repeated.varying else n for axis, n in enumerate(shape))
+    return repeated(entering.dtype, Repeated(length, shape, entering.repeated.varying))
+
+
 @rule("Loop", partial=True)
 def loop(
     c: Context, limit: Tensor | None = None, cond: Tensor | None = None, *initial: Tensor, body: Body
@@ -200,7 +243,7 @@ def loop(
     steady = frozenset(c.facts.declared)
     turn = c.facts.unknown("turn", "unknown", "the number of the loop's turn")
     head = [Tensor("int64", (), (turn,), None, False), Tensor("bool", (), (1,), None, False)]
-    carried, (going, *_) = _carried_shapes(c, body, head, list(initial))
+    carried, (going, *_) = _carried_shapes(c, body, head, list(initial), steady)
     most = None if count is None else c.facts.max(count, 0)
     endless = cond is None or (_is_true(cond) and _is_true(going))
     turns = most if most is not None and endless else c.fresh(limit, cond, going, high=most)
@@ -210,12 +253,7 @@ def loop(
     (_, *outputs), tensors = _run(inner, body, head + carried, c.scope)
     _list(inner, "body", body, tensors)
     c.facts.leave(inner.facts)
-    results = [
-        old.with_shape(_after(c, turns, *sizes, steady) for sizes in zip(first.shape, old.shape, new.shape))
-        if old.ranked
-        else old
-        for first, old, new in zip(initial, carried, outputs)
-    ]
+    results = [_after_loop(c, turns, *values, steady) for values in zip(initial, carried, outputs)]
     for row in outputs[len(initial) :]:
         # Without a turn, onnxruntime takes these sizes from the declared type instead.
         c.facts.assume(any_of(ge(turns, 1), static(row.shape) is not None), "the loop must run at least once")

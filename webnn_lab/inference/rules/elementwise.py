@@ -138,7 +138,7 @@ def cast(c: Context, x: Tensor, *, to: int | str) -> Tensor:
 
 @rule("CastLike", partial=True)
 def cast_like(c: Context, x: Tensor, like: Tensor) -> Tensor:
-    return _cast(c, x, like.dtype)
+    return _cast(c, x, like.dtype)._replace(data=x.data)
 
 
 def _cast(c: Context, x: Tensor, dtype: str | None) -> Tensor:

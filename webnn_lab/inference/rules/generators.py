@@ -5,13 +5,15 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from webnn_lab.inference.context import Context, Ints, Unresolved
 from webnn_lab.inference.registry import rule
 from webnn_lab.models.nodes import DTYPES
 from webnn_lab.symbolic import kernels, ramps
 from webnn_lab.symbolic.expr import Shape, product
 from webnn_lab.symbolic.logic import ge
-from webnn_lab.symbolic.tensor import Ramp, Tensor, is_float, unranked
+from webnn_lab.symbolic.tensor import Ramp, Tensor, from_array, is_float, small_count, static, unranked
 
 _CONSTANT_TYPES = {
     "value_int": "int64", "value_ints": "int64", "value_float": "float32", "value_floats": "float32",
@@ -70,7 +72,12 @@ def range_(c: Context, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     return kernels.arange(c.facts, start.dtype, first, last, step)
 
 
-@rule("EyeLike", "RandomNormalLike", "RandomUniformLike", "Bernoulli", partial=True)
+@rule("EyeLike", partial=True)
+def eye_like(c: Context, x: Tensor, *, dtype: int = 0) -> Tensor:
+    return x.like(DTYPES.get(dtype))._replace(data=c.has_data_size(x.shape))
+
+
+@rule("RandomNormalLike", "RandomUniformLike", "Bernoulli", partial=True)
 def generated_like(c: Context, x: Tensor, *, dtype: int = 0) -> Tensor:
     return x.like(DTYPES.get(dtype))
 
@@ -90,7 +97,14 @@ def one_hot(c: Context, indices: Tensor, depth: Tensor, values: Tensor, *, axis:
     axis = c.axis(axis, indices.rank + 1)
     (count,) = c.sizes(kernels.elementwise(c.facts, "cast", "int64", depth))
     c.facts.require(ge(count, 1), "the depth must be positive")
-    return values.with_shape((*indices.shape[:axis], count, *indices.shape[axis:]))
+    shape = (*indices.shape[:axis], count, *indices.shape[axis:])
+    places = static(indices.value) if indices.value is not None else None
+    if places is None or len(values.value or ()) != 2 or not isinstance(count, int) or not small_count(shape):
+        return values.with_shape(shape)
+    # Exporters write repeat_interleave so, with a size as the value that is on.
+    wanted = np.array(places).reshape(static(indices.shape) or ())[..., None]
+    hot = (wanted == np.arange(count)) | ((wanted == np.arange(-count, 0)) & (c.opset >= 11))
+    return from_array(values.dtype, values.array().ravel()[np.moveaxis(hot, -1, axis).astype(int)])
 
 
 @rule("AffineGrid")

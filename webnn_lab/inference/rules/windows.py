@@ -11,8 +11,9 @@ from webnn_lab.inference.registry import MICROSOFT, rule
 from webnn_lab.inference.rules.generators import checked_sizes
 from webnn_lab.symbolic import kernels, reals, scalars
 from webnn_lab.symbolic.expr import Expr, Shape, Size, ceildiv, floordiv, product
-from webnn_lab.symbolic.logic import all_of, any_of, eq, ge, gt, le, lt
+from webnn_lab.symbolic.logic import all_of, any_of, eq, ge, gt, le, lt, ne
 from webnn_lab.symbolic.tensor import Tensor
+from webnn_lab.symbolic.text import shape_text
 
 _SAME = ("SAME_UPPER", "SAME_LOWER")
 
@@ -321,7 +322,16 @@ def resize(
     c: Context, x: Tensor, roi: Tensor | None = None, scales: Tensor | Sequence[float] | None = None,
     sizes: Tensor | None = None, *, axes: Sequence[int] | None = None, keep_aspect_ratio_policy: str = "stretch",
 ) -> Tensor:  # fmt: skip
-    return x.with_shape(size for _, size in resize_scales(c, x.shape, scales, sizes, axes, keep_aspect_ratio_policy))
+    shape = tuple(size for _, size in resize_scales(c, x.shape, scales, sizes, axes, keep_aspect_ratio_policy))
+    fixed = {old: new for old, new in zip(x.shape, shape) if isinstance(old, Expr) and isinstance(new, int)}
+    if fixed and sizes is not None:
+        message = (
+            f"{c.origin().node} resizes {shape_text(x.shape)} to {shape_text(shape)}, whatever the input's size. "
+            "If that was not meant, the exporter baked in the size of its example: export with the size computed "
+            "from the input's shape, not as a Python number."
+        )
+        c.note("baked-size", message, any_of(*[ne(old, new) for old, new in fixed.items()]))
+    return x.with_shape(shape)
 
 
 @rule("Resize", "Upsample")
