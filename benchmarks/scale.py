@@ -70,6 +70,40 @@ def deep(count):
     return finish(nodes, last, 8, tensors)
 
 
+def parsed(inputs, nodes, constants=""):
+    header = '<ir_version: 10, opset_import: ["": 21]>'
+    return onnx.parser.parse_model(f"{header} g ({inputs}) => (float[] y) <{constants}> {{ {' '.join(nodes)} }}")
+
+
+def size_arithmetic(steps):
+    """Each step multiplies, adds, divides and takes a remainder, a maximum and a minimum of the size before it."""
+    nodes = ["s0 = Shape(x) t = Shape(z)"]
+    for i in range(steps):
+        nodes.append(f"a{i} = Mul(s{i}, three) b{i} = Add(a{i}, t) c{i} = Div(b{i}, two) d{i} = Mod(c{i}, m)")
+        nodes.append(f"e{i} = Max(d{i}, t) f{i} = Min(e{i}, s{i}) s{i + 1} = Add(f{i}, d{i})")
+    constants = "int64[1] three = {3}, int64[1] two = {2}, int64[1] m = {97}"
+    return parsed("float[N] x, float[M] z", [*nodes, f"y = ConstantOfShape(s{steps})"], constants)
+
+
+def chained_broadcasts(steps):
+    """A sum of vectors whose lengths all have different names."""
+    inputs = ", ".join(f"float[n{i}] x{i}" for i in range(steps + 1))
+    sums = [f"y{i + 1} = Add(y{i}, x{i + 1})" for i in range(steps)]
+    return parsed(inputs, ["y0 = Neg(x0)", *sums, f"y = Neg(y{steps})"])
+
+
+def prover():
+    """Graphs whose questions the prover cannot answer. Ten times the steps should take at most 15 times as long."""
+    for build, steps in ((size_arithmetic, 150), (chained_broadcasts, 100)):
+        seconds = []
+        for model in (build(steps), build(10 * steps)):
+            start = time.process_time()
+            dict(wl.infer(model))
+            seconds.append(time.process_time() - start)
+        ratio = seconds[1] / seconds[0]
+        print(f"{build.__name__}: {seconds[0]:.2f} s of CPU for {steps} steps, {ratio:.1f} times that for {10 * steps}")
+
+
 def stages(model, folder):
     seconds = {}
 
@@ -92,6 +126,7 @@ def stages(model, folder):
 
 def main():
     print_environment()
+    prover()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for step in (write_heavy, shapes, convert_and_save, run_on_cpu):  # a process each, for its own peak of memory
@@ -101,7 +136,9 @@ def main():
             print(f"{stage}: {seconds:.2f} s for 100,000 nodes, {seconds / small[stage]:.1f} times that for 10,000")
 
 
-if __name__ == "__main__" and sys.argv[1:]:
+if __name__ == "__main__" and sys.argv[1:] == ["prover"]:
+    prover()
+elif __name__ == "__main__" and sys.argv[1:]:
     begun = time.perf_counter()
     outcome = globals()[sys.argv[1]](Path(sys.argv[2]))
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (1e6 if sys.platform == "darwin" else 1e3)

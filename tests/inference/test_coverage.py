@@ -9,7 +9,8 @@ import webnn_lab as wl
 from webnn_lab.inference.registry import rule
 
 TREE = """nodes_falsenodeids=[2, 0, 0], nodes_truenodeids=[1, 0, 0], nodes_featureids=[0, 0, 0],
-    nodes_nodeids=[0, 1, 2], nodes_modes=["BRANCH_LEQ", "LEAF", "LEAF"], nodes_treeids=[0, 0, 0], nodes_values=[0.0, 0.0, 0.0]"""
+    nodes_nodeids=[0, 1, 2], nodes_modes=["BRANCH_LEQ", "LEAF", "LEAF"], nodes_treeids=[0, 0, 0],
+    nodes_values=[0.0, 0.0, 0.0]"""
 SVC = """classlabels_ints=[0, 1, 2, 3], vectors_per_class=[1, 1, 1, 1], rho=[0.0, 0.0, 0.0, 0.0, 0.0, 0.0],
     support_vectors=[1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 7.0, 8.0], kernel_params=[1.0, 0.0, 1.0],
     coefficients=[1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0, 1.0]"""

@@ -133,7 +133,7 @@ class Context:
                 raise Unresolved("its axes or counts are not constant")
         return values
 
-    def from_data(self, *causes: Tensor | Sequence[Any] | None) -> bool:
+    def from_data(self, *causes: Tensor | Sequence[object] | None) -> bool:
         tensors = [x for x in causes if isinstance(x, Tensor)]
         return any(x.data or self.has_data_size((*x.shape, *(x.value or ()))) for x in tensors)
 
@@ -144,7 +144,7 @@ class Context:
             name in self.facts.unknowns and self.facts.unknowns[name].kind != "unknown" for name in symbols_of(*sizes)
         )
 
-    def fresh(self, *causes: Tensor | Sequence[Any] | None, low: Size = 0, high: Size | None = None) -> Size:
+    def fresh(self, *causes: Tensor | Sequence[object] | None, low: Size = 0, high: Size | None = None) -> Size:
         """A new symbol for a size that the values in `causes` decide."""
         assert self.node is not None
         stem = f"{self.node.op.lower()}_{len(self.facts.unknowns) + 1}"

@@ -72,8 +72,8 @@ def _standard_function(
 def type_proto(x: Tensor | None) -> onnx.TypeProto:
     if x is None or x.dtype is None:
         return onnx.TypeProto()
-    shape = [size if isinstance(size, int) else str(size) for size in x.shape] if x.ranked else None
-    tensor = onnx.helper.make_tensor_type_proto(DTYPE_CODES[x.dtype], shape)
+    sizes = [size if isinstance(size, int) else str(size) for size in x.shape]
+    tensor = onnx.helper.make_tensor_type_proto(DTYPE_CODES[x.dtype], sizes if x.ranked else None)
     return onnx.helper.make_sequence_type_proto(tensor) if x.container == "sequence" else tensor
 
 

@@ -25,7 +25,7 @@ from webnn_lab.symbolic.logic import Truth, any_of
 from webnn_lab.symbolic.tensor import MAX_VALUES, Tensor
 from webnn_lab.symbolic.text import definitions, shape_text
 from webnn_lab.symbolic.walk import Evaluator
-from webnn_lab.weights import numpy_type
+from webnn_lab.weights import Array, numpy_type
 
 TensorKind: TypeAlias = Literal[
     "static", "symbolic", "data-dependent", "unknown", "unknown rank", "sequence", "optional"
@@ -75,7 +75,7 @@ class _Outcome:
     tensors: dict[str, Tensor]
 
 
-def _run_pass(walk: Pass, dims: Dims, values: Mapping[str, Any], least: int) -> _Outcome:
+def _run_pass(walk: Pass, dims: Dims, values: Mapping[str, Array], least: int) -> _Outcome:
     context, body = Context(walk), walk.model.body
     inputs, aliases = declare_inputs(context.facts, walk.model, dims, values, least)
     scope = walk.enter(body, inputs, None)
@@ -83,7 +83,7 @@ def _run_pass(walk: Pass, dims: Dims, values: Mapping[str, Any], least: int) -> 
     return _Outcome(context, inputs, aliases, {name: x for name, x in scope.items() if x is not None})
 
 
-def _infer(model: Model, dims: Dims, values: Mapping[str, Any], strict: bool) -> _Outcome:
+def _infer(model: Model, dims: Dims, values: Mapping[str, Array], strict: bool) -> _Outcome:
     """The cheapest pass that succeeds and leaves no avoidable gap."""
     walk, least = Pass(model, strict), 1
     try:

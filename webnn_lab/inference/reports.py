@@ -52,7 +52,7 @@ def summary(shapes: Inferred) -> str:
     )
 
 
-def measure(shape: Any, dtype: str | None) -> tuple[int | None, int | None]:
+def measure(shape: object, dtype: str | None) -> tuple[int | None, int | None]:
     """The elements and bytes of an evaluated shape."""
     if not isinstance(shape, tuple) or None in shape:
         return None, None

@@ -6,7 +6,7 @@ import functools
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, overload
 
 from webnn_lab.base.card import FEW_ROWS, Section, card
 from webnn_lab.base.errors import ShapeError, unknown_name
@@ -180,7 +180,7 @@ class Constraints(Sequence[Constraint]):
         rows = [(str(c.condition), c.node, c.reason) for c in self]
         return pd.DataFrame(rows, columns=["condition", "node", "reason"])
 
-    def read(self, dims: Mapping[str, Any]) -> dict[str, int]:
+    def read(self, dims: Mapping[str, object]) -> dict[str, int]:
         """The given sizes as ints, with those that follow from them through aliases."""
         parts = [part for value in self.aliases.values() for part in sorted(symbols_of(value))]
         names = dict.fromkeys([*self.minimums, *self.flags, *self.aliases, *parts, *self.traced])
@@ -200,7 +200,7 @@ class Constraints(Sequence[Constraint]):
                 raise ShapeError(f"{name} = {values[name]} is not valid: it was set to {shown}.")
         return values
 
-    def complete(self, dims: Mapping[str, Any]) -> dict[str, int]:
+    def complete(self, dims: Mapping[str, object]) -> dict[str, int]:
         """A value for every open size: those given, and those that an equation fixes."""
         values = self.read(dims)
         if not self.minimums.keys() <= values.keys():
@@ -241,7 +241,7 @@ class Constraints(Sequence[Constraint]):
             limits.append(Constraint(within, unknown.node, "no data gives another size", "finds this size"))
         return [*self.recorded, *limits, *self.on_data]
 
-    def rejection(self, dims: Mapping[str, Any]) -> Rejection | None:
+    def rejection(self, dims: Mapping[str, object]) -> Rejection | None:
         """Why these sizes break a constraint: its node, the whole rules, and the nearest valid sizes. Else None."""
         values = self.read(dims)
         return self._rejection(values) if self.broken(values) else None
@@ -261,7 +261,7 @@ class Constraints(Sequence[Constraint]):
         changed = {name: value for name, value in (nearest or {}).items() if values.get(name, value) != value}
         return Rejection(sizes, broken, rules, nearest, changed)
 
-    def check(self, dims: Mapping[str, Any]) -> dict[str, int]:
+    def check(self, dims: Mapping[str, object]) -> dict[str, int]:
         """The complete sizes, or a ShapeError that names the constraint and the node that they break."""
         values = self.complete(dims)
         if self.broken(values):
@@ -272,13 +272,13 @@ class Constraints(Sequence[Constraint]):
             raise ShapeError(f"The sizes {values} are outside the assumption {assumption}. Pin them{advice}.")
         return values
 
-    def example(self, fixed: Mapping[str, Any] | None = None) -> dict[str, int]:
+    def example(self, fixed: Mapping[str, object] | None = None) -> dict[str, int]:
         """Small valid sizes that keep the `fixed` ones. They differ from each other where they can."""
         spread = itertools.cycle((5, 7, 3, 11, 13))
         wishes = {name: 2 if is_batch(name) else next(spread) for name in self.minimums}
         return self._search(self.read({} if fixed is None else fixed), wishes, follow=set(wishes))
 
-    def nearest(self, dims: Mapping[str, Any], keep: Iterable[str] = ()) -> dict[str, int]:
+    def nearest(self, dims: Mapping[str, object], keep: Iterable[str] = ()) -> dict[str, int]:
         """Valid sizes close to the given ones. Sizes are settled in turn, those in `keep` first."""
         wishes = {
             name: value for name, value in self.read(dims).items() if name not in self.aliases or name in self.minimums

@@ -393,7 +393,8 @@ def extreme(op: Extreme, sizes: Iterable[Size]) -> Size:
         shift = constant_of(size)
         core = size - shift
         atom = core.atom if isinstance(core, Expr) else None
-        for part in atom.args if atom is not None and atom.op == op else (core,):
+        parts = atom.args if atom is not None and atom.op == op else (core,)
+        for part in parts:
             offset = constant_of(part)
             offsets[part - offset] = pick(offsets.get(part - offset, offset + shift), offset + shift)
     args = [core + offset for core, offset in offsets.items()]

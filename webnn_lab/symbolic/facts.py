@@ -166,14 +166,14 @@ class Facts(Prover):
         if isinstance(cond, bool):
             return cond
         self._check_not_frozen()
-        for part in cond.args if cond.op == "and" else (cond,):
+        for part in parts_of(cond, "and"):
             if self.when is not True or self._drop_looser_assumptions(part):
                 self._record(self.assumptions, part, reason)
         return True
 
-    def _drop_looser_assumptions(self, limit: Cond) -> bool:
+    def _drop_looser_assumptions(self, limit: Truth) -> bool:
         """Of limits on one quantity the tightest is enough. False if there is one as tight as this already."""
-        if limit.op != "ge":
+        if isinstance(limit, bool) or limit.op != "ge":
             return True
         kept = []
         for earlier in self.assumptions:

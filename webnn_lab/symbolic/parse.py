@@ -4,15 +4,29 @@ from __future__ import annotations
 
 import itertools
 import re
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 from webnn_lab.base.caps import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH
 from webnn_lab.base.errors import FormatError, ShapeError
 from webnn_lab.symbolic import logic, reals
-from webnn_lab.symbolic.expr import Expr, Junction, Size, bounded, ceildiv, extreme, floordiv, named, product, symbol
+from webnn_lab.symbolic.expr import (
+    Expr,
+    Junction,
+    Size,
+    bounded,
+    ceildiv,
+    extreme,
+    floordiv,
+    named,
+    product,
+    symbol,
+    terms_of,
+)
 from webnn_lab.symbolic.logic import Cond, Truth
 from webnn_lab.symbolic.text import KEYWORDS
 
+T = TypeVar("T")
 _TOKEN = re.compile(r"\s*(`(?:[^`]|``)*`|\d{1,40}(?:\.\d+)?(?:e[-+]?\d+)?|[^\W\d]\w*|//|\*\*|[<>=!]=|[-+*/%(),<>=;])")
 _COMPARISONS = {">=": "ge", "<=": "le", ">": "gt", "<": "lt", "==": "eq", "!=": "ne"}
 _REAL = re.compile(f"({'|'.join(reals.OPERATIONS)})(16|32|64)")
@@ -29,7 +43,7 @@ class _Fraction:
 class _Group:
     """What stood in brackets, already read."""
 
-    def __init__(self, values: list[Any]) -> None:
+    def __init__(self, values: list[object]) -> None:
         self.values = values
 
     def __repr__(self) -> str:
@@ -60,7 +74,7 @@ class _Parser:
             return self.tokens[self.at - 1]
         return None
 
-    def whole(self) -> Any:
+    def whole(self) -> object:
         tokens = self.tokens
         start = tokens.index("where") if "where" in tokens else len(tokens)
         for is_separator, group in itertools.groupby(tokens[start + 1 :], lambda token: token == ";"):
@@ -72,7 +86,7 @@ class _Parser:
                 self.names[clause[0]] = named(value) if isinstance(value, Expr) else value
         return self.bracketed(tokens[:start])
 
-    def bracketed(self, tokens: list[str]) -> Any:
+    def bracketed(self, tokens: list[str]) -> object:
         """Each pair of brackets is read as it closes, so that their depth costs no recursion."""
         levels: list[list[Any]] = [[]]
         for token in tokens:
@@ -89,7 +103,7 @@ class _Parser:
             raise self.error("')' is missing")
         return self.single(self.listed(levels[0]))
 
-    def listed(self, tokens: list[Any]) -> list[Any]:
+    def listed(self, tokens: list[Any]) -> list[object]:
         self.tokens, self.at = tokens, 0
         values = [self.choice()]
         while self.take(","):
@@ -98,31 +112,31 @@ class _Parser:
             raise self.error(f"{extra!r} is not expected")
         return values
 
-    def single(self, values: list[Any]) -> Any:
+    def single(self, values: list[object]) -> object:
         if len(values) > 1:
             raise self.error("',' is not expected")
         return values[0]
 
-    def size(self, value: Any) -> Size:
+    def size(self, value: object) -> Size:
         if isinstance(value, _Fraction):
             return floordiv(value.top, value.bottom)
         if isinstance(value, bool) or not isinstance(value, int | Expr):
             raise self.error("a whole number is expected")
-        if any(abs(c) >= 2**256 for _, c in (value.terms if isinstance(value, Expr) else [((), value)])):
+        if any(abs(c) >= 2**256 for _, c in terms_of(value)):
             raise self.error("a number in it is too large")
         return value
 
-    def truth(self, value: Any) -> Truth:
+    def truth(self, value: object) -> Truth:
         if not isinstance(value, bool | Cond):
             raise self.error("a comparison is expected")
         return value
 
-    def fraction(self, value: Any) -> _Fraction:
+    def fraction(self, value: object) -> _Fraction:
         if isinstance(value, _Fraction):
             return _Fraction(self.size(value.top), self.size(value.bottom))
         return _Fraction(self.size(value), 1)
 
-    def choice(self) -> Any:
+    def choice(self) -> object:
         arms, value = [], self.joined("or")
         while self.take("if"):
             arms.append((self.truth(self.joined("or")), self.size(value)))
@@ -133,26 +147,26 @@ class _Parser:
             value = logic.select(cond, then, self.size(value))
         return value
 
-    def joined(self, op: Junction) -> Any:
-        parts: list[Any] = []
+    def joined(self, op: Junction) -> object:
+        parts: list[object] = []
         while not parts or self.take(op):
             parts.append(self.joined("and") if op == "or" else self.comparison())
         return parts[0] if len(parts) == 1 else logic.join(op, map(self.truth, parts))
 
-    def comparison(self) -> Any:
+    def comparison(self) -> object:
         value = self.sum()
         if op := self.take(*_COMPARISONS):
             return logic.COMPARISONS[_COMPARISONS[op]](self.size(value), self.size(self.sum()))
         return value
 
-    def sum(self) -> Any:
+    def sum(self) -> object:
         value = self.term()
         while op := self.take("+", "-"):
             a, b = self.fraction(value), self.fraction(self.term())
             value = _Fraction(a.top * b.bottom + b.top * a.bottom * (1 if op == "+" else -1), a.bottom * b.bottom)
         return value
 
-    def term(self) -> Any:
+    def term(self) -> object:
         value = self.factor()
         while op := self.take("*", "/", "//", "%"):
             if op in ("//", "%"):
@@ -164,7 +178,7 @@ class _Parser:
                 value = _Fraction(a.top * top, a.bottom * bottom)
         return value
 
-    def factor(self) -> Any:
+    def factor(self) -> object:
         negative = False
         while self.take("-"):
             negative = not negative
@@ -180,7 +194,7 @@ class _Parser:
             return _Fraction(-value.top, value.bottom)
         return -value if isinstance(value, float) else -self.size(value)
 
-    def primary(self) -> Any:
+    def primary(self) -> object:
         token = self.take()
         if token is None:
             raise self.error("it ends too early")
@@ -198,7 +212,7 @@ class _Parser:
             return self.call(token.lower(), self.take().values)
         return self.names[token] if token in self.names else symbol(token)
 
-    def call(self, name: str, args: list[Any]) -> Any:
+    def call(self, name: str, args: list[object]) -> object:
         if (real := _REAL.fullmatch(name)) and len(args) == (1 if real[1] in _UNARY else 2):
             numbers = [arg if isinstance(arg, float | reals.Real) else self.size(arg) for arg in args]
             return reals.compute(real[1], int(real[2]), *numbers)
@@ -220,7 +234,7 @@ class _Parser:
         raise self.error(f"there is no function {name} of {len(args)} arguments")
 
 
-def _parse(text: str, finish: Any) -> Any:
+def _parse(text: str, finish: Callable[[_Parser, object], T]) -> T:
     parser = _Parser(text)
     try:
         return finish(parser, parser.whole())
@@ -230,10 +244,8 @@ def _parse(text: str, finish: Any) -> Any:
 
 def parse_size(text: str) -> Size:
     """A formula such as `past + seq`. A result that `/` leaves fractional is rounded down."""
-    size: Size = _parse(text, _Parser.size)
-    return size
+    return _parse(text, _Parser.size)
 
 
 def parse_condition(text: str) -> Truth:
-    cond: Truth = _parse(text, _Parser.truth)
-    return cond
+    return _parse(text, _Parser.truth)

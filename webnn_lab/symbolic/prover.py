@@ -13,7 +13,6 @@ from __future__ import annotations
 
 import copy
 import itertools
-import math
 from collections.abc import Iterable
 from typing import Any, Self
 
@@ -30,19 +29,17 @@ from webnn_lab.symbolic.expr import (
     constant_of,
     exact_quotient,
     extreme,
-    floordiv,
-    is_constant_division,
     is_deep,
     of,
     product,
     split,
     symbol,
     symbols_of,
-    total,
     weight_of,
 )
 from webnn_lab.symbolic.intervals import ANY, INF, Domain, Interval, Intervals
 from webnn_lab.symbolic.logic import Cond, Truth, all_of, any_of, eq, ge, le, ne, negate
+from webnn_lab.symbolic.residues import Residues
 from webnn_lab.symbolic.walk import Substitution, Walker, rebuild
 
 _MAX_CASES = 3  # how deep suppositions may nest
@@ -97,7 +94,7 @@ class Prover:
         self.intervals = Intervals(self.domains, self._effort, self._deep_bounds)
         self._simplifier = _Simplifier(self)
         self._verdicts: dict[Cond, bool | None] = {}
-        self._simple: dict[Any, Any] = {}
+        self._simple: dict[Expr | Atom, object] = {}
 
     def __getstate__(self) -> dict[str, object]:
         """Without the caches."""
@@ -447,25 +444,12 @@ class Prover:
                 if len(symbols_of(bound)) == 1 and bound not in self.known:
                     self.learn(bound)
 
-    def _residue(self, size: Size, divisor: int) -> int | None:
-        """`size % divisor`, if the symbols' steps fix it."""
-        if isinstance(size, int):
-            return size % divisor
-        residue = 0
-        for monomial, c in size.terms:
-            domains = [self.domains.get(a.args[0], ANY) if a.op == "symbol" else ANY for a in monomial]
-            if c * math.prod(d.step for d in domains if d.step > 1 and d.low % d.step == 0) % divisor == 0:
-                continue
-            if any(c * d.step % divisor for d in domains):
-                return 0 if self.known and eq(size % divisor, 0) in self.known else None
-            residue += c * math.prod(int(d.low) for d in domains)
-        return residue % divisor
-
 
 class _Simplifier(Substitution):
     def __init__(self, prover: Prover) -> None:
         super().__init__({})
         self.prover = prover
+        self.residues = Residues(prover.domains, prover.known)
 
     def symbol(self, name: str) -> Any:
         solved = self.prover.solved
@@ -481,24 +465,12 @@ class _Simplifier(Substitution):
 
     def polynomial(self, size: Expr) -> Any:
         result = super().polynomial(size)
-        if isinstance(result, Expr) and any(abs(c) > 1 and m and self._exact(m) for m, c in result.terms):
-            result = total([self._cancel(monomial, c) for monomial, c in result.terms])
+        if isinstance(result, Expr):
+            result = self.residues.cancelled(result)
         if isinstance(result, Expr) and len(result.symbols) == 1 and result.weight > 3 and not is_deep(result):
             short = periodic.closed_form(result, self.prover.domains.get(min(result.symbols), ANY))
             return short if short is not None and weight_of(short) < result.weight else result
         return result
-
-    def _exact(self, monomial: tuple[Atom, ...]) -> list[Atom]:
-        return [atom for atom in monomial if is_constant_division(atom) and self.prover._residue(*atom.args) == 0]
-
-    def _cancel(self, monomial: tuple[Atom, ...], c: int) -> Size:
-        """`2*(n//8)` is `n//4` when 8 divides n."""
-        exact, factors = self._exact(monomial), []
-        for atom in monomial:
-            shared = math.gcd(c, atom.args[1]) if atom in exact else 1
-            factors.append(floordiv(atom.args[0], atom.args[1] // shared) if shared > 1 else of(atom))
-            c //= shared
-        return product([c, *factors])
 
     def apply(self, atom: Atom, args: list[Any]) -> Any:
         prover = self.prover
@@ -509,7 +481,7 @@ class _Simplifier(Substitution):
         if atom.op == "select":
             return prover._select(*args)
         if atom.op == "floordiv" and isinstance(args[1], int) and args[1] > 0:
-            residue = prover._residue(args[0], args[1])
+            residue = self.residues.of(args[0], args[1])
             args = [args[0] - (residue or 0), args[1]]
         result = rebuild(atom, args)
         if atom.op in ("floordiv", "trunc"):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -90,7 +89,7 @@ def span(facts: Facts, ramp: Ramp, shape: Shape) -> tuple[Size, Size]:
 
 def check_indices(facts: Facts, indices: Tensor, size: Size) -> None:
     """Require the indices, as far as they are known, to fall on an axis of this size. They may count from its end."""
-    values: list[Any]
+    values: list[Size]
     if indices.value is not None:
         numbers = [v for v in indices.value if isinstance(v, int)]
         values = [v for v in indices.value if isinstance(v, Expr)] + ([min(numbers), max(numbers)] if numbers else [])

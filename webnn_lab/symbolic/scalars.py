@@ -90,7 +90,7 @@ def _exact(facts: Facts, number: reals.Number, at_any_price: bool = False) -> re
     return ratio if all(facts.assume(cond, "a float must hold the size exactly") for cond in fits) else None
 
 
-def to_integer(facts: Facts, number: Any) -> Size | None:
+def to_integer(facts: Facts, number: reals.Number) -> Size | None:
     if isinstance(number, Real) and (ratio := _exact(facts, number)):
         return divide(facts, ratio.top, ratio.bottom)
     return reals.truncate(number)

@@ -41,7 +41,8 @@ class Search:
 
     def __init__(self, prover: Prover, conditions: Iterable[Truth]) -> None:
         guide = prover.fork()  # it learns its facts again for each value that is tried, so the heavy ones go
-        guide.known = {fact: None for fact in prover.known if _is_light(fact)}
+        for fact in itertools.filterfalse(_is_light, prover.known):
+            del guide.known[fact]
         self._root = _Partial(guide, {})
         self._conditions: dict[str, list[Truth]] = {}
         """By each size that they name."""

@@ -84,7 +84,7 @@ def unranked(dtype: str | None) -> Tensor:
     return Tensor(dtype, (), ranked=False)
 
 
-def from_array(dtype: str | None, array: Any) -> Tensor:
+def from_array(dtype: str | None, array: object) -> Tensor:
     if not isinstance(array, np.ndarray):
         return Tensor(dtype, (), (array,))
     return Tensor(dtype, array.shape, tuple(array.ravel().tolist()))

@@ -228,7 +228,9 @@ def to_full_text(item: object) -> str:
 
 
 def shape_text(shape: Iterable[object] | None) -> str:
-    return "unknown rank" if shape is None else "[" + ", ".join("?" if s is None else str(s) for s in shape) + "]"
+    if shape is None:
+        return "unknown rank"
+    return "[" + ", ".join("?" if s is None else str(s) for s in shape) + "]"
 
 
 def sizes_text(dims: Mapping[str, object]) -> str:

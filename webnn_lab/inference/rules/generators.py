@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+import onnx
 
 from webnn_lab.inference.context import Context, Ints, Unresolved
 from webnn_lab.inference.registry import rule
@@ -51,7 +52,7 @@ def checked_sizes(c: Context, shape: Ints) -> Shape:
 
 
 @rule("ConstantOfShape", partial=True)
-def constant_of_shape(c: Context, shape: Tensor, *, value: Any = None) -> Tensor:
+def constant_of_shape(c: Context, shape: Tensor, *, value: onnx.TensorProto | None = None) -> Tensor:
     fill = Tensor("float32", (), (0.0,)) if value is None else c.walk.constant(value)
     try:
         sizes = checked_sizes(c, shape)
