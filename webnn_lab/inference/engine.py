@@ -41,16 +41,16 @@ def run(c: Context, body: Body, scope: Scope) -> list[Tensor]:
 
 
 def _run_nodes(c: Context, body: Body, nodes: list[Node], scope: Scope) -> None:
-    memo = c.memo
+    memo, lookup = c.memo, scope.__getitem__
     for node in nodes:
+        reads = node.reads() if node.graphs else node.inputs
         try:
-            inputs = [scope[name] for name in (node.reads() if node.graphs else node.inputs)]
+            key = (node.key, *map(id, map(lookup, reads)))  # tensors are interned, and the memo ends with the pass
         except KeyError:
             done = set(nodes[: nodes.index(node)])
             body.sort(scope)
             return _run_nodes(c, body, [n for n in body.nodes if n not in done], scope)
-        key = (node.key, *map(id, inputs))  # the inputs are interned, and the memo does not outlive the pass
-        outputs = memo.get(key) or step(c, node, inputs[: len(node.inputs)], scope, key)
+        outputs = memo.get(key) or step(c, node, list(map(lookup, node.inputs)), scope, key)
         names = node.outputs
         if len(names) == 1 and names[0]:
             scope[names[0]] = outputs[0]

@@ -6,7 +6,7 @@ import contextlib
 import functools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, TypeAlias, cast
 
 import numpy as np
 
@@ -80,7 +80,10 @@ def _run_pass(walk: Pass, dims: Dims, values: Mapping[str, Array], least: int) -
     inputs, aliases = declare_inputs(context.facts, walk.model, dims, values, least)
     scope = walk.enter(body, inputs, None)
     engine.run(context, body, scope)
-    return _Outcome(context, inputs, aliases, {name: x for name, x in scope.items() if x is not None})
+    for name in ("", *body.inputs):  # only these can be None
+        if name in scope and scope[name] is None:
+            del scope[name]
+    return _Outcome(context, inputs, aliases, cast("dict[str, Tensor]", scope))
 
 
 def _infer(model: Model, dims: Dims, values: Mapping[str, Array], strict: bool) -> _Outcome:

@@ -36,37 +36,39 @@ class _NotPeriodic(Exception):
 class _Trend(NamedTuple):
     """From `start` on, the value stays within `wobble` of `slope*n`, and its distance repeats every `period`."""
 
-    slope: Fraction
-    wobble: Fraction
+    slope: Fraction | int
+    wobble: int
     period: int = 1
     start: int = 0
 
     def settled(self) -> int:
         """From here on a sloping value has the sign of its slope."""
-        return max(self.start, int(self.wobble / abs(self.slope)) + 1)
+        return max(self.start, self.wobble * self.slope.denominator // abs(self.slope.numerator) + 1)
 
 
-def _either(trends: list[_Trend], slope: Fraction) -> _Trend:
+def _either(trends: list[_Trend], slope: Fraction | int) -> _Trend:
     period = math.lcm(*[trend.period for trend in trends])
     return _Trend(slope, max(trend.wobble for trend in trends), period, max(trend.start for trend in trends))
 
 
-class _Trends(Walker):
+class Trends(Walker):
+    """A trend holds whatever is known of the symbol, so one instance may serve a whole pass."""
+
     def symbol(self, name: str) -> _Trend:
-        return _Trend(Fraction(1), Fraction(0))
+        return _Trend(1, 0)
 
     def constant(self, number: int) -> _Trend:
         if abs(number) > _MAX_NUMBER:
             raise _NotPeriodic
-        return _Trend(Fraction(0), Fraction(abs(number)))
+        return _Trend(0, abs(number))
 
     def polynomial(self, size: Expr) -> _Trend:
         if any(len(monomial) > 1 for monomial, _ in size.terms):
             raise _NotPeriodic
         parts = [(self.done[monomial[0]] if monomial else self.constant(1), c) for monomial, c in size.terms]
-        slope = sum((trend.slope * c for trend, c in parts), Fraction(0))
-        wobble = sum((trend.wobble * abs(c) for trend, c in parts), Fraction(0))
-        if max(wobble, *[abs(trend.slope * c) for trend, c in parts]) > _MAX_NUMBER:
+        slopes = [trend.slope * c for trend, c in parts if trend.slope]
+        slope, wobble = sum(slopes), sum([trend.wobble * abs(c) for trend, c in parts])
+        if wobble > _MAX_NUMBER or any(abs(part) > _MAX_NUMBER for part in slopes):
             raise _NotPeriodic  # NumPy's integers could overflow
         return _either([trend for trend, _ in parts], slope)._replace(wobble=wobble)
 
@@ -74,14 +76,15 @@ class _Trends(Walker):
         first = args[0]
         match atom.op:
             case "floordiv" if isinstance(d := atom.args[1], int):
-                period = first.period * (first.slope * first.period / d).denominator
-                return _Trend(first.slope / d, first.wobble / d + 1, period, first.start)
+                slope = Fraction(first.slope, d)
+                period = first.period * (slope * first.period).denominator
+                return _Trend(slope, -(-first.wobble // d) + 1, period, first.start)
             case "min" | "max":
                 both = _either(args, (min if atom.op == "min" else max)(arg.slope for arg in args))
                 gaps = [_Trend(arg.slope - both.slope, 2 * both.wobble) for arg in args if arg.slope != both.slope]
                 return both._replace(start=max([both.start, *[gap.settled() for gap in gaps]]))
             case "ge" | "eq" | "ne" if first.slope:
-                return _Trend(Fraction(0), Fraction(1), 1, first.settled())
+                return _Trend(0, 1, 1, first.settled())
             case "ge" | "eq" | "ne" | "and" | "or" | "named":
                 return _either(args, first.slope)
             case "select" if args[1].slope == args[2].slope:
@@ -204,11 +207,11 @@ def _between(size: Size, low: int, high: float, floor: int) -> Truth:
     return all_of(low <= floor or ge(size, low), high == INF or le(size, int(high)))
 
 
-def closed_form(size: Expr, domain: Domain) -> Size | None:
+def closed_form(size: Expr, domain: Domain, trends: Trends) -> Size | None:
     """A size in one symbol as `k*((a*n + b)//d) + c`, if it is that throughout the domain."""
     (name,) = size.symbols
     try:
-        trend = _Trends()(size)
+        trend = trends(size)
     except _NotPeriodic:
         return None
     if not 0 <= domain.low <= domain.high or max(domain.low, trend.start) + 2 * trend.period > 1 << 14:
@@ -218,7 +221,7 @@ def closed_form(size: Expr, domain: Domain) -> Size | None:
     points = np.arange(low, min(max(low, trend.start) + 2 * period, domain.high) + 1, domain.step, dtype=np.int64)
     values = _OnArray(points)(size)
     k = int(np.gcd.reduce(np.diff(values))) or 1
-    c, slope = int(values[0]) % k, trend.slope / k
+    c, slope = int(values[0]) % k, Fraction(trend.slope, k)
     if (slope * period).denominator != 1:
         return None
     a, d, steps = slope.numerator, slope.denominator, (values - c) // k
@@ -226,7 +229,7 @@ def closed_form(size: Expr, domain: Domain) -> Size | None:
     return k * ((a * symbol(name) + b) // d) + c if ((a * points + b) // d == steps).all() else None
 
 
-def solve(cond: Cond, domain: Domain, effort: Effort | None = None) -> Solutions | None:
+def solve(cond: Cond, domain: Domain, effort: Effort | None = None, trends: Trends | None = None) -> Solutions | None:
     """All solutions of a condition in one symbol, or None if that takes too many points."""
     (name,) = cond.symbols
     if not 0 <= domain.low < _MAX_NUMBER:
@@ -234,7 +237,7 @@ def solve(cond: Cond, domain: Domain, effort: Effort | None = None) -> Solutions
     low, conds = int(domain.low), (cond, *domain.extra)
     weight, effort = sum(part.weight for part in conds), effort or Effort()
     try:
-        trend = _either(list(map(_Trends(), conds)), Fraction(0))
+        trend = _either(list(map(trends or Trends(), conds)), 0)
     except _NotPeriodic:
         if (domain.high - low) / domain.step > _MAX_SLOW_POINTS or domain.high > _MAX_NUMBER:
             return None

@@ -84,6 +84,7 @@ class Prover:
         self._cases = 0
         """How many suppositions of one proof this prover is inside."""
         self._effort = effort or Effort()
+        self._trends = periodic.Trends()
         self._deep_bounds: dict[Atom, Interval] = {}
         self._replace_solved = Substitution(self.solved)
         """Made anew only when `solved` changes, since it walks through deep parts."""
@@ -98,19 +99,20 @@ class Prover:
 
     def __getstate__(self) -> dict[str, object]:
         """Without the caches."""
-        caches = ("_deep_bounds", "_replace_solved", "intervals", "_simplifier", "_verdicts", "_simple")
+        caches = ("_trends", "_deep_bounds", "_replace_solved", "intervals", "_simplifier", "_verdicts", "_simple")
         return {name: value for name, value in vars(self).items() if name not in caches}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
-        self._deep_bounds, self._replace_solved = {}, Substitution(self.solved)
+        self._trends, self._deep_bounds, self._replace_solved = periodic.Trends(), {}, Substitution(self.solved)
         self._forget()
 
     def fork(self) -> Self:
         """A prover that knows the same and shares the budget. What it learns stays with it."""
         twin = copy.copy(self)
         twin.domains, twin.solved, twin.known = dict(self.domains), dict(self.solved), dict(self.known)
-        twin._deep_bounds, twin._replace_solved = dict(self._deep_bounds), self._replace_solved
+        twin._trends, twin._replace_solved = self._trends, self._replace_solved
+        twin._deep_bounds = dict(self._deep_bounds)
         twin._forget()
         return twin
 
@@ -250,7 +252,7 @@ class Prover:
         if len(cond.symbols) > 1 or is_deep(cond):
             return None
         with self._effort:
-            return periodic.solve(cond, self.domains.get(min(cond.symbols), ANY), self._effort)
+            return periodic.solve(cond, self.domains.get(min(cond.symbols), ANY), self._effort, self._trends)
 
     def _is_not_negative(self, size: Size) -> bool | None:
         if self._never_negative(size):
@@ -468,7 +470,8 @@ class _Simplifier(Substitution):
         if isinstance(result, Expr):
             result = self.residues.cancelled(result)
         if isinstance(result, Expr) and len(result.symbols) == 1 and result.weight > 3 and not is_deep(result):
-            short = periodic.closed_form(result, self.prover.domains.get(min(result.symbols), ANY))
+            domain = self.prover.domains.get(min(result.symbols), ANY)
+            short = periodic.closed_form(result, domain, self.prover._trends)
             return short if short is not None and weight_of(short) < result.weight else result
         return result
 
