@@ -13,7 +13,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from webnn_lab.base.card import Section, card
-from webnn_lab.base.errors import FormatError
+from webnn_lab.base.errors import FormatError, ShapeError
 from webnn_lab.base.files import Content, PathLike, as_path, write_together
 from webnn_lab.formats import sidecars
 from webnn_lab.formats.javascript import Module, module_of
@@ -52,7 +52,17 @@ def decoder_shapes(model: ModelLike, dims: Dims | None = None, encoder: ModelLik
         return found
     if layout.states is None:
         raise NotADecoder(f"{whole.model.name} has no input for an encoder's hidden states, so it takes no encoder.")
-    return {"encoder": infer(encoder), **found}
+    source = infer(encoder)
+    _check_fit(source, whole, layout.states)
+    return {"encoder": source, **found}
+
+
+def _check_fit(encoder: Shapes, decoder: Shapes, states: str) -> None:
+    given, wanted = encoder[encoder.model.outputs[0]], decoder[states]
+    pairs = list(zip(given.shape or (), wanted.shape or ()))
+    differ = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs)
+    if differ or len(given.shape or ()) != len(wanted.shape or ()):
+        raise ShapeError(f"The encoder {encoder.model.name} gives {given}, but the decoder's {states} is {wanted}.")
 
 
 def layout_in(shapes: Shapes) -> Layout:

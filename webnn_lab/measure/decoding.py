@@ -43,7 +43,7 @@ class _Entrant(NamedTuple):
 
 
 def _chosen(strategies: Strategy | Iterable[Strategy]) -> list[Strategy]:
-    chosen = [strategies] if isinstance(strategies, str) else list(strategies)
+    chosen = [strategies] if isinstance(strategies, str) or not isinstance(strategies, Iterable) else list(strategies)
     for strategy in chosen:
         if strategy not in STRATEGIES:
             raise LabError(unknown_name("strategy", strategy, STRATEGIES))
