@@ -53,6 +53,11 @@ def constants(dtype):
         (IMAGE, "@QLinearGlobalAveragePool<channels_last = 1>(x, s, z, t, u)"),
         (IMAGE, "@QLinearAveragePool<kernel_shape = [3, 2], pads = [1, 0, 1, 1], strides = [2, 1]>(x, s, z, t, u)"),
         (IMAGE, "@QLinearAveragePool<kernel_shape = [2, 2], channels_last = 1>(x, s, z, t, u)"),
+        (
+            IMAGE,
+            "@QLinearAveragePool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1, count_include_pad=1>(x, s, z, t, u)",
+        ),
+        (IMAGE, "@NhwcMaxPool<kernel_shape = [3, 2]>(x)"),
         (IMAGE, "@NhwcMaxPool<kernel_shape = [2, 2], pads = [1, 0, 0, 1]>(x)"),
         ("T[N, H, W, 4] x", "@QLinearConv<channels_last = 1, pads = [1, 0, 0, 0]>(x, s, z, w, s4, z4, big, u, c)"),
         ("T[N, 4] x", "@QGemm<transB = 1>(x, s, z, m, s4, z4, c, big, u)"),

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from webnn_lab.inference.registry import MICROSOFT
+from webnn_lab.inference.rules.windows import pool_windows
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.lowering.ops.layout import concat
 from webnn_lab.lowering.ops.pooling import average_pool, max_pool
@@ -68,14 +69,28 @@ def quantized_softmax(
     return quantize(b, b.mul(shares, steps), b.scalar(1, "float32"), zero)
 
 
+def _channels_first(b: Lowering, x: Operand, channels: int) -> Operand:
+    """The input as ONNX's own pooling has it. The step's result is turned too, since those lowerings read its sizes."""
+    result = b.step.outputs[0]
+    batch, *sizes = result.shape
+    sizes.insert(0, sizes.pop(channels - 1))
+    b.step = b.step._replace(outputs=[result.with_shape((batch, *sizes))])
+    return b.moved(x, channels, 1)
+
+
 @lowers("QLinearAveragePool", domain=MICROSOFT)
 def quantized_average_pool(
     b: Lowering, x: Operand, x_scale: Operand, x_zero: Operand | None, scale: Operand, zero: Operand | None = None, *,
     channels_last: int = 0, **attributes: Any,
 ) -> Operand:  # fmt: skip
     channels = x.rank - 1 if channels_last else 1
-    pooled = average_pool(b, b.moved(_real(b, x, x_scale, x_zero), channels, 1), **attributes)
-    return quantize(b, b.moved(pooled, 1, channels), scale, zero)
+    x = _channels_first(b, _real(b, x, x_scale, x_zero), channels)
+    if attributes.get("count_include_pad"):  # unlike AveragePool, it then counts what hangs over the padding too
+        axes = dict(enumerate(pool_windows(b.step.context, x.dims[2:], attributes["kernel_shape"], attributes), 2))
+        spans = {i: (b.facts.max(w.output, 1) - 1) * w.stride + w.reach for i, w in axes.items()}
+        x = b.padded(x, {i: (w.before, spans[i] - x.dims[i] - w.before) for i, w in axes.items()})
+        attributes = {name: attributes[name] for name in ("kernel_shape", "strides") if name in attributes}
+    return quantize(b, b.moved(average_pool(b, x, **attributes), 1, channels), scale, zero)
 
 
 @lowers("QLinearGlobalAveragePool", domain=MICROSOFT)
@@ -88,5 +103,5 @@ def global_average_pool(
 
 @lowers("NhwcMaxPool", domain=MICROSOFT)
 def channels_last_max_pool(b: Lowering, x: Operand, **attributes: Any) -> Operand:
-    (pooled,) = max_pool(b, b.moved(x, x.rank - 1, 1), **attributes)
+    (pooled,) = max_pool(b, _channels_first(b, x, x.rank - 1), **attributes)
     return b.moved(pooled, 1, x.rank - 1)

@@ -143,22 +143,18 @@ def dequantize(
     return dequantized(b, x, scale, zero, dtype if bits_of(dtype) <= 4 else "")
 
 
-def _fuses_wrongly(b: Lowering, x: Operand, scale: Operand, zero: Operand) -> bool:
-    """Whether Chromium would make a faulty integer kernel of a dequantisation, the maker of x and a quantisation."""
-    middle = source_of(x, "reshape").made_by("softmax", "transpose", "slice", "reduceMax", "reduceMin")
-    first = middle and source_of(middle["input"], "reshape").made_by("dequantizeLinear")
-    if middle is None or first is None or not b.limits.has_chromium_faults:
+def _loses_its_zero(b: Lowering, x: Operand, zero: Operand) -> bool:
+    """Whether Chromium would fuse a softmax into an integer kernel that ignores this zero point."""
+    softmax = source_of(x, "reshape").made_by("softmax")
+    if softmax is None or not source_of(softmax["input"], "reshape").made_by("dequantizeLinear"):
         return False
-    if middle.op == "softmax":
-        return zero.dtype == "uint8" and b.number(zero) != 0
-    before = first["zeroPoint"].dtype, b.number(first["scale"]), b.number(first["zeroPoint"])
-    return None not in before and before != (zero.dtype, b.number(scale), b.number(zero))
+    return b.limits.has_chromium_faults and zero.dtype == "uint8" and b.number(zero) != 0
 
 
 def _quantized(b: Lowering, x: Operand, scale: Operand, zero: Operand, dtype: str) -> Operand:
     scale, zero = b.folded(scale), b.folded(zero)
-    if _fuses_wrongly(b, x, scale, zero):
-        b.note("browser-fault", "a change of scale", "the rounding spelled out, because Chromium would fuse it wrongly")
+    if _loses_its_zero(b, x, zero):
+        b.note("browser-fault", "a zero point after softmax", "the rounding spelled out, or Chromium would lose it")
     elif (
         dtype == zero.dtype
         and x.dtype == scale.dtype == "float32"
