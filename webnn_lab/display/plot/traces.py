@@ -135,4 +135,4 @@ def draw_trace(
         ax.set_ylim(low, high * (high / low) ** 0.28)  # room for the names
         _name_largest(ax, content, names, list(max(exact, key=lambda row: float(np.nan_to_num(row).max()))))
     if handles:
-        ax.legend(handles=handles, frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+        ax.legend(handles=handles, frameon=False, fontsize="small", loc="lower left", bbox_to_anchor=(1, 0))
