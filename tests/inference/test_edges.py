@@ -25,6 +25,13 @@ FORMS = {
     "stride 1": (LINE, "y = MaxPool<kernel_shape=[3]>(x)"),
     "ceil": (LINE, "y = AveragePool<kernel_shape=[5], strides=[2], ceil_mode=1, count_include_pad=1>(x)"),
     "dilated": (LINE, "y = MaxPool<kernel_shape=[3], strides=[3], dilations=[2]>(x)"),
+    "only padding": (LINE, "y = AveragePool<kernel_shape=[2], dilations=[2], pads=[1, 1]>(x)"),
+    "sampled": (IMAGE, "y = GridSample(x, grid)", "float[1, 1, 1, 2] grid = {0.25, -0.5}"),
+    "half": (
+        "(float[n] x) => (int64[] y)",
+        "s = Shape(x) h = Cast<to=10>(s) k = Cast<to=10>(f) m = Mul(h, k) y = Cast<to=7>(m)",
+        "float f = {0.7}",
+    ),
     "image": (IMAGE, "y = MaxPool<kernel_shape=[4, 3], strides=[2, 2]>(x)"),
     "two pools": (LINE, "a = MaxPool<kernel_shape=[2], strides=[2]>(x) y = LpPool<kernel_shape=[3], strides=[2]>(a)"),
     "indices": ("(float[1, 2, n] x) => (float[] y, int64[] i)", f"y, i = MaxPool<{WINDOWS[2]}>(x)"),

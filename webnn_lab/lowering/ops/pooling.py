@@ -115,7 +115,10 @@ def average_pool(b: Lowering, x: Operand, *, count_include_pad: int = 0, **attri
         return _trimmed(b, result)
     ones = b.full((1, 1, *[x.dims[i] + sum(pair) for i, pair in counted.items()]), 1, x.dtype)
     rest = {i: (pads[i][0] - before, pads[i][1] - after) for i, (before, after) in counted.items()}
-    return _trimmed(b, b.div(result, _pooled(b, "averagePool2d", b.padded(ones, rest), axes)))
+    share = _pooled(b, "averagePool2d", b.padded(ones, rest), axes)
+    if any(w.dilation > 1 for w in axes):  # such a window may see only padding, and onnxruntime then gives 0
+        share = b.max(share, 0.5 / math.prod(attributes["kernel_shape"]))
+    return _trimmed(b, b.div(result, share))
 
 
 @lowers("LpPool")
