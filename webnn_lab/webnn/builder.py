@@ -10,8 +10,10 @@ import numpy as np
 
 from webnn_lab.base.errors import LabError, ShapeError, at_least, unknown_name
 from webnn_lab.symbolic.expr import Expr, Size, symbol
+from webnn_lab.symbolic.facts import Facts
+from webnn_lab.symbolic.logic import Truth, ge, le
 from webnn_lab.webnn import arguments
-from webnn_lab.webnn.arguments import Refusal
+from webnn_lab.webnn.arguments import MAX_SIZE, Refusal
 from webnn_lab.webnn.draft import Draft, Settings, Validation
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Operand
@@ -19,6 +21,7 @@ from webnn_lab.webnn.operators import OPERATORS, TYPE_SETS
 from webnn_lab.weights import Weight, numpy_type
 
 DataType: TypeAlias = str | np.dtype[np.generic] | type
+Dimension: TypeAlias = int | str | Expr | Mapping[str, Any]
 
 
 class Builder(Draft):
@@ -64,17 +67,45 @@ class Builder(Draft):
         return outputs if OPERATORS[op].returns_list else outputs[0]
 
     def input(
-        self, name: str, dataType: DataType | Mapping[str, Any], shape: Iterable[int | str | Expr] | None = None
+        self, name: str, dataType: DataType | Mapping[str, Any], shape: Iterable[Dimension] | None = None
     ) -> Operand:
-        """A graph input. A size is a number or a name; equal names are equal sizes."""
+        """A graph input. A size is a number or a name; equal names are equal sizes.
+
+        It may also be `{"name": "seq", "minSize": 1, "maxSize": 2048}`. Such bounds are **not in the proposal**, which
+        names them as a possible future. They hold for every size of that name.
+        """
         if isinstance(dataType, Mapping):
             dataType, shape = dataType.get("dataType", ""), dataType.get("shape")
         if not isinstance(name, str) or not name or name in self.inputs:
             raise ShapeError(f"An input needs a name of its own, not {name!r}.")
         if not isinstance(shape, Iterable) or isinstance(shape, str):
             raise ShapeError(f"The input {name} needs a list of sizes: an input always has a rank.")
-        sizes = [_size_of_input(name, size) for size in shape]
-        return self.add_input(name, type_name(dataType), sizes)
+        shape = list(shape)
+        bounds = [cond for size in shape if isinstance(size, Mapping) for cond in self._bounds(name, size)]
+        sizes = [_size_of_input(name, size["name"] if isinstance(size, Mapping) else size) for size in shape]
+        operand = self.add_input(name, type_name(dataType), sizes)
+        self.facts.call = None
+        for cond, reason in bounds:
+            Facts.require(self.facts, cond, reason)  # also where other checks wait for the sizes
+        return operand
+
+    def _bounds(self, name: str, size: Mapping[str, Any]) -> list[tuple[Truth, str]]:
+        """What the `minSize` and `maxSize` of a size of an input ask for."""
+        if not isinstance(size.get("name"), str) or size.keys() - {"name", "minSize", "maxSize"}:
+            raise ShapeError(f"A size of the input {name} is {size!r}. It takes a name, a minSize and a maxSize.")
+        named, found = _size_of_input(name, size["name"]), []
+        low: int = self.settings.least_size
+        for key, relation in (("minSize", ge), ("maxSize", le)):
+            if key in size:
+                bound = size[key]
+                if not isinstance(bound, int | np.integer) or isinstance(bound, bool) or not low <= bound <= MAX_SIZE:
+                    raise ShapeError(f"The {key} of {named} must be an integer from {low} to 2^31 - 1, not {bound!r}.")
+                low = int(bound)
+                found.append((relation(named, low), f"the input {name} gives {named} a {key} of {low}"))
+        for cond, reason in found:
+            if size["name"] in self.facts.declared and self.facts.decide(cond) is False:
+                raise ShapeError(f"No size is left for {named}, if {reason}.")
+        return found
 
     def constant(self, data: Any, dataType: Any = None, *, name: str = "constant") -> Operand:
         """A constant from a NumPy array, or from numbers and a type. `constant("float32", 0.5)` works as in WebNN."""
