@@ -76,10 +76,14 @@ class Region:
             return None
         return status.st_size, status.st_mtime_ns
 
+    @property
+    def missing(self) -> str:
+        return f"The weights file {self.path} is missing. Shapes work without it; running does not."
+
     def chunks(self, size: int = _CHUNK) -> Iterator[bytes]:
         now = self.stamp_of(self.path)
         if now is None:
-            raise FormatError(f"The weights file {self.path} is missing. Shapes work without it; running does not.")
+            raise FormatError(self.missing)
         if self.stamp is not None and now != self.stamp:
             raise FormatError(f"{self.path} has changed since it was opened. Load it again.")
         if now[0] < self.offset + self.length:
@@ -138,6 +142,9 @@ class Weight:
 
     def map(self, function: Callable[[Array], Array], dtype: str, shape: tuple[int, ...]) -> Weight:
         """A weight that is computed from this one when it is read."""
+        if not self.available:
+            source = self.source
+            return Weight(dtype, shape, Absent(source.missing) if isinstance(source, Region) else source)
         return Weight(dtype, shape, lambda: function(self.read()).astype(numpy_type(dtype), copy=False))
 
 

@@ -35,6 +35,7 @@ class Lowering(Composer):
         self.made_from_weights: dict[Hashable, Operand] = {}
         """What has been unpacked or dequantised, by what it was made from."""
         self.rounds_activations = False
+        self.callers: dict[str, str] = {}
 
     def note(self, kind: MismatchKind, onnx: object = "", webnn: object = "", result: Result | None = None) -> None:
         """Record a bridge. What is left out is as the table of kinds has it."""

@@ -9,8 +9,9 @@ from webnn_lab.base.errors import ConversionError, LabError, ShapeError, unknown
 from webnn_lab.inference.inputs import Dims, Values
 from webnn_lab.inference.resolve import ModelLike, infer
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.lowering.blockers import NeverValid, conversion_error
+from webnn_lab.lowering.blockers import NeverValid, causes, conversion_error
 from webnn_lab.lowering.ends import lower
+from webnn_lab.lowering.examining import Examination, Findings
 from webnn_lab.lowering.overall import overall_mismatches
 from webnn_lab.models.nodes import paused_collector
 from webnn_lab.passes.dynamic import make_dynamic
@@ -20,6 +21,7 @@ from webnn_lab.passes.pipeline import finish, fit
 from webnn_lab.passes.plain import on_both_forms
 from webnn_lab.webnn.graph import Graph, Target
 from webnn_lab.webnn.limits import LimitsLike, read_limits
+from webnn_lab.webnn.mismatches import mismatch_frame
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -73,14 +75,27 @@ def for_any_data(shapes: Shapes) -> Shapes:
 
 
 def mismatches(model: ModelLike, dims: Dims | None = None, target: Target = "spec", **options: Any) -> pd.DataFrame:
-    """The bridges that converting a model takes. If it cannot be converted, its blockers are rows too."""
-    try:
-        return convert(model, dims, target, **options).mismatches
-    except ConversionError as error:
-        if error.mismatches is None:
-            raise
-        frame: pd.DataFrame = error.mismatches
-        return frame
+    """The bridges that converting a model takes. If it cannot be converted, its blockers are rows too.
+
+    The rows then cover what lies behind a blocker, and both branches of an If. If some nodes could not be examined,
+    the last row says how many, and `attrs["not_examined"]` names them.
+    """
+    style = options.pop("style", "minimal")
+    shapes = shapes_to_convert(model, dims, target, options.pop("values", None), style)
+    limits = options.pop("limits", None)
+    conversion = Conversion(shapes, limits, proposal=target == "proposal", literal=style == "literal", **options)
+    if not conversion.blockers:
+        try:
+            return conversion.graph().mismatches
+        except ConversionError as error:
+            if error.mismatches is None:
+                raise
+            refused: pd.DataFrame = error.mismatches
+            return refused
+    findings = conversion.findings()
+    frame = mismatch_frame(findings.rows())
+    frame.attrs["not_examined"] = findings.left_out
+    return frame
 
 
 class Conversion:
@@ -97,17 +112,23 @@ class Conversion:
     ) -> None:
         self._limits, self._optimize = read_limits(limits), optimize and not literal
         self._body = shapes.model.body
-        shapes = for_any_data(shapes)
+        self._shapes = shapes = for_any_data(shapes)
+        self._examination = Examination(self._limits, optimize, proposal, literal)
         with paused_collector():
             graph, without_lowering = lower(shapes, self._limits, proposal=proposal, literal=literal)
             self._graph = finish(graph, self._limits, optimize=self._optimize)
         self.blockers = blockers(self._graph, self._limits)
         """What stops the conversion."""
+        self.callers = graph.provenance.callers
         self.unsupported = [*without_lowering, *self.blockers]
         """Also the nodes that we do without, because only their shapes are used. A framework would run them."""
 
     def graph(self) -> Graph:
         return self.finished(self.unfinished())
+
+    def findings(self) -> Findings:
+        """The bridges and the blockers of the whole of a model that does not convert."""
+        return self._examination.completing(self._shapes, causes(self.blockers))
 
     def unfinished(self) -> Graph:
         """The graph with formulas in its options, whatever the target. Raises the ConversionError if it is blocked."""

@@ -19,7 +19,9 @@ from webnn_lab.webnn.nodes import BlockedNode, Operand
 from webnn_lab.weights import Weight
 
 
-def lower(shapes: Shapes, limits: Limits, *, proposal: bool, literal: bool) -> tuple[Graph, list[Blocker]]:
+def lower(
+    shapes: Shapes, limits: Limits, *, proposal: bool, literal: bool, by: type[Walk] = Walk
+) -> tuple[Graph, list[Blocker]]:
     """The graph as the lowerings write it, before any pass. And every node that has no lowering, even one that the
     graph does without because only its shape is used.
     """
@@ -30,12 +32,14 @@ def lower(shapes: Shapes, limits: Limits, *, proposal: bool, literal: bool) -> t
     )
     b.facts.restore(known.minimums, constraints, assumptions)
     b.facts.conventions, b.aliases = dict(known.conventions), dict(known.aliases)
-    walk, types = Walk(b, shapes, literal=literal), dict[str, str]()
+    walk, types = by(b, shapes, literal=literal), dict[str, str]()
     inputs = [x and _input(walk, name, x, types) for name, x in zip(model.body.inputs, shapes.input_tensors)]
     results = {name: _output(walk, name, value, types) for name, value in zip(model.outputs, walk.model(inputs))}
     graph = Graph.from_draft(b, b.as_outputs(results), model.name, "proposal" if proposal else "spec")
     pinned = {name: array.tolist() for name, array in shapes.pinned_values.items()}
-    provenance = Provenance(True, tuple(b.ledger.rows), FrozenDict(types), FrozenDict(pinned), b.rounds_activations)
+    provenance = Provenance(
+        True, tuple(b.ledger.rows), FrozenDict(types), FrozenDict(pinned), b.rounds_activations, FrozenDict(b.callers)
+    )
     lacking = [node.blocker for node in b.nodes if isinstance(node, BlockedNode) and node.blocker]
     return replace(graph, provenance=provenance), lacking
 

@@ -82,6 +82,8 @@ class Walk:
         self.b, self.shapes, self.literal = b, shapes, literal
         self.context = shapes.context
         self.scope: Scope = {}
+        self._outermost = ""
+        """The model's own node that the walk is in."""
         self._as_inferred: set[Value] = set()
         """The model's values whose tensors are those in `shapes`."""
         self._size_causes: dict[str, Blocker] = {}
@@ -92,6 +94,8 @@ class Walk:
     def enter(self, name: str, step: Step) -> None:
         """What the builder adds from now on belongs to this node."""
         self.b.step, self.b.stamp = step, Stamp(name, OnnxNode(name, step.op))
+        if name != self._outermost and step.op not in ("input", "output"):
+            self.b.callers[name] = self._outermost
 
     def enter_end(self, name: str, role: str) -> None:
         """The same for an "input" or an "output" of the model."""
@@ -141,6 +145,8 @@ class Walk:
                 needed.update(node.reads())
         for node in reversed(live):
             inferred = self._inferred(node) if is_model else None
+            if is_model:
+                self._outermost = node.name
             results = self._node(node, scope, [name in needed and name != "" for name in node.outputs], inferred)
             scope.update({name: value for name, value in zip(node.outputs, results) if name})
             if inferred is not None:

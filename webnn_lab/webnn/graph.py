@@ -50,6 +50,8 @@ class Provenance:
     """Inputs whose contents were pinned, as nested lists."""
     rounds_activations: bool = False
     """Whether the model lets products with its quantised weights round their activations to eight bits."""
+    callers: Mapping[str, str] = field(default_factory=FrozenDict)
+    """For each node of an inlined subgraph or function, the model's own node that holds it. It is not saved."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

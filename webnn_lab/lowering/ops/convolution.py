@@ -13,18 +13,14 @@ from webnn_lab.webnn.nodes import Operand
 
 
 def note_geometry(b: Lowering, axes: Sequence[Window], attributes: dict[str, Any]) -> None:
-    if len(axes) != 2:
-        b.note(
-            "spatial-rank",
-            f"{len(axes)} spatial axes",
-            "reshaped to two" if len(axes) == 1 else "a slice at a time",
-            "exact",
-        )
     pads = [amount for w in axes for amount in (w.before, w.after)]
     if attributes.get("auto_pad", "").startswith("SAME"):
         b.note("auto-pad", attributes["auto_pad"], f"padding {pads}")
     elif any(attributes.get("pads", ())):
         b.note("pads-order", f"pads {attributes['pads']}", f"padding {pads}")
+    if len(axes) != 2:  # last, since the nodes that follow are its cost
+        how = "reshaped to two" if len(axes) == 1 else "a slice at a time"
+        b.note("spatial-rank", f"{len(axes)} spatial axes", how, "exact")
 
 
 def as_image(b: Lowering, x: Operand) -> Operand:
