@@ -40,6 +40,8 @@ class Entry:
     origin: str = ""
     """Who made the file, and how."""
     inputs: InputShapes | None = None
+    architecture: str = ""
+    """Entries with the same architecture are variants of one model, and count once in a finding."""
 
     def load(self) -> Model:
         """The model, under this entry's name."""
