@@ -6,7 +6,7 @@ OXLINT := npx --yes oxlint@1.99.0
 PYWEBNN := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/webnn-lab/pywebnn
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: lab test test-long fuzz lint check-install browser pywebnn survey notebooks docs benchmarks
+.PHONY: lab test test-long fuzz lint check-install browser onnxruntime-web pywebnn exports survey notebooks docs benchmarks
 
 # The server's root is the repository's, so that the notebooks' links to data/ and docs/ open.
 lab: .venv/.lab
@@ -35,13 +35,23 @@ check-install: .venv/.installed
 browser: .venv/.installed
 	$(BIN)/python tools/get_test_browser.py
 
+onnxruntime-web: .venv/.installed
+	$(BIN)/python tools/get_onnxruntime_web.py
+
 # The tests of interchange run pywebnn, which exists only for Python 3.12.
 pywebnn:
 	test -x "$(PYWEBNN)/bin/python" || micromamba create --quiet --yes --prefix "$(PYWEBNN)" --channel conda-forge python=3.12 pip
 	"$(PYWEBNN)/bin/python" -I -m pip install --quiet --disable-pip-version-check pywebnn==0.5.12
 
+# The catalogue's trained models that the Hub has only as safetensors. They take about 3 GB.
+exports:
+	$(PYTHON) -m venv data/built/venv
+	data/built/venv/bin/python -m pip install --quiet torch==2.13.0 transformers==4.57.6 optimum-onnx==0.1.0 onnxruntime pillow
+	data/built/venv/bin/python tools/export_models.py
+
 survey: .venv/.installed
 	$(BIN)/python tools/record_survey.py
+	$(BIN)/python tools/record_partitions.py
 
 notebooks: .venv/.installed
 	$(BIN)/python tools/run_notebooks.py

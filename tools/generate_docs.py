@@ -83,9 +83,14 @@ def questions():
     yield from [NOTICE, "# The survey's figures", ""]
     yield from prose("""What [`wl.survey`](evidence.md) computes for each open question of the proposal. A figure `name`
         of question 3 is the column `q3_name`. [The evidence notebook](../notebooks/08_evidence.ipynb) has the results,
-        with their caveats.""")
-    for number, (title, function) in sorted(QUESTIONS.items()):
-        yield from ["", f"## {number}. {title}", "", textwrap.fill(inspect.getdoc(function), 120)]
+        with their caveats. Each figure is listed under [its basis](evidence.md#what-a-figure-rests-on). With
+        `optimized_` before its name, it is for the graph that onnxruntime offers to WebNN. An `example` is a reproducer
+        that onnxruntime has confirmed.""")
+    for number, question in sorted(QUESTIONS.items()):
+        yield from ["", f"## {number}. {question.title}", "", textwrap.fill(inspect.getdoc(question.function), 120), ""]
+        for basis in dict.fromkeys(question.bases.values()):
+            if names := [f"`{name}`" for name, each in question.bases.items() if each == basis and name != "example"]:
+                yield textwrap.fill(f"- **{basis.capitalize()}:** {', '.join(names)}", 120, subsequent_indent="  ")
 
 
 def annotated(text, annotation):

@@ -79,14 +79,19 @@ if TYPE_CHECKING:
     from webnn_lab.evidence.cutting import partition_cost as partition_cost
     from webnn_lab.evidence.folding import folding as folding
     from webnn_lab.evidence.memory import peak_memory as peak_memory
+    from webnn_lab.evidence.optimized import optimized as optimized
     from webnn_lab.evidence.partitions import partitions as partitions
     from webnn_lab.evidence.portability import portability as portability
+    from webnn_lab.evidence.reproducers import Reproducer as Reproducer
+    from webnn_lab.evidence.reproducers import reproduce as reproduce
     from webnn_lab.evidence.survey import survey as survey
+    from webnn_lab.evidence.what_if import what_if as what_if
 
     # Notebooks and reports.
     from webnn_lab.display import plot as plot
     from webnn_lab.display.exercises import check_answer as check_answer
     from webnn_lab.display.explorer import explore as explore
+    from webnn_lab.display.findings import finding as finding
     from webnn_lab.display.lessons import show_mismatch as show_mismatch
     from webnn_lab.display.pickers import pick as pick
     from webnn_lab.display.pickers import step_through as step_through

@@ -167,6 +167,24 @@ def report(args: argparse.Namespace) -> int:
     return 0
 
 
+def finding(args: argparse.Namespace) -> int:
+    models: list[str | wl.Entry] = []
+    for given in args.models:
+        models += wl.read_catalogue(given).values() if given.endswith(".json") else [given]
+    survey = wl.survey(models, questions=[args.question])
+    for model, note in survey.loc[survey["status"] != "ok", ["model", "note"]].to_numpy():
+        print(f"{model}: {note}", file=sys.stderr)
+    if catalogues := [given for given in args.models if given.endswith(".json")]:
+        survey.attrs["sources"] = [*catalogues, *[model for model in models if isinstance(model, str)]]
+    sys.stdout.write(wl.finding(survey, args.question))
+    return 0
+
+
+def reproduce(args: argparse.Namespace) -> int:
+    print(wl.reproduce(_model(args), args.tensor, _dims(args), values=_values(args), browser=not args.no_browser))
+    return 0
+
+
 def gpu(args: argparse.Namespace) -> int:
     from webnn_lab.evidence.gpu import GPU_BACKENDS, measure_gpus, summary
 
@@ -254,6 +272,12 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument("--html", action="store_true", help="print the page instead of the Markdown")
     sub.add_argument("--backend", action="append", help="where to check parity (default: cpu); may be repeated")
     sub.add_argument("--no-parity", action="store_true", help="run nothing")
+    sub = command(finding, "answer one of the proposal's open questions for some models, as Markdown")
+    sub.add_argument("models", nargs="+", help="models, or a catalogue that ends in .json")
+    sub.add_argument("--question", type=int, required=True, help="its number, from 1 to 14")
+    sub = command(reproduce, "cut a finding down to a few nodes of ONNX text and JavaScript", of_model)
+    sub.add_argument("--tensor", required=True, help="the tensor or the node that shows it")
+    sub.add_argument("--no-browser", action="store_true", help="do not run the JavaScript")
     sub = command(gpu, "measure parity, latency, partitions and decoding on this machine's GPU back ends")
     sub.add_argument("--output", default="gpu.json", help="written after each measurement (default: gpu.json)")
     sub.add_argument("--backend", action="append", help="may be repeated (default: cuda, webgpu and browser:gpu)")

@@ -1,6 +1,7 @@
 import hashlib
 import pickle
 import re
+import shutil
 
 import onnx
 import onnxruntime
@@ -48,6 +49,7 @@ def test_a_hub_model_names_its_revision(browser):
     model = hub(*MINILM)
     report = wl.report(model, backends=["cpu", browser])
     assert model.path.parts[-3] in report and "onnx/model.onnx" in report and "Chromium" in report
+    assert f"| Hub repository | `{MINILM[0]}` |" in report
 
 
 def test_the_command(tmp_path, capsys):
@@ -55,3 +57,20 @@ def test_the_command(tmp_path, capsys):
     assert capsys.readouterr().out.startswith("## `tiny_unet` in WebNN")
     assert main(["report", "tiny_unet", "--dim", "batch=1", "--output", str(tmp_path / "r.html")]) == 0
     assert "agree with onnxruntime" in (tmp_path / "r.html").read_text("utf-8")
+
+
+def test_a_report_leads_with_blockers_and_their_remedy():
+    report = wl.report(fixture("zoo/t5_decoder_merged.onnx"), backends=None)
+    titles = ["### Findings", "### Blockers", "### Mismatches: approximate", "Mismatches: exact", "Valid sizes"]
+    assert sorted(titles, key=report.index) == titles and "values=" in report[: report.index("### Blockers")]
+    assert "| in ONNX | in WebNN |" in report and "negative-axis" in report
+
+
+def test_a_bridge_says_when_the_proposal_blocks_its_node():
+    assert "exact, but blocked under the proposal" in wl.report(fixture("zoo/lstm_vad_ts.onnx"), backends=None)
+
+
+def test_quantised_weights_need_not_be_there(tmp_path):
+    path = shutil.copy(whole := fixture("models/llama_gqa_int4.onnx"), tmp_path)
+    assert set(wl.mismatches(path).kind) == set(wl.mismatches(whole).kind)
+    assert "converts, to" in wl.report(path)

@@ -80,6 +80,8 @@ def test_the_totals_of_partitions_follow_the_rows(tmp_path):
     assert totals(frame.iloc[:0]) == (0, "0") and frame[["nodes"]].attrs == {"support": "proposal"}
     assert totals(pd.concat([frame, frame])) == (4, "40*N")
     assert totals(wl.load_results(wl.save_results(frame.head(2), tmp_path / "p.json"))) == (1, "16*N")
+    saved = wl.load_results(wl.save_results(frame, tmp_path / "p.json"))
+    assert totals(saved) == (2, "20*N") and totals(saved.tail(1)) == (1, "4*N")
     for twin in (frame, pickle.loads(pickle.dumps(frame)), copy.deepcopy(frame), frame.sort_values("side")):
         assert totals(twin) == (2, "20*N")
     frame.loc[0, "side"] = "fallback"
@@ -125,3 +127,48 @@ def test_a_node_falls_back_for_its_own_subgraph_and_not_for_a_name_that_extends_
         "bool yes = {1}",
     )
     assert {name for found in wl.partitions(model).fallbacks for name in found} == {"/a/b", "if"}
+
+
+def test_a_function_blocks_its_caller_whatever_the_names():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21, "own": 1]>
+        g (float[3, 2, 2] x) => (float[3, 2, 2] a, float[3] y) { ["f/inner"] a = Relu(x) ["f"] y = own.F(x) }
+        <domain: "own", opset_import: ["": 21]> F (x) => (y) { ["inner/det"] y = Det(x) }""")
+    assert {name for found in wl.partitions(model, "ideal").fallbacks for name in found} == {"f"}
+
+
+def test_the_optimised_graph_is_onnxruntimes():
+    body = """s = Shape(x) n = Gather(s, zero) first = Unsqueeze(n, axis) t = Concat<axis=0>(first, rest)
+        y = Reshape(x, t)"""
+    model = parse(
+        "(float[N, 6] x) => (float[] y)", body, "int64 zero = {0}, int64[1] axis = {0}, int64[2] rest = {2, 3}"
+    )
+    for dims, first in ((None, 0), ({"N": 5}, 5)):
+        graph = wl.optimized(model, dims).to_proto().graph
+        assert [node.op_type for node in graph.node] == ["Reshape"]
+        assert [onnx.numpy_helper.to_array(tensor).tolist() for tensor in graph.initializer] == [[0, 2, 3]]
+        assert graph.input[0].type.tensor_type.shape.dim[0].dim_value == first
+    with pytest.raises(wl.BackendError, match="cannot optimise"):
+        wl.optimized(parse("(float[N] x) => (float[] y)", "y = custom.Odd(x)"))
+
+
+def test_without_onnxruntime_web_the_error_says_how_to_get_it(tmp_path, monkeypatch):
+    monkeypatch.setenv("WEBNN_LAB_ORT_WEB", str(tmp_path))
+    with pytest.raises(wl.BackendError, match=r"make onnxruntime-web.*WEBNN_LAB_ORT_WEB"):
+        wl.partitions(MODEL, "onnxruntime-web")
+
+
+def test_measured_partitions(onnxruntime_web):
+    model = parse("(float[?, 2, 2] x) => (float[] y)", "a = Relu(x) b = Neg(a) d = Det(b) y = Exp(d)")
+    (size,) = wl.infer(model).symbols
+    frame = wl.partitions(model, "onnxruntime-web", {size: 3})
+    assert frame[["side", "nodes", "first_op"]].to_numpy().tolist() == [
+        ["webnn", 2, "Relu"],
+        ["fallback", 1, "Det"],
+        ["webnn", 1, "Exp"],
+    ]
+    assert list(frame.bytes_in) == [48, None, 12] and list(frame.fallbacks[1]) == ["Det(d)"]
+    assert set(frame.basis) == {"measured"} and "onnxruntime-web" in frame.attrs["versions"]
+    unpinned = wl.partitions(model, "onnxruntime-web")
+    assert unpinned.attrs["webnn_partitions"] == 0 and "Dynamic shape is not supported" in unpinned.reasons[0]
+    with pytest.raises(wl.BackendError, match="cannot create a session"):
+        wl.partitions(parse("(float[N] x) => (float[] y)", "y = custom.Odd(x)"), "onnxruntime-web")

@@ -2,6 +2,7 @@ import concurrent.futures as futures
 import json
 import multiprocessing
 import os
+import pickle
 
 import onnx
 import pandas as pd
@@ -33,6 +34,7 @@ def test_a_question_that_fails_leaves_the_others(tmp_path):
     (tmp_path / "m.data").unlink()
     row = survey(tmp_path / "m.onnx").iloc[0]
     assert (row.status, row.q4_multiples) == ("partial", 2) and row.note.startswith("Question 13")
+    assert "m.data" in row.not_optimized and "q1_optimized_operators" not in row
 
 
 def test_an_interrupted_survey_resumes_by_content(tmp_path, monkeypatch):
@@ -114,13 +116,56 @@ def test_operators_unlock_models():
     assert list(result.models) == [1, 3, 4, 5]
 
 
+def test_variants_count_once_and_unknown_is_not_none():
+    models = [
+        wl.Entry("tiny_decoder", name="a", architecture="decoder", weights="random"),
+        wl.Entry("tiny_decoder", name="b", architecture="decoder", weights="trained"),
+        wl.Entry("tiny_unet", weights="random"),
+        wl.Entry("absent.onnx", name="c", architecture="decoder"),
+        wl.Entry("absent.onnx", name="d"),
+    ]
+    found = wl.finding(survey(models, questions=[3]), 3)
+    assert found.sentence.startswith("1 of 3 architectures (1 with trained weights; unknown for 1 more) ")
+    assert "| b | trained |" in found and "| a |" not in found and "Unknown for d." in found
+    assert pickle.loads(pickle.dumps(found)).sentence == found.sentence
+
+
+def test_every_question_has_a_finding_and_every_figure_a_basis():
+    result = survey(["tiny_decoder", "tiny_unet", "absent.onnx"], questions=None)
+    for number in range(1, 15):
+        bases = wl.answer(result, number).attrs["basis"]
+        assert {*bases.values()} <= {"measured", "proved", "found by search", "modelled"}, bases
+        assert f"`webnn-lab finding tiny_decoder tiny_unet absent.onnx --question {number}`" in wl.finding(
+            result, number
+        )
+
+
+def test_a_survey_of_the_last_release_says_why_it_has_no_findings():
+    old = wl.load_results(ROOT / "tests" / "released" / "saved" / "survey.json")
+    assert len(wl.unlocked(old)) and len(wl.details(old, "mismatches"))
+    with pytest.raises(wl.LabError, match="earlier release"):
+        wl.finding(old, 3)
+
+
+def test_the_heuristic_resolves_names_and_sums_before_it_guesses():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21]>
+        g (float[a] x, float[b] z) => (float[a] same, float[s] joined, float[w] wider, float[t] twice) {
+        same = Relu(x) joined = Concat<axis=0>(x, z) twice = Concat<axis=0>(x, x)
+        p = Shape(x) q = Shape(z) most = Max(p, q) wider = ConstantOfShape(most) }""")
+    model.graph.output[1].type.tensor_type.shape.dim[0].dim_param = "a + b"
+    row = survey(model, questions=[14]).iloc[0]
+    assert [row[f"q14_optimized_{way}"] for way in ("by_name", "by_sum", "guessed", "wrong")] == [1, 1, 2, 1]
+    assert {case["output"] for case in row.q14_optimized_cases} == {"twice"}
+
+
 @pytest.mark.long
 def test_the_recorded_survey_is_of_this_catalogue_and_this_code():
     recorded = wl.load_results(ROOT / "data" / "survey.json").set_index("model")
     assert list(recorded.index) == list(CATALOGUE) and set(recorded.status) == {"ok"}
-    tiny = {name: entry for name, entry in CATALOGUE.items() if entry.weights == "random"}
-    assert all("random-weight export" in entry.origin for entry in tiny.values())
+    assert list(recorded.architecture) == [entry.architecture for entry in CATALOGUE.values()]
+    assert all("random-weight export" in entry.origin for entry in CATALOGUE.values() if entry.weights == "random")
     hub(CATALOGUE["MiniLM"].source, CATALOGUE["MiniLM"].file)
-    fresh = survey(tiny | {"MiniLM": CATALOGUE["MiniLM"]}, questions=UNTIMED[:-2]).set_index("model")
+    names = ["MiniLM", "tiny Llama", "tiny Swin", "tiny UNet", "tiny wav2vec2", "tiny YOLO"]
+    fresh = survey([CATALOGUE[name] for name in names]).set_index("model")
     for column in fresh.columns.drop(["processor", "cached"]):
-        assert list(fresh[column].dropna()) == list(recorded[column][fresh.index].dropna()), "run `make survey`"
+        assert list(fresh[column].dropna()) == list(recorded[column][names].dropna()), f"{column}: run `make survey`"

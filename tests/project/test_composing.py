@@ -49,6 +49,9 @@ PINNED = {
     "peak_memory": lambda model: wl.peak_memory(model).symbols == {"M"},
     "portability": lambda model: wl.portability(model, limits="spec").dims[0] == "N=17, k=[2.0]",
     "survey": lambda model: wl.survey(model, questions=[4], cache=False, progress=False).q4_open_sizes.item() == 1,
+    "optimized": lambda model: wl.infer(wl.optimized(model))["y"].shape[0] == 17,
+    "what_if": lambda model: wl.what_if(model).dims[0] == "N=17, k=[2.0]",
+    "reproduce": lambda model: "[17, " in wl.reproduce(model, "y", browser=False).shows,
     "report": lambda model: "[17, M]" in wl.report(model),
     "explore": lambda model: list(wl.explore(model).controls) == ["M"],
     "plot.chain": lambda model: any("[17, M]" in text.get_text() for text in wl.plot.chain(model).texts),
@@ -57,7 +60,7 @@ PINNED = {
     "plot.memory": lambda model: max(heights(wl.plot.memory(model, "M", values=[3, 4]))) >= 17 * 4 * 4 * 2,
 }
 """For each function, a call that tells whether N is pinned to 17."""
-NEEDS_FURTHER_PASSES = {"folding"}  # one for each stage of pinning
+NEEDS_FURTHER_PASSES = {"folding", "optimized", "what_if"}  # for each stage of pinning, or for the optimised graph
 
 
 @pytest.fixture

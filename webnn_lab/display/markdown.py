@@ -18,7 +18,7 @@ def code(value: Any, length: int = 300) -> str:
     return f"{fence}{margin}{shown}{margin}{fence}"
 
 
-def _cell(value: Any, length: int) -> str:
+def cell(value: Any, length: int = 300) -> str:
     return (
         str(value)
         if _HARMLESS.fullmatch(str(value)[: length + 1]) and len(str(value)) <= length
@@ -26,18 +26,21 @@ def _cell(value: Any, length: int) -> str:
     )
 
 
+def table(part: Section, most: int | None = None, length: int = 300) -> str:
+    """The rows of a section alone. Without columns they are a list."""
+    cells = [[cell(value, length) for value in row] for row in part.rows[:most]]
+    if not part.columns or not cells:
+        return "\n".join(f"- {row[0]}" for row in cells)
+    rows = [part.columns, ["---"] * len(part.columns), *cells]
+    return "\n".join("| " + " | ".join(value.replace("|", r"\|") for value in row) + " |" for row in rows)
+
+
 def section(part: Section, most: int, length: int = 300) -> str:
     """At most `most` rows, with cells of at most `length` characters. One that is not `opened` is folded."""
     if not part.rows and not part.note:
         return ""
-    cells = [[_cell(value, length) for value in row] for row in part.rows[:most]]
-    if part.columns and cells:
-        rows = [part.columns, ["---"] * len(part.columns), *cells]
-        lines = ["| " + " | ".join(value.replace("|", r"\|") for value in row) + " |" for row in rows]
-    else:
-        lines = [f"- {row[0]}" for row in cells]
     more = f"The first {most} of {len(part.rows)}." if len(part.rows) > most else ""
-    body = "\n\n".join(filter(None, [part.note, "\n".join(lines), more]))
+    body = "\n\n".join(filter(None, [part.note, table(part, most, length), more]))
     if part.opened:
         return f"### {part.title}\n\n{body}"
     return f"<details><summary>{part.title} ({len(part.rows)})</summary>\n\n{body}\n\n</details>"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from pathlib import Path
@@ -15,6 +16,7 @@ from webnn_lab.display import markdown
 from webnn_lab.evidence.chains import shape_chains
 from webnn_lab.evidence.portability import portability
 from webnn_lab.evidence.study import Form, Study
+from webnn_lab.inference.entries import Entry
 from webnn_lab.inference.inputs import Dims, Values
 from webnn_lab.inference.reports import headline
 from webnn_lab.inference.resolve import ModelLike, infer, typical_sizes
@@ -32,8 +34,27 @@ _PAGE = (
     "<style>body{{font:15px system-ui,sans-serif;max-width:75em;margin:2em auto;padding:0 1em}}"
     "details{{margin:.5em 0}}.wl summary,.wl-title{{font-size:1.15em}}"
     "tbody tr:nth-child(odd){{background:#8881}}</style>"
-    "\n{body}\n</html>\n"
+    "<style>{narrow}</style>\n{body}\n</html>\n"
 )
+
+
+_STACKED = (
+    "body{margin:1em 0}.wl table{margin:4px 0!important;width:100%}.wl thead{display:none}"
+    ".wl table,.wl tbody,.wl tr,.wl td{display:block}.wl tr{padding:.4em 0}.wl td:empty{display:none}"
+    ".wl td{overflow-wrap:anywhere;overflow-x:auto}.wl td::before{opacity:.65}.wl .wl-note{margin-left:0}"
+    ".wl td:first-child{font-weight:600}.wl summary{padding:.3em 0}"
+)
+
+
+def _for_phones(sections: Sequence[Section]) -> str:
+    """On a narrow screen each row becomes a block, and each cell a line that starts with its column's name."""
+    labels = [
+        f'#s{place} td:nth-child({index})::before{{content:"{name}: "}}'
+        for place, part in enumerate(sections)
+        for index, name in enumerate(part.columns[1:], 2)
+        if re.fullmatch(r"[\w ,%()-]+", name)
+    ]
+    return f".wl details{{overflow-x:auto}}@media(max-width:48em){{{_STACKED}{''.join(labels)}}}"
 
 
 class Report(str):
@@ -63,7 +84,9 @@ class Report(str):
 
     def to_html(self) -> str:
         """One HTML document that needs no other file."""
-        return _PAGE.format(title=escape(f"{self.name} in WebNN"), body=self._repr_html_(200))
+        parts = [f'<div id="s{place}">{card.section(part, 200)}</div>' for place, part in enumerate(self.sections)]
+        body = card.card(self.name, "in WebNN", *parts)
+        return _PAGE.format(title=escape(f"{self.name} in WebNN"), narrow=_for_phones(self.sections), body=body)
 
     def save(self, path: PathLike) -> Path:
         """Write the page if the path ends in `.html`, and else the Markdown."""
@@ -80,16 +103,34 @@ def _chains(study: Study) -> Section:
     return Section("Shape chains", ["first node", "operand", "value", "role", "repeats", "operators"], rows, note=note)
 
 
-def _mismatches(study: Study) -> Section:
-    rows = [list(row.values()) for row in study.bridges() if row["result"] != "blocked"]
-    columns = ["kind", "result", "uses", "nodes added", "first node", "operator", "in ONNX", "in WebNN"]
-    return Section("Mismatches", columns, rows, note="The bridges in the conversion for today's WebNN.")
+def _mismatches(study: Study) -> list[Section]:
+    """The bridges that can change a result or that hold under a condition, and apart from them the exact ones."""
+    columns = ["kind", "result", "uses", "in ONNX", "in WebNN", "nodes added", "first node"]
+    rows: dict[bool, list[list[object]]] = {False: [], True: []}
+    for row in study.bridges():
+        if row["result"] != "blocked":
+            result = f"{row['result']}, but blocked under the proposal" if row["blocks_proposal"] else row["result"]
+            cells = [row["kind"], result, *[row[name] for name in ("uses", "onnx", "webnn", "nodes_added", "node")]]
+            rows[result == "exact"].append(cells)
+    note = "In the conversion for the specification as it is."
+    if study.graph("spec") is None:
+        note += " What lies behind a blocker is counted as if its results were given, and an If as both its branches."
+    if left_out := study.findings("spec").left_out:
+        note += f" {len(left_out)} nodes could not be examined: they are in a loop or a branch, or of unknown rank."
+    return [
+        Section("Mismatches: approximate and conditional", columns, rows[False], True, note),
+        Section("Mismatches: exact", columns, rows[True]),
+    ]
 
 
 def _blockers(study: Study) -> Section:
-    rows = [("today", *group.values()) for group in study.blockers("spec")]
-    rows += [("proposal", *group.values()) for group in study.blockers("minimal")]
-    columns = ["target", "kind", "operator", "nodes", "first node", "reason"]
+    def cells(group: Mapping[str, object]) -> list[object]:
+        return [group[name] for name in ("kind", "op", "nodes", "reason", "advice", "node")]
+
+    today, proposal = ([cells(group) for group in study.blockers(style)] for style in ("spec", "minimal"))
+    rows = [["today", *row, "also blocks" if row in proposal else "differs"] for row in today]
+    rows += [["proposal", *row, "blocks"] for row in proposal if row not in today]
+    columns = ["target", "kind", "operator", "nodes", "reason", "what to try", "first node", "under the proposal"]
     return Section("Blockers", columns, rows, True, "" if rows else "None.")
 
 
@@ -108,7 +149,10 @@ def _conversion(study: Study, style: Form) -> str:
     graph = study.converted(style)
     if not isinstance(graph, ConversionError):
         return f"converts, to {len(graph.nodes)} nodes"
-    return str(graph) if graph.blockers is None else f"does not convert, because of {len(graph.blockers)} of its nodes"
+    if not (groups := study.blockers(style)):
+        return str(graph)
+    nodes = sum(group["nodes"] for group in groups)
+    return f"does not convert, because of {nodes} of its nodes. Try: {groups[0]['advice']}"
 
 
 def _parity(study: Study, sizes: Points, backends: list[str]) -> tuple[str, list[Section]]:
@@ -128,11 +172,14 @@ def _parity(study: Study, sizes: Points, backends: list[str]) -> tuple[str, list
     return result.headline(), [results._replace(title="Parity", note=note), places]
 
 
-def _to_repeat(study: Study) -> Section:
+def _to_repeat(study: Study, origin: str) -> Section:
     model, machine = study.whole.model, environment()
     parts = model.path.parts if model.path else ()
     on_hub = parts[parts.index("snapshots") + 1 :] if "snapshots" in parts[:-2] else ()
+    folder = parts[parts.index("snapshots") - 1] if on_hub else ""  # the Hub's cache calls it models--owner--name
     rows = {
+        "Hub repository": "/".join(folder.split("--", 2)[1:]),
+        "origin": origin,
         "file": "/".join(on_hub[1:] or parts[-1:]),
         "Hub revision": on_hub[0] if on_hub else "",
         "sha256": model.sha256,
@@ -156,7 +203,7 @@ def report(
     sizes: Points | None = None,
     backends: str | Iterable[str] | None = "cpu",
 ) -> Report:
-    """A model's valid sizes, formulas, chains, mismatches, blockers, portability and parity, and how to repeat them.
+    """A model's blockers, mismatches, valid sizes, formulas, chains, portability and parity, and how to repeat them.
 
     The result is Markdown. With `path` it is also saved, as one HTML page if that ends in `.html`. `dims` and `values`
     are as for `infer`. Parity is checked at `sizes` on `backends`, or not at all if that is None.
@@ -175,8 +222,9 @@ def report(
         ("The dynamic shape proposal", _conversion(study, "minimal")),
         ("Parity", verdict),
     ]
-    sections = [Section("Findings", ["", ""], findings, True), *shapes.sections(), _chains(study)]
-    sections += [_mismatches(study), _blockers(study), _portability(study), *parity, _to_repeat(study)]
+    sections = [Section("Findings", ["", ""], findings, True), _blockers(study), *_mismatches(study)]
+    sections += [*shapes.sections(), _chains(study), _portability(study), *parity]
+    sections.append(_to_repeat(study, model.origin if isinstance(model, Entry) else ""))
     result = Report(shapes.model.name, sections)
     if path is not None:
         result.save(path)

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import pandas as pd
 
 from webnn_lab.base.errors import LabError, unknown_name
+from webnn_lab.evidence.chains import ELEVEN
+from webnn_lab.evidence.questions import QUESTIONS
+from webnn_lab.evidence.tally import rows_of
 from webnn_lab.webnn.interpreter import ONNX_SHAPE_OPERATORS
 
+Style: TypeAlias = Literal["exported", "optimized", "optimized_literal", "minimal"]
 _ELEVEN = {
-    "exported": {"Add", "Cast", "Concat", "Gather", "Mul", "Shape", "Size", "Slice", "Squeeze", "Sub", "Unsqueeze"},
+    "exported": ELEVEN,
+    "optimized": ELEVEN,
+    "optimized_literal": ONNX_SHAPE_OPERATORS,
     "minimal": ONNX_SHAPE_OPERATORS,
 }
-_DETAILS = ("mismatches", "values", "cases", "limits", "starts", "runs", "blockers")
+_DETAILS = ("mismatches", "values", "cases", "limits", "starts", "runs", "blockers", "example")
 
 
 def _column(survey: pd.DataFrame, name: str) -> list[tuple[str, list[object]]]:
@@ -27,7 +33,10 @@ def _column(survey: pd.DataFrame, name: str) -> list[tuple[str, list[object]]]:
 
 
 def answer(survey: pd.DataFrame, question: int) -> pd.DataFrame:
-    """The figures for one question, with a row for each model that has any. Lists of details are left out."""
+    """The figures for one question, with a row for each model that has any. Lists of details are left out.
+
+    `attrs["basis"]` says of each figure whether it is "measured", "proved", "found by search" or "modelled".
+    """
     _column(survey, "model")
     prefix, figures = f"q{question}_", {}
     for name in survey.columns[survey.columns.str.startswith(prefix)]:
@@ -38,7 +47,9 @@ def answer(survey: pd.DataFrame, question: int) -> pd.DataFrame:
             figures[name.removeprefix(prefix)] = survey[name].map(separator.join, na_action="ignore").astype("string")
     if not figures:
         raise LabError(f"This survey has no figures for question {question!r}. The questions are numbered 1 to 14.")
-    return pd.DataFrame(figures).set_index(survey["model"]).dropna(how="all")
+    frame = pd.DataFrame(figures).set_index(survey["model"]).dropna(how="all")
+    frame.attrs = {"basis": {name: QUESTIONS[question].basis(name) for name in figures}}
+    return frame
 
 
 def details(survey: pd.DataFrame, column: str) -> pd.DataFrame:
@@ -51,22 +62,28 @@ def details(survey: pd.DataFrame, column: str) -> pd.DataFrame:
     return pd.DataFrame(rows, dtype=object).convert_dtypes() if rows else pd.DataFrame(columns=["model"])
 
 
-def unlocked(survey: pd.DataFrame, style: Literal["exported", "minimal"] = "exported") -> pd.DataFrame:
-    """How many models an interpreter serves as operators join ONNX's eleven, for "exported" or "minimal" chains.
+def unlocked(survey: pd.DataFrame, style: Style = "exported") -> pd.DataFrame:
+    """How many models an interpreter serves as operators join ONNX's eleven, for one `style` of question 1.
 
     The order is greedy: next comes the operator that the models nearest to being served lack most. `unlocks` names the
-    models that it completes, and `models` counts all that are served so far.
+    models that it completes, and `models` counts all that are served so far. `architectures` counts those of which
+    every variant is.
     """
     if style not in _ELEVEN:
         raise LabError(unknown_name("style", style, _ELEVEN))
     needs = [(model, set(map(str, ops)) - _ELEVEN[style]) for model, ops in _column(survey, f"q1_{style}_operators")]
     needed_by = Counter(op for _, ops in needs for op in ops)
+    families = {row["model"]: row["architecture"] for row in rows_of(survey.filter(["model", "architecture"]))}
+    known = {families[model] for model, _ in needs}
     rows, added, served = [], "ONNX's eleven", 0
     while needs:
         done, needs = [model for model, ops in needs if not ops], [(model, ops) for model, ops in needs if ops]
-        rows.append((added, needed_by.get(added), ", ".join(done), served := served + len(done)))
+        served, waiting = served + len(done), {families[model] for model, _ in needs}
+        rows.append((added, needed_by.get(added), ", ".join(done), served, len(known - waiting)))
         nearest = min((len(ops) for _, ops in needs), default=0)
         wanted = Counter(op for _, ops in needs if len(ops) == nearest for op in ops)
         added = max(sorted(wanted), key=lambda op: (wanted[op], needed_by[op]), default="")
         needs = [(model, ops - {added}) for model, ops in needs]
-    return pd.DataFrame(rows, columns=["operator", "needed_by", "unlocks", "models"]).astype({"needed_by": "Int64"})
+    return pd.DataFrame(rows, columns=["operator", "needed_by", "unlocks", "models", "architectures"]).astype(
+        {"needed_by": "Int64"}
+    )

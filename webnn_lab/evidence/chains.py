@@ -34,6 +34,8 @@ SIZE_INPUTS: dict[str, dict[int, str]] = {
     "CenterCropPad": {1: "shape"}, "AffineGrid": {1: "size"}, "GroupQueryAttention": {6: "total_sequence_length"},
 }  # fmt: skip
 """The inputs of ONNX operators whose values are sizes."""
+ELEVEN = frozenset({"Add", "Cast", "Concat", "Gather", "Mul", "Shape", "Size", "Slice", "Squeeze", "Sub", "Unsqueeze"})
+"""The operators that ONNX's own data propagation follows."""
 _ROUTING = {
     "shape", "gather", "slice", "concat", "cast", "squeeze", "unsqueeze", "reshape", "identity", "split", "transpose",
     "flatten",

@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Literal, TypeAlias, get_args
 
 import pandas as pd
 
 from webnn_lab.evidence.identity import identity
-from webnn_lab.inference.inputs import named_shape
+from webnn_lab.evidence.optimized import optimise, pinned_sizes
 from webnn_lab.inference.resolve import ModelLike, infer, shapes_around
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.measure.results import stamp
-from webnn_lab.models.model import Model, declared_shape
+from webnn_lab.models.model import Model
 from webnn_lab.models.nodes import Node
-from webnn_lab.models.redeclaring import with_inputs
-from webnn_lab.runtime.native import NativeSession
 from webnn_lab.symbolic.expr import symbols_of
 from webnn_lab.symbolic.points import plain_sizes, size_grid
 from webnn_lab.symbolic.tensor import Tensor
@@ -49,19 +45,8 @@ def _fate(shapes: Shapes, x: Tensor) -> Fate:
     return "to_formulas" if x.known else "at_build"
 
 
-def _with_every_size_named(model: Model) -> Model:
-    """onnxruntime overrides a size by its name, so anonymous ones get the names that we give them."""
-    named = {name: named_shape(name, t) for name, t in model.inputs.items() if t.HasField("tensor_type")}
-    return with_inputs(
-        model, {n: shape for n, shape in named.items() if shape and shape != declared_shape(model.inputs[n])}
-    )
-
-
 def _left_by_onnxruntime(model: Model, dims: Mapping[str, int]) -> Counter[str]:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "optimised.onnx")
-        NativeSession(model, overrides=dims, save_optimized=path).close()
-        return Counter(node.op for node in shape_nodes(infer(path, strict=False)))
+    return Counter(node.op for node in shape_nodes(infer(optimise(model, dims), strict=False)))
 
 
 def _stage_name(shapes: Shapes) -> Literal["open", "partly pinned", "pinned"]:
@@ -82,7 +67,6 @@ def folding(model: ModelLike, dims: Mapping[str, int] | Sequence[Mapping[str, in
     dims = plain_sizes(dims)
     open_shapes = shapes_around(model, [name for point in size_grid(dims) for name in point])
     constraints, nodes = open_shapes.constraints, shape_nodes(open_shapes)
-    overridable = _with_every_size_named(open_shapes.model)
     if dims is None or isinstance(dims, Mapping):
         full = {name: size for name, size in constraints.example(dims).items() if name in constraints.minimums}
         stages = [{}, dict(dims or list(full.items())[:1]), full]
@@ -91,11 +75,10 @@ def folding(model: ModelLike, dims: Mapping[str, int] | Sequence[Mapping[str, in
     rows = []
     for stage in {tuple(sorted(stage.items())): stage for stage in stages}.values():
         shapes = infer(open_shapes, stage)
-        named = {name: size for name, size in shapes.constraints.aliases.items() if isinstance(size, int)}
         ours = Counter(
             (node.op, _fate(shapes, shapes.tensors[node.outputs[0]])) for node in nodes if node.outputs[0] in shapes
         )
-        theirs = _left_by_onnxruntime(overridable, named)
+        theirs = _left_by_onnxruntime(open_shapes.model, pinned_sizes(shapes))
         for op in dict.fromkeys([*[node.op for node in nodes], *theirs]):
             fates = [ours[op, fate] for fate in get_args(Fate)]
             rows.append([_stage_name(shapes), sizes_text(stage), op, sum(fates), *fates, theirs[op]])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import pandas as pd
@@ -10,18 +10,23 @@ import pandas as pd
 from webnn_lab.base.errors import LabError, unknown_name
 from webnn_lab.evidence.identity import identity
 from webnn_lab.evidence.memory import bytes_of
+from webnn_lab.evidence.optimized import overridable, pinned_sizes
+from webnn_lab.evidence.web_partitions import web_partitions
 from webnn_lab.inference.inputs import Dims, Values
 from webnn_lab.inference.resolve import ModelLike, infer, typical_sizes
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.convert import Conversion
-from webnn_lab.models.model import Model
+from webnn_lab.measure.partition_table import Partitions
+from webnn_lab.measure.results import stamp
 from webnn_lab.models.nodes import Node
-from webnn_lab.symbolic.expr import Expr, Size, symbols_of, total
+from webnn_lab.runtime.provider_log import general_reason, provider_log
+from webnn_lab.symbolic.expr import Size, symbols_of, total
 from webnn_lab.webnn.limits import LimitsLike
-from webnn_lab.webnn.mismatches import Blocker, MismatchKind
+from webnn_lab.webnn.mismatches import MismatchKind
 
-Support: TypeAlias = Literal["today", "overrides", "proposal"]
-_TOTALS = ("webnn_partitions", "crossing_bytes")
+Support: TypeAlias = Literal["onnxruntime-web", "ideal", "today", "overrides", "proposal"]
+_TYPES = {"partition": int, "side": str, "nodes": int, "reasons": str, "tensors_in": int}
+_COLUMNS = [*_TYPES, "bytes_in", "fallbacks", "first_node", "first_op"]
 
 
 class Reason(NamedTuple):
@@ -36,54 +41,12 @@ class Partition(NamedTuple):
     nodes: list[Node]
 
 
-class Partitions(pd.DataFrame):
-    """The table of `partitions`. The totals in its `attrs` are of the rows that it has now, however it was filtered."""
-
-    _attrs: dict[Hashable, Any]
-
-    @property
-    def _constructor(self) -> type[Partitions]:
-        return Partitions
-
-    @property
-    def attrs(self) -> dict[Hashable, Any]:
-        cells = dict(zip(self.columns, self.to_numpy().T.tolist()))  # not by self[name], which asks for attrs
-        for name in _TOTALS:
-            self._attrs.pop(name, None)
-        if "side" in cells:
-            self._attrs["webnn_partitions"] = sum(isinstance(side, str) and side == "webnn" for side in cells["side"])
-        if "bytes_in" in cells:
-            known = all(isinstance(size, int | Expr) for size in cells["bytes_in"])
-            self._attrs["crossing_bytes"] = total(cells["bytes_in"]) if known else None
-        return self._attrs
-
-    @attrs.setter
-    def attrs(self, value: Mapping[Hashable, Any]) -> None:
-        self._attrs = dict(value)
-
-
-def _by_outer_node(model: Model, blockers: Iterable[Blocker]) -> dict[str, Reason]:
-    """The first reason for each of the model's own nodes. What blocks a subgraph or a function blocks its node."""
-    outer = {
-        inner.name: node.name
-        for node in model.body.nodes
-        for body in (node.graphs or {}).values()
-        for inner in body.walk()
-    }
-    outer |= {node.name: node.name for node in model.body.nodes}
-    found: dict[str, Reason] = {}
-    for blocker in blockers:
-        name = blocker.node
-        while name and name not in outer:  # a node of an inlined function is called "<the call>/<its own name>"
-            name = name.rpartition("/")[0]
-        found.setdefault(outer.get(name, ""), Reason(blocker.kind, blocker.reason))
-    return found
-
-
 def fallback_reasons(shapes: Shapes, support: Support, limits: LimitsLike) -> dict[Node, Reason | None]:
     """For each node that has to run, why WebNN cannot take it, if so. Nodes that fold into numbers are left out."""
     conversion = Conversion(shapes, limits, optimize=False, proposal=support == "proposal")
-    lacking = _by_outer_node(shapes.model, conversion.unsupported)
+    lacking: dict[str, Reason] = {}
+    for blocker in conversion.unsupported:  # what blocks a subgraph or a function blocks its node
+        lacking.setdefault(conversion.callers.get(blocker.node, blocker.node), Reason(blocker.kind, blocker.reason))
     allowed = set(shapes.symbols) if support == "proposal" else set()
     reasons: dict[Node, Reason | None] = {}
     for node in shapes.model.body.nodes:
@@ -128,30 +91,7 @@ def _bytes(shapes: Shapes, names: list[str]) -> Size | None:
     return total(sizes) if len(sizes) == len(names) else None
 
 
-def partitions(
-    model: ModelLike,
-    support: Support | Mapping[str, Any] = "today",
-    dims: Dims | None = None,
-    *,
-    values: Values | None = None,
-    limits: LimitsLike = None,
-) -> pd.DataFrame:
-    """A row for each partition of a model, when a framework gives WebNN all that it can take and runs the rest itself.
-
-    `support` is "today" (static shapes only), "overrides" (the same, with `dims` pinned, and small valid numbers for
-    the sizes left out), "proposal", or a result of `opSupportLimits()`, which means "today" with those `limits`.
-    `fallbacks` maps each node of a partition outside WebNN to the reason. `bytes_in` is a formula for what the
-    partition takes from the other side. `attrs` has the totals of the rows that the table holds: `webnn_partitions`
-    and `crossing_bytes`.
-    """
-    if isinstance(support, Mapping):
-        limits, support = support, "today"
-    if support not in get_args(Support):
-        raise LabError(unknown_name("support", support, get_args(Support)))
-    shapes = infer(model, dims, values=values)
-    if support == "overrides":
-        sizes = shapes.constraints.example(typical_sizes(model, shapes))
-        shapes = infer(shapes, {name: sizes[name] for name in shapes.symbols})
+def _modelled(shapes: Shapes, support: Support, limits: LimitsLike) -> pd.DataFrame:
     reasons = fallback_reasons(shapes, support, limits)
     made_on: dict[str, bool] = {}
     rows = []
@@ -162,10 +102,63 @@ def partitions(
         own = {node.name: reason for node in nodes if (reason := reasons[node])}
         kinds = ", ".join(dict.fromkeys(reason.kind for reason in own.values()))
         fallbacks = {name: f"{reason.kind}: {reason.text}" for name, reason in own.items()}
-        side = "webnn" if on_webnn else "fallback"
-        rows.append([index, side, len(nodes), kinds, len(crossing), _bytes(shapes, crossing), fallbacks])
-    types = {"partition": int, "side": str, "nodes": int, "reasons": str, "tensors_in": int}
-    frame = pd.DataFrame(rows, columns=[*types, "bytes_in", "fallbacks"], dtype=object).astype(types)
+        side, size = "webnn" if on_webnn else "fallback", _bytes(shapes, crossing)
+        rows.append([index, side, len(nodes), kinds, len(crossing), size, fallbacks, nodes[0].name, nodes[0].op])
+    return pd.DataFrame(rows, columns=_COLUMNS, dtype=object).astype(_TYPES).assign(basis="modelled")
+
+
+def _measured(shapes: Shapes) -> pd.DataFrame:
+    overrides = pinned_sizes(shapes)
+    log = provider_log(overridable(shapes.model, overrides), overrides)
+    rows: list[list[object]] = []
+    unplaced = []
+    for offer in log.offers:
+        found, unlabelled = web_partitions(offer)
+        unplaced += unlabelled
+        for verdicts, inputs in found:
+            fallbacks = {each.node: each.reason for each in verdicts if not each.supported}
+            reasons = "; ".join(dict.fromkeys(map(general_reason, fallbacks.values())))
+            sizes = [None, None] if inputs is None else [len(inputs), sum(inputs.values())]
+            first = [verdicts[0].node, verdicts[0].op] if verdicts else ["", ""]
+            side = "fallback" if inputs is None else "webnn"
+            rows.append([len(rows), side, len(verdicts), reasons, *sizes, fallbacks, *first])
+    frame = pd.DataFrame(rows, columns=_COLUMNS, dtype=object).astype(_TYPES | {"tensors_in": "Int64"})
+    frame["basis"] = "measured"
+    stamp(frame, shapes.model, overrides=overrides, unplaced_nodes=unplaced)
+    frame.attrs["versions"] |= log.versions
+    return frame
+
+
+def partitions(
+    model: ModelLike,
+    support: Support | Mapping[str, Any] = "today",
+    dims: Dims | None = None,
+    *,
+    values: Values | None = None,
+    limits: LimitsLike = None,
+) -> pd.DataFrame:
+    """A row for each partition of a model, when a framework gives WebNN all that it can take and runs the rest itself.
+
+    With the `support` "onnxruntime-web" they are measured: its WebNN provider takes the model in a browser, with the
+    numbers in `dims` as free dimension overrides. The others are modelled, for an ideal framework on the graph as
+    given: "ideal" or "today" (static shapes only), "overrides" (the same, with `dims` pinned, and small valid numbers
+    for the sizes left out), "proposal", or a result of `opSupportLimits()`, which means "ideal" with those `limits`.
+
+    `fallbacks` maps each node of a partition outside WebNN to the reason. `bytes_in` is a formula for what the
+    partition takes from the other side; when measured, it is all inputs of a WebNN graph, and unknown for other rows.
+    `attrs` has the totals of the rows that the table holds: `webnn_partitions` and `crossing_bytes`.
+    """
+    if isinstance(support, Mapping):
+        limits, support = support, "today"
+    if support not in get_args(Support):
+        raise LabError(unknown_name("support", support, get_args(Support)))
+    if support == "onnxruntime-web" and (limits is not None or values):
+        raise LabError("onnxruntime-web asks the browser for its limits, and cannot pin the values of an input.")
+    shapes = infer(model, dims, values=values)
+    if support == "overrides":
+        sizes = shapes.constraints.example(typical_sizes(model, shapes))
+        shapes = infer(shapes, {name: sizes[name] for name in shapes.symbols})
+    frame = _measured(shapes) if support == "onnxruntime-web" else _modelled(shapes, support, limits)
     result = Partitions(frame.assign(**identity(shapes), support=support))
-    result.attrs = {"support": support}
+    result.attrs = {**frame.attrs, "support": support}
     return result

@@ -8,6 +8,7 @@ import dataclasses
 import functools
 import hashlib
 import json
+import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
@@ -22,6 +23,7 @@ from webnn_lab.base.files import PathLike, as_path, read_json, write_together
 from webnn_lab.base.progress import progress_bar
 from webnn_lab.evidence.identity import identity
 from webnn_lab.evidence.questions import QUESTIONS, Study
+from webnn_lab.evidence.study import EXPLAINER, OPTIMIZED
 from webnn_lab.inference.entries import Entry
 from webnn_lab.inference.resolve import ModelLike
 from webnn_lab.inference.shapes import Shapes
@@ -30,6 +32,7 @@ from webnn_lab.runtime.machine import cache_folder, processor, versions
 
 Row: TypeAlias = dict[str, Any]
 _HEAD = ["model", "status", "note", "sha256", "weights", "nodes", "converts", "converts_for_proposal"]
+_TAIL = ["processor", "cached", "dims", "architecture", "not_examined", "not_optimized"]
 
 
 def _why(error: BaseException) -> str:
@@ -47,6 +50,15 @@ def _identify(entry: Entry) -> Row:
     return {"name": model.name, "sha256": model.sha256, "content": content}
 
 
+def _on_optimized(study: Study, number: int) -> Row:
+    function = QUESTIONS[number].on_optimized
+    if function is None:
+        return {}
+    if isinstance(study.optimized, LabError):
+        return {"not_optimized": str(study.optimized)}
+    return {f"q{number}_{OPTIMIZED}{name}": value for name, value in function(study.optimized).items()}
+
+
 def _measure(entry: Entry, questions: list[int]) -> Row:
     """The figures for one model. A question that fails leaves its figures unknown, and a note."""
     study = Study(entry.infer(), entry.sizes)
@@ -56,12 +68,14 @@ def _measure(entry: Entry, questions: list[int]) -> Row:
         "converts": study.graph("spec") is not None,
         "converts_for_proposal": study.graph() is not None,
         "mismatches": study.bridges(),
+        "not_examined": len(study.findings("spec").left_out),
         "processor": processor(),
     }
     notes = []
     for number in questions:
         try:
             row |= {f"q{number}_{name}": value for name, value in QUESTIONS[number].function(study).items()}
+            row |= _on_optimized(study, number)
         except Exception as error:  # the other questions still have answers
             notes.append(f"Question {number}: {_why(error)}")
     row |= {"status": "partial" if notes else "ok", "note": "\n".join(notes)}
@@ -116,13 +130,21 @@ def _entry(model: ModelLike, name: str = "") -> Entry:
     return dataclasses.replace(entry, name=name or entry.name)
 
 
-def _entries(models: ModelLike | Iterable[ModelLike] | Mapping[str, ModelLike]) -> list[Entry]:
+def entries_of(models: ModelLike | Iterable[ModelLike] | Mapping[str, ModelLike]) -> list[Entry]:
     if isinstance(models, str | bytes | onnx.ModelProto | Shapes) or not isinstance(models, Iterable):
         return [_entry(models)]
     if isinstance(models, Mapping):
         named = cast(Mapping[str, ModelLike], models)
         return [_entry(model, str(name)) for name, model in named.items()]
     return [_entry(model) for model in models]
+
+
+def _source(entry: Entry, row: Row) -> str:
+    """How a command would name the model, without the folders of this machine."""
+    source = entry.source
+    if isinstance(source, os.PathLike) or (isinstance(source, str) and os.path.isabs(source)):
+        return Path(source).name
+    return "/".join(filter(None, [source, entry.file])) if isinstance(source, str) else str(row["model"])
 
 
 def _chosen(questions: Iterable[int] | None) -> list[int]:
@@ -147,7 +169,10 @@ class _Run:
         self, entries: list[Entry], executor: futures.Executor, cache: _Cache, advance: Callable[[], object]
     ) -> None:
         self.entries, self.executor, self.cache, self.advance = entries, executor, cache, advance
-        self.rows: list[Row] = [{"model": entry.label, "weights": entry.weights or None} for entry in entries]
+        self.rows: list[Row] = [
+            {"model": entry.label, "weights": entry.weights or None, "architecture": entry.architecture or None}
+            for entry in entries
+        ]
         self.pending: dict[futures.Future[Row], int] = {}
 
     def start(self, index: int, task: Callable[..., Row], *args: object) -> None:
@@ -191,16 +216,17 @@ def survey(
 ) -> pd.DataFrame:
     """A row for each model, with the figures for the proposal's 14 open questions, or for some `questions`.
 
-    A column such as `q3_always` belongs to question 3; `answer` and `details` pick them out. `status` is "ok",
-    "partial" if a question failed, or "failed", with the reason in `note`. Each finished model is stored under its
-    content's hash in the folder `cache` (True: the user's cache; False: none), so a rerun resumes. `executor` is any
-    from `concurrent.futures`, or a Dask client; its workers must be able to load the models.
+    A column such as `q3_always` belongs to question 3; `answer` and `details` pick them out, and `finding` sums them
+    up. `status` is "ok", "partial" if a question failed, or "failed", with the reason in `note`. Where onnxruntime
+    cannot optimise a model, `not_optimized` says why, and the figures for that graph are unknown. Each finished model
+    is stored under its content's hash in the folder `cache` (True: the user's cache; False: none), so a rerun resumes.
+    `executor` is any from `concurrent.futures`, or a Dask client; its workers must be able to load the models.
     """
     chosen, folder = _chosen(questions), _cache_folder(cache)
     executor = getattr(executor, "get_executor", lambda: executor)() or _InProcess()
     if not hasattr(executor, "submit"):
         raise LabError(f"executor must be one from concurrent.futures or a Dask client, not {executor!r}.")
-    entries = _entries(models)
+    entries = entries_of(models)
     with progress_bar(len(entries), "survey", "model", progress) as advance:
         run = _Run(entries, executor, _Cache(folder, chosen), advance)
         try:
@@ -213,9 +239,7 @@ def survey(
                 future.cancel()
     found = dict.fromkeys(name for row in sorted(run.rows, key=len, reverse=True) for name in row)
     figures = [name for number in chosen for name in found if name.startswith(f"q{number}_")]
-    frame = pd.DataFrame(
-        run.rows, columns=[*_HEAD, *figures, "mismatches", "processor", "cached", "dims"], dtype=object
-    )
+    frame = pd.DataFrame(run.rows, columns=[*_HEAD, *figures, "mismatches", *_TAIL], dtype=object)
     frame = frame.where(frame.notna(), None).convert_dtypes()
-    stamp(frame, None)
+    stamp(frame, None, explainer=EXPLAINER, sources=[_source(entry, row) for entry, row in zip(entries, run.rows)])
     return frame

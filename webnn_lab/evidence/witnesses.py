@@ -17,6 +17,7 @@ Point: TypeAlias = dict[str, int]
 _NEARBY = [*range(66), 127, 128, 255, 256, 1023]
 """How many steps above its least value each size is tried."""
 _FAR = 2**32
+UINT32_MAX = 2**32 - 1
 
 
 class Witnesses:

@@ -342,8 +342,13 @@ def to_js(graph: Graph, workarounds: bool = True) -> str:
     return module_of(graph, workarounds).text(own_decoder_parts(graph))
 
 
-def builder_calls(graph: Graph, *, base64: bool = False) -> list[str]:
-    """The module's calls, set out for reading. Small constants show their numbers, or their `base64` as it is."""
+def builder_calls(graph: Graph, *, base64: bool = False, build_as: str = "") -> list[str]:
+    """The module's calls, set out for reading. Small constants show their numbers, or their `base64` as it is.
+
+    With `build_as`, a last line builds the graph into a variable of that name.
+    """
     listing = _Listing(_for_browsers(graph, workarounds=True), Names(graph).keys)
     listing.base64 = base64
-    return list(listing.calls())
+    outputs = ", ".join(f"{quote(name)}: {listing.value(x)}" for name, x in listing.graph.outputs.items())
+    last = [f"const {build_as} = await builder.build({{ {outputs} }});"] if build_as else []
+    return [*listing.calls(), *last]

@@ -15,6 +15,7 @@ import pandas as pd
 from webnn_lab.base.errors import FormatError
 from webnn_lab.base.files import PathLike, as_path, read_json, write_together
 from webnn_lab.measure.comparison import Comparison, is_comparison
+from webnn_lab.measure.partition_table import Partitions, is_partition_table
 from webnn_lab.models.model import Model
 from webnn_lab.runtime.machine import environment
 from webnn_lab.symbolic.expr import Expr
@@ -109,6 +110,8 @@ def load_results(path: PathLike) -> pd.DataFrame:
         frame.columns = pd.Index(document.get("names", names))
         if is_comparison(frame):
             frame = Comparison(frame)
+        elif is_partition_table(frame):
+            frame = Partitions(frame)
         frame.attrs = dict(document["attrs"])
     except (KeyError, TypeError, ValueError, OverflowError, AttributeError, SyntaxError) as error:
         raise FormatError(f"{path} is damaged: {error!r}.") from None

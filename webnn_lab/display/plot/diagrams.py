@@ -94,11 +94,16 @@ def partitions(results: pd.DataFrame | Mapping[str, pd.DataFrame], ax: Axes | No
     for place, frame in enumerate(frames.values()):
         nodes, colours = frame["nodes"], [_SIDES[side][1] for side in frame["side"]]
         ax.barh(place, nodes, 0.7, nodes.cumsum() - nodes, color=colours)
-        note = "  1 partition" if len(frame) == 1 else f"  {len(frame)} partitions"
+        taken = nodes[frame["side"] == "webnn"]
+        note = f"  {taken.sum()} of {nodes.sum()} nodes, in {len(taken)}"
         ax.text(nodes.sum(), place, note, va="center", fontsize="small")
     ax.set_yticks(range(len(frames)), list(map(plain, frames)))
-    ax.set(xlabel="nodes, in the order of the partitions", ylabel="support", ylim=(len(frames) - 0.5, -0.5))
-    ax.set_xlim(0, 1.2 * max(1, *[frame["nodes"].sum() for frame in frames.values()]))
+    ax.set(
+        xlabel="nodes in order; the text gives those in WebNN, and its partitions",
+        ylabel="support",
+        ylim=(len(frames) - 0.5, -0.5),
+    )
+    ax.set_xlim(0, 1.45 * max(1, *[frame["nodes"].sum() for frame in frames.values()]))
     legend_above(ax, handles=[Patch(facecolor=colour, label=label) for label, colour in _SIDES.values()])
     return ax
 

@@ -4,7 +4,7 @@ A figure is a number, a text, a list of texts, or a list of dicts that `details`
 The docstrings define the figures, and the manual's page of questions is generated from them.
 """
 
-from webnn_lab.evidence.questions import chains, operators, runs, sizes  # noqa: F401 (they fill the table)
+from webnn_lab.evidence.questions import chains, guessing, operators, runs, sizes  # noqa: F401 (they fill the table)
 from webnn_lab.evidence.study import QUESTIONS, Study
 
 __all__ = ["QUESTIONS", "Study"]

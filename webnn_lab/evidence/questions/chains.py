@@ -5,149 +5,265 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from webnn_lab.base.text import clip
-from webnn_lab.evidence.chains import SIZE_INPUTS, size_operands
+from webnn_lab.evidence.chains import ELEVEN, SIZE_INPUTS, size_operands
 from webnn_lab.evidence.folding import shape_nodes
-from webnn_lab.evidence.study import UINT32_MAX, Figures, Study, question
-from webnn_lab.evidence.witnesses import Point
+from webnn_lab.evidence.study import Figures, Study, question
+from webnn_lab.evidence.witnesses import UINT32_MAX, Point
 from webnn_lab.models import nodes
 from webnn_lab.symbolic.expr import Expr, Size
 from webnn_lab.symbolic.logic import Truth, all_of, gt, lt
 from webnn_lab.symbolic.tensor import Tensor, is_integer
 from webnn_lab.symbolic.text import sizes_text
+from webnn_lab.symbolic.walk import Evaluator
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.interpreter import chain as chain_to
 from webnn_lab.webnn.interpreter import shape_operands
 from webnn_lab.webnn.nodes import Node
 
+Fit: TypeAlias = Literal["negative constant", "sentinel", "negative", "overflow", "undecided", "fits"]
 
-def _chain_nodes(graph: Graph, consumers: Iterable[Node] | None = None) -> list[Node]:
+
+def chain_nodes(graph: Graph, consumers: Iterable[Node] | None = None) -> list[Node]:
     takers = graph.nodes if consumers is None else consumers
     return chain_to(graph, [x for node in takers for x in shape_operands(node).values()])
 
 
-def _inventory(style: str, steps: list[tuple[str, Tensor]] | None) -> Figures:
+def operator_needed(node: Node) -> str:
+    """Our lowering writes every squeeze and unsqueeze of a small vector as a reshape, which they do not need."""
+    if node.op == "reshape":
+        before, after = node["input"].dims, node.outputs[0].dims
+        if [size for size in before if size != 1] == [size for size in after if size != 1]:
+            return "unsqueeze" if len(after) > len(before) else "squeeze"
+    return node.op
+
+
+def chain_steps(study: Study) -> list[nodes.Node]:
+    """The model's nodes on the chains that carry an open size."""
+    found = dict.fromkeys(step.node for chain in study.chains for step in chain.steps)
+    return [node for node in found if isinstance(node, nodes.Node)]
+
+
+def _inventory(prefix: str, steps: list[tuple[str, Tensor]] | None) -> Figures:
     figures = {
         "nodes": len(steps or ()),
         "operators": sorted({op for op, _ in steps or ()}),
         "types": sorted({x.dtype or "unknown" for _, x in steps or ()}),
         "longest_vector": max((len(x.value or ()) for _, x in steps or ()), default=0),
     }
-    return {f"{style}_{name}": None if steps is None else value for name, value in figures.items()}
+    return {f"{prefix}{name}": None if steps is None else value for name, value in figures.items()}
 
 
-@question(1, "Which operators must a shape interpreter have?")
+def _of_model(study: Study, prefix: str, steps: list[nodes.Node]) -> Figures:
+    return _inventory(prefix, [(node.op, study.shapes.tensors[node.outputs[0]]) for node in steps])
+
+
+def _of_graph(prefix: str, graph: Graph | None) -> Figures:
+    steps = [(operator_needed(node), node.outputs[0].tensor) for node in chain_nodes(graph)] if graph else None
+    return _inventory(prefix, steps)
+
+
+def _optimized_operators(study: Study) -> Figures:
+    steps = chain_steps(study)
+    beyond = [node.outputs[0] for node in steps if node.op not in ELEVEN and study.is_open(node.outputs[0])]
+    beyond = [name for name in beyond if study.shapes.producers[name].op != "Reshape"] or beyond
+    figures = _of_model(study, "", steps) | _of_graph("literal_", study.graph("literal"))
+    return figures | {"example": study.example((name, None) for name in beyond)}
+
+
+def _listed(*prefixes: str) -> str:
+    return " ".join(name for prefix in prefixes for name in _inventory(prefix, None))
+
+
+@question(
+    1,
+    "Which operators must a shape interpreter have?",
+    {"measured": _listed("", "exported_"), "modelled": _listed("minimal_", "literal_")},
+    _optimized_operators,
+)
 def interpreter(study: Study) -> Figures:
-    """The nodes, operators, types and longest vector on the chains that carry an open size. `exported` is the ONNX
-    model. `minimal` is our conversion for the proposal, and is unknown if the model does not convert.
+    """The nodes, operators, types and longest vector on the chains that carry an open size. `exported` is the file,
+    without the steps that work on numbers alone. `optimized` is all that onnxruntime leaves on those chains. The others
+    are WebNN chains, and unknown if the model does not convert: `optimized_literal` lowers that graph node by node, as
+    the explainer does, and `minimal` computes each size from our formula for it.
     """
-    exported = {step.node: (step.op, step.result) for chain in study.chains for step in chain.steps}
-    graph = study.graph()
-    minimal = [(node.op, node.outputs[0].tensor) for node in _chain_nodes(graph)] if graph else None
-    return _inventory("exported", list(exported.values())) | _inventory("minimal", minimal)
+    steps = [node for node in chain_steps(study) if any(map(study.is_open, [*node.inputs, *node.outputs]))]
+    return _of_model(study, "exported_", steps) | _of_graph("minimal_", study.graph())
+
+
+class ChainValue(NamedTuple):
+    value: Size
+    node: str
+    tensor: str
+    when: Truth
 
 
 def _integers(study: Study, x: Tensor) -> list[Size]:
     return [v for v in study.values(x.value) if isinstance(v, int | Expr)] if is_integer(x.dtype) else []
 
 
-def _exported_values(study: Study) -> Iterator[tuple[Size, str, Truth]]:
-    for chain in study.chains:
-        for step in chain.steps:
-            assert isinstance(step.node, nodes.Node)
-            when = study.when(step.node.outputs[0])
-            yield from ((v, step.node.name, when) for v in _integers(study, step.result))
+def model_values(study: Study) -> Iterator[ChainValue]:
+    """The integers on a model's chains, and in the constant size operands of nodes with an open input."""
+    places = [(node.name, node.outputs[0]) for node in chain_steps(study)]
     for node, operand, name in size_operands(study.shapes):
         if operand not in ("axes", "steps", "k") and study.shapes[node.inputs[0]].kind != "static":
-            yield from ((v, node.name, study.when(name)) for v in _integers(study, study.shapes.tensors[name]))
+            places.append((node.name, name))
+    for place, name in places:
+        for value in _integers(study, study.shapes.tensors[name]):
+            yield ChainValue(value, place, name, study.when(name))
 
 
-def _minimal_values(study: Study, graph: Graph) -> Iterator[tuple[Size, str, Truth]]:
-    for node in _chain_nodes(graph):
+def graph_values(study: Study, graph: Graph) -> Iterator[ChainValue]:
+    for node in chain_nodes(graph):
         for x in node.outputs + (node.operands if node.op != "shape" else ()):
-            yield from ((v, node.op, True) for v in _integers(study, x.tensor))
+            place = node.origin.node if node.origin else node.op
+            yield from (ChainValue(value, place, "", True) for value in _integers(study, x.tensor))
 
 
-def _fit(study: Study, value: Size, when: Truth, largest: list[Point]) -> tuple[str, Point | None]:
+def different(values: Iterable[ChainValue]) -> list[ChainValue]:
+    """Each value at the first place where it occurs."""
+    found: dict[tuple[Size, Truth], ChainValue] = {}
+    for each in values:
+        found.setdefault((each.value, each.when), each)
+    return list(found.values())
+
+
+def fit(study: Study, each: ChainValue, low: int = 0, high: int = UINT32_MAX) -> tuple[Fit, Point | None]:
+    """Whether a value stays within a range, with sizes at which a formula does not."""
+    value = each.value
     if isinstance(value, int):
         if not -(2**31) <= value <= UINT32_MAX:
             return "sentinel", None
-        return "negative constant" if value < 0 else "fits", None
-    signed = not study.shapes.facts.at_least(value, 0)
-    for verdict, cond in (("negative", signed and lt(value, 0)), ("overflow", gt(value, UINT32_MAX))):
-        if point := study.witnesses.find(all_of(when, cond), largest):
+        return "negative constant" if value < low else "fits", None
+    signed = not study.shapes.facts.at_least(value, low)
+    ways: dict[Fit, Truth] = {"negative": signed and lt(value, low), "overflow": gt(value, high)}
+    for verdict, cond in ways.items():
+        if point := study.witnesses.find(all_of(each.when, cond), study.largest):
             return verdict, point
     return "undecided" if signed or not value.symbols <= {*study.shapes.symbols} else "fits", None
 
 
-@question(2, "Is uint32 enough?")
+class _Fitting:
+    def __init__(self, study: Study, style: str, values: Iterable[ChainValue]) -> None:
+        self.study, self.style = study, style
+        self.found = [(each, *fit(study, each)) for each in different(values)]
+        self.counts = Counter(verdict for _, verdict, _ in self.found)
+
+    def figures(self) -> Figures:
+        return {verdict.replace(" ", "_"): self.counts[verdict] for verdict in get_args(Fit) if verdict != "fits"}
+
+    def rows(self) -> Iterator[Figures]:
+        for (value, node, _, _), verdict, point in self.found:
+            if verdict != "fits" or isinstance(value, Expr):
+                ends = self.study.shapes.facts.intervals.tight(value) if isinstance(value, Expr) else (value, value)
+                low, high = (None if math.isinf(end) or verdict == "sentinel" else end for end in ends)
+                row = {"style": self.style, "verdict": verdict, "value": clip(value, 120), "node": node}
+                shown = {"sizes": sizes_text(point or {}), "value_there": point and Evaluator(point)(value)}
+                yield row | shown | {"min": low, "max": high}
+
+
+def _optimized_fit(study: Study) -> Figures:
+    fitting = _Fitting(study, "optimized", model_values(study))
+    negative = [(each.tensor, point) for each, verdict, point in fitting.found if verdict == "negative"]
+    return fitting.figures() | {"values": list(fitting.rows()), "example": study.example(negative)}
+
+
+@question(
+    2,
+    "Is uint32 enough?",
+    {
+        "measured": "negative_constant sentinel",
+        "found by search": "negative overflow undecided values",
+        "modelled": "minimal_outside_uint32 minimal_undecided",
+    },
+    _optimized_fit,
+)
 def uint32(study: Study) -> Figures:
     """Counts of different integers on the chains, and in constant size operands of nodes with an open input. A
-    `sentinel` is a constant beyond 32 bits. A formula that goes `negative` or into `overflow` is listed in `values`
-    with sizes that show it, and every formula with its bounds. Overflow is looked for up to the sizes at which a
-    tensor passes WebNN's limit, one size at a time; "fits" means never negative, and no overflow there.
+    `negative_constant` is mostly Reshape's -1, and a `sentinel` is a constant beyond 32 bits; the proposal already has
+    a framework resolve both. A formula that goes `negative` or into `overflow` is listed in `values` with sizes that
+    show it and its `value_there`; `min` and `max` bound it at all sizes. Overflow is looked for up to the sizes at
+    which a tensor passes WebNN's limit, one size at a time. The `minimal` figures are unknown if the model does not
+    convert.
     """
-    largest = [pair[0] for size in study.witnesses.free if (pair := study.crossing(size, "elements"))]
-    graph, rows = study.graph(), []
-    for style, values in (
-        ("exported", _exported_values(study)),
-        ("minimal", _minimal_values(study, graph) if graph else ()),
-    ):
-        for (value, when), place in {(v, when): place for v, place, when in reversed(list(values))}.items():
-            verdict, point = _fit(study, value, when, largest)
-            if verdict != "fits" or isinstance(value, Expr):
-                ends = study.shapes.facts.intervals.tight(value) if isinstance(value, Expr) else (math.inf, math.inf)
-                low, high = (None if math.isinf(end) else end for end in ends)
-                row = {"style": style, "verdict": verdict, "value": clip(value, 120), "node": place}
-                rows.append(row | {"min": low, "max": high, "sizes": sizes_text(point or {})})
-    counts = Counter((row["style"], row["verdict"]) for row in rows)
-    verdicts = ("negative constant", "sentinel", "negative", "overflow", "undecided")
-    misfits = sum(counts["minimal", verdict] for verdict in verdicts[:-1])
-    figures: Figures = {verdict.replace(" ", "_"): counts["exported", verdict] for verdict in verdicts}
-    return figures | {"minimal_outside_uint32": graph and misfits, "values": rows}
+    graph, exported = study.graph(), _Fitting(study, "exported", model_values(study))
+    minimal = _Fitting(study, "minimal", graph_values(study, graph) if graph else ())
+    return exported.figures() | {
+        "minimal_outside_uint32": graph and len(minimal.found) - minimal.counts["fits"] - minimal.counts["undecided"],
+        "minimal_undecided": graph and minimal.counts["undecided"],
+        "values": [*exported.rows(), *minimal.rows()],
+    }
 
 
-@question(9, "What does leaving out 0 and -1 cost?")
+class _Reshapes:
+    """The Reshape nodes with an open input or target."""
+
+    def __init__(self, study: Study) -> None:
+        shapes = study.shapes
+        found = [node for node in study.nodes if node.op == "Reshape" and len(node.inputs) > 1]
+        self.nodes = [n for n in found if shapes[n.inputs[0]].kind != "static" or study.is_open(n.inputs[1])]
+        targets = {node: study.values(shapes.tensors[node.inputs[1]].value) for node in self.nodes}
+        self.zero = [n for n, target in targets.items() if 0 in target and not n.attributes.get("allowzero")]
+        self.minus_one = [n for n, target in targets.items() if -1 in target]
+
+    def figures(self) -> Figures:
+        return {
+            "reshapes": len(self.nodes),
+            "with_zero": len(self.zero),
+            "with_minus_one": len(self.minus_one),
+            "with_either": len({*self.zero, *self.minus_one}),
+        }
+
+    def own(self, graph: Graph) -> list[Node]:
+        names = {node.name for node in self.nodes}
+        return [node for node in graph.nodes if node.label in names]
+
+    def with_chains(self, graph: Graph) -> int:
+        return len({*self.own(graph), *chain_nodes(graph, self.own(graph))})
+
+
+def _optimized_sentinels(study: Study) -> Figures:
+    reshapes, general = _Reshapes(study), study.graph("literal")
+    example = study.example((node.outputs[0], None) for node in reshapes.zero or reshapes.minus_one)
+    return reshapes.figures() | {"own_nodes": general and len(reshapes.own(general)), "example": example}
+
+
+@question(
+    9,
+    "What does leaving out 0 and -1 cost?",
+    {
+        "measured": "reshapes with_zero with_minus_one with_either",
+        "modelled": "own_nodes general_nodes resolved_nodes general_graph resolved_graph",
+    },
+    _optimized_sentinels,
+)
 def sentinels(study: Study) -> Figures:
-    """The Reshape nodes with an open input or target, and how many have a 0 that copies or a -1. `general_nodes` counts
-    the WebNN nodes for them, chains included, under the explainer's general lowering; `resolved_nodes` with both
-    resolved by our formulas. The last two figures are the whole graphs; the resolved one is also fused.
+    """The Reshape nodes with an open input or target, and how many have a 0 that copies, a -1, or either.
+    `optimized_own_nodes` counts the WebNN nodes that the explainer's general lowering writes for those Reshapes alone.
+    `general_nodes` is that for the file, with the exporter's chains added, and `resolved_nodes` is for our shared
+    chains, so the two do not isolate the cost. The last two figures are the whole graphs; the resolved one is also
+    fused.
     """
-    shapes = study.shapes
-    reshapes = [node for node in study.nodes if node.op == "Reshape" and len(node.inputs) > 1]
-    reshapes = [n for n in reshapes if shapes[n.inputs[0]].kind != "static" or study.is_open(n.inputs[1])]
-    targets = [study.values(shapes.tensors[node.inputs[1]].value) for node in reshapes]
-    labels = {node.name for node in reshapes}
-
-    def cost(graph: Graph) -> int:
-        own = [node for node in graph.nodes if node.label in labels]
-        return len({*own, *_chain_nodes(graph, own)})
-
-    general, resolved = study.graph("literal"), study.graph()
-    return {
-        "reshapes": len(reshapes),
-        "with_zero": sum(0 in target and not n.attributes.get("allowzero") for n, target in zip(reshapes, targets)),
-        "with_minus_one": sum(-1 in target for target in targets),
-        "general_nodes": general and cost(general),
-        "resolved_nodes": resolved and cost(resolved),
+    reshapes, resolved = _Reshapes(study), study.graph()
+    general = resolved and study.graph("literal")
+    return reshapes.figures() | {
+        "general_nodes": general and reshapes.with_chains(general),
+        "resolved_nodes": resolved and reshapes.with_chains(resolved),
         "general_graph": general and len(general.nodes),
         "resolved_graph": resolved and len(resolved.nodes),
     }
 
 
-@question(11, "Should shapes have their own type?")
-def shape_type(study: Study) -> Figures:
-    """Of the small tensors that are computed from open sizes, how many lead to a size operand, how many to an operator
-    on tensor data, and how many to `both`. `receivers` are those operators. `ranges` counts Range nodes with an open
-    start or limit, which make data from a size by design and are not among the receivers.
-    """
+def _uses(study: Study) -> tuple[Figures, list[nodes.Node]]:
+    """The figures, and the nodes at which a value from shapes meets tensor data."""
     shapes = study.shapes
     small = {name for node in shape_nodes(shapes) for name in node.outputs if name in shapes}
     small = {name for name in small if shapes.tensors[name].known and study.is_open(name)}
     as_size: set[str] = set()
     as_data = small & set(shapes.model.outputs)
-    receivers: set[str] = set()
+    receivers: dict[nodes.Node, None] = {}
     for node in reversed(study.nodes):
         for index, name in enumerate(node.inputs):
             if name not in small or node.op in ("Shape", "Size", "If"):
@@ -159,7 +275,34 @@ def shape_type(study: Study) -> Figures:
             if enters_data or (not takes_size and not as_data.isdisjoint(node.outputs)):
                 as_data.add(name)
             if enters_data:
-                receivers.add(node.op)
-    figures: Figures = {"values": len(small), "as_size": len(as_size), "as_data": len(as_data)}
-    ranges = sum(node.op == "Range" and not small.isdisjoint(node.inputs) for node in study.nodes)
-    return figures | {"both": len(as_size & as_data), "ranges": ranges, "receivers": sorted(receivers)}
+                receivers[node] = None
+    figures = {
+        "values": len(small),
+        "as_size": len(as_size),
+        "as_data": len(as_data),
+        "both": len(as_size & as_data),
+        "ranges": sum(node.op == "Range" and not small.isdisjoint(node.inputs) for node in study.nodes),
+        "places": len(receivers),
+        "receivers": sorted({node.op for node in receivers}),
+    }
+    return figures, list(reversed(receivers))
+
+
+def _optimized_uses(study: Study) -> Figures:
+    figures, receivers = _uses(study)
+    return figures | {"example": study.example((node.outputs[0], None) for node in receivers)}
+
+
+@question(
+    11,
+    "Should shapes have their own type?",
+    {"measured": "values as_size as_data both ranges places receivers"},
+    _optimized_uses,
+)
+def shape_type(study: Study) -> Figures:
+    """Of the small tensors that are computed from open sizes, how many lead to a size operand, how many to an operator
+    on tensor data, and how many to `both`. `places` counts the nodes at which one meets tensor data, and `receivers`
+    are their operators. `ranges` counts Range nodes with an open start or limit, which make data from a size by design
+    and are not among those.
+    """
+    return _uses(study)[0]

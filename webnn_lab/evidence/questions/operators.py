@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 from collections import Counter
+from typing import Literal, TypeAlias, get_args
 
 from webnn_lab.base.text import clip
 from webnn_lab.evidence.study import Figures, Study, question
+from webnn_lab.evidence.witnesses import Point
 from webnn_lab.models.nodes import Node
 from webnn_lab.symbolic.expr import Expr
 from webnn_lab.symbolic.logic import all_of, any_of, ne
 from webnn_lab.symbolic.text import shape_text, sizes_text
 
+Direction: TypeAlias = Literal["one_way", "two_way", "undecided"]
 
-@question(7, "Are unranked operands needed?")
+
+@question(
+    7,
+    "Are unranked operands needed?",
+    {"measured": "squeezes without_axes", "proved": "rank_is_open unranked_tensors open_branches"},
+)
 def unranked(study: Study) -> Figures:
     """Squeeze nodes, those `without_axes`, and of these the ones whose input has an open size that we cannot show to
     be above 1, so that the result's `rank_is_open`. `unranked_tensors` counts all tensors whose rank we do not know,
@@ -25,41 +33,56 @@ def unranked(study: Study) -> Figures:
         for node in squeezes
         if not node.attributes.get("axes") and not any(shapes[name].shape != (0,) for name in node.inputs[1:] if name)
     ]
-    ranks = [[shapes[name].shape is not None for name in (node.inputs[0], node.outputs[0])] for node in bare]
+    open_ranks = [n for n in bare if shapes[n.inputs[0]].shape is not None and shapes[n.outputs[0]].shape is None]
     return {
         "squeezes": len(squeezes),
         "without_axes": len(bare),
-        "rank_is_open": ranks.count([True, False]),
+        "rank_is_open": len(open_ranks),
         "unranked_tensors": sum(shapes[name].kind == "unknown rank" for name in study.tensors),
         "open_branches": sum(node.op == "If" for node in study.nodes),
+        "example": study.example((node.outputs[0], None) for node in [*open_ranks, *bare, *squeezes]),
     }
 
 
-def _direction(study: Study, node: Node) -> tuple[str, str]:
+def direction(study: Study, node: Node) -> tuple[Direction, Point | None]:
+    """Of an Expand, with sizes at which it goes both ways, unless it always does."""
     result, target = study.shapes[node.outputs[0]].shape, study.shapes.tensors[node.inputs[1]]
     if result is None or not target.known:
-        return "undecided", ""
+        return "undecided", None
     sizes = study.values(target.value)
     differs = len(sizes) < len(result) or study.shapes.facts.simplify(any_of(*map(ne, sizes, result)))
     if isinstance(differs, bool):
-        return "two_way" if differs else "one_way", "always"
+        return "two_way" if differs else "one_way", None
     point = study.witnesses.find(all_of(study.when(node.outputs[0]), differs))
-    return ("two_way", sizes_text(point)) if point else ("undecided", "")
+    return "two_way" if point else "undecided", point
 
 
-@question(8, "Must expand broadcast both ways?")
+def _expands(study: Study, with_example: bool = True) -> Figures:
+    found = {node: direction(study, node) for node in study.nodes if node.op == "Expand"}
+    two_way = {node: point for node, (way, point) in found.items() if way == "two_way"}
+    counts, cases = Counter(way for way, _ in found.values()), dict[tuple[str, str], Figures]()
+    for node, point in two_way.items():
+        shown = study.shapes[node.inputs[0]].shape, study.values(study.shapes.tensors[node.inputs[1]].value)
+        given, target = (clip(shape_text(shape), 120) for shape in shown)
+        when = sizes_text(point) if point else "always"
+        cases.setdefault((given, target), {"node": node.name, "input": given, "target": target, "when": when})
+    figures = {name: counts[name] for name in get_args(Direction)} | {"cases": list(cases.values())}
+    if with_example:
+        figures["example"] = study.example((node.outputs[0], point) for node, point in two_way.items())
+    return figures
+
+
+@question(
+    8,
+    "Must expand broadcast both ways?",
+    {"proved": "one_way", "found by search": "two_way undecided cases"},
+    _expands,
+)
 def expand(study: Study) -> Figures:
     """An Expand is `one_way` if its result provably has the target's shape, and `two_way` if at some valid sizes it has
     not. `cases` shows each different one of the second kind.
     """
-    found = {node: _direction(study, node) for node in study.nodes if node.op == "Expand"}
-    counts, cases = Counter(direction for direction, _ in found.values()), {}
-    for node, (direction, sizes) in reversed(found.items()):
-        if direction == "two_way":
-            shown = study.shapes[node.inputs[0]].shape, study.values(study.shapes.tensors[node.inputs[1]].value)
-            given, target = (clip(shape_text(shape), 120) for shape in shown)
-            cases[given, target] = {"node": node.name, "input": given, "target": target, "when": sizes}
-    return {name: counts[name] for name in ("one_way", "two_way", "undecided")} | {"cases": list(cases.values())[::-1]}
+    return _expands(study, with_example=False)
 
 
 def _lacking(study: Study, node: Node) -> str:
@@ -82,12 +105,18 @@ def _lacking(study: Study, node: Node) -> str:
     return ""
 
 
-@question(12, "What can the proposal not say?")
+@question(
+    12,
+    "What can the proposal not say?",
+    {"proved": "pad_mode pad_value steps diagonal window_padding", "modelled": "blockers"},
+)
 def unsayable(study: Study) -> Figures:
     """Nodes that need open pads with a mode or a value other than 0, an open number of recurrent `steps`, an open
     `diagonal`, or SAME padding whose amount varies. All but `steps` have a longer way round. `blockers` lists what
     stops our conversion for the proposal, some of which is missing from WebNN as a whole or from our converter.
     """
-    counts = Counter(_lacking(study, node) for node in study.nodes)
+    lacking = {node: need for node in study.nodes if (need := _lacking(study, node))}
+    counts = Counter(lacking.values())
+    example = study.example((next(filter(None, node.outputs)), None) for node in lacking)
     needs = ("pad_mode", "pad_value", "steps", "diagonal", "window_padding")
-    return {name: counts[name] for name in needs} | {"blockers": study.blockers("minimal")}
+    return {name: counts[name] for name in needs} | {"blockers": study.blockers("minimal"), "example": example}

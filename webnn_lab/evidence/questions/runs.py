@@ -7,6 +7,7 @@ import time
 
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.evidence.folding import folding
+from webnn_lab.evidence.questions.sizes import data_starts
 from webnn_lab.evidence.study import Figures, Study, question
 from webnn_lab.measure.decoding import STRATEGIES, decode
 from webnn_lab.symbolic.expr import Atom, Expr, Size, symbol
@@ -80,7 +81,14 @@ def _milliseconds(study: Study, graph: Graph) -> dict[str, float | None]:
     return {f"{name}_ms": 1e3 * statistics.median(times[1:]) if times[1:] else None for name, times in seconds.items()}
 
 
-@question(5, "Names or expressions?")
+@question(
+    5,
+    "Names or expressions?",
+    {
+        "modelled": "nodes deferred_with_names deferred_with_expressions fresh_names expressions largest_expression "
+        "deepest_expression interpreter_ms formula_ms"
+    },
+)
 def names(study: Study) -> Figures:
     """On our minimal graph for the proposal: the nodes with a check that `build()` must defer under each rule, the
     fresh names that one makes up, and the different expressions that the other carries, with the most parts and the
@@ -100,14 +108,20 @@ def names(study: Study) -> Figures:
         "largest_expression": max((size.weight for size in expressions), default=0),
         "deepest_expression": max(map(_Depth(), expressions), default=0),
         **_milliseconds(study, graph),
+        "example": study.example((name, None) for name in study.computed_sizes.values()),
     }
 
 
-@question(10, "Rebuild, pad to buckets, or go dynamic?")
+@question(
+    10,
+    "Rebuild, pad to buckets, or go dynamic?",
+    {"measured": "original runs", "modelled": " ".join(STRATEGIES)},
+)
 def strategies(study: Study) -> Figures:
     """For a decoder that `wl.decode` can drive, the tokens per second under each strategy on onnxruntime's CPU
     provider, builds included: a prompt of 8, then 12 tokens, with buckets of 8 and a fixed maximum of 64. It is one
-    run. `runs` also has the builds, the padded work, and whether the tokens are the original's.
+    run of our own conversion, and a build is largely our Python, so the rates say little about a browser. `runs` also
+    has the builds, the share of attended positions that were padding, and whether the tokens are the original's.
     """
     try:
         runs = decode(study.whole.model, 8, 12, bucket=8, maximum=64, repeats=1)
@@ -115,11 +129,17 @@ def strategies(study: Study) -> Figures:
         return {}
     rates = dict(zip(runs["strategy"], runs["tokens_per_second"]))
     columns = ["backend", "strategy", "tokens_per_second", "builds", "build_s", "run_s", "padded_work", "same_tokens"]
-    measured = {name: rates[name] for name in (*STRATEGIES, "original") if name in rates}
-    return measured | {"runs": runs[columns].to_dict("records")}
+    sizes = [(name, size) for name in study.shapes.model.outputs for size in study.shapes[name].shape or ()]
+    grown = [name for name, size in sizes if size in study.computed_sizes]
+    figures = {"runs": runs[columns].to_dict("records"), "example": study.example((name, None) for name in grown)}
+    return {name: rates[name] for name in (*STRATEGIES, "original") if name in rates} | figures
 
 
-@question(13, "Does any chain survive once all input sizes are pinned?")
+@question(
+    13,
+    "Does any chain survive once all input sizes are pinned?",
+    {"measured": "shape_nodes onnxruntime_left onnxruntime_keeps", "proved": "ours_left"},
+)
 def survivors(study: Study) -> Figures:
     """The model's shape nodes, and how many are left at the typical sizes: by us, and by onnxruntime's basic
     optimisations under free dimension overrides. `onnxruntime_keeps` names the operators that it leaves.
@@ -132,4 +152,5 @@ def survivors(study: Study) -> Figures:
         "ours_left": int((frame["left"] + frame["to_formulas"]).sum()),
         "onnxruntime_left": int(frame["onnxruntime_left"].sum()),
         "onnxruntime_keeps": sorted(frame.loc[frame["onnxruntime_left"] > 0, "op"]),
+        "example": study.example([(node.outputs[0], None) for node in data_starts(study)], from_data=True),
     }
