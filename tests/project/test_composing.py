@@ -60,7 +60,7 @@ PINNED = {
     "plot.memory": lambda model: max(heights(wl.plot.memory(model, "M", values=[3, 4]))) >= 17 * 4 * 4 * 2,
 }
 """For each function, a call that tells whether N is pinned to 17."""
-NEEDS_FURTHER_PASSES = {"folding", "optimized", "what_if"}  # for each stage of pinning, or for the optimised graph
+NEEDS_FURTHER_PASSES = {"folding", "optimized", "what_if", "reproduce"}  # each makes other models of it
 
 
 @pytest.fixture
