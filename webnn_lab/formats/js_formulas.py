@@ -7,7 +7,6 @@ import math
 import re
 from typing import Any
 
-from webnn_lab.symbolic import reals
 from webnn_lab.symbolic.expr import Atom
 from webnn_lab.symbolic.text import CHOICE, OR, Piece, Printer, short_name
 
@@ -36,16 +35,21 @@ class Formulas(Printer):
     def symbol(self, name: str) -> Piece:
         return Piece(self.variables.get(name) or f"named(dims, {quote(name)})")
 
+    def rounded(self, operation: str, bits: int, args: list[Piece]) -> Piece:
+        return self._own("real", [Piece(str(bits)), Piece(quote(operation)), *args])
+
     def call(self, name: str, args: list[Piece]) -> Piece:
-        if name[:-2] in reals.OPERATIONS:
-            return super().call("real", [Piece(name[-2:]), Piece(quote(name[:-2])), *args])
-        return super().call(name if name.startswith("floor") else f"Math.{name}", args)
+        return super().call(f"Math.{name}", args)
+
+    def _own(self, name: str, args: list[Piece]) -> Piece:
+        """A function that the module defines."""
+        return super().call(name, args)
 
     def quotient(self, a: Piece, b: Piece) -> Piece:
-        return self.call("floorDiv", [a, b])
+        return self._own("floorDiv", [a, b])
 
     def remainder(self, a: Piece, b: Piece) -> Piece:
-        return self.call("floorMod", [a, b])
+        return self._own("floorMod", [a, b])
 
     def choice(self, cond: Piece, a: Piece, b: Piece) -> Piece:
         return Piece(f"{cond.at(OR)} ? {a.at(OR)} : {b.at(OR)}", CHOICE)

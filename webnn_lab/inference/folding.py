@@ -22,6 +22,8 @@ def is_foldable(node: Node, inputs: Sequence[Tensor | None], outputs: Sequence[T
     given = [x for x in inputs if x is not None]
     if not given or node.graphs or node.op in _NEVER or all(x.known for x in outputs):
         return False
+    if any(0 in x.shape for x in (*given, *outputs)):  # nothing to learn, and some kernels crash on empty tensors
+        return False
     if not all(x.known and all(isinstance(value, int | float) for value in x.value or ()) for x in given):
         return False
     # A size without a number is then one that the values choose from among the inputs', as for Unique.
