@@ -26,7 +26,9 @@ def replace_earlier(widget: Any) -> None:
     cell = request.get("metadata", {}).get("cellId") or request.get("content", {}).get("code", "")
     run = request.get("header", {}).get("msg_id", "")
     earlier_run, made = _by_cell.get(cell, (run, []))
-    kept = [] if earlier_run != run else made if request else made[1 - _KEPT_WITHOUT_KERNEL :]
+    kept = made if request else made[1 - _KEPT_WITHOUT_KERNEL :]
+    if earlier_run != run:
+        kept = []
     for old in made[: len(made) - len(kept)]:
         close(old)
     _by_cell[cell] = run, [*kept, widget]

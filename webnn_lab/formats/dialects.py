@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from webnn_lab.base.errors import FormatError
-from webnn_lab.symbolic.expr import ceildiv, floordiv, product
+from webnn_lab.symbolic.expr import Size, ceildiv, floordiv, product
 from webnn_lab.webnn.builder import Builder
 from webnn_lab.webnn.operators import Operator
 from webnn_lab.webnn.rules import relaid
@@ -72,17 +72,20 @@ def translate(b: Builder, op: str, args: dict[str, Any]) -> tuple[str, dict[str,
     return op, args
 
 
+def _clamped(b: Builder, index: int, size: Size) -> Size:
+    if index >= 2**31 - 1:
+        return size
+    return b.facts.max(size + index, 0) if index < 0 else b.facts.min(index, size)
+
+
 def _dense_slice(b: Builder, args: dict[str, Any]) -> dict[str, Any]:
-    x, facts, count = args["input"], b.facts, len(args["starts"])
-    starts: list[Any] = [0] * x.rank
+    x, count = args["input"], len(args["starts"])
+    starts: list[Size] = [0] * x.rank
     sizes, strides = list(x.dims), [1] * x.rank
     for axis, start, end, step in zip(
         args.get("axes") or range(count), args["starts"], args["ends"], args.get("steps") or [1] * count
     ):
-        first, last = (
-            x.dims[axis] if i >= 2**31 - 1 else facts.max(x.dims[axis] + i, 0) if i < 0 else facts.min(i, x.dims[axis])
-            for i in (start, end)
-        )
+        first, last = (_clamped(b, index, x.dims[axis]) for index in (start, end))
         starts[axis], sizes[axis], strides[axis] = first, last - first, step
     return {"input": x, "starts": starts, "sizes": sizes, "strides": strides}
 
@@ -96,7 +99,7 @@ def _complete_quantization(b: Builder, op: str, args: dict[str, Any]) -> None:
             args[name] = b.reshape(args[name], (1,) * (x.rank - args[name].rank) + args[name].dims)
 
 
-def _same_padding(b: Builder, op: str, args: dict[str, Any], auto: str) -> list[Any]:
+def _same_padding(b: Builder, op: str, args: dict[str, Any], auto: str) -> list[Size]:
     if auto not in ("same-upper", "same-lower"):
         raise FormatError(f"autoPad must be same-upper or same-lower, not {auto!r}")
     sides = relaid(args["input"].dims, args.get("inputLayout", args.get("layout", "nchw")), "hw")

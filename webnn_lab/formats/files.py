@@ -112,8 +112,9 @@ def read_graph(path: PathLike, *, weights: PathLike | None = None, manifest: Pat
     try:
         document = read_text(text) if document is None else document
         extra = document.get(EXTRA)
+        saved = extra if isinstance(extra, dict) else {}
         paths = [
-            as_path(given) if given else _beside(source, extra.get(key) if isinstance(extra, dict) else None)
+            as_path(given) if given else _beside(source, saved.get(key))
             for given, key in ((weights, "weights"), (manifest, "manifest"))
         ]
         for given in filter(None, (weights, manifest)):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import json
 import math
 import re
-from typing import Any
 
 from webnn_lab.symbolic.expr import Atom
 from webnn_lab.symbolic.text import CHOICE, OR, Piece, Printer, short_name
@@ -25,7 +24,7 @@ class Formulas(Printer):
         self.variables = variables
         self.definitions: dict[str, str] = {}
 
-    def constant(self, number: Any) -> Piece:
+    def constant(self, number: float) -> Piece:
         return (
             Piece(literal(number))
             if isinstance(number, bool) or not math.isfinite(number)

@@ -69,7 +69,9 @@ def layer_norm(w: Writer, node: Node) -> str:
     order = "".join(map(chr, [axis for axis in range(rank) if axis not in axes] + axes))
     data = w.transposed(data, letters, order)
     sizes = static(x.dims[axis] for axis in axes)
-    shape = "" if node["scale"] else w("Shape", data, start=rank - len(axes)) if sizes is None else w.literal(sizes)
+    shape = ""
+    if not node["scale"]:
+        shape = w("Shape", data, start=rank - len(axes)) if sizes is None else w.literal(sizes)
     bias = node["bias"] and w.cast(node["bias"], "float32")
     result = w(
         "LayerNormalization",

@@ -191,7 +191,8 @@ def reshape(w: Writer, node: Node) -> str:
 @exports("expand", "expandDynamic", "tile", "tileDynamic")
 def repeat(w: Writer, node: Node) -> str:
     x, sizes = node.args.values()
-    return w.name(x) if sizes == () else _moved(w, "Tile" if "tile" in node.op else "Expand", x, w.sizes(sizes))
+    op = "Tile" if node.op in ("tile", "tileDynamic") else "Expand"
+    return w.name(x) if sizes == () else _moved(w, op, x, w.sizes(sizes))
 
 
 @exports("squeeze", "unsqueeze")

@@ -78,7 +78,8 @@ def _on_one_axis(b: Rewrite, node: Node) -> list[Operand]:
 def _on_some_axes(b: Rewrite, node: Node, most: int) -> Operand | None:
     """Merge neighbours that are both among the `axes` or both not. Those of a normalisation stay apart."""
     x, apart = node["input"], node.op == "layerNormalization"
-    axes = range(1 if apart else 0, x.rank) if node["axes"] is None else node["axes"]
+    default = range(1 if apart else 0, x.rank)
+    axes = default if node["axes"] is None else node["axes"]
     keys: list[Hashable] = ["other"] * x.rank
     for axis in axes:
         keys[axis] = axis if apart else "chosen"

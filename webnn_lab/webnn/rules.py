@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from webnn_lab.symbolic import kernels, ramps, reals, scalars
 from webnn_lab.symbolic.expr import Shape, Size, ceildiv, floordiv, product, total
@@ -16,6 +16,9 @@ from webnn_lab.symbolic.logic import all_of, any_of, eq, ge, le, lt
 from webnn_lab.symbolic.tensor import Ramp, Tensor, is_float, unranked
 
 Rule: TypeAlias = Callable[..., Tensor | list[Tensor]]
+Sizes: TypeAlias = Tensor | Sequence[Size]
+"""An option of a static operator, or the operand that its dynamic twin takes instead."""
+T = TypeVar("T")
 MAX_OPERANDS = 8192
 
 
@@ -47,7 +50,7 @@ def _fits(f: Facts, shape: Shape, **operands: Tensor | None) -> None:
 
 
 def elementwise(op: str | None, dtype: str | None = None) -> Rule:
-    def rule(f: Facts, *inputs: Tensor, **options: Any) -> Tensor:
+    def rule(f: Facts, *inputs: Tensor, **options: object) -> Tensor:
         return kernels.elementwise(f, op, dtype or inputs[-1].dtype, *inputs)
 
     return rule
@@ -70,7 +73,7 @@ def clamp(f: Facts, input: Tensor, *, minValue: float | None, maxValue: float | 
     return input
 
 
-def along_axis(f: Facts, input: Tensor, axis: int, **options: Any) -> Tensor:
+def along_axis(f: Facts, input: Tensor, axis: int, **options: object) -> Tensor:
     _axis(f, axis, input.rank)
     return input.like()
 
@@ -134,7 +137,7 @@ def quantization(f: Facts, input: Tensor, scale: Tensor, zeroPoint: Tensor) -> T
     return input.like(zeroPoint.dtype if is_float(input.dtype) else scale.dtype)
 
 
-def relaid(shape: Sequence[Any], source: str, target: str) -> tuple[Any, ...]:
+def relaid(shape: Sequence[T], source: str, target: str) -> tuple[T, ...]:
     """Sizes in one layout, such as "nhwc", in the order of another."""
     return tuple(shape[source.index(letter)] for letter in target)
 
@@ -219,7 +222,7 @@ def resample2d(
     return input.with_shape(new.get(axis, size) for axis, size in enumerate(input.shape))
 
 
-def _read(f: Facts, sizes: Tensor | Sequence[Size], length: int | None = None) -> Sequence[Size] | None:
+def _read(f: Facts, sizes: Sizes, length: int | None = None) -> Sequence[Size] | None:
     """The numbers that an option or a shape operand holds. None if not even their count is known."""
     if not isinstance(sizes, Tensor):
         return sizes
@@ -235,20 +238,20 @@ def _read(f: Facts, sizes: Tensor | Sequence[Size], length: int | None = None) -
     return [f.unknown("size", kind, "the value of a shape operand") if value is None else value for value in values]
 
 
-def reshape(f: Facts, input: Tensor, newShape: Any) -> Tensor:
+def reshape(f: Facts, input: Tensor, newShape: Sizes) -> Tensor:
     if (sizes := _read(f, newShape) if not isinstance(newShape, Tensor) or newShape.ranked else None) is None:
         return unranked(input.dtype)
     return kernels.reshape(f, input, tuple(sizes)) if input.ranked else input.with_shape(sizes)
 
 
-def expand(f: Facts, input: Tensor, newShape: Any) -> Tensor:
+def expand(f: Facts, input: Tensor, newShape: Sizes) -> Tensor:
     if (sizes := _read(f, newShape) if not isinstance(newShape, Tensor) or newShape.ranked else None) is None:
         return unranked(input.dtype)
     kernels.broadcast_to(f, input.shape, tuple(sizes))
     return kernels.expand(f, input, tuple(sizes))
 
 
-def slice_(f: Facts, input: Tensor, starts: Any, sizes: Any, *, strides: Sequence[int] | None) -> Tensor:
+def slice_(f: Facts, input: Tensor, starts: Sizes, sizes: Sizes, *, strides: Sequence[int] | None) -> Tensor:
     firsts, spans = (
         _list(f, name, _read(f, x, input.rank), input.rank, 0) for name, x in (("starts", starts), ("sizes", sizes))
     )
@@ -259,22 +262,23 @@ def slice_(f: Facts, input: Tensor, starts: Any, sizes: Any, *, strides: Sequenc
 
 
 def pad(
-    f: Facts, input: Tensor, beginningPadding: Any, endingPadding: Any, *, mode: str = "constant", value: float = 0
+    f: Facts, input: Tensor, beginningPadding: Sizes, endingPadding: Sizes, *, mode: str = "constant", value: float = 0
 ) -> Tensor:
     before, after = (
         _list(f, "the padding", _read(f, x, input.rank), input.rank, 0) for x in (beginningPadding, endingPadding)
     )
-    for amount, size in zip((*before, *after), input.shape * 2) if mode == "reflection" else ():
-        f.require(amount == 0 or lt(amount, size), "a reflection must be shorter than the axis")
+    if mode == "reflection":
+        for amount, size in zip((*before, *after), input.shape * 2):
+            f.require(amount == 0 or lt(amount, size), "a reflection must be shorter than the axis")
     return input.with_shape(size + a + b for size, a, b in zip(input.shape, before, after))
 
 
-def tile(f: Facts, input: Tensor, repetitions: Any) -> Tensor:
+def tile(f: Facts, input: Tensor, repetitions: Sizes) -> Tensor:
     counts = _list(f, "repetitions", _read(f, repetitions, input.rank), input.rank, 1)
     return input.with_shape(size * count for size, count in zip(input.shape, counts))
 
 
-def split(f: Facts, input: Tensor, splits: Any, *, axis: int) -> list[Tensor]:
+def split(f: Facts, input: Tensor, splits: Sizes | int, *, axis: int) -> list[Tensor]:
     sizes = [1] * min(splits, MAX_OPERANDS + 1) if isinstance(splits, int) else _read(f, splits)
     f.require(
         sizes is not None and 0 < len(sizes) <= MAX_OPERANDS, f"it gives a fixed number of 1 to {MAX_OPERANDS} parts"
@@ -325,7 +329,8 @@ def recurrent(gates: int) -> Rule:
         f: Facts, input: Tensor, weight: Tensor, recurrentWeight: Tensor, *rest: Any, **options: Any
     ) -> Tensor | list[Tensor]:
         hidden, is_cell = rest[-1], "direction" not in options
-        lead: Shape = () if is_cell else (2 if options["direction"] == "both" else 1,)
+        directions = 2 if options.get("direction") == "both" else 1
+        lead: Shape = () if is_cell else (directions,)
         state = input.with_shape((*lead, input.shape[-2], hidden))
         activations = options["activations"]
         f.require(activations is None or len(activations) == gates - 1, f"it takes {gates - 1} activations")

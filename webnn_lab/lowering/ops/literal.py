@@ -112,7 +112,9 @@ def range_(b: Lowering, start: Operand, limit: Operand, delta: Operand) -> Opera
 
 @literal_style("Mod")
 def mod(b: Lowering, x: Operand, y: Operand, *, fmod: int = 0) -> Operand | None:
-    return (b.modulusTruncate if fmod else b.modulusFloor)(x, y) if _is_computed(x, y) else None
+    if not _is_computed(x, y):
+        return None
+    return b.modulusTruncate(x, y) if fmod else b.modulusFloor(x, y)
 
 
 @literal_style("Tile")

@@ -32,7 +32,7 @@ def _activations(b: Lowering, names: Sequence[str], clip: float | None) -> list[
 
 def _cell(
     b: Lowering, projected: Operand, state: list[Operand], r: Operand, r_bias: Operand, peepholes: Operand | None,
-    functions: list[Activation], flags: dict[str, Any],
+    functions: list[Activation], flags: dict[str, object],
 ) -> list[Operand]:  # fmt: skip
     """One step. `projected` is the input already multiplied by its weights."""
     h, (f, *others) = state[0], functions
@@ -65,7 +65,7 @@ def _unrolled(
     state: list[Operand],
     functions: list[Activation],
     backward: bool,
-    flags: dict[str, Any],
+    flags: dict[str, object],
 ) -> list[Operand]:
     """One direction: the sequence and the final states, each with an axis of 1 for the direction."""
     steps, batch, _ = x.dims
@@ -110,7 +110,7 @@ def recurrent(
     activations: Sequence[str] = (),
     clip: float | None = None,
     layout: int = 0,
-    **flags: Any,
+    **flags: object,
 ) -> list[Operand]:
     op = "LSTM" if b.step.op == "DynamicQuantizeLSTM" else b.step.op
     b.note("rnn-layout")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TypeAlias
 
 from webnn_lab.inference.rules.windows import resize_scales
 from webnn_lab.lowering.advice import pinning
@@ -18,8 +18,10 @@ from webnn_lab.symbolic.text import shape_text
 from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
 
+Scale: TypeAlias = float | Size | reals.Real
 
-def _real(b: Lowering, number: Any) -> Operand:
+
+def _real(b: Lowering, number: Scale) -> Operand:
     """A float that may be computed from sizes."""
     if isinstance(number, reals.Real):
         args = [_real(b, arg) for arg in number.args]
@@ -28,7 +30,7 @@ def _real(b: Lowering, number: Any) -> Operand:
     return b.scalar(number, "float32")
 
 
-def _coordinates(b: Lowering, mode: str, size: Size, count: Size, scale: Any, region: tuple[float, float]) -> Operand:
+def _coordinates(b: Lowering, mode: str, size: Size, count: Size, scale: Scale, region: tuple[float, float]) -> Operand:
     """Where each output element lies on the input's axis."""
     at, factor = b.iota(count, dtype="float32"), _real(b, scale)
     single, steps = b.sizes([b.facts.select(eq(count, 1), 1, 0)], (), "uint8"), b.facts.max(count - 1, 1)
@@ -87,7 +89,7 @@ def _interpolated(
 
 
 def _native(
-    b: Lowering, x: Operand, changed: dict[int, tuple[Any, Size]], mode: str, mapping: str, rounding: str
+    b: Lowering, x: Operand, changed: dict[int, tuple[Scale, Size]], mode: str, mapping: str, rounding: str
 ) -> Operand | None:
     """resample2d, where it is certain to sample the same positions."""
     if x.rank != 4 or not set(changed) <= {2, 3} or not is_float(x.dtype):
