@@ -88,3 +88,9 @@ def test_a_form_from_before_opset_7_has_its_old_meaning_or_is_refused(opset, bod
 def test_the_slope_of_an_early_prelu_is_per_channel(backend):
     result = wl.run(wl.convert(fault("prelu_opset6_square")), {"x": -np.ones((1, 2, 2), np.float32)}, backend)["y"]
     np.testing.assert_allclose(result, [[[-0.1, -0.1], [-0.5, -0.5]]], rtol=1e-6)
+
+
+def test_log_sum_exp_of_whole_numbers(backend):
+    model = parse("(int64[4, 4] x) => (int64 y)", "y = ReduceLogSumExp<axes=[1], keepdims=0>(x)", opset=17)
+    feeds = {"x": np.array([[1, 1, 0, 0], [1, 0, 1, 1], [-7, -3, -3, -3], [90, 0, 0, 1]])}
+    assert_close(wl.run(wl.convert(model), feeds, backend), session(model)(feeds), 0)

@@ -138,3 +138,13 @@ def test_native_runs_carry_no_workaround(tmp_path):
     for form in (graph, graph.specialize({"N": 3}), wl.convert(model, target="proposal")):
         assert [node.op_type for node in form.to_onnx().graph.node] == ["Softplus"]
     assert_close(wl.run(wl.read_graph(graph.save(tmp_path / "m.webnn")), feeds), session(model)(feeds))
+
+
+@pytest.mark.parametrize("product", ["Gemm(x, w)", "Gemm<transA=1, transB=1>(w, x)"])
+@pytest.mark.parametrize("axis", [0, 1])
+def test_gemm_of_weights_with_a_scale_for_each_row_or_column(product, axis, backend):
+    q = RANDOM.integers(-9, 9, (2, 4), np.int8)
+    scales = RANDOM.uniform(0.1, 1, q.shape[axis]).astype(np.float32)
+    model = model_of("float[3, 2] x", f"w = DequantizeLinear<axis={axis}>(q, s) y = {product}", q=q, s=scales)
+    feeds = random_feeds(model, {})
+    assert_close(wl.run(wl.convert(model), feeds, backend), session(model)(feeds), 2e-5)

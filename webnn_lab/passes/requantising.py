@@ -49,6 +49,13 @@ def after_dequantising(b: Rewrite, node: Node) -> Replacement:
     return _apart(b, node, names, "relaid-scales") if names else None
 
 
+def before_gemm(b: Rewrite, node: Node) -> Replacement:
+    """Chromium's kernel takes `a` as it is and `b` transposed, and a transpose is added for the other forms."""
+    is_turned = {"a": node["aTranspose"], "b": not node["bTranspose"]}
+    names = [name for name in "ab" if is_turned[name] and len(_dequantised_axes(node[name])) == 1]
+    return _apart(b, node, names, "moved-dequantised") if names else None
+
+
 def before_quantising(b: Rewrite, node: Node) -> Replacement:
     """For a quantizeLinear."""
     source = node["input"].node

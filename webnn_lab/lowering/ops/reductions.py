@@ -21,6 +21,16 @@ def _shifted(b: Lowering, x: Operand, axes: Sequence[int]) -> tuple[Operand, Ope
     return b.sub(x, peak), peak
 
 
+def _whole_log_sum_exp(b: Lowering, x: Operand, axes: Sequence[int]) -> Operand:
+    """onnxruntime truncates each exp(x - largest) to 0 or 1, so only the largest values count."""
+    b.note("operator-type", f"ReduceLogSumExp of {x.dtype}", "the largest value, plus the log of its count", "exact")
+    peak = b.reduceMax(x, axes=axes, keepDimensions=True)
+    log_count = b.reduceLogSum(b.cast(b.equal(x, peak), "float32"), axes=axes, keepDimensions=True)
+    floor = b.add(peak, b.cast(log_count, x.dtype))
+    rounds_up = b.logicalAnd(b.lesser(floor, 0), b.greater(log_count, 0.5))  # the sum is truncated towards 0
+    return b.add(floor, b.cast(rounds_up, x.dtype))
+
+
 @lowers(*_REDUCTIONS)
 def reduce(
     b: Lowering, x: Operand, axes: Ints = (), *, keepdims: int | None = None, noop_with_empty_axes: int = 0
@@ -39,6 +49,8 @@ def reduce(
         result = b.div(
             b.reduceSum(x, axes=gone, keepDimensions=keep), b.facts.max(product(x.dims[axis] for axis in gone), 1)
         )
+    elif b.step.op == "ReduceLogSumExp" and not is_float(x.dtype):
+        result = _whole_log_sum_exp(b, x, gone)
     elif b.step.op == "ReduceMin" and b.step.outputs[0].dtype == "bool":  # an empty set gives 255 otherwise
         result = b.min(b.reduceMin(x, axes=gone, keepDimensions=keep), 1)
     else:
