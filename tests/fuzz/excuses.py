@@ -22,6 +22,10 @@ def has_non_finite(arrays):
     return any(x.dtype.kind == "f" and not np.isfinite(x).all() for x in arrays)
 
 
+def has_large_angles(arrays):
+    return bool((np.abs(arrays[0]) > 1e6).any())
+
+
 def beyond_float32(arrays):
     return any(x.dtype == np.float64 and np.abs(x).max(initial=0) > np.finfo(np.float32).max for x in arrays)
 
@@ -45,10 +49,14 @@ def approximate_nodes(graph):
 def broken_condition(graph, model, output, tensors, backend):
     """The kind and the node of a conditional bridge on the way to this output whose condition does not hold."""
     nodes = {node.name: node for node in ancestors(model, [output])}
+    for node in model.graph.node:  # equal nodes are merged, and the row names the first
+        if any((node.op_type, node.input) == (other.op_type, other.input) for other in nodes.values()):
+            nodes[node.name] = node
     for row in graph.mismatches.itertuples():
         if row.result == "exact" or row.node not in nodes or (row.kind in BROWSER_ONLY and backend == "cpu"):
             continue
-        if row.kind in BROKEN_BY and BROKEN_BY[row.kind](arrays_at(nodes[row.node], tensors)):
+        breaks = has_large_angles if row.onnx == "an angle of any size" else BROKEN_BY.get(row.kind)
+        if breaks and breaks(arrays_at(nodes[row.node], tensors)):
             return f"{row.kind} at {nodes[row.node].op_type}"
     return None
 

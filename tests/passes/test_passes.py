@@ -133,3 +133,11 @@ def test_exports_that_once_did_not_convert_or_build(name, backend):
     entry = fixture_index("zoo")[name]
     comparison = wl.compare(fixture(f"zoo/{name}.onnx"), backends=backend, sizes=entry["valid"][0])
     assert comparison.ok, comparison
+
+
+def test_an_empty_tensor_of_a_type_that_expand_lacks():
+    model = parse(
+        "(float[1, N] x) => (bool y)", "none, rest = Split(x, at) y = Cast<to=9>(none)", "int64[2] at = {0, 1}"
+    )
+    feeds = random_feeds(model, {"N": 3})
+    assert_close(wl.run(wl.convert(model, limits="spec"), feeds), session(model)(feeds))

@@ -13,10 +13,15 @@ def fold(graph: Graph) -> Graph:
     return rewrite(graph, fold_node, then=[fold_node])
 
 
+def _stands_in(node: Node | None) -> bool:
+    """Whether `empty_like` made it."""
+    return node is not None and node.op == "expand" and node["input"].weight is not None and 0 in node["input"].dims
+
+
 def fold_node(b: Rewrite, node: Node) -> Replacement:
     if all(0 in x.dims for x in node.outputs):
-        if node.op == "expand" and node["input"].weight is not None and 0 in node["input"].dims:
-            return None  # it already is what `empty_like` makes
+        if _stands_in(node["input"].node if node.op == "cast" else node):  # `legalise` may have added the cast
+            return None
         b.note("empty-tensor", "a tensor without elements", "dropped", "conditional")
         return [empty_like(b, x) for x in node.outputs]
     if node.op == "concat" and any(0 in x.dims for x in node.operands):

@@ -200,7 +200,9 @@ _LOSE_VALUES = {
 
 
 def _note_lost_values(b: Rewrite, node: Node) -> None:
-    """To mend these would slow every model that has only finite values."""
+    """To mend these would slow every model that has only ordinary values."""
+    if node.op in ("sin", "cos", "tan"):
+        b.note("browser-fault", "an angle of any size", f"In Chromium: {FAULTS['large-angle'].fault}", "conditional")
     if node.op in _LOSE_VALUES and is_float(node.outputs[0].dtype) and (node.op != "conv2d" or is_depthwise(node)):
         webnn = f"In Chromium: {FAULTS[_LOSE_VALUES[node.op]].fault}"
         b.note("browser-fault", "NaN and infinities are passed on", webnn, "conditional")
