@@ -135,11 +135,25 @@ class Draft:
                     array[chosen] = self.numpy.choice(self.special, chosen.sum())
             return array
 
+        value = self._add_input(name, dtype, shape, draw)
+        if is_data:
+            self.values.append(value)
+        return value
+
+    def distinct_indices(self, shape, size):
+        """A new input of indices below `size` that differ from each other."""
+        name = f"x{len(self.inputs)}"
+
+        def draw(sizes):
+            own = [sizes.get(dim, dim) for dim in shape]
+            return self.numpy.permutation(size)[: np.prod(own)].reshape(own)
+
+        return self._add_input(name, "int64", shape, draw)
+
+    def _add_input(self, name, dtype, shape, draw):
         self.inputs.append(declare(name, np.dtype(dtype), shape))
         value = Value(name, [draw(sizes) for sizes in self.points])
         self.draws[name] = draw, value.arrays
-        if is_data:
-            self.values.append(value)
         return value
 
     def fresh(self, dtype, rank):

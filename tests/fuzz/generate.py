@@ -7,6 +7,8 @@ import webnn_lab as wl
 from fuzz.case import Case, Point, declare, make_model, reads
 from fuzz.draft import Draft
 from fuzz.recipes import FAMILIES
+from fuzz.recipes.elementwise import legacy_broadcast
+from fuzz.reference import OLDEST_OPSET
 
 FEWEST_NODES, MOST_NODES = 3, 40
 OPSETS = {6: 2, 7: 3, 8: 1, 9: 4, 10: 4, 11: 9, 12: 4, 13: 12, 14: 6, 16: 5, 17: 10, 18: 12, 19: 5, 20: 6, 21: 12}
@@ -30,7 +32,7 @@ def choose_sizes(g):
     if g.chance(0.25):
         dims = {name: first[name] for name in g.choice(["n", "nk", "nmk"])}
     elif g.empties:
-        dims = {name: wl.Bounds(min=0) for name in g.choice(["n", "m", "nm"])}
+        dims = {name: wl.Bounds(min=0) for name in g.choice(["n", "m", "nm", "nmk"])}
         probes[1][g.choice(list(dims))] = 0
     pinned = {name: size for name, size in dims.items() if isinstance(size, int)}
     return dims, [first, second | pinned], [sizes | pinned for sizes in probes]
@@ -44,7 +46,8 @@ def grow(g):
     for tries in range(400):
         if len(g.nodes) >= wanted or (tries > 150 and len(g.nodes) >= FEWEST_NODES):
             return
-        g.attempt(g.choice(weighted(g, weights).recipes), MOST_NODES)
+        is_legacy = g.opset < OLDEST_OPSET and g.chance(0.1)
+        g.attempt(legacy_broadcast if is_legacy else g.choice(weighted(g, weights).recipes), MOST_NODES)
 
 
 def assemble(g):

@@ -11,12 +11,12 @@ from fuzz.recipes.chains import scalar, size
 FLOAT, BOOL, INT64 = map(np.dtype, ["float32", "bool", "int64"])
 
 
-def branch(g, x, name):
-    """A graph that reads `x` from outside and keeps its shape. It may need the last axis to be long enough."""
-    if g.opset < 13 or g.chance(0.5):
+def branch(g, x, name, padding):
+    """A graph that reads `x` from outside and keeps its shape. With `padding`, the last axis must be longer."""
+    if g.opset < 13 or not padding:
         nodes, constants = [make_node(g.choice(["Neg", "Relu", "Tanh", "Abs"]), [x.name], [name])], []
     else:
-        amounts = np.array([0] * (2 * x.rank - 1) + [g.between(1, 3)])
+        amounts = np.array([0] * (2 * x.rank - 1) + [padding])
         constants = [onnx.numpy_helper.from_array(amounts, f"{name}_pads")]
         nodes = [
             make_node("Pad", [x.name, f"{name}_pads"], [f"{name}_padded"], mode="reflect"),
@@ -27,14 +27,19 @@ def branch(g, x, name):
 
 
 def choose(g):
-    x, way = g.pick(["float32"], range(1, 5)), g.choice(["size", "size", "input", "constant"])
+    x = g.pick(["float32"], range(1, 5), lambda x: not x.fixed(-1) or g.chance(0.1))
+    way = g.choice(["size", "input", "data", "constant"])
+    paddings = {"then": g.between(0, 3), "else": g.between(0, 3)}
     if way == "size":
         condition = g.node("Greater", scalar(g, size(g)), np.array(g.between(1, 5)), keep=False)
+    elif way == "data":  # sizes can then be blamed only for what both branches need
+        condition = g.node("Equal", g.input([], "int64", 0, 1), np.array(1), keep=False)
+        paddings = dict.fromkeys(paddings, g.between(1, 3))
     elif way == "input":
         condition = g.input([], "bool", 0, 1)
     else:
         condition = g.array([], "bool")
-    branches = {f"{side}_branch": branch(g, x, f"{side}{len(g.nodes)}") for side in ("then", "else")}
+    branches = {f"{side}_branch": branch(g, x, f"{side}{len(g.nodes)}", paddings[side]) for side in paddings}
     g.node("If", condition, **branches)
 
 

@@ -38,7 +38,8 @@ def with_a_number(g):
 def legacy_broadcast(g):
     if g.opset > 6:
         return binary(g)
-    x = g.pick(FLOATS, range(2, 6))
+    # With equal sizes, the new meaning fits too, and gives other values.
+    x = g.pick(FLOATS, range(2, 6)) if g.chance(0.5) else g.input(["n", 3, 3], "float32")
     axis = g.between(0, x.rank - 1)
     if g.chance(0.4):
         return g.node("PRelu", x, g.array([x.need_fixed(1)], x.dtype), per_channel=True)

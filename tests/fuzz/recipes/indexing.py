@@ -77,6 +77,12 @@ def scatter_nd(g):
     g.node("ScatterND", x, chosen, g.input(rows + rest, x.dtype), reduction=reduction_of_updates(g))
 
 
+def scatter_many(g):
+    """As many updates as two open sizes give, which may be none."""
+    x = g.input([128], g.dtype)
+    g.node("ScatterND", x, g.distinct_indices(["n", "m", 1], 128), g.input(["n", "m"], x.dtype))
+
+
 def one_hot(g):
     x = g.pick(["int64", "int32"], range(4))
     values = g.array([2], g.choice(["float32", "int64"]))
@@ -121,5 +127,5 @@ def softmax(g):
 
 
 INDEXING = (gather, gather, gather, gather_elements, gather_nd, scatter_elements, scatter_nd, one_hot, top_k)
-INDEXING += (reverse_sequence,)
+INDEXING += (reverse_sequence, scatter_many)
 REDUCTIONS = (reduce, reduce, reduce, reduce, reduce, extreme, cumulative, softmax, softmax)
