@@ -188,7 +188,10 @@ class Examination:
             except wl.BackendError as error:
                 raise Finding(Outcome.UNBUILDABLE, str(error)) from None
             except wl.LabError as error:
-                self.refuse_valid(error, [truth])
+                if excuses.has_large_integers(truth.feeds.values()):
+                    self.declared = "a feed that does not fit a narrowed type"
+                else:
+                    self.refuse_valid(error, [truth])
                 continue
             self.check_values(graph, outputs, truth, backend)
         return None

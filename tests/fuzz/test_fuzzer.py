@@ -62,9 +62,9 @@ def test_only_an_element_on_the_edge_may_round_the_other_way(step, outcome, monk
     assert outcomes(case) == {outcome}
 
 
-@pytest.mark.parametrize("x, outcome", [(2**24 + 1, Outcome.DECLARED), (5, Outcome.WRONG_VALUE)])
+@pytest.mark.parametrize("x, outcome", [(4097, Outcome.DECLARED), (5, Outcome.WRONG_VALUE)])
 def test_a_conditional_bridge_excuses_only_data_that_breaks_its_condition(x, outcome, monkeypatch):
-    case = case_of("(int64[1, 1] x) => (int64 y)", "y = MatMul(x, w)", "int64[1, 1] w = {1}", x=np.int64([[x]]))
+    case = case_of("(int64[1, 1] x) => (int64 y)", "y = MatMul(x, w)", "int64[1, 1] w = {4097}", x=np.int64([[x]]))
     plant(monkeypatch, lambda y: y - 1)
     assert outcomes(case) == {outcome}
 

@@ -47,6 +47,8 @@ def undefined_inputs(node, opset, inputs):
         return "a power of an integer that is no integer"
     if op == "MaxPool" and len(node.output) > 1 and np.isinf(inputs[0]).any():
         return "onnxruntime gives no index for an infinity"
+    if op in ("ReduceLogSum", "ReduceLogSumExp") and inputs[0].dtype.kind != "f":
+        return "ONNX does not say where a logarithm of integers is rounded"
     if op == "OneHot" and opset < 11 and (inputs[0] < 0).any():
         return "a negative index, which onnxruntime wraps and the ONNX text does not"
     if op == "BitShift" and (inputs[1] >= 8 * inputs[1].itemsize).any():
