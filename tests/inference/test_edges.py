@@ -22,6 +22,7 @@ FORMS = {
     for op, extra, opset in POOLS
     for window in WINDOWS
 } | {
+    "bias": (LINE, "y = com.microsoft.BiasGelu(x, b)", "float[3] b = {1, 2, 3}"),
     "stride 1": (LINE, "y = MaxPool<kernel_shape=[3]>(x)"),
     "ceil": (LINE, "y = AveragePool<kernel_shape=[5], strides=[2], ceil_mode=1, count_include_pad=1>(x)"),
     "dilated": (LINE, "y = MaxPool<kernel_shape=[3], strides=[3], dilations=[2]>(x)"),

@@ -29,13 +29,20 @@ _SAME_SHAPE = """
     Affine ParametricSoftplus Scale ScaledTanh
 """
 _SAME_SHAPE_MICROSOFT = """
-    Gelu FastGelu BiasGelu QuickGelu BiasAdd BiasSoftmax GroupNorm QLinearSigmoid QLinearLeakyRelu QLinearSoftmax Trilu
+    Gelu QuickGelu BiasAdd BiasSoftmax GroupNorm QLinearSigmoid QLinearLeakyRelu QLinearSoftmax Trilu
 """
 
 
 @rule(*_SAME_SHAPE.split(), partial=True)
 @rule(*_SAME_SHAPE_MICROSOFT.split(), domain=MICROSOFT, partial=True)
 def same_shape(c: Context, x: Tensor, *others: Tensor) -> Tensor:
+    return x.like()
+
+
+@rule("BiasGelu", "FastGelu", domain=MICROSOFT, partial=True)
+def biased_gelu(c: Context, x: Tensor, bias: Tensor | None = None) -> Tensor:
+    if bias is not None and x.ranked and bias.ranked:
+        kernels.same_shape(c.facts, bias.shape, x.shape[-1:], "the bias must be as long as the last axis")
     return x.like()
 
 

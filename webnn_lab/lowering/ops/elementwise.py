@@ -122,7 +122,9 @@ def cast(b: Lowering, x: Operand, like: Tensor | None = None) -> Operand:
 
 @lowers("Clip")
 def clip(b: Lowering, x: Operand, min: Operand | float | None = None, max: Operand | float | None = None) -> Operand:
-    if is_float(x.dtype) and b.step.input_type != "float64":  # a bound that is left out is the largest finite number
+    is_early_half = x.dtype == "float16" and b.step.context.opset < 12  # its bounds are those of float32
+    if is_float(x.dtype) and b.step.input_type != "float64" and not is_early_half:
+        # A bound that is left out is the largest finite number.
         largest = float(np.finfo(x.dtype).max)
         min, max = -largest if min is None else min, largest if max is None else max
     low, high = b.number(min), b.number(max)

@@ -121,14 +121,18 @@ def average_pool(b: Lowering, x: Operand, *, count_include_pad: int = 0, **attri
     return _trimmed(b, b.div(result, share))
 
 
+def _powers(b: Lowering, x: Operand, p: float) -> Operand:
+    return b.pow(b.abs(b.cast(x, "float32")), p)  # they would overflow float16 long before their root does
+
+
 @lowers("LpPool")
 def lp_pool(b: Lowering, x: Operand, *, p: float = 2, **attributes: Any) -> Operand:
     axes, pads = _fitted(b, x, attributes)
     if p == 2 and _is_native(axes):
         return _trimmed(b, _pooled(b, "l2Pool2d", b.padded(x, pads), axes))
     b.note("pool-norm", f"p = {p}", "a power, a window sum and a root")
-    mean = _pooled(b, "averagePool2d", b.padded(b.pow(b.abs(x), p), pads), axes)
-    return _trimmed(b, b.pow(b.mul(mean, product(w.kernel for w in axes)), 1 / p))
+    mean = _pooled(b, "averagePool2d", b.padded(_powers(b, x, p), pads), axes)
+    return b.cast(_trimmed(b, b.pow(b.mul(mean, product(w.kernel for w in axes)), 1 / p)), x.dtype)
 
 
 @lowers("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
@@ -139,7 +143,7 @@ def global_pool(b: Lowering, x: Operand, *, p: float = 2) -> Operand:
     if p == 2:
         return b.reduceL2(x, **options)
     b.note("pool-norm", f"p = {p}", "a power, a sum and a root")
-    return b.pow(b.reduceSum(b.pow(b.abs(x), p), **options), 1 / p)
+    return b.cast(b.pow(b.reduceSum(_powers(b, x, p), **options), 1 / p), x.dtype)
 
 
 @lowers("MaxUnpool")
