@@ -133,9 +133,12 @@ class Examination:
         return None
 
     def check_acceptance(self, evaluated, rejection):
-        """Sizes cannot be blamed for an index that is fed, or where one of them is not known."""
+        """Sizes cannot be blamed for an index or a branch that data chooses, or where one of them is not known."""
         node, data = rejection.node, from_data(self.case.model)
         if node.op_type.startswith(("Gather", "Scatter", "Compress")) and node.input[1] in data:
+            return
+        inputs = {value.name for value in self.case.model.graph.input}
+        if rejection.other_branch_runs and node.input[0] in data - inputs:
             return
         if any(evaluated.get(name) is None or None in evaluated[name] for name in reads(node)):
             return

@@ -1,5 +1,6 @@
 """onnxruntime with its optimiser off: on a whole model, and a node at a time so that each step can be looked at."""
 
+import contextlib
 import functools
 
 import numpy as np
@@ -18,6 +19,7 @@ class Rejected(Exception):
     """onnxruntime does not load this, or does not run it on these arrays."""
 
     node = None
+    other_branch_runs = False
 
 
 class Undefined(Exception):
@@ -124,6 +126,10 @@ class Reference:
                 tensors.update(zip(node.output, self.steps[node.name].run_defined(tensors)))
             except Rejected as error:
                 error.node = node
+                if node.op_type == "If" and node.name in self.steps:
+                    with contextlib.suppress(Rejected):
+                        self.steps[node.name].run(tensors | {node.input[0]: np.asarray(~tensors[node.input[0]])})
+                        error.other_branch_runs = True
                 raise
         return tensors
 

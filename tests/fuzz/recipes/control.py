@@ -32,9 +32,9 @@ def choose(g):
     paddings = {"then": g.between(0, 3), "else": g.between(0, 3)}
     if way == "size":
         condition = g.node("Greater", scalar(g, size(g)), np.array(g.between(1, 5)), keep=False)
-    elif way == "data":  # sizes can then be blamed only for what both branches need
+    elif way == "data":
         condition = g.node("Equal", g.input([], "int64", 0, 1), np.array(1), keep=False)
-        paddings = dict.fromkeys(paddings, g.between(1, 3))
+        paddings["then"] = g.between(1, 3)
     elif way == "input":
         condition = g.input([], "bool", 0, 1)
     else:
