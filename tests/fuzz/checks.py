@@ -11,7 +11,7 @@ import numpy as np
 
 import webnn_lab as wl
 from fuzz import excuses
-from fuzz.case import Outcome, Result, from_data, reads
+from fuzz.case import Outcome, Result, ancestors, from_data, reads
 from fuzz.reference import Reference, Rejected, Undefined
 from fuzz.rounding import Jitter, distance, last_place
 
@@ -21,6 +21,7 @@ CONVERSIONS = {
     "literal": {"target": "proposal", "style": "literal"},
 }
 STAGES = ("infer", *CONVERSIONS)
+SIZED_BY_DATA = ("NonZero", "Unique", "Compress")
 CPU_SECONDS = 10
 """For one stage of one graph, which normally takes hundredths of a second."""
 BUILDS_IN_A_BROWSER = {"spec": 3, "minimal": 1, "literal": 1}
@@ -128,7 +129,7 @@ class Examination:
                 continue
             if truth.rejection is None:
                 self.check_shapes(shapes, evaluated, truth)
-            elif not shapes.constraints.on_data:
+            else:
                 self.check_acceptance(evaluated, truth.rejection)
         return None
 
@@ -136,6 +137,8 @@ class Examination:
         """Sizes cannot be blamed for an index or a branch that data chooses, or where one of them is not known."""
         node, data = rejection.node, from_data(self.case.model)
         if node.op_type.startswith(("Gather", "Scatter", "Compress")) and node.input[1] in data:
+            return
+        if any(earlier.op_type in SIZED_BY_DATA for earlier in ancestors(self.case.model, reads(node))):
             return
         inputs = {value.name for value in self.case.model.graph.input}
         if rejection.other_branch_runs and node.input[0] in data - inputs:
