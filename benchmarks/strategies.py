@@ -13,9 +13,9 @@ SHOWN = ["backend", "strategy", "builds", "padded_work", "convert_s", "build_s",
 SHOWN += ["step_q1_ms", "step_ms", "step_q3_ms", "tokens_per_second", "differs_at", "margin"]
 
 
-def record(name, frame, tokenizer):
-    frame["text"] = [tokenizer.decode(ids) for ids in frame.tokens]
-    frame.attrs["prompt_text"] = tokenizer.decode(SMOL_PROMPT)
+def record(name, frame, text_of, prompt):
+    frame["text"] = [text_of(ids) for ids in frame.tokens]
+    frame.attrs["prompt_text"] = prompt
     frame.attrs["load_average"] = round(os.getloadavg()[1], 1)
     print(f"{name}, at a load of {frame.attrs['load_average']}", frame[SHOWN].round(3).to_string(), sep="\n")
     wl.save_results(frame, ROOT / "data" / f"{name}.json")
@@ -29,12 +29,13 @@ def main():
     args = parser.parse_args()
     model = wl.load(args.model)
     model.name = SMOL_NAME
-    tokenizer = Tokenizer.from_file(str(Path(args.model).with_name("tokenizer.json")))
+    text_of = Tokenizer.from_file(str(Path(args.model).with_name("tokenizer.json"))).decode
+    prompt = text_of(SMOL_PROMPT)
     options = {"backends": ["cpu", "browser"], "repeats": args.repeats}
     others = {"strategies": ["buckets", "fixed", "dynamic"], "bucket": 128, "maximum": 1024}
-    record("smollm2_decoding", wl.decode(model, SMOL_PROMPT, 256, **others, **options), tokenizer)
+    record("smollm2_decoding", wl.decode(model, SMOL_PROMPT, 256, **others, **options), text_of, prompt)
     rebuilding = wl.decode(model, SMOL_PROMPT, args.rebuild_tokens, strategies="rebuild", **options)
-    record("smollm2_rebuilding", rebuilding, tokenizer)
+    record("smollm2_rebuilding", rebuilding, text_of, prompt)
 
 
 if __name__ == "__main__":
