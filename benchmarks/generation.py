@@ -6,6 +6,7 @@ and Linux, to read the browser's memory.
 
 import contextlib
 import os
+import random
 import shutil
 import statistics
 import sys
@@ -101,8 +102,11 @@ def steps(files, prompt, step):
         for name in TITLES
     }
     assert tokens["session"] == tokens["wasm"] == tokens["webnn"], tokens
-    rounds = [[page.call("step", "generation.js", name=name) for name in TITLES] for _ in range(ROUNDS + 2)][2:]
-    medians = {name: statistics.median(times) for name, *times in zip(TITLES, *rounds)}
+    times, shuffler = {name: [] for name in TITLES}, random.Random(0)
+    for _ in range(ROUNDS + 2):
+        for name in shuffler.sample(list(TITLES), len(TITLES)):  # so that none always follows the same other
+            times[name].append(page.call("step", "generation.js", name=name))
+    medians = {name: statistics.median(seconds[2:]) for name, seconds in times.items()}
     peer = min(medians["wasm"], medians["webnn"])
     for name, seconds in medians.items():
         print(f"  {TITLES[name]}: {1e3 * seconds:.1f} ms, {seconds / peer:.3f} of the faster provider's")
