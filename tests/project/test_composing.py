@@ -113,6 +113,7 @@ def test_the_rest_take_each_form(form, given):
     model = given(form, wl.load("tiny_decoder").to_proto(), {"batch_size": 1}, None)
     assert "logits" in wl.load(model).outputs
     assert wl.decode(model, 2, 2, strategies="dynamic").same_tokens.all()
+    assert list(wl.convert_decoder(model).graphs) == ["prompt", "step"]
     assert "Explorer of" in repr(wl.pick({"mine": model}))
 
 
@@ -124,4 +125,4 @@ def test_no_function_that_takes_a_model_is_left_out():
         for name, item in public.items()
         if inspect.isfunction(item) and re.search(r"\b(ModelLike|Subject|Source)\b", str(inspect.signature(item)))
     }
-    assert takers == {*PINNED, "load", "decode", "pick"}
+    assert takers == {*PINNED, "load", "decode", "convert_decoder", "pick"}
