@@ -74,3 +74,27 @@ def test_quantised_weights_need_not_be_there(tmp_path):
     path = shutil.copy(whole := fixture("models/llama_gqa_int4.onnx"), tmp_path)
     assert set(wl.mismatches(path).kind) == set(wl.mismatches(whole).kind)
     assert "converts, to" in wl.report(path)
+
+
+def test_a_report_says_when_it_counts_on_empty_tensors():
+    with_cache, without = (wl.report(name, backends=None) for name in ("tiny_decoder", "tiny_unet"))
+    assert "if it allows empty tensors" in with_cache and "if it allows empty tensors" not in without
+
+
+def test_the_page_fits_a_phone(browser, tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    from webnn_lab.runtime.browser_process import shared_browser
+
+    page_file = wl.report(fixture("zoo/lstm_vad_ts.onnx")).save(tmp_path / "r.html")
+    with (
+        sync_playwright() as playwright,
+        playwright.chromium.launch(executable_path=shared_browser().executable) as own,
+    ):
+        page = own.new_page(viewport={"width": 360, "height": 740})
+        page.goto(page_file.as_uri())
+        page.evaluate("document.querySelectorAll('details').forEach((part) => (part.open = true))")
+        assert page.evaluate("document.documentElement.scrollWidth") <= 360
+        assert (
+            page.evaluate("getComputedStyle(document.querySelector('#s1 td + td'), '::before').content") == '"kind: "'
+        )

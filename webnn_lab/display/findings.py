@@ -29,14 +29,15 @@ _BASES = {
 
 
 class Finding(str):
-    """The Markdown. `sentence` is its headline, and `architectures` are those in its table and named below it."""
+    """The Markdown. `sentence` is its headline, which has a `basis`, and `architectures` are those that it lists."""
 
     sentence: str
+    basis: str
     architectures: list[str]
 
-    def __new__(cls, text: str, sentence: str = "", architectures: tuple[str, ...] = ()) -> Self:
+    def __new__(cls, text: str, sentence: str = "", basis: str = "", architectures: tuple[str, ...] = ()) -> Self:
         self = super().__new__(cls, text)
-        self.sentence, self.architectures = sentence, list(architectures)
+        self.sentence, self.basis, self.architectures = sentence, basis, list(architectures)
         return self
 
     def __repr__(self) -> str:
@@ -105,4 +106,4 @@ def finding(survey: pd.DataFrame, question: int, *, browser: bool = False) -> Fi
         _to_repeat(survey, question),
     ]
     architectures = tuple(row["architecture"] for row in headline.tally.shown_by)
-    return Finding("\n\n".join(filter(None, parts)) + "\n", headline.sentence, architectures)
+    return Finding("\n\n".join(filter(None, parts)) + "\n", headline.sentence, headline.basis, architectures)

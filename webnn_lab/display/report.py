@@ -148,7 +148,8 @@ def _portability(study: Study) -> Section:
 def _conversion(study: Study, style: Form) -> str:
     graph = study.converted(style)
     if not isinstance(graph, ConversionError):
-        return f"converts, to {len(graph.nodes)} nodes"
+        assumed = ", if it allows empty tensors" if style != "spec" and graph.settings.empty_tensors else ""
+        return f"converts, to {len(graph.nodes)} nodes{assumed}"
     if not (groups := study.blockers(style)):
         return str(graph)
     nodes = sum(group["nodes"] for group in groups)

@@ -153,10 +153,11 @@ def _from_data(rows: list[Row]) -> Headline:
 
 def _unranked(rows: list[Row]) -> Headline:
     found = tally(rows, some("rank_is_open", unless_unknown=("unranked_tensors",)))
+    bare = tally(rows, some("without_axes"))
     return Headline(
-        f"In {found}, a Squeeze without axes leaves a rank open; {tally(rows, some('without_axes'))} have such a node.",
+        f"In {found}, a Squeeze without axes leaves a rank open; {bare} have such a node.",
         "proved",
-        found if found.shown_by else tally(rows, some("without_axes")),
+        found if found.shown_by else bare,
         {
             "Squeezes without axes": lambda row: row["without_axes"],
             "With an open rank": lambda row: row["rank_is_open"],

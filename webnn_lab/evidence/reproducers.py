@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import onnx
 
-from webnn_lab.base.errors import BackendError, ConversionError, LabError, ShapeError
+from webnn_lab.base.errors import BackendError, ConversionError, LabError, ShapeError, unknown_name
 from webnn_lab.evidence.cutting_down import Excerpt, check_on_onnxruntime, cut_down, differs, input_shapes
 from webnn_lab.evidence.questions.operators import direction
 from webnn_lab.evidence.study import Study
@@ -153,6 +153,21 @@ def _telling_sizes(study: Study, tensor: str) -> Point:
     return two_way or study.witnesses.find(when) or study.witnesses.typical
 
 
+def _tensor_called(study: Study, name: str) -> str | None:
+    return name if name in study.shapes else next((n.outputs[0] for n in study.nodes if n.name == name), None)
+
+
+def _located(study: Study, name: str) -> tuple[Study, str]:
+    """The graph that has a tensor or a node, and that tensor. A finding may name one that the optimiser made."""
+    if tensor := _tensor_called(study, name):
+        return study, tensor
+    if name in study.whole:
+        raise ShapeError(f"{name} belongs to a branch that does not run with these dims and values.")
+    if isinstance(study.optimized, Study) and (tensor := _tensor_called(study.optimized, name)):
+        return study.optimized, tensor
+    raise LabError(unknown_name("tensor", name, study.shapes))
+
+
 def reproduce(
     model: ModelLike,
     tensor: str,
@@ -168,15 +183,10 @@ def reproduce(
     it is negative, or empty, or an Expand goes both ways. A size from data is traced to the node where it starts. The
     ONNX text is run on onnxruntime, and with `browser` the script under the polyfill; a different result is an error.
     """
-    study = Study(infer(model, dims, values=values))
-    shapes = study.shapes
     if not isinstance(tensor, str):
         raise LabError(f"reproduce takes the name of a tensor or a node, not {tensor!r}.")
-    if tensor not in shapes:
-        tensor = next((node.outputs[0] for node in study.nodes if node.name == tensor), tensor)
-    if tensor not in shapes and tensor in study.whole:
-        raise ShapeError(f"{tensor} belongs to a branch that does not run with these dims and values.")
-    shapes[tensor]  # an unknown name raises, with the nearest ones
+    study, tensor = _located(Study(infer(model, dims, values=values)), tensor)
+    shapes = study.shapes
     point = shapes.constraints.example(sizes) if sizes else _telling_sizes(study, tensor)
     excerpt = cut_down(shapes, tensor, point)
     check_on_onnxruntime(excerpt)
