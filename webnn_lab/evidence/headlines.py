@@ -290,7 +290,7 @@ def _guessing(rows: list[Row]) -> Headline:
             "Guessed": lambda row: "nothing" if case(row)["guess"] is None else case(row)["guess"],
             "It is": lambda row: case(row)["real"],
         },
-        "The names are those that onnxruntime infers, so an exporter that declares an output's size avoids the guess. "
+        "The names are the file's and those of ONNX's inference, so an exporter can avoid a guess by naming a size. "
         "The partitions are an ideal framework's, and the heuristic is our reading of it: a guess counts as wrong only "
         "if it is so both among the sizes on the same axis and among all.",
     )

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias, get_args
+
+from onnx import helper, shape_inference
 
 from webnn_lab.base.text import clip
 from webnn_lab.evidence.partitions import alternating, fallback_reasons
 from webnn_lab.evidence.questions.sizes import origin
 from webnn_lab.evidence.study import Figures, Study, question
 from webnn_lab.evidence.witnesses import Point
-from webnn_lab.models.model import declared_shape
+from webnn_lab.models.model import DeclaredShape, Model, declared_shape
 from webnn_lab.symbolic.expr import Expr, Size
+from webnn_lab.symbolic.tensor import MAX_VALUES
 from webnn_lab.symbolic.text import sizes_text
 
 Way: TypeAlias = Literal["by_name", "by_sum", "guessed", "from_data", "unknown"]
@@ -20,7 +24,7 @@ _READINGS = ("same_axis", "any_axis")
 
 
 class Axis(NamedTuple):
-    """`label` is what onnxruntime's own shape inference has for it, and `size` is our formula."""
+    """`label` is what a framework has for it, and `size` is our formula."""
 
     tensor: str
     place: int
@@ -78,9 +82,22 @@ def _way(study: Study, output: Axis, names: set[object]) -> Way:
     return source if source == "from_data" or source == "unknown" else "guessed"
 
 
+def _labels(model: Model) -> dict[str, DeclaredShape | None]:
+    """The names and numbers that a framework has for each tensor: the declared ones, and ONNX's own inference's."""
+    graph = model.skeleton.graph
+    weights = [tensor for tensor in graph.initializer if math.prod(tensor.dims) > MAX_VALUES]
+    heavy = {tensor.name for tensor in weights}
+    inputs = [value for value in graph.input if value.name not in heavy]
+    inputs += [helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims) for tensor in weights]
+    small = [tensor for tensor in graph.initializer if tensor.name not in heavy]
+    light = helper.make_graph(graph.node, "light", inputs, graph.output, small, value_info=graph.value_info)
+    inferred = shape_inference.infer_shapes(helper.make_model(light, opset_imports=model.skeleton.opset_import)).graph
+    found: dict[str, DeclaredShape | None] = {tensor.name: list(tensor.dims) for tensor in small}
+    return found | {value.name: declared_shape(value.type) for value in [*inferred.value_info, *inputs, *graph.output]}
+
+
 def _heuristic(study: Study) -> Figures:
-    graph = study.shapes.model.skeleton.graph
-    declared = {value.name: declared_shape(value.type) for value in [*graph.value_info, *graph.input, *graph.output]}
+    declared = _labels(study.shapes.model)
 
     def open_axes(names: list[str]) -> Iterator[Axis]:
         for name in names:
@@ -95,7 +112,10 @@ def _heuristic(study: Study) -> Figures:
         inputs = list(open_axes(input_names))
         ways: dict[tuple[Way, int, Size], Axis] = {}
         for output in open_axes(output_names):
-            ways.setdefault((_way(study, output, {axis.label for axis in inputs}), output.place, output.size), output)
+            way = _way(study, output, {axis.label for axis in inputs})
+            if way == "guessed" and any(declared.get(name) is None for name in [*input_names, output.tensor]):
+                way = "unknown"  # onnxruntime has rules for operators that ONNX lacks, and may know more
+            ways.setdefault((way, output.place, output.size), output)
         for (way, _, _), output in ways.items():
             counts[way] += 1
             if way == "guessed" and len(misses := list(_misses(study, output, inputs))) == len(_READINGS):
