@@ -92,18 +92,19 @@ def finding(survey: pd.DataFrame, question: int, *, browser: bool = False) -> Fi
         raise LabError("This survey is from an earlier release, whose figures `answer` shows. Survey the models again.")
     rows = rows_of(survey, f"q{question}_")
     headline = HEADLINES[question](rows)
+    shown = headline.tally.shown_by
     caveat = (
         f"**Caveat.** {headline.caveat} The models are chosen, not sampled, so this shows what occurs, not how often."
     )
-    if any(row.get("weights") == "random" for row in headline.tally.shown_by):
+    if any(row.get("weights") == "random" for row in shown):
         caveat += " Those with random weights have few layers, so their counts are small."
     parts = [
         f"### {question}. {QUESTIONS[question].title}",
         f"**{headline.sentence}** {_BASES[headline.basis]}.",
         *_table(headline),
-        _example(headline.tally.shown_by, browser),
+        _example(list(filter(headline.telling, shown)), browser) or _example(shown, browser),
         caveat,
         _to_repeat(survey, question),
     ]
-    architectures = tuple(row["architecture"] for row in headline.tally.shown_by)
+    architectures = tuple(row["architecture"] for row in shown)
     return Finding("\n\n".join(filter(None, parts)) + "\n", headline.sentence, headline.basis, architectures)

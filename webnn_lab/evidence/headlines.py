@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from webnn_lab.evidence.chains import ELEVEN
 from webnn_lab.evidence.study import Basis
-from webnn_lab.evidence.tally import Row, Tally, some, tally
+from webnn_lab.evidence.tally import Row, Tally, Test, some, tally
 from webnn_lab.webnn.interpreter import ONNX_SHAPE_OPERATORS
 
 _AFTER = "After onnxruntime's basic optimisations"
@@ -28,6 +28,8 @@ class Headline(NamedTuple):
     tally: Tally
     columns: dict[str, Callable[[Row], object]]
     caveat: str
+    telling: Test = bool
+    """Whether a model's reproducer is one to prefer."""
 
 
 def _commonest(lists: Iterable[Iterable[str]], most: int = 5) -> str:
@@ -275,8 +277,11 @@ def _survivors(rows: list[Row]) -> Headline:
 
 
 def _guessing(rows: list[Row]) -> Headline:
+    def varying(row: Row) -> list[Row]:
+        return [case for case in row["optimized_cases"] if case["size"] != str(case["real"])]
+
     def case(row: Row) -> Row:
-        return _shortest(row["optimized_cases"], "size", reading="any_axis")
+        return _shortest(varying(row) or row["optimized_cases"], "size", reading="any_axis")
 
     found = tally(rows, some("optimized_wrong", unless_unknown=("optimized_unknown", "optimized_from_data")))
     return Headline(
@@ -293,6 +298,7 @@ def _guessing(rows: list[Row]) -> Headline:
         "The names are the file's and those of ONNX's inference, so an exporter can avoid a guess by naming a size. "
         "The partitions are an ideal framework's, and the heuristic is our reading of it: a guess counts as wrong only "
         "if it is so both among the sizes on the same axis and among all.",
+        lambda row: len(varying(row)) == len(row["optimized_cases"]),
     )
 
 
