@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import statistics
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -277,11 +278,12 @@ def _survivors(rows: list[Row]) -> Headline:
 
 
 def _guessing(rows: list[Row]) -> Headline:
-    def varying(row: Row) -> list[Row]:
-        return [case for case in row["optimized_cases"] if case["size"] != str(case["real"])]
+    def computed(row: Row) -> list[Row]:
+        """The cases that read as arithmetic. A bare number or name makes a poor example."""
+        return [case for case in row["optimized_cases"] if not re.fullmatch(r"\w+", case["size"])]
 
     def case(row: Row) -> Row:
-        return _shortest(varying(row) or row["optimized_cases"], "size", reading="any_axis")
+        return _shortest(computed(row) or row["optimized_cases"], "size", reading="any_axis")
 
     found = tally(rows, some("optimized_wrong", unless_unknown=("optimized_unknown", "optimized_from_data")))
     return Headline(
@@ -298,7 +300,7 @@ def _guessing(rows: list[Row]) -> Headline:
         "The names are the file's and those of ONNX's inference, so an exporter can avoid a guess by naming a size. "
         "The partitions are an ideal framework's, and the heuristic is our reading of it: a guess counts as wrong only "
         "if it is so both among the sizes on the same axis and among all.",
-        lambda row: len(varying(row)) == len(row["optimized_cases"]),
+        lambda row: bool(computed(row)),
     )
 
 
