@@ -17,7 +17,7 @@ from webnn_lab.models.nodes import paused_collector
 from webnn_lab.passes.dynamic import make_dynamic
 from webnn_lab.passes.empties import doubtful_sizes
 from webnn_lab.passes.legalise import blockers
-from webnn_lab.passes.pipeline import finish, fit
+from webnn_lab.passes.order import finish, fit
 from webnn_lab.passes.plain import on_both_forms
 from webnn_lab.webnn.graph import Graph, Target
 from webnn_lab.webnn.limits import LimitsLike, read_limits

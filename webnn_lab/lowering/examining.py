@@ -16,7 +16,7 @@ from webnn_lab.lowering.overall import overall_mismatches
 from webnn_lab.lowering.walk import Value, Walk
 from webnn_lab.models.nodes import Node, paused_collector
 from webnn_lab.passes.legalise import blockers
-from webnn_lab.passes.pipeline import finish
+from webnn_lab.passes.order import finish
 from webnn_lab.symbolic.expr import symbols_of
 from webnn_lab.symbolic.tensor import Tensor
 from webnn_lab.webnn.limits import Limits

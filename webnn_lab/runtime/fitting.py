@@ -6,7 +6,7 @@ import weakref
 
 from webnn_lab.passes.legalise import blockers
 from webnn_lab.passes.narrowing import without_int64
-from webnn_lab.passes.pipeline import fit
+from webnn_lab.passes.order import fit
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.limits import Limits
 
