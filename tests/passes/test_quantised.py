@@ -148,3 +148,13 @@ def test_gemm_of_weights_with_a_scale_for_each_row_or_column(product, axis, back
     model = model_of("float[3, 2] x", f"w = DequantizeLinear<axis={axis}>(q, s) y = {product}", q=q, s=scales)
     feeds = random_feeds(model, {})
     assert_close(wl.run(wl.convert(model), feeds, backend), session(model)(feeds), 2e-5)
+
+
+@pytest.mark.parametrize("optimize", [True, False])
+def test_a_weight_that_layers_share_is_stored_once(optimize):
+    matrix = RANDOM.normal(size=(WIDTH, WIDTH)).astype(np.float32)
+    body = "p = MatMul(x, w) h = Add(p, bias) v = Identity(w) q = MatMul(h, v) y = Add(q, bias)"
+    model = model_of("float[B, S, 64] x", body, w=matrix, bias=matrix[0])
+    graph, feeds = wl.convert(model, optimize=optimize), random_feeds(model, DIMS)
+    assert stored_bytes(graph) == matrix.nbytes + matrix[0].nbytes
+    assert_close(wl.run(graph, feeds), session(model)(feeds), 2e-5)

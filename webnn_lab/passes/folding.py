@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from webnn_lab.passes.constants import empty_like, evaluate
 from webnn_lab.passes.rewrite import Replacement, Rewrite, rewrite
+from webnn_lab.passes.sharing import signature
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Node
 
@@ -27,5 +28,9 @@ def fold_node(b: Rewrite, node: Node) -> Replacement:
     if node.op == "concat" and any(0 in x.dims for x in node.operands):
         b.note("empty-tensor", "an empty input", "left out", "exact")
         return b.concat([x for x in node.operands if 0 not in x.dims], node["axis"])
-    weight = evaluate(node)
-    return None if weight is None else b.array(weight)
+    if any(x.weight is None for x in node.operands):
+        return None
+    if (key := signature(node)) not in b.evaluated:
+        weight = evaluate(node)
+        b.evaluated[key] = None if weight is None else b.array(weight)
+    return b.evaluated[key]

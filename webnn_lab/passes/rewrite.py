@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
@@ -33,6 +33,8 @@ class Rewrite(Composer):
         self.graph, self.inputs, self._then = graph, dict(graph.inputs), then
         self.made: set[Node] = set()
         """The nodes that rules have added."""
+        self.evaluated: dict[Hashable, Operand | None] = {}
+        """What has been computed from constants, so that a weight which layers share is still stored once."""
         self._new: dict[Operand, Operand] = {}
         self._stands_for: dict[Operand, list[Operand]] = {}
         self._outputs = set(graph.outputs.values())

@@ -21,15 +21,18 @@ def _first_of_each(graph: Graph) -> dict[Operand, Operand]:
     return found
 
 
+def signature(node: Node) -> Hashable:
+    """Equal for nodes that compute the same. Floats count by their text, since 0 equals -0 and NaN equals nothing."""
+    return node.op, *[(name, repr(value) if isinstance(value, float) else value) for name, value in node.args.items()]
+
+
 def share(graph: Graph, *, only_constants: bool = False) -> Graph:
     seen: dict[Hashable, Node] = {}
 
     def rule(b: Rewrite, node: Node) -> Replacement:
         if only_constants and node.op != "constant":
             return None
-        # As floats, 0 equals -0 and NaN does not equal itself.
-        options = [(name, repr(value) if isinstance(value, float) else value) for name, value in node.args.items()]
-        first = seen.setdefault((node.op, *options), node)
+        first = seen.setdefault(signature(node), node)
         both_are_outputs = any(map(b.is_output, first.outputs)) and any(map(b.is_output, node.outputs))
         return None if first is node or both_are_outputs else first.outputs
 
