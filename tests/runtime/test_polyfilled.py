@@ -14,11 +14,9 @@ NO_GRAPH = {
     "zoo/lstm_vad_ts": "still-static",
     "zoo/lstm_vad_ts_q8": "still-static",
     "zoo/qwen_moe_ts": "data-dependent-shape",
-    "zoo/rtdetr_ts literal": "rank-limit",
-    "zoo/sam_decoder_ts": "Tile",
     "zoo/yolo_nms_ts": "data-dependent-shape",
 }
-"""The models with no graph for the proposal, or none in one style, each with what blocks it."""
+"""The models with no graph for the proposal, each with what blocks it."""
 VALUES = {"zoo/t5_decoder_merged": {"use_cache_branch": np.array([True])}}
 ROUNDED = {"zoo/gpt2_cache_fp16": 1e-2, "zoo/mobilenetv2_ts_qdq": 5e-2}
 """Tolerances for the zoo's models that round their activations to float16 or to 8 bits."""
@@ -37,8 +35,7 @@ def test_every_proposal_graph_is_built_once_and_matches_at_every_size(name, styl
     try:
         graph = wl.convert(path, target="proposal", style=style, values=values)
     except wl.ConversionError as error:
-        reason = NO_GRAPH.get(name) or NO_GRAPH.get(f"{name} {style}")
-        assert reason and reason in str(error)
+        assert name in NO_GRAPH and NO_GRAPH[name] in str(error)
         return
     reference, counts = session(proto), set()
     for sizes in facts["valid"]:
