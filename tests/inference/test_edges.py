@@ -17,6 +17,7 @@ WINDOWS = [
     'kernel_shape=[2], strides=[5], auto_pad="SAME_LOWER"',
 ]
 FILTER = "float[2, 2, 1] w = {1, 2, 3, 4}"
+WIDE_FILTER = "float[2, 1, 3] w = {1, 2, 3, 4, 5, 6}"
 FORMS = {
     f"{op}{extra} {opset}: {window}": (LINE, f"y = {op}<{window}{extra}>(x)", "", opset)
     for op, extra, opset in POOLS
@@ -40,6 +41,9 @@ FORMS = {
     "conv upper": (LINE, 'y = Conv<strides=[6], auto_pad="SAME_UPPER">(x, w)', FILTER),
     "conv by 4": (LINE, 'y = Conv<strides=[4], auto_pad="SAME_UPPER">(x, w)', FILTER),
     "conv lower": (LINE, 'y = Conv<strides=[6], auto_pad="SAME_LOWER">(x, w)', FILTER),
+    "transposed": (LINE, "y = ConvTranspose<strides=[2], output_padding=[1]>(x, w)", WIDE_FILTER),
+    "transposed to a size": (LINE, "y = ConvTranspose<output_shape=[2]>(x, w)", WIDE_FILTER),
+    "transposed beyond": (LINE, "y = ConvTranspose<strides=[3], output_padding=[1], output_shape=[4]>(x, w)", FILTER),
     "global channels": ("(float[2, n, 2] x) => (float[] y)", "y = GlobalLpPool(x)"),
     "global batch": ("(float[n, 2, n] x) => (float[] y)", "y = GlobalMaxPool(x)"),
     "split": ("(float[n] x) => (float[] a, float[] b, float[] c, float[] y)", "a, b, c, y = Split<num_outputs=4>(x)"),

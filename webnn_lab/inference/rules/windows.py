@@ -124,7 +124,10 @@ def transposed_windows(c: Context, sizes: Shape, kernel: Sequence[Size], attribu
         if wanted or auto_pad in _SAME:
             w = _padded_evenly(w, c.facts.max(full - (wanted[axis] if wanted else size * w.stride), 0), auto_pad)
         output = wanted[axis] if wanted else full - w.before - w.after
-        c.facts.require(all_of(ge(output, 1), lt(output, full + w.stride)), "the output must fit the input")
+        c.facts.require(extra < w.stride, "onnxruntime needs an output_padding below the stride")
+        c.facts.require(all_of(ge(output, 1), lt(output, full - extra + w.stride)), "the output must fit the input")
+        if extra or wanted:
+            c.facts.require(ge(size, 1), "onnxruntime takes no empty input with an output_padding or an output_shape")
         result.append(w._replace(output=output, after=full - extra - w.before - output))
     return result
 
