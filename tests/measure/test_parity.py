@@ -32,6 +32,15 @@ def test_results_do_not_depend_on_onnxruntimes_optimiser(name, dims):
     assert set(wl.sweep(model, sizes=dims, repeats=1, progress=False).status) == {"ok"}
 
 
+@pytest.mark.parametrize("reader", ["u = Transpose(t) y = Equal(t, u)", "y = Cast<to=1>(t)"])
+def test_a_float16_result_has_one_value_for_all_its_readers(reader):
+    kind = "bool" if "Equal" in reader else "float"
+    model = parse(f"(float16[1, 6] x) => ({kind}[] y)", f"t = Tanh(x) {reader}")
+    x = np.linspace(0.1, 0.6, 6, dtype=np.float16)[None]
+    t = np.tanh(x.astype(np.float32)).astype(np.float16)
+    np.testing.assert_array_equal(wl.run(wl.convert(model), {"x": x})["y"], t == t.T if kind == "bool" else t)
+
+
 @pytest.mark.parametrize("step", ["__init__", "run"])
 def test_timing_does_without_an_optimiser_that_breaks_the_graph(step, monkeypatch):
     class Broken(native.ort.InferenceSession):

@@ -25,6 +25,15 @@ def _value_info(name: str, x: Operand, dtype: str) -> onnx.ValueInfoProto:
     return onnx.helper.make_tensor_value_info(name, DTYPE_CODES[dtype], None if x.shape is None else shape)
 
 
+def _must_be_rounded(graph: Graph, x: Operand) -> bool:
+    """onnxruntime's CPU provider computes float16 as float32, and rounds it for only some readers, or for an Identity.
+
+    So two readers could see different values, and a cast could keep digits that a float16 does not have.
+    """
+    readers = graph.consumers.get(x, ())
+    return x.dtype == "float16" and (len(readers) > 1 or any(reader.op == "cast" for reader in readers))
+
+
 def for_onnxruntime(graph: Graph) -> Graph:
     """Without Chromium's workarounds if the graph remembers that form, and with products that onnxruntime fuses."""
     return for_fusion(gather_first(plain_form(graph)))
@@ -48,7 +57,8 @@ def export(graph: Graph) -> tuple[onnx.ModelProto, list[tuple[onnx.TensorProto, 
     for node in graph.nodes:
         w.label = node.label or node.op
         results = EXPORTS.get(node.op, onnx_tensors.direct)(w, node)
-        w.names.update(zip(node.outputs, [results] if isinstance(results, str) else results))
+        for x, name in zip(node.outputs, [results] if isinstance(results, str) else results):
+            w.names[x] = w("Identity", name) if _must_be_rounded(graph, x) else name
     outputs = []
     for name, x in graph.outputs.items():
         dtype = types[name]
