@@ -222,8 +222,8 @@ def browser_faults():
         ("pass", "Mended in any graph", """A conversion for Chromium's limits mends these, and a `browser-fault` row of
             its mismatches gives the cost. `to_js()` mends any other graph, unless `workarounds=False`."""),
         ("lowering", "Avoided by the conversion", "A graph that you build or read may meet these."),
-        ("row", "Not mended", """To mend these would slow every model that has only finite values. Each node that can
-            meet one has a conditional `browser-fault` row."""),
+        ("row", "Not mended", """To mend these would slow every model that has only finite values. In a conversion for
+            Chromium's limits, each node that can meet one has a conditional `browser-fault` row."""),
     ):  # fmt: skip
         yield from [f"## {title}", "", *prose(text), "| Name | Fault | What we do |", "|---|---|---|"]
         yield from (f"| `{x.id}` | {x.fault} | {x.remedy} |" for x in FAULTS.values() if x.by == by)

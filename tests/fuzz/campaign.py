@@ -9,13 +9,14 @@ import numpy as np
 import onnx
 
 from fuzz.case import Case, Outcome, Result
-from fuzz.checks import CPU_SECONDS, STAGES, examine
+from fuzz.checks import CPU_SECONDS, STAGES, examine, run_reference
 from fuzz.generate import generate
 from fuzz.shrink import shrink
 from fuzz.worker import Lost, Worker
 
 GRAVEST_FIRST = [outcome for outcome in Outcome if outcome.is_fault]
 GRAVEST_FIRST += [Outcome.UNDEFINED, Outcome.DECLARED, Outcome.AGREES, Outcome.REFUSED]
+REFERENCE_LOST = "onnxruntime ends the process on the original model"
 
 
 class Fault(NamedTuple):
@@ -54,14 +55,20 @@ class Campaign:
         try:
             return self.worker.call(examine, case, backends, stages, seconds)
         except Lost as lost:
-            return [lost.result._replace(stage=stages[0], backend=backends[0])]
+            fault = lost.result._replace(stage=stages[0], backend=backends[0])
+        try:
+            self.worker.call(run_reference, case)
+        except Lost:
+            return [Result(Outcome.UNDEFINED, "infer", detail=REFERENCE_LOST)]
+        return [fault]
 
     def run(self, seed):
         """Check one seed. Returns its Fault if that is of a new kind."""
         try:
             case = self.worker.call(generate, seed)
-        except Lost:  # only onnxruntime has run so far
+        except Lost:  # none of the product has run so far
             self.graphs[Outcome.UNDEFINED] += 1
+            self.reasons[Outcome.UNDEFINED, f"seed {seed} ends the process while its graph is made"] += 1
             return None
         self.operators.update(node.op_type for node in case.model.graph.node)
         results = self.examine(case, self.backends)
@@ -93,7 +100,7 @@ class Campaign:
             counts = Counter({key[2]: count for key, count in self.stages.items() if key[:2] == (stage, backend)})
             lines.append(f"  {stage} on {backend}: {listed(counts)}")
         lines.append("Graphs with an outcome that is no fault, by its reason:")
-        lines += [f"  {n} {outcome.value}: {reason}" for (outcome, reason), n in self.reasons.most_common(20)]
+        lines += [f"  {n} {outcome.value}: {reason}" for (outcome, reason), n in self.reasons.most_common()]
         return "\n".join(lines)
 
 

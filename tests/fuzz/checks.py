@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
 import webnn_lab as wl
 from fuzz import excuses
@@ -225,6 +226,13 @@ class Examination:
             self.allowances[key] = jitter.allowance(truth.feeds, truth.tensors, truth.outputs)
         return self.allowances[key]
 
+    def rows_for(self, graph, backend):
+        """Only a conversion for Chromium's limits has rows for its faults."""
+        if backend == "cpu" or "limits" not in self.case.options:
+            return graph.mismatches
+        rows = wl.mismatches(self.case.model, self.case.dims)
+        return pd.concat([graph.mismatches, rows[rows.kind == "browser-fault"]])
+
     def check_values(self, graph, outputs, truth, backend):
         for name, want in truth.outputs.items():
             ours = outputs[name]
@@ -236,9 +244,10 @@ class Examination:
                 continue
             approximate = excuses.approximate_nodes(graph)
             allowed = self.allowance(truth, approximate)[name]
+            rows = self.rows_for(graph, backend)
             if (error <= allowed).all():
                 self.declared = "an approximate bridge"
-            elif broken := excuses.broken_condition(graph, self.case.model, name, truth.tensors, backend):
+            elif broken := excuses.broken_condition(rows, self.case.model, name, truth.tensors, backend):
                 self.declared = broken
             else:
                 wrong = error > allowed
@@ -279,6 +288,12 @@ def examine(case, backends=("cpu",), stages=STAGES, seconds=CPU_SECONDS):
                 if results[-1].outcome is Outcome.HUNG:
                     return results
         return results
+
+
+def run_reference(case):
+    """No code of ours runs in this, so a process that it ends was ended by onnxruntime."""
+    with contextlib.suppress(Rejected):
+        Examination(case, folder=None)
 
 
 def missing_backend(backends):

@@ -5,6 +5,7 @@ every graph has a conditional one: its node must feed the output that differs, a
 import numpy as np
 
 from fuzz.case import ancestors, reads
+from fuzz.rounding import identical
 
 EXACT_IN_FLOAT32 = 2**24
 
@@ -46,13 +47,21 @@ def approximate_nodes(graph):
     return set(rows.node[rows.result == "approximate"])
 
 
-def broken_condition(graph, model, output, tensors, backend):
+def repeats(node, other, tensors):
+    """Whether two nodes do the same work. A conversion may merge them, and the row then names only one."""
+    ours, theirs = arrays_at(node, tensors), arrays_at(other, tensors)
+    if node.op_type != other.op_type or [x.dtype for x in ours] != [x.dtype for x in theirs]:
+        return False
+    return all(map(identical, ours, theirs))
+
+
+def broken_condition(rows, model, output, tensors, backend):
     """The kind and the node of a conditional bridge on the way to this output whose condition does not hold."""
     nodes = {node.name: node for node in ancestors(model, [output])}
-    for node in model.graph.node:  # equal nodes are merged, and the row names the first
-        if any((node.op_type, node.input) == (other.op_type, other.input) for other in nodes.values()):
+    for node in model.graph.node:
+        if any(repeats(node, other, tensors) for other in nodes.values()):
             nodes[node.name] = node
-    for row in graph.mismatches.itertuples():
+    for row in rows.itertuples():
         if row.result == "exact" or row.node not in nodes or (row.kind in BROWSER_ONLY and backend == "cpu"):
             continue
         breaks = has_large_angles if row.onnx == "an angle of any size" else BROKEN_BY.get(row.kind)

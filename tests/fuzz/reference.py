@@ -58,6 +58,13 @@ def align_legacy(node, first, second):
     return second.reshape(second.shape + (1,) * (first.ndim - axis - second.ndim))
 
 
+def with_infinities(pooled, x):
+    """For a window of only -inf, some of onnxruntime's kernels give the least float, which they start from."""
+    if x.dtype.kind != "f" or not np.isneginf(x).any() or (x == np.finfo(x.dtype).min).any():
+        return pooled
+    return np.where(pooled == np.finfo(x.dtype).min, -np.inf, pooled).astype(x.dtype)
+
+
 class Step:
     """One node as a model of its own. Nodes that differ only in names and shapes share a session."""
 
@@ -101,6 +108,8 @@ class Step:
             if reason := undefined_inputs(self.node, self.opset, inputs):
                 raise Undefined(f"{self.node.op_type}: {reason}")
             outputs = self.run(tensors)
+            if self.node.op_type in ("MaxPool", "GlobalMaxPool"):
+                outputs[0] = with_infinities(outputs[0], inputs[0])
             if any(np.size(x) > MOST_ELEMENTS for x in outputs if not isinstance(x, list)):
                 raise Undefined("too large to check")
             if reason := undefined_outputs(self.node, inputs, outputs):

@@ -94,7 +94,7 @@ class Jitter:
                 return y
             exact = np.frexp(scale)[0] * 2 ** min(limits.nmant // 2, 11) % 1 == 0
             scale = np.where(exact, 0, scale)
-        elif op == "InstanceNormalization":  # onnxruntime scales the input and the mean before it subtracts them
+        elif op == "InstanceNormalization" and y.size:  # onnxruntime scales the input and the mean, then subtracts
             spread = np.sqrt(first.astype(float).var(tuple(range(2, y.ndim)), keepdims=True) + 1e-5)
             scale = np.maximum(scale, 1) + np.abs(first) / spread
         elif op in ABSOLUTE_ERROR:
@@ -103,7 +103,14 @@ class Jitter:
             scale = np.maximum(scale, np.abs(first).max(initial=0))
         return np.where(scale == 0, y, y + scale * self.noise(node, y)).astype(y.dtype)
 
-    def trial(self, feeds):
+    def through_zero(self, y, undisturbed):
+        """What moved by as much as its own size may as well be exactly zero, which noise alone would never hit."""
+        if not is_float(y) or y.shape != undisturbed.shape:
+            return y
+        is_residue = np.isfinite(undisturbed) & (distance(y, undisturbed) >= np.abs(undisturbed))
+        return np.where(is_residue & np.isfinite(y) & (self.random.random(y.shape) < 0.3), 0, y).astype(y.dtype)
+
+    def trial(self, feeds, undisturbed):
         tensors = self.reference.constants | feeds
         for step in self.reference.steps.values():
             node = step.node
@@ -116,7 +123,10 @@ class Jitter:
                 if not inputs[node.input[1]].all():
                     raise Undefined
             first = inputs[step.reads[0]] if step.reads else None
-            tensors.update((name, self.after(node, y, first)) for name, y in zip(node.output, step.run(inputs)))
+            for name, y in zip(node.output, step.run(inputs)):
+                tensors[name] = self.after(node, y, first)
+                if node.op_type not in EXACT:
+                    tensors[name] = self.through_zero(tensors[name], undisturbed[name])
         return tensors
 
     def allowance(self, feeds, tensors, expected):
@@ -125,7 +135,7 @@ class Jitter:
         for _ in range(TRIALS):
             try:
                 with np.errstate(all="ignore"):
-                    trial = self.trial(feeds)
+                    trial = self.trial(feeds, tensors)
             except (Rejected, Undefined):
                 continue
             for name, want in expected.items():

@@ -62,6 +62,13 @@ def test_only_an_element_on_the_edge_may_round_the_other_way(step, outcome, monk
     assert outcomes(case) == {outcome}
 
 
+@pytest.mark.parametrize("x, outcome", [(1 + 2e-7, Outcome.AGREES), (1.001, Outcome.WRONG_VALUE)])
+def test_only_a_residue_of_rounding_may_be_zero(x, outcome, monkeypatch):
+    case = case_of("(float[1] x) => (bool y)", "t = Log(x) y = Cast<to = 9>(t)", x=np.float32([x]))
+    plant(monkeypatch, np.logical_not)
+    assert outcomes(case) == {outcome}
+
+
 @pytest.mark.parametrize("x, outcome", [(4097, Outcome.DECLARED), (5, Outcome.WRONG_VALUE)])
 def test_a_conditional_bridge_excuses_only_data_that_breaks_its_condition(x, outcome, monkeypatch):
     case = case_of("(int64[1, 1] x) => (int64 y)", "y = MatMul(x, w)", "int64[1, 1] w = {4097}", x=np.int64([[x]]))
