@@ -4,6 +4,7 @@ import functools
 import itertools
 
 import numpy as np
+import onnx
 import pytest
 from support import fixture, parse, session
 
@@ -135,6 +136,24 @@ def test_a_decoder_keeps_its_cache_in_tensors_and_reads_only_the_last_logits(nam
     assert len(set(seen["tensors"][2:])) == 1
     for said, word in zip(seen["refused"], ["need a capacity of 29", "99 is not a token id", "prompt's length"]):
         assert word in said
+
+
+@pytest.mark.parametrize("offset", [0, 2])
+def test_a_decoder_goes_to_the_last_row_of_its_table_of_positions_and_no_further(offset, browser):
+    model = onnx.load(fixture("zoo/gpt2_cache.onnx"))  # its table has 64 rows
+    for node in model.graph.node:
+        node.input[:] = ["shifted" if name == "position_ids" else name for name in node.input]
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(offset), "offset"))
+    model.graph.node.insert(0, onnx.helper.make_node("Add", ["position_ids", "offset"], ["shifted"]))
+    prompt = list(range(60 - offset))
+    body = """
+        const decoder = await Decoder.create(await load());
+        const all = (maxTokens) => Array.fromAsync(decoder.generate(args.prompt, { maxTokens }));
+        return [await all(5), await failure(all(6))];
+    """
+    tokens, refusal = in_page(wl.convert(model), body, prompt=prompt)
+    assert tokens == original_tokens(model, prompt, 5)
+    assert f"need {65 - offset} positions, but the model has {64 - offset}" in refusal
 
 
 def test_the_user_sets_the_budget_and_weights_are_expanded_once(browser):

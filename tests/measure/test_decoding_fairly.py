@@ -105,6 +105,7 @@ def test_a_fixed_cache_is_padded_only_after_the_prompt():
     [
         ("zoo/gpt2_cache", {"prompt": [1, 99]}, "token ids from 0 to 98, but it holds 99"),
         ("zoo/gpt2_cache", {"prompt": "hello"}, "token ids"),
+        ("zoo/gpt2_cache", {"prompt": 60, "tokens": 6}, "need 65 positions, but gpt2_cache.* has 64"),
         ("zoo/gpt2_cache", {"repeats": 0}, "repeats must be"),
         ("zoo/gpt2_cache", {"encoder": fixture("zoo/t5_encoder.onnx")}, "takes no encoder"),
         ("zoo/t5_decoder_merged", {"encoder": "tiny_unet"}, "but the decoder's encoder_hidden_states is"),

@@ -92,6 +92,10 @@ export class Decoder {
   /** The most earlier tokens that a step of this run takes. It throws now if the model cannot go that far. */
   #capacityFor(run, longest) {
     const { capacity, pad } = this.#options;
+    const { positionCount } = $DECODER.layout;
+    if (positionCount !== null && longest >= positionCount) {
+      throw new RangeError(`The prompt and maxTokens need ${longest + 1} positions, but the model has ${positionCount}`);
+    }
     if (capacity < longest) {
       throw new RangeError(`The prompt and maxTokens need a capacity of ${longest}, but it is ${capacity}`);
     }

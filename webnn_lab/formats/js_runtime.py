@@ -37,6 +37,7 @@ def decoder_parts(layout: Layout, graphs: Mapping[str, str], source_mask: str | 
         "padding": layout.padding,
         "oneAtATime": layout.one_at_a_time,
         "vocabulary": layout.vocabulary,
+        "positionCount": layout.position_count,
     }
     entries = {"layout": json.dumps(described).replace("<", "\\u003c"), **graphs}
     yield "const $DECODER = {\n" + "".join(f"  {key}: {code},\n" for key, code in entries.items()) + "};\n"

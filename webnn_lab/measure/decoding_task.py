@@ -90,6 +90,11 @@ def check_reach(graphs: DecoderGraphs, task: Task, strategies: Iterable[Contende
     """Raise now if the model does not take the prompt, or the last step of some strategy."""
     layout, source = graphs.layout, _source_length(graphs, task.feeds)
     longest = len(task.prompt) + task.tokens - 2
+    if layout.position_count is not None and longest >= layout.position_count:
+        name = graphs.graphs["step"].name
+        raise ShapeError(
+            f"The prompt and the tokens need {longest + 1} positions, but {name} has {layout.position_count}."
+        )
     steps: list[tuple[Role, int, int | None, int]] = [("prompt", 0, None, len(task.prompt_steps(layout)[0]))]
     if task.tokens > 1:
         steps += [("step", longest, task.capacity(strategy, longest), 1) for strategy in strategies]

@@ -5,7 +5,7 @@ ONNX does not say what an input is for, so this goes by ranks, types and the nam
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -13,6 +13,7 @@ from webnn_lab.base.errors import LabError
 from webnn_lab.symbolic.expr import Shape
 from webnn_lab.symbolic.tensor import Tensor, is_integer
 from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.nodes import Operand
 
 Padding: TypeAlias = Literal["before", "after"]
 
@@ -51,6 +52,8 @@ class Layout:
     """Where the padding of a cache lies beside its valid rows, or None if the model cannot hide any."""
     one_at_a_time: bool
     vocabulary: int | None
+    position_count: int | None = None
+    """How many positions the model has a row for, if it looks them up. WebNN would give any later one the last row."""
 
     def plan(self, filled: int, capacity: int | None, count: int) -> CachePlan:
         """For `count` new tokens after `filled` earlier ones. Without a `capacity` nothing is padded.
@@ -132,6 +135,20 @@ def _last_number(shape: Shape) -> int | None:
     return shape[-1] if shape and isinstance(shape[-1], int) else None
 
 
+def _table_lengths(graph: Graph, x: Operand) -> Iterator[int]:
+    """For each table whose rows an operand picks, how many of its values from 0 have a row."""
+    for node in graph.consumers.get(x, ()):
+        if node.op == "gather" and node["indices"] is x:
+            if isinstance(rows := node["input"].dims[node["axis"]], int):
+                yield rows
+        elif node.op in ("cast", "reshape", "expand"):
+            yield from _table_lengths(graph, node.outputs[0])
+        elif node.op == "add":  # OPT and BART count from 2
+            offset = node["b" if node["a"] is x else "a"].tensor.value
+            if offset is not None and len(offset) == 1 and isinstance(offset[0], int):
+                yield from (rows - offset[0] for rows in _table_lengths(graph, node.outputs[0]))
+
+
 def layout_of(graph: Graph) -> Layout:
     """The layout of a graph. A mask or positions that it never reads hide no padding."""
     inputs = {name: x.tensor for name, x in graph.inputs.items() if name not in graph.provenance.values}
@@ -140,4 +157,5 @@ def layout_of(graph: Graph) -> Layout:
     mask, positions = (
         name if name and graph.inputs[name] in graph.consumers else None for name in (layout.mask, layout.positions)
     )
-    return replace(layout, padding=_padding(mask, positions, in_place))
+    count = min(_table_lengths(graph, graph.inputs[positions]), default=None) if positions else None
+    return replace(layout, padding=_padding(mask, positions, in_place), position_count=count)
