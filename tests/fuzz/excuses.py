@@ -27,6 +27,11 @@ def has_large_angles(arrays):
     return bool((np.abs(arrays[0]) > 1e6).any())
 
 
+def has_large_quotients(arrays):
+    dividend, divisor = (np.abs(x.astype(float)) for x in (arrays[0], arrays[-2]))
+    return bool((dividend >= EXACT_IN_FLOAT32 * divisor).any())
+
+
 def beyond_float32(arrays):
     return any(x.dtype == np.float64 and np.abs(x).max(initial=0) > np.finfo(np.float32).max for x in arrays)
 
@@ -35,6 +40,7 @@ BROKEN_BY = {
     "optional-type": has_large_integers,
     "operator-type": has_large_integers,
     "mixed-type": has_large_integers,
+    "modulus": has_large_quotients,
     "missing-type": beyond_float32,
     "browser-fault": has_non_finite,
     "non-finite": has_non_finite,

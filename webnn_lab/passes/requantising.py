@@ -16,10 +16,21 @@ RELAID = (
 )  # fmt: skip
 """The operators round which Chromium puts transposes."""
 _KEEP_THEIR_SCALE = ("transpose", "slice", "sliceDynamic", "reduceMax", "reduceMin")
+_MOVES = (
+    "reshape", "transpose", "slice", "split", "gather", "pad", "tile", "expand", "reverse",
+    "reshapeDynamic", "sliceDynamic", "splitDynamic", "padDynamic", "tileDynamic", "expandDynamic",
+    "squeeze", "unsqueeze", "reshapeTo2d",
+)  # fmt: skip
 
 
 def is_depthwise(node: Node) -> bool:
     return bool(node["groups"] > 1 and node["filter"].dims[node["filterLayout"].index("i")] == 1)
+
+
+def _before_moves(x: Operand) -> Operand:
+    while node := x.made_by(*_MOVES):
+        x = node["input"]
+    return x
 
 
 def _scaled_axes(node: Node | None) -> list[int]:
@@ -56,6 +67,23 @@ def before_gemm(b: Rewrite, node: Node) -> Replacement:
     return _apart(b, node, names, "moved-dequantised") if names else None
 
 
+def before_joining(b: Rewrite, node: Node) -> Replacement:
+    """For a concat."""
+    dtype = node.outputs[0].dtype
+    if dtype == "int32" or not any(_before_moves(x).made_by("quantizeLinear") for x in node.operands):
+        return None
+    b.note_fault("joined-quantised")
+    return b.cast(b.concat([b.cast(x, "int32") for x in node.operands], node["axis"]), dtype)
+
+
+def _loses_its_zero(b: Rewrite, node: Node) -> bool:
+    """Whether Chromium would fuse a softmax into an integer kernel that ignores this quantizeLinear's zero point."""
+    softmax, zero = _before_moves(node["input"]).made_by("softmax"), node["zeroPoint"]
+    if softmax is None or not _before_moves(softmax["input"]).made_by("dequantizeLinear"):
+        return False
+    return zero.dtype == "uint8" and b.number(zero) != 0
+
+
 def before_quantising(b: Rewrite, node: Node) -> Replacement:
     """For a quantizeLinear."""
     source = node["input"].node
@@ -63,6 +91,8 @@ def before_quantising(b: Rewrite, node: Node) -> Replacement:
         return None
     if _scaled_axes(node):
         return _apart(b, node, ["input"], "relaid-scales")
+    if _loses_its_zero(b, node):
+        return _apart(b, node, ["input"], "quantised-softmax")
     if source.op in _KEEP_THEIR_SCALE and (first := source["input"].made_by("dequantizeLinear")):
         before, after = ([b.number(each[name]) for name in ("scale", "zeroPoint")] for each in (first, node))
         is_same = before == after and None not in before

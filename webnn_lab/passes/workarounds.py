@@ -12,7 +12,14 @@ from webnn_lab.passes.faults import FAULTS
 from webnn_lab.passes.folding import fold_node
 from webnn_lab.passes.legalise import legal_form
 from webnn_lab.passes.overwriting import guard_overwriting
-from webnn_lab.passes.requantising import RELAID, after_dequantising, before_gemm, before_quantising, is_depthwise
+from webnn_lab.passes.requantising import (
+    RELAID,
+    after_dequantising,
+    before_gemm,
+    before_joining,
+    before_quantising,
+    is_depthwise,
+)
 from webnn_lab.passes.rewrite import Replacement, Rewrite, Rule, rewrite
 from webnn_lab.passes.roots import correct_roots
 from webnn_lab.symbolic.expr import Size
@@ -41,6 +48,8 @@ def _replacement(b: Rewrite, node: Node) -> Replacement:
 def _keep_apart(b: Rewrite, node: Node) -> Replacement:
     if node.op == "quantizeLinear":
         return before_quantising(b, node)
+    if node.op == "concat":
+        return before_joining(b, node)
     if node.op == "gemm":
         return before_gemm(b, node)
     return after_dequantising(b, node) if node.op in ("reshape", "transpose", *RELAID) else None

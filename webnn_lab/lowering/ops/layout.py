@@ -20,8 +20,6 @@ from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
 from webnn_lab.webnn.rules import MAX_OPERANDS
 
-_MOVES = ("reshape", "transpose", "slice", "split", "gather", "pad", "tile", "expand", "reverse")
-
 
 def _note_sizes(b: Lowering, sizes: Ints | None, option: str) -> None:
     if isinstance(sizes, Tensor):
@@ -58,18 +56,7 @@ def transpose(b: Lowering, x: Operand, *, perm: Sequence[int] | None = None) -> 
     return b.transpose(x, permutation=perm or range(x.rank - 1, -1, -1))
 
 
-def source_of(x: Operand, *moves: str) -> Operand:
-    """The operand before any run of these operators."""
-    while node := x.made_by(*moves):
-        x = node["input"]
-    return x
-
-
 def joined(b: Lowering, inputs: Sequence[Operand], axis: int) -> Operand:
-    if len(inputs) > 1 and inputs[0].dtype != "int32" and b.limits.has_chromium_faults:
-        if any(source_of(x, *_MOVES).made_by("quantizeLinear") for x in inputs):
-            b.note("browser-fault", "quantised inputs", "joined as int32, because Chromium would give zeros or refuse")
-            return b.cast(joined(b, [b.cast(x, "int32") for x in inputs], axis), inputs[0].dtype)
     if len(inputs) > MAX_OPERANDS:
         b.note("operand-count", f"{len(inputs)} inputs", "nested calls")
         inputs = [b.concat(inputs[i : i + MAX_OPERANDS], axis) for i in range(0, len(inputs), MAX_OPERANDS)]

@@ -9,7 +9,6 @@ import numpy as np
 
 from webnn_lab.inference.registry import MICROSOFT
 from webnn_lab.lowering.builder import WIDENED, Lowering, lowers
-from webnn_lab.lowering.ops.layout import source_of
 from webnn_lab.passes.composer import SMALL_BYTES
 from webnn_lab.symbolic.expr import Shape, ceildiv, product
 from webnn_lab.symbolic.logic import eq
@@ -143,19 +142,9 @@ def dequantize(
     return dequantized(b, x, scale, zero, dtype if bits_of(dtype) <= 4 else "")
 
 
-def _loses_its_zero(b: Lowering, x: Operand, zero: Operand) -> bool:
-    """Whether Chromium would fuse a softmax into an integer kernel that ignores this zero point."""
-    softmax = source_of(x, "reshape").made_by("softmax")
-    if softmax is None or not source_of(softmax["input"], "reshape").made_by("dequantizeLinear"):
-        return False
-    return b.limits.has_chromium_faults and zero.dtype == "uint8" and b.number(zero) != 0
-
-
 def _quantized(b: Lowering, x: Operand, scale: Operand, zero: Operand, dtype: str) -> Operand:
     scale, zero = b.folded(scale), b.folded(zero)
-    if _loses_its_zero(b, x, zero):
-        b.note("browser-fault", "a zero point after softmax", "the rounding spelled out, or Chromium would lose it")
-    elif (
+    if (
         dtype == zero.dtype
         and x.dtype == scale.dtype == "float32"
         and _is_positive(scale)
