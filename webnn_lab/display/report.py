@@ -15,11 +15,12 @@ from webnn_lab.base.files import PathLike, as_path, check_writable, write_togeth
 from webnn_lab.display import markdown
 from webnn_lab.evidence.chains import shape_chains
 from webnn_lab.evidence.portability import portability
-from webnn_lab.evidence.study import Form, Study
+from webnn_lab.evidence.study import Study
 from webnn_lab.inference.entries import Entry
 from webnn_lab.inference.inputs import Dims, Values
 from webnn_lab.inference.reports import headline
 from webnn_lab.inference.resolve import ModelLike, infer, typical_sizes
+from webnn_lab.lowering.ends import Form
 from webnn_lab.measure.parity import compare
 from webnn_lab.runtime.machine import environment
 from webnn_lab.runtime.running import backend_list, probe

@@ -18,6 +18,7 @@ from webnn_lab.inference.branches import without_decided_branches
 from webnn_lab.inference.resolve import infer
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.convert import Conversion
+from webnn_lab.lowering.ends import Form
 from webnn_lab.lowering.examining import Findings
 from webnn_lab.lowering.mismatch_kinds import KINDS
 from webnn_lab.models.nodes import Node
@@ -30,8 +31,6 @@ from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.mismatches import Result, mismatch_frame
 
 Figures: TypeAlias = dict[str, Any]
-Form: TypeAlias = Literal["spec", "minimal", "literal"]
-"""A conversion for today's WebNN, or for the proposal in one of its two styles."""
 Measure: TypeAlias = Literal["elements", "bytes"]
 Basis: TypeAlias = Literal["measured", "proved", "found by search", "modelled"]
 """Counted in a file or seen in a run; true at all valid sizes; true at sizes that we found, where finding none proves
@@ -103,9 +102,7 @@ class Study:
 
     def conversion(self, style: Form) -> Conversion:
         if style not in self._conversions:
-            self._conversions[style] = Conversion(
-                self.whole, None, proposal=style != "spec", literal=style == "literal"
-            )
+            self._conversions[style] = Conversion(self.whole, None, style)
         return self._conversions[style]
 
     def converted(self, style: Form) -> Graph | ConversionError:

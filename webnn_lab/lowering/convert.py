@@ -10,7 +10,7 @@ from webnn_lab.inference.inputs import Dims, Values
 from webnn_lab.inference.resolve import ModelLike, infer
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.blockers import NeverValid, causes, conversion_error
-from webnn_lab.lowering.ends import lower
+from webnn_lab.lowering.ends import Form, lower
 from webnn_lab.lowering.examining import Examination, Findings
 from webnn_lab.lowering.overall import overall_mismatches
 from webnn_lab.models.nodes import paused_collector
@@ -48,9 +48,11 @@ def convert(
     `opSupportLimits()`. `optimize=False` turns fusions and sharing off.
     """
     shapes = shapes_to_convert(model, dims, target, values, style)
-    return Conversion(
-        shapes, limits, optimize=optimize, proposal=target == "proposal", literal=style == "literal"
-    ).graph()
+    return Conversion(shapes, limits, form_of(target, style), optimize=optimize).graph()
+
+
+def form_of(target: Target, style: Style) -> Form:
+    return "spec" if target == "spec" else style
 
 
 def shapes_to_convert(
@@ -83,7 +85,7 @@ def mismatches(model: ModelLike, dims: Dims | None = None, target: Target = "spe
     style = options.pop("style", "minimal")
     shapes = shapes_to_convert(model, dims, target, options.pop("values", None), style)
     limits = options.pop("limits", None)
-    conversion = Conversion(shapes, limits, proposal=target == "proposal", literal=style == "literal", **options)
+    conversion = Conversion(shapes, limits, form_of(target, style), **options)
     if not conversion.blockers:
         try:
             return conversion.graph().mismatches
@@ -101,21 +103,13 @@ def mismatches(model: ModelLike, dims: Dims | None = None, target: Target = "spe
 class Conversion:
     """One lowering of a model, and the passes after it. It always runs to the end, whatever blocks it."""
 
-    def __init__(
-        self,
-        shapes: Shapes,
-        limits: LimitsLike,
-        *,
-        optimize: bool = True,
-        proposal: bool = False,
-        literal: bool = False,
-    ) -> None:
-        self._limits, self._optimize = read_limits(limits), optimize and not literal
+    def __init__(self, shapes: Shapes, limits: LimitsLike, form: Form = "spec", *, optimize: bool = True) -> None:
+        self._limits, self._optimize = read_limits(limits), optimize and form != "literal"
         self._body = shapes.model.body
         self._shapes = shapes = for_any_data(shapes)
-        self._examination = Examination(self._limits, optimize, proposal, literal)
+        self._examination = Examination(self._limits, form, self._optimize)
         with paused_collector():
-            graph, without_lowering = lower(shapes, self._limits, proposal=proposal, literal=literal)
+            graph, without_lowering = lower(shapes, self._limits, form)
             self._graph = finish(graph, self._limits, optimize=self._optimize)
         self.blockers = blockers(self._graph, self._limits)
         """What stops the conversion."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Literal, TypeAlias
 
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.base.frozen import FrozenDict
@@ -18,24 +19,25 @@ from webnn_lab.webnn.mismatches import Blocked, Blocker
 from webnn_lab.webnn.nodes import BlockedNode, Operand
 from webnn_lab.weights import Weight
 
+Form: TypeAlias = Literal["spec", "minimal", "literal"]
+"""What a model is converted to: today's WebNN, or the proposal in one of its two styles."""
 
-def lower(
-    shapes: Shapes, limits: Limits, *, proposal: bool, literal: bool, by: type[Walk] = Walk
-) -> tuple[Graph, list[Blocker]]:
+
+def lower(shapes: Shapes, limits: Limits, form: Form, by: type[Walk] = Walk) -> tuple[Graph, list[Blocker]]:
     """The graph as the lowerings write it, before any pass. And every node that has no lowering, even one that the
     graph does without because only its shape is used.
     """
-    b, known, model = Lowering(limits, proposal=proposal), shapes.constraints, shapes.model
+    b, known, model = Lowering(limits, proposal=form != "spec"), shapes.constraints, shapes.model
     constraints, assumptions = (
         [entry for entry in entries if symbols_of(entry.condition) <= known.minimums.keys()]
         for entries in (known.recorded, known.assumptions)
     )
     b.facts.restore(known.minimums, constraints, assumptions)
     b.facts.conventions, b.aliases = dict(known.conventions), dict(known.aliases)
-    walk, types = by(b, shapes, literal=literal), dict[str, str]()
+    walk, types = by(b, shapes, literal=form == "literal"), dict[str, str]()
     inputs = [x and _input(walk, name, x, types) for name, x in zip(model.body.inputs, shapes.input_tensors)]
     results = {name: _output(walk, name, value, types) for name, value in zip(model.outputs, walk.model(inputs))}
-    graph = Graph.from_draft(b, b.as_outputs(results), model.name, "proposal" if proposal else "spec")
+    graph = Graph.from_draft(b, b.as_outputs(results), model.name, "spec" if form == "spec" else "proposal")
     pinned = {name: array.tolist() for name, array in shapes.pinned_values.items()}
     provenance = Provenance(
         True, tuple(b.ledger.rows), FrozenDict(types), FrozenDict(pinned), b.rounds_activations, FrozenDict(b.callers)

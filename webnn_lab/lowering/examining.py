@@ -10,7 +10,7 @@ from webnn_lab.inference.branches import inline_branches
 from webnn_lab.inference.resolve import infer
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.blockers import causes
-from webnn_lab.lowering.ends import lower
+from webnn_lab.lowering.ends import Form, lower
 from webnn_lab.lowering.mismatch_kinds import KINDS
 from webnn_lab.lowering.overall import overall_mismatches
 from webnn_lab.lowering.walk import Value, Walk
@@ -65,14 +65,13 @@ def _with_unknown_size(row: Mismatch, shapes: Shapes) -> Mismatch:
 
 class Examination(NamedTuple):
     limits: Limits
+    form: Form
     optimize: bool
-    proposal: bool
-    literal: bool
 
     def _outside_branches(self, shapes: Shapes) -> Findings:
         with paused_collector():
-            first, lacking = lower(shapes, self.limits, proposal=self.proposal, literal=self.literal, by=_PastBlockers)
-            graph = finish(first, self.limits, optimize=self.optimize and not self.literal)
+            first, lacking = lower(shapes, self.limits, self.form, by=_PastBlockers)
+            graph = finish(first, self.limits, optimize=self.optimize)
         # A node whose size alone is used has left the graph, but it blocks if that size comes from data.
         found = causes([*blockers(graph, self.limits), *[b for b in lacking if b.kind == "data-dependent-shape"]])
         bridges = [*graph.bridges, *overall_mismatches(graph, shapes.model.body)]

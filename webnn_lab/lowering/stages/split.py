@@ -9,7 +9,7 @@ from webnn_lab.base.frozen import FrozenDict
 from webnn_lab.inference.inputs import Dims, Values
 from webnn_lab.inference.resolve import ModelLike
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.lowering.convert import Conversion, Style, for_any_data, shapes_to_convert
+from webnn_lab.lowering.convert import Conversion, Style, for_any_data, form_of, shapes_to_convert
 from webnn_lab.lowering.stages.dense import without_masks
 from webnn_lab.lowering.stages.division import Division, declared, is_light
 from webnn_lab.lowering.stages.pipeline import Pipeline, Step
@@ -48,9 +48,7 @@ def split(
         while division.cut_once():
             pass
         division.spare_small_graphs()
-        conversion = Conversion(
-            division.shapes, limits, optimize=optimize, proposal=target == "proposal", literal=style == "literal"
-        )
+        conversion = Conversion(division.shapes, limits, form_of(target, style), optimize=optimize)
         if not _hand_blockers_to_host(division, conversion):
             break
     steps = tuple(_steps(division, conversion)) if division.given else (conversion.graph(),)
