@@ -138,3 +138,14 @@ def test_one_conversion_gives_the_same_results(options, backend, tmp_path):
             assert_close(wl.run(graph, feeds, backend), {"y": real["y"]}, 0)
             compared += 1
     assert compared > 30
+
+
+def test_a_divisor_whose_sign_the_prover_cannot_tell():
+    model = parse(
+        "(float[1, 2, h, w] x) => (float[] y)",
+        "s = Shape(x) r = Gather(s, two) d = Sub(r, four) a = Abs(d) t = Concat<axis = 0>(a, rest) u = Reshape(x, t) "
+        "y = Reshape(u, keep)",
+        "int64[1] two = {2}, int64[1] four = {4}, int64[1] rest = {-1}, int64[3] keep = {0, 0, 1}",
+    )
+    feeds = wl.make_feeds(model, {"h": 16, "w": 12})
+    assert_close(wl.run(wl.convert(model, target="proposal", style="literal"), feeds), session(model)(feeds))

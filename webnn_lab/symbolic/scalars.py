@@ -25,8 +25,12 @@ _LOGIC: dict[str, Callable[..., Truth]] = {
 
 def divide(facts: Facts, a: Size, b: Size) -> Size:
     """Integer division toward zero, as in ONNX and WebNN."""
-    if not facts.at_least(b, 0):
-        return facts.select(lt(b, 0), -divide(facts, a, facts.max(-b, 1)), divide(facts, a, facts.max(b, 1)))
+    if facts.at_least(b, 0):
+        return _by_positive(facts, a, b)
+    return facts.select(lt(b, 0), -_by_positive(facts, a, facts.max(-b, 1)), _by_positive(facts, a, facts.max(b, 1)))
+
+
+def _by_positive(facts: Facts, a: Size, b: Size) -> Size:
     if facts.at_least(a, 0):
         return floordiv(a, b)
     return facts.select(ge(a, 0), floordiv(a, b), -floordiv(-a, b))

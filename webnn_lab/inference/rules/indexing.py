@@ -37,17 +37,26 @@ def _position(c: Context, index: Size, size: Size, low: int, high: Size) -> Size
     return c.facts.select(ge(index, 0), c.facts.min(index, high), c.facts.min(c.facts.max(index + size, low), high))
 
 
+def _forward(c: Context, size: Size, start: Size, end: Size, step: Size) -> Cut:
+    first, last = _position(c, start, size, 0, size), _position(c, end, size, 0, size)
+    return Cut(first, c.facts.simplify(ceildiv(c.facts.max(last - first, 0), step)), step)
+
+
+def _backward(c: Context, size: Size, start: Size, end: Size, step: Size) -> Cut:
+    first = _position(c, start, size, 0, size - 1)
+    # Against the ONNX text, onnxruntime reads a largest integer as "to the far end" in either direction.
+    last = -1 if end in _OPEN_ENDS else _position(c, end, size, -1, size - 1)
+    return Cut(first, c.facts.simplify(ceildiv(c.facts.max(first - last, 0), -step)), step)
+
+
 def _cut(c: Context, size: Size, start: Size, end: Size, step: Size) -> Cut:
     c.facts.require(ne(step, 0), "a step cannot be zero")
     if c.facts.at_least(step, 1):
-        first, last = _position(c, start, size, 0, size), _position(c, end, size, 0, size)
-        return Cut(first, c.facts.simplify(ceildiv(c.facts.max(last - first, 0), step)), step)
+        return _forward(c, size, start, end, step)
     if c.facts.at_least(-step, 1):
-        first = _position(c, start, size, 0, size - 1)
-        # Against the ONNX text, onnxruntime reads a largest integer as "to the far end" in either direction.
-        last = -1 if end in _OPEN_ENDS else _position(c, end, size, -1, size - 1)
-        return Cut(first, c.facts.simplify(ceildiv(c.facts.max(first - last, 0), -step)), step)
-    up, down = _cut(c, size, start, end, c.facts.max(step, 1)), _cut(c, size, start, end, c.facts.min(step, -1))
+        return _backward(c, size, start, end, step)
+    up = _forward(c, size, start, end, c.facts.max(step, 1))
+    down = _backward(c, size, start, end, c.facts.min(step, -1))
     return Cut(
         c.facts.select(gt(step, 0), up.start, down.start), c.facts.select(gt(step, 0), up.length, down.length), step
     )
