@@ -24,7 +24,7 @@ def has_non_finite(arrays):
 
 
 def has_large_angles(arrays):
-    return bool((np.abs(arrays[0]) > 1e6).any())
+    return bool((np.abs(arrays[0].astype(float)) > 1e6).any())
 
 
 def has_large_quotients(arrays):

@@ -149,3 +149,16 @@ def test_a_divisor_whose_sign_the_prover_cannot_tell():
     )
     feeds = wl.make_feeds(model, {"h": 16, "w": 12})
     assert_close(wl.run(wl.convert(model, target="proposal", style="literal"), feeds), session(model)(feeds))
+
+
+@pytest.mark.parametrize("target", ["spec", "proposal"])
+def test_an_if_whose_shape_alone_is_used_leaves_no_limit_of_a_branch_behind(target):
+    padded = 'p = Pad<mode = "reflect">(x, pads) m = ReduceMean(p) a = Sub(x, m)'
+    branches = (
+        f"then_branch = yes () => (float[] a) {{ {padded} }}, else_branch = no () => (float[] b) {{ b = Tanh(x) }}"
+    )
+    model = parse(
+        "(bool c, float[n] x) => (int64[] y)", f"t = If<{branches}>(c) y = Shape(t)", "int64[2] pads = {0, 3}"
+    )
+    feeds = {"c": np.array(False), "x": np.ones(2, np.float32)}
+    assert_close(wl.run(wl.convert(model, target=target), feeds), session(model)(feeds))

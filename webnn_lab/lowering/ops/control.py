@@ -15,6 +15,7 @@ from webnn_lab.models.nodes import Body
 from webnn_lab.symbolic.expr import Size, product, symbols_of
 from webnn_lab.symbolic.logic import Truth, ne, negate
 from webnn_lab.symbolic.tensor import Tensor
+from webnn_lab.webnn.draft import Checks
 from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
 
@@ -44,6 +45,7 @@ def if_(w: Walk, cond: Value, *, then_branch: Body, else_branch: Body) -> list[V
     if not all(x.ranked and symbols_of(*x.shape) <= b.facts.declared.keys() for x in b.step.outputs):
         raise Blocked("control-flow", f"the shapes of its results depend on {cause}", w.advice("control-flow", cond))
     outer, w.context = w.context, w.context.detached()
+    earlier = Checks(b.facts.defer, b.facts)
     counts = len(w.context.facts.constraints), len(b.facts.constraints)
     try:
         branches = [w.inline(body, ()) for body in (then_branch, else_branch)]
@@ -53,6 +55,7 @@ def if_(w: Walk, cond: Value, *, then_branch: Body, else_branch: Body) -> list[V
     finally:
         w.context = outer
     if not safe:
+        b.facts = earlier  # the graph may do without this node, and then must not need what a branch does
         reason = f"it depends on {cause}, and a branch is only valid when it is taken"
         raise Blocked("control-flow", reason, w.advice("control-flow", cond))
     chooser = "only the one that the sizes choose is built" if by_size else "where"
