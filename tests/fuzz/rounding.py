@@ -29,6 +29,10 @@ ABSOLUTE_ERROR = names("""Sigmoid Tanh Erf Softplus Mish Gelu FastGelu QuickGelu
 """Near a result of 0, kernels for these are accurate relative to 1."""
 INTERPOLATES = names("Resize Upsample GridSample")
 """These round a position, so the error is relative to the neighbours."""
+SUMMING = ("Reduce", "Global", "Normalization", "Softmax", "CumSum", "MatMul", "Gemm", "Einsum")
+"""Parts of the names of operators that add up many terms, in an order of the kernel's choosing."""
+TERMS_A_UNIT = 128
+"""Their error grows with the count. This allows a sum of n terms n / 8 last places, where WebNN's tests allow n."""
 FIRST_INPUT_ONLY = INTERPOLATES | {"Pow"}
 
 
@@ -101,6 +105,8 @@ class Jitter:
             scale = np.maximum(scale, 1)
         elif op in INTERPOLATES or op in ("LRN", "DFT", "STFT"):  # onnxruntime's kernels carry sums across elements
             scale = np.maximum(scale, np.abs(first).max(initial=0))
+        if any(part in op for part in SUMMING) and y.size and y.dtype != np.float16:
+            scale = scale * max(1, max(first.size // y.size, *first.shape, 1) / TERMS_A_UNIT)
         return np.where(scale == 0, y, y + scale * self.noise(node, y)).astype(y.dtype)
 
     def through_zero(self, y, undisturbed):
