@@ -8,7 +8,7 @@ from webnn_lab.inference.context import Context, Ints
 from webnn_lab.inference.registry import MICROSOFT, rule
 from webnn_lab.models.nodes import DTYPES
 from webnn_lab.symbolic import kernels
-from webnn_lab.symbolic.logic import eq, ge, le
+from webnn_lab.symbolic.logic import all_of, any_of, eq, ge, le
 from webnn_lab.symbolic.tensor import Tensor, is_float, small_count
 
 _FOLDED = {"ReduceSum": "add", "ReduceProd": "mul", "ReduceMin": "min", "ReduceMax": "max"}
@@ -81,12 +81,16 @@ def embed_layer_norm(
 @rule("BatchNormalization", "InstanceNormalization")
 def channel_norm(c: Context, x: Tensor, scale: Tensor, bias: Tensor, *statistics: Tensor) -> list[Tensor]:
     c.facts.require_equal(x.shape[1] if x.rank > 1 else 1, scale.shape[0], "each channel needs one scale")
+    if c.op == "InstanceNormalization":
+        filled = all_of(*[ge(size, 1) for size in x.shape[2:]])
+        c.facts.require(any_of(eq(x.shape[0], 0), filled), "onnxruntime may crash on an instance without elements")
     return [x.like(), *[s.like() for s in statistics * 2]]
 
 
 @rule("GroupNormalization")
 def group_norm(c: Context, x: Tensor, scale: Tensor, bias: Tensor, *, num_groups: int) -> Tensor:
     c.facts.require(eq(x.shape[1] % num_groups, 0), "the groups must divide the channels")
+    c.facts.require(all_of(*[ge(size, 1) for size in x.shape]), "onnxruntime normalises no empty tensor by groups")
     if c.opset >= 21:
         c.facts.require_equal(x.shape[1], scale.shape[0], "each channel needs one scale")
     return x.like()
