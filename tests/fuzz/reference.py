@@ -45,6 +45,8 @@ def run_session(session, feeds):
     try:
         return session.run(None, feeds)
     except Exception as error:
+        if "Tensor type mismatch" in str(error):  # as for an empty product of unsigned integers
+            raise Undefined("a kernel of onnxruntime takes its own result for another type") from None
         raise Rejected(str(error).rpartition("Status Message: ")[2]) from None
 
 

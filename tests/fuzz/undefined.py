@@ -65,6 +65,8 @@ def undefined_outputs(node, inputs, outputs):
             return "NaN from outside the domain"
         if op not in TAKES_INFINITY and any(np.isinf(x).any() for x in floats(outputs)):
             return "an overflow on the way"
+    if op == "Softplus" and (np.isinf(first) & np.isfinite(inputs[0])).any():
+        return "an overflow on the way"
     if op in ("Cast", "CastLike") and first.dtype.kind in "iu":
         if not fits(np.trunc(inputs[0].astype(float)), first.dtype):
             return "a cast out of range"

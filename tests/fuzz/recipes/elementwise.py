@@ -69,7 +69,7 @@ def power(g):
 
 
 def clip(g):
-    x = g.pick(NUMBERS)
+    x = g.pick(NUMBERS if g.opset >= 11 else FLOATS)
     low, high = (np.array(g.choice(bounds)).astype(x.dtype) for bounds in ([-1, 0, 0, 0.5, 3], [1, 2, 6, 6]))
     if g.opset >= 11 and g.chance(0.2):
         high = g.node("ReduceMean", x, keepdims=0)
