@@ -123,3 +123,8 @@ def empty_like(b: Builder, like: Operand) -> Operand:
     if nothing.dims == like.dims:
         return nothing
     return b.add_node(b.check("expand", {"input": nothing, "newShape": like.dims}))[0]
+
+
+def is_stand_in(node: Node) -> bool:
+    """Whether `empty_like` made it. No implementation sees it, so no limit applies."""
+    return node.op == "expand" and node["input"].weight is not None and 0 in node["input"].dims

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from webnn_lab.passes.constants import empty_like, evaluate
+from webnn_lab.passes.constants import empty_like, evaluate, is_stand_in
 from webnn_lab.passes.rewrite import Replacement, Rewrite, rewrite
 from webnn_lab.passes.sharing import signature
 from webnn_lab.webnn.graph import Graph
@@ -14,14 +14,9 @@ def fold(graph: Graph) -> Graph:
     return rewrite(graph, fold_node, then=[fold_node])
 
 
-def _stands_in(node: Node | None) -> bool:
-    """Whether `empty_like` made it."""
-    return node is not None and node.op == "expand" and node["input"].weight is not None and 0 in node["input"].dims
-
-
 def fold_node(b: Rewrite, node: Node) -> Replacement:
     if all(0 in x.dims for x in node.outputs):
-        if _stands_in(node["input"].node if node.op == "cast" else node):  # `legalise` may have added the cast
+        if is_stand_in(node):
             return None
         b.note("empty-tensor", "a tensor without elements", "dropped", "conditional")
         return [empty_like(b, x) for x in node.outputs]

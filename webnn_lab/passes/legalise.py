@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.base.frozen import FrozenDict
+from webnn_lab.passes.constants import is_stand_in
 from webnn_lab.passes.folding import fold_node
 from webnn_lab.passes.reranking import reranked
 from webnn_lab.passes.retyping import retyped
@@ -72,6 +73,8 @@ def _is_interpreted(graph: Graph, node: Node) -> bool:
 
 
 def _legal_form(limits: Limits, b: Rewrite, node: Node) -> Replacement:
+    if is_stand_in(node):
+        return None
     if _is_interpreted(b.graph, node):
         return retyped(b, node, limits, anywhere=True)
     if node.op == "reshape" and (inner := node["input"].made_by("reshape")):
@@ -80,6 +83,8 @@ def _legal_form(limits: Limits, b: Rewrite, node: Node) -> Replacement:
     objection = _objection(node, limits)
     if objection is None:
         return None
+    if node.op == "reshape" and max(node["input"].rank, node.outputs[0].rank) > limits.of("reshape", "input").ranks[1]:
+        return None  # only a later reshape can mend it, and a cast at this rank would take another such reshape
     if node.op == "identity":
         return b.add_as_it_is(b.check("reshape", {"input": node["input"], "newShape": node["input"].dims}))
     return retyped(b, node, limits) or reranked(b, node, limits)
@@ -95,6 +100,8 @@ def _objection(node: Node, limits: Limits) -> Blocked | None:
 
 
 def _beyond(graph: Graph, node: Node, limits: Limits, outputs: set[Operand]) -> Blocked | None:
+    if is_stand_in(node):
+        return None
     ends = [("input", x) for x in node.operands if x.node is None and x.weight is None]
     for role, x in ends + [("output", x) for x in node.outputs if x in outputs]:
         if refusal := limits.refusal(role, "", x):  # first, since no other form of the node could mend it

@@ -147,7 +147,7 @@ def _scatter(b: Rewrite, node: Node) -> Operand | None:
         return None
     b.note_fault("unsigned-scatter")
     wide = {name: b.cast(node[name], "int64") for name in ("input", "updates")}
-    return b.cast(b.emit("scatterND", node.args | wide)[0], "uint32")
+    return b.cast(b.emit(node.op, node.args | wide)[0], "uint32")
 
 
 def _reaches_a_transpose(start: Node, neighbours: Callable[[Node], Iterable[Node | None]]) -> bool:
@@ -196,6 +196,7 @@ _WORKAROUNDS: dict[str, Callable[[Rewrite, Node], Replacement]] = {
     "identity": _copied_output,
     "reshape": _reshape,
     "scatterND": _scatter,
+    "scatterElements": _scatter,
 }
 _LOSE_VALUES = {
     "log": "log-of-non-finite",

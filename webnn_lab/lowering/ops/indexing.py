@@ -127,6 +127,8 @@ def _scattered(b: Lowering, rows: Operand, places: Operand, updates: Operand, re
             "colliding updates combined first, by comparing all pairs",
             "exact",
         )
+        if reduction == "add" and b.step.input_type == "bool":  # a sum of flags is their "or"
+            reduction = "max"
         reduce, combine, neutral = {
             "add": (b.reduceSum, b.add, 0),
             "mul": (b.reduceProduct, b.mul, 1),
