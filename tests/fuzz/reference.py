@@ -13,6 +13,8 @@ from fuzz.undefined import undefined_inputs, undefined_outputs
 OLDEST_OPSET = 7
 """onnxruntime's. The nodes of opset 6 are run as those of 7, with their operands aligned as opset 6 says."""
 MOST_ELEMENTS = 100_000
+KERNEL_GAPS = ("Tensor type mismatch", "not defined for empty set with bool type")
+"""Errors for what ONNX defines: an empty product of unsigned integers, and the maximum of no flags."""
 
 
 class Rejected(Exception):
@@ -45,8 +47,8 @@ def run_session(session, feeds):
     try:
         return session.run(None, feeds)
     except Exception as error:
-        if "Tensor type mismatch" in str(error):  # as for an empty product of unsigned integers
-            raise Undefined("a kernel of onnxruntime takes its own result for another type") from None
+        if any(words in str(error) for words in KERNEL_GAPS):
+            raise Undefined("a gap in a kernel of onnxruntime") from None
         raise Rejected(str(error).rpartition("Status Message: ")[2]) from None
 
 

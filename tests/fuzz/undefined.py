@@ -65,6 +65,8 @@ def undefined_outputs(node, inputs, outputs):
             return "NaN from outside the domain"
         if op not in TAKES_INFINITY and any(np.isinf(x).any() for x in floats(outputs)):
             return "an overflow on the way"
+    if op == "Concat" and first.size != sum(x.size for x in inputs):
+        return "shapes that do not fit, for which onnxruntime leaves elements unwritten"
     if op == "Softplus" and (np.isinf(first) & np.isfinite(inputs[0])).any():
         return "an overflow on the way"
     if op in ("Cast", "CastLike") and first.dtype.kind in "iu":

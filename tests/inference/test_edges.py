@@ -45,6 +45,7 @@ FORMS = {
     "transposed to a size": (LINE, "y = ConvTranspose<output_shape=[2]>(x, w)", WIDE_FILTER),
     "transposed beyond": (LINE, "y = ConvTranspose<strides=[3], output_padding=[1], output_shape=[4]>(x, w)", FILTER),
     "groups": (LINE, "y = GroupNormalization<num_groups=1>(x, s, s)", "float[2] s = {1, 2}", 21),
+    "spectrum": ("(float[1, n, 1] x) => (float[] y)", "y = DFT(x, four)", "int64 four = {4}", 21),
     "global channels": ("(float[2, n, 2] x) => (float[] y)", "y = GlobalLpPool(x)"),
     "global batch": ("(float[n, 2, n] x) => (float[] y)", "y = GlobalMaxPool(x)"),
     "split": ("(float[n] x) => (float[] a, float[] b, float[] c, float[] y)", "a, b, c, y = Split<num_outputs=4>(x)"),

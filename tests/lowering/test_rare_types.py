@@ -51,3 +51,12 @@ def test_an_empty_instance_is_refused_before_onnxruntime_can_crash_on_it():
     graph = wl.convert(model, {"n": wl.Bounds(min=0)}, "proposal")
     with pytest.raises(wl.ShapeError, match="instance without elements"):
         wl.run(graph, {"x": np.ones((1, 2, 0), np.float32)})
+
+
+def test_a_normalisation_that_is_spelled_out_takes_an_empty_axis():
+    body = "m = ReduceMean(x, last) c = Sub(x, m) q = Mul(c, c) v = ReduceMean(q, last) "
+    body += "w = Add(v, e) s = Sqrt(w) y = Div(c, s)"
+    model = parse("(float[n, n] x) => (float[] y)", body, "int64[1] last = {1}, float e = {0.01}")
+    feeds = random_feeds(model, {"n": 0})
+    assert "layerNormalization" in wl.convert(model).operators
+    assert_close(wl.run(wl.convert(model, {"n": wl.Bounds(min=0)}, "proposal"), feeds), session(model)(feeds))

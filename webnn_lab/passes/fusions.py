@@ -104,6 +104,8 @@ def _layer_norm(b: Rewrite, centred: Operand, deviation: Operand) -> Operand | N
         return None
     if _reduced_axes(mean) != _reduced_axes(variance):
         return None
+    if not all(b.facts.at_least(centred.dims[axis], 1) for axis in _reduced_axes(mean)):
+        return None  # onnxruntime's kernel refuses an empty axis, which the separate nodes take
     return b.layerNormalization(difference["a"], axes=_reduced_axes(mean), epsilon=epsilon)
 
 

@@ -7,7 +7,7 @@ from webnn_lab.inference.registry import rule
 from webnn_lab.inference.rules.generators import checked_sizes
 from webnn_lab.models.nodes import DTYPES
 from webnn_lab.symbolic.expr import floordiv
-from webnn_lab.symbolic.logic import all_of, ge
+from webnn_lab.symbolic.logic import all_of, any_of, eq, ge
 from webnn_lab.symbolic.tensor import Tensor
 
 
@@ -41,7 +41,9 @@ def dft(
     if length is not None:
         count = c.sizes(length)[0]
     count = count // 2 + 1 if onesided and not inverse else count
-    return x.with_shape((*x.shape[:along], count, *x.shape[along + 1 : -1], 1 if to_real else 2))
+    shape = (*x.shape[:along], count, *x.shape[along + 1 : -1], 1 if to_real else 2)
+    c.facts.require(any_of(ge(x.shape[along], 1), *[eq(size, 0) for size in shape]), "an empty signal has no spectrum")
+    return x.with_shape(shape)
 
 
 @rule("STFT")
