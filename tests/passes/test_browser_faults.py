@@ -68,6 +68,11 @@ OTHERS = {
         'y = Resize<mode = "linear">(s, , k)',
         "float[4] k = {1, 1, 2, 2}",
     ),
+    "bytes that are joined, and also dequantised": parse(
+        "(uint8[n] x) => (uint8[n] t, float[n] y)",
+        "t = Concat<axis = 0>(x, x) y = DequantizeLinear(x, scale, zero)",
+        "float scale = {0.25}, uint8 zero = {4}",
+    ),
     "infinities clipped without a bound": parse(
         "(float[n, 4] x) => (float[n] y)", "t = Div(x, zero) c = Clip(t, zero) y = Mul(c, zero)", "float zero = {0}"
     ),

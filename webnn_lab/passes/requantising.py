@@ -67,13 +67,21 @@ def before_gemm(b: Rewrite, node: Node) -> Replacement:
     return _apart(b, node, names, "moved-dequantised") if names else None
 
 
-def before_joining(b: Rewrite, node: Node) -> Replacement:
-    """For a concat."""
+def _has_a_scale(b: Rewrite, x: Operand) -> bool:
+    """Chromium ties a scale to the bytes themselves, so every other reader of them sees it too."""
+    is_dequantised = any(node.op == "dequantizeLinear" for node in b.consumers(x))
+    return is_dequantised or _before_moves(x).made_by("quantizeLinear") is not None
+
+
+def in_wider_integers(b: Rewrite, node: Node) -> Replacement:
+    """For a concat or a pad."""
     dtype = node.outputs[0].dtype
-    if dtype == "int32" or not any(_before_moves(x).made_by("quantizeLinear") for x in node.operands):
+    if dtype not in ("int8", "uint8") or not any(_has_a_scale(b, x) for x in node.operands):
         return None
-    b.note_fault("joined-quantised")
-    return b.cast(b.concat([b.cast(x, "int32") for x in node.operands], node["axis"]), dtype)
+    if node.op == "pad" and node["mode"] != "reflection":
+        return None
+    b.note_fault("joined-quantised" if node.op == "concat" else "reflected-quantised")
+    return b.cast(b.emit(node.op, node.mapped(lambda x: b.cast(x, "int32")))[0], dtype)
 
 
 def _loses_its_zero(b: Rewrite, node: Node) -> bool:

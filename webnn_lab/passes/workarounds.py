@@ -16,8 +16,8 @@ from webnn_lab.passes.requantising import (
     RELAID,
     after_dequantising,
     before_gemm,
-    before_joining,
     before_quantising,
+    in_wider_integers,
     is_depthwise,
 )
 from webnn_lab.passes.rewrite import Replacement, Rewrite, Rule, rewrite
@@ -48,8 +48,8 @@ def _replacement(b: Rewrite, node: Node) -> Replacement:
 def _keep_apart(b: Rewrite, node: Node) -> Replacement:
     if node.op == "quantizeLinear":
         return before_quantising(b, node)
-    if node.op == "concat":
-        return before_joining(b, node)
+    if node.op in ("concat", "pad"):
+        return in_wider_integers(b, node)
     if node.op == "gemm":
         return before_gemm(b, node)
     return after_dequantising(b, node) if node.op in ("reshape", "transpose", *RELAID) else None
