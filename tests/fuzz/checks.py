@@ -1,6 +1,7 @@
 """Judges a Case: its shapes, its constraints, and the values of each conversion on each back end."""
 
 import contextlib
+import functools
 import signal
 import tempfile
 import traceback
@@ -226,12 +227,15 @@ class Examination:
             self.allowances[key] = jitter.allowance(truth.feeds, truth.tensors, truth.outputs)
         return self.allowances[key]
 
-    def rows_for(self, graph, backend):
+    @functools.cached_property
+    def browser_faults(self):
         """Only a conversion for Chromium's limits has rows for its faults."""
+        return wl.mismatches(self.case.model, self.case.dims).query("kind == 'browser-fault'")
+
+    def rows_for(self, graph, backend):
         if backend == "cpu" or "limits" not in self.case.options:
             return graph.mismatches
-        rows = wl.mismatches(self.case.model, self.case.dims)
-        return pd.concat([graph.mismatches, rows[rows.kind == "browser-fault"]])
+        return pd.concat([graph.mismatches, self.browser_faults])
 
     def check_values(self, graph, outputs, truth, backend):
         for name, want in truth.outputs.items():

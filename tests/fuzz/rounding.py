@@ -11,7 +11,7 @@ from fuzz.case import from_data
 from fuzz.reference import Rejected, Undefined
 from fuzz.undefined import MOVES, names
 
-TRIALS = 24
+TRIALS, ZEROING_TRIALS = 24, 6
 MARGIN = 4
 UNIT = {"float16": 2.0**-10, "float32": 4 * 2.0**-23, "float64": 4 * 2.0**-23}
 """The relative error of one step. Doubles are only ever converted as float32."""
@@ -62,6 +62,14 @@ def is_float(x):
     return isinstance(x, np.ndarray) and x.dtype.kind == "f"
 
 
+def without_residues(y, undisturbed):
+    """An element whose allowance reaches zero may be exactly zero, which noise alone would never hit."""
+    if not is_float(y) or y.shape != undisturbed.shape:
+        return y
+    is_residue = np.isfinite(y) & np.isfinite(undisturbed) & (MARGIN * distance(y, undisturbed) >= np.abs(undisturbed))
+    return np.where(is_residue, 0, y).astype(y.dtype)
+
+
 class Jitter:
     """Runs of a reference with rounding errors. `approximate` names the nodes that get larger ones."""
 
@@ -109,14 +117,8 @@ class Jitter:
             scale = scale * max(1, max(first.size // y.size, *first.shape, 1) / TERMS_A_UNIT)
         return np.where(scale == 0, y, y + scale * self.noise(node, y)).astype(y.dtype)
 
-    def through_zero(self, y, undisturbed):
-        """What moved by as much as its own size may as well be exactly zero, which noise alone would never hit."""
-        if not is_float(y) or y.shape != undisturbed.shape:
-            return y
-        is_residue = np.isfinite(undisturbed) & (distance(y, undisturbed) >= np.abs(undisturbed))
-        return np.where(is_residue & np.isfinite(y) & (self.random.random(y.shape) < 0.3), 0, y).astype(y.dtype)
-
-    def trial(self, feeds, undisturbed):
+    def trial(self, feeds, undisturbed=None):
+        """Given the tensors of the `undisturbed` run, what is only a residue of rounding becomes zero."""
         tensors = self.reference.constants | feeds
         for step in self.reference.steps.values():
             node = step.node
@@ -131,17 +133,17 @@ class Jitter:
             first = inputs[step.reads[0]] if step.reads else None
             for name, y in zip(node.output, step.run(inputs)):
                 tensors[name] = self.after(node, y, first)
-                if node.op_type not in EXACT:
-                    tensors[name] = self.through_zero(tensors[name], undisturbed[name])
+                if undisturbed and node.op_type not in EXACT:
+                    tensors[name] = without_residues(tensors[name], undisturbed[name])
         return tensors
 
     def allowance(self, feeds, tensors, expected):
         """For each output, how far each element may be from the expected one."""
         moved = {name: distance(tensors[name], want) for name, want in expected.items()}
-        for _ in range(TRIALS):
+        for index in range(TRIALS + ZEROING_TRIALS):
             try:
                 with np.errstate(all="ignore"):
-                    trial = self.trial(feeds, tensors)
+                    trial = self.trial(feeds, tensors if index >= TRIALS else None)
             except (Rejected, Undefined):
                 continue
             for name, want in expected.items():
