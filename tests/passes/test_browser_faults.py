@@ -73,6 +73,11 @@ OTHERS = {
         "t = Concat<axis = 0>(x, x) y = DequantizeLinear(x, scale, zero)",
         "float scale = {0.25}, uint8 zero = {4}",
     ),
+    "quantised per axis, and then flattened": parse(
+        "(float[n, 2] x) => (int8[n] y)",
+        "q = QuantizeLinear<axis = 1>(x, scale, zero) y = Flatten<axis = 0>(q)",
+        "float[2] scale = {0.25, 0.5}, int8[2] zero = {4, 1}",
+    ),
     "infinities clipped without a bound": parse(
         "(float[n, 4] x) => (float[n] y)", "t = Div(x, zero) c = Clip(t, zero) y = Mul(c, zero)", "float zero = {0}"
     ),

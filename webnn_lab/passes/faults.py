@@ -20,10 +20,11 @@ class Fault:
     feeds: dict[str, list[float]]
     right: list[float]
     consts: str = ""
+    outputs: str = "y;"
 
     def graph_text(self) -> str:
         """The graph that shows the fault, as a `.webnn` file."""
-        blocks = {"inputs": self.inputs, "consts": self.consts, "nodes": self.nodes, "outputs": "y;"}
+        blocks = {"inputs": self.inputs, "consts": self.consts, "nodes": self.nodes, "outputs": self.outputs}
         body = "".join(f"  {name} {{ {text.strip()} }}\n" for name, text in blocks.items() if text)
         return f'webnn_graph "{self.id}" v1 {{\n{body}}}\n'
 

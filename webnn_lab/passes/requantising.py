@@ -8,6 +8,7 @@ channel. Anywhere else a product with 1 keeps the two apart.
 from __future__ import annotations
 
 from webnn_lab.passes.rewrite import Replacement, Rewrite
+from webnn_lab.symbolic.tensor import integer_range
 from webnn_lab.webnn.nodes import Node, Operand
 
 RELAID = (
@@ -92,12 +93,23 @@ def _loses_its_zero(b: Rewrite, node: Node) -> bool:
     return zero.dtype == "uint8" and b.number(zero) != 0
 
 
+def _spelled_out(b: Rewrite, node: Node) -> Operand:
+    b.note_fault("quantised-per-axis")
+    x, scale, zero = (b.cast(operand, "float32") for operand in node.operands)
+    low, high = integer_range(dtype := node.outputs[0].dtype)
+    return b.cast(b.clamp(b.add(b.roundEven(b.div(x, scale)), zero), minValue=low, maxValue=high), dtype)
+
+
 def before_quantising(b: Rewrite, node: Node) -> Replacement:
     """For a quantizeLinear."""
+    axes = _scaled_axes(node)
+    has_blocks = any(node["scale"].dims[axis] != node["input"].dims[axis] for axis in axes)
+    if axes and not has_blocks and node.outputs[0].dtype in ("int8", "uint8"):
+        return _spelled_out(b, node)
     source = node["input"].node
     if source is None or (source.op == "mul" and b.number(source["b"]) == 1):
         return None
-    if _scaled_axes(node):
+    if axes:
         return _apart(b, node, ["input"], "relaid-scales")
     if _loses_its_zero(b, node):
         return _apart(b, node, ["input"], "quantised-softmax")

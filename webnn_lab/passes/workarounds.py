@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterable
 
+from webnn_lab.passes.composer import permutation_of
 from webnn_lab.passes.faults import FAULTS
 from webnn_lab.passes.folding import fold_node
 from webnn_lab.passes.legalise import legal_form
@@ -142,6 +143,24 @@ def _reshape(b: Rewrite, node: Node) -> Replacement:
     return b.add_as_it_is(node.with_args(node.args | {"input": _copy(b, node["input"])}))
 
 
+def _before_transposes(x: Operand) -> tuple[Operand, list[int]]:
+    """The operand before any run of transposes, and the permutation that they come to."""
+    order = list(range(len(x.shape or ())))
+    while x.shape is not None and (node := x.made_by("transpose")):
+        x, order = node["input"], [permutation_of(node)[axis] for axis in order]
+    return x, order
+
+
+def _transposed_output(b: Rewrite, node: Node) -> Replacement:
+    result = b.original.outputs[0]
+    if not b.is_output(result) or not result.rank:
+        return None
+    if list(map(_before_transposes, b.graph.outputs.values())).count(_before_transposes(result)) == 1:
+        return None
+    b.note_fault("merged-outputs")
+    return b.add_as_it_is(node.with_args(node.args | {"input": _copy(b, node["input"])}))
+
+
 def _scatter(b: Rewrite, node: Node) -> Operand | None:
     if node["input"].dtype != "uint32":
         return None
@@ -195,6 +214,7 @@ _WORKAROUNDS: dict[str, Callable[[Rewrite, Node], Replacement]] = {
     "concat": _copied_output,
     "identity": _copied_output,
     "reshape": _reshape,
+    "transpose": _transposed_output,
     "scatterND": _scatter,
     "scatterElements": _scatter,
 }
