@@ -16,6 +16,8 @@ RELAID = (
     "instanceNormalization",
 )  # fmt: skip
 """The operators round which Chromium puts transposes."""
+CANNOT_READ = ("reduceProduct", "clamp", "equal", "notEqual", "greater", "greaterOrEqual", "lesser", "lesserOrEqual")
+"""The operators that may not build on what is dequantised."""
 _KEEP_THEIR_SCALE = ("transpose", "slice", "sliceDynamic", "reduceMax", "reduceMin")
 _MOVES = (
     "reshape", "transpose", "slice", "split", "gather", "pad", "tile", "expand", "reverse",
@@ -66,6 +68,16 @@ def before_gemm(b: Rewrite, node: Node) -> Replacement:
     is_turned = {"a": node["aTranspose"], "b": not node["bTranspose"]}
     names = [name for name in "ab" if is_turned[name] and len(_dequantised_axes(node[name])) == 1]
     return _apart(b, node, names, "moved-dequantised") if names else None
+
+
+def before_reading(b: Rewrite, node: Node) -> Replacement:
+    """For one of `CANNOT_READ`."""
+    sources = {name: _before_moves(x) for name, x in node.args.items() if isinstance(x, Operand)}
+    if node.op == "reduceProduct":
+        names = [name for name, x in sources.items() if x.made_by("dequantizeLinear")]
+    else:
+        names = [name for name, x in sources.items() if _dequantised_axes(x)]
+    return _apart(b, node, names, "read-dequantised") if names else None
 
 
 def _has_a_scale(b: Rewrite, x: Operand) -> bool:

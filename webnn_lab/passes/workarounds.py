@@ -14,10 +14,12 @@ from webnn_lab.passes.folding import fold_node
 from webnn_lab.passes.legalise import legal_form
 from webnn_lab.passes.overwriting import guard_overwriting
 from webnn_lab.passes.requantising import (
+    CANNOT_READ,
     RELAID,
     after_dequantising,
     before_gemm,
     before_quantising,
+    before_reading,
     in_wider_integers,
     is_depthwise,
 )
@@ -51,6 +53,8 @@ def _keep_apart(b: Rewrite, node: Node) -> Replacement:
         return before_quantising(b, node)
     if node.op in ("concat", "pad"):
         return in_wider_integers(b, node)
+    if node.op in CANNOT_READ:
+        return before_reading(b, node)
     if node.op == "gemm":
         return before_gemm(b, node)
     return after_dequantising(b, node) if node.op in ("reshape", "transpose", *RELAID) else None
