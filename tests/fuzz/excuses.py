@@ -8,6 +8,8 @@ from fuzz.case import ancestors, reads
 from fuzz.rounding import identical
 
 EXACT_IN_FLOAT32 = 2**24
+LARGEST_OF_EXP = 2.4e38
+"""In Chromium. What is larger counts as infinite."""
 
 
 def arrays_at(node, tensors):
@@ -20,7 +22,7 @@ def has_large_integers(arrays):
 
 
 def has_non_finite(arrays):
-    return any(x.dtype.kind == "f" and not np.isfinite(x).all() for x in arrays)
+    return any(x.dtype.kind == "f" and not (np.abs(x.astype(float)) < LARGEST_OF_EXP).all() for x in arrays)
 
 
 def has_large_angles(arrays):

@@ -72,7 +72,7 @@ def undefined_outputs(node, inputs, outputs):
     if op in ("Cast", "CastLike") and first.dtype.kind in "iu":
         if not fits(np.trunc(inputs[0].astype(float)), first.dtype):
             return "a cast out of range"
-    if first.dtype.kind in "iu" and first.size and overflows(op, inputs, first.dtype):
+    if first.dtype.kind in "iu" and first.size and overflows(node, inputs, first.dtype):
         return "an integer overflows"
     if op.startswith("Scatter") and attribute(node, "reduction", b"none") == b"none" and collide(node, *inputs[:2]):
         return "updates that collide"
@@ -81,8 +81,9 @@ def undefined_outputs(node, inputs, outputs):
     return None
 
 
-def overflows(op, inputs, dtype):
+def overflows(node, inputs, dtype):
     """Exact for elementwise operators. For the others it is enough that the largest terms might overflow."""
+    op, reduction = node.op_type, attribute(node, "reduction")
     wide = [x.astype(float) for x in inputs if isinstance(x, np.ndarray)]
     if op in WIDENED:
         return not fits(WIDENED[op](*aligned(wide)), dtype)
@@ -90,6 +91,10 @@ def overflows(op, inputs, dtype):
         return not fits(sum(np.abs(x).sum() for x in wide), dtype)
     if op in PRODUCTS:
         return not fits(sum(np.square(x).sum() for x in wide), dtype)
+    if op.startswith("Scatter") and reduction in (b"add", b"mul"):
+        data, _, updates = (np.abs(x) for x in wide)
+        largest = data.max() + updates.sum() if reduction == b"add" else data.max() * np.maximum(updates, 1).prod()
+        return not fits(largest, dtype)
     if op in ("ReduceProd", "CumProd"):
         return not fits(np.maximum(np.abs(wide[0]), 1).prod(), dtype)
     return False
