@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from support import fault, parse
 
+import webnn_lab as wl
 from lowering.agreement import assert_agrees
 
 SIZES = [{"N": 1, "H": 1, "W": 2, "Q": 1}, {"N": 2, "H": 5, "W": 4, "Q": 9}]
@@ -65,3 +66,10 @@ def test_columns_are_summed_into_an_image(options, backend):
 def test_compress_by_a_constant(options, backend):
     model = parse("(float[N, 4] x) => (y)", f"y = Compress{options}(x, keep)", "bool[3] keep = {1, 0, 1}")
     assert_agrees(model, backend, [{"N": 2}])
+
+
+def test_a_constant_grid_puts_no_formula_for_each_position_into_the_graph(backend):
+    body = 'y = GridSample<mode = "cubic", padding_mode = "reflection", align_corners = 1>(x, grid)'
+    model = parse("(float[1, 2, H, W] x) => (float[] y)", body, "float[1, 1, 2, 2] grid = {0.25, -0.5, 1.5, 0.75}", 21)
+    assert len(wl.convert(model).constraints.assumptions) <= 4
+    assert_agrees(model, backend, [{"H": 3, "W": 5}, {"H": 8, "W": 2}])

@@ -11,7 +11,7 @@ from webnn_lab.inference.registry import MICROSOFT
 from webnn_lab.inference.rules.windows import windows
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.lowering.ops.resize import filter_weight
-from webnn_lab.symbolic.expr import Size, product
+from webnn_lab.symbolic.expr import Size, product, symbols_of
 from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
 
@@ -45,6 +45,8 @@ def _sampled(
     batch, *sizes, channels = x.dims
     taps: list[list[tuple[Operand, Operand | None]]] = [[] for _ in sizes]
     for axis, (at, size) in enumerate(zip(points, sizes)):
+        if at.tensor.known and symbols_of(size):  # else a constant grid's every position would become a long formula
+            at = b.linear(at)
         for place, weight in _neighbours(b, at, mode):
             if padding == "reflection":
                 place = _reflected(b, place, size, corners)
