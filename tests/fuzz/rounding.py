@@ -7,7 +7,7 @@ multiple of the most that it moved. An element that never moved, such as most in
 
 import numpy as np
 
-from fuzz.case import from_data
+from fuzz.case import attribute, from_data
 from fuzz.reference import Rejected, Undefined
 from fuzz.undefined import MOVES, names
 
@@ -70,6 +70,14 @@ def without_residues(y, undisturbed):
     return np.where(is_residue, 0, y).astype(y.dtype)
 
 
+def possible_winners(node, opset, x, undisturbed):
+    """Of a Hardmax: all that are tied with the largest but for rounding. No number of trials would meet each."""
+    axis = attribute(node, "axis", -1 if opset >= 13 else 1) % x.ndim
+    axes = axis if opset >= 13 else tuple(range(axis, x.ndim))
+    slack = MARGIN * distance(x, undisturbed)
+    return (slack > 0) & (undisturbed + slack >= (undisturbed - slack).max(axes, keepdims=True, initial=-np.inf))
+
+
 class Jitter:
     """Runs of a reference with rounding errors. `approximate` names the nodes that get larger ones."""
 
@@ -118,7 +126,7 @@ class Jitter:
         return np.where(scale == 0, y, y + scale * self.noise(node, y)).astype(y.dtype)
 
     def trial(self, feeds, undisturbed=None):
-        """Given the tensors of the `undisturbed` run, what is only a residue of rounding becomes zero."""
+        """Given the tensors of the `undisturbed` run, a residue of rounding becomes zero, and a near tie wins."""
         tensors = self.reference.constants | feeds
         for step in self.reference.steps.values():
             node = step.node
@@ -133,7 +141,10 @@ class Jitter:
             first = inputs[step.reads[0]] if step.reads else None
             for name, y in zip(node.output, step.run(inputs)):
                 tensors[name] = self.after(node, y, first)
-                if undisturbed and node.op_type not in EXACT:
+                if undisturbed and node.op_type == "Hardmax" and y.shape == undisturbed[name].shape:
+                    tied = possible_winners(node, self.reference.opset, first, undisturbed[node.input[0]])
+                    tensors[name] = np.where(tied, 1, y).astype(y.dtype)
+                elif undisturbed and node.op_type not in EXACT:
                     tensors[name] = without_residues(tensors[name], undisturbed[name])
         return tensors
 

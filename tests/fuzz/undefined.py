@@ -67,6 +67,8 @@ def undefined_outputs(node, inputs, outputs):
             return "an overflow on the way"
     if op == "Concat" and first.size != sum(x.size for x in inputs):
         return "shapes that do not fit, for which onnxruntime leaves elements unwritten"
+    if op == "MaxPool" and len(outputs) > 1 and (outputs[1] < 0).any():
+        return "a window that holds only padding has no index"
     if op == "Softplus" and (np.isinf(first) & np.isfinite(inputs[0])).any():
         return "an overflow on the way"
     if op in ("Cast", "CastLike") and first.dtype.kind in "iu":
