@@ -4,7 +4,6 @@ Needs npm, to fetch the peer.
 """
 
 import shutil
-import statistics
 import subprocess
 import tarfile
 import tempfile
@@ -12,13 +11,14 @@ import time
 from pathlib import Path
 
 import numpy as np
-from common import MINILM, print_environment
+from common import MINILM, print_environment, spread
 
 import webnn_lab as wl
 from webnn_lab.runtime.browser import BrowserSession, serve
 from webnn_lab.runtime.browser_process import shared_browser
 
 PEER, DIMS = "onnxruntime-web@1.31.1", {"batch_size": 1, "sequence_length": 128}
+TRIALS, ROUNDS = 7, 60
 
 
 def install_peer(folder):
@@ -33,8 +33,9 @@ def install_peer(folder):
 
 
 def report(what, ours, theirs, peer):
-    a, b = statistics.median(ours), statistics.median(theirs)
-    print(f"{what}: ours {1e3 * a:.1f} ms, {peer} {1e3 * b:.1f} ms: ratio {a / b:.2f}")
+    """Each figure is the seconds of one trial."""
+    times = [spread([1e3 * seconds for seconds in trials], 1) for trials in (ours, theirs)]
+    print(f"{what}: ours {times[0]} ms, {peer} {times[1]} ms, ratio {spread(np.divide(ours, theirs), 2)}")
 
 
 def main():
@@ -55,16 +56,18 @@ def main():
         first = page.call("start", "peer.js", dims=DIMS, inputs={name: x[0].tolist() for name, x in feeds.items()})
         np.testing.assert_allclose(first, expected, atol=1e-4)
 
-    loads = {start_ours: [], start_peer: []}
-    for _ in range(3):
+    loads, steady = {start_ours: [], start_peer: []}, []
+    for _ in range(TRIALS):
         for start, seconds in loads.items():
             page.call("reload")
             begun = time.perf_counter()
             start()
             seconds.append(time.perf_counter() - begun)
+        ours = start_ours()
+        turns = [(ours.time().run, page.call("run", "peer.js")) for _ in range(10 + ROUNDS)]
+        steady.append(np.median(turns[10:], axis=0))
     report(f"Chromium {page.version}, fresh page to first result", *loads.values(), PEER)
-    ours = start_ours()
-    report("steady", *zip(*[(ours.time().run, page.call("run", "peer.js")) for _ in range(70)][10:]), PEER)
+    report("steady", *zip(*steady), PEER)
     page.call("reload")
     native = wl.sweep(model, DIMS, repeats=60, progress=False).set_index("variant").median_ms / 1e3
     for variant in ("pinned", "dynamic"):

@@ -27,6 +27,13 @@ def race(functions, rounds):
     return {name: statistics.median(times[1:]) for name, times in seconds.items()}
 
 
+def spread(figures, digits):
+    """The median, with the least and the most."""
+    if len(figures) == 1:
+        return f"{figures[0]:.{digits}f}"
+    return f"{statistics.median(figures):.{digits}f} ({min(figures):.{digits}f} to {max(figures):.{digits}f})"
+
+
 def print_environment():
     from webnn_lab.runtime.machine import environment
 

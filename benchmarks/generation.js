@@ -36,6 +36,25 @@ const CONTENDERS = {
     const tokens = decoder.generate(ids, { maxTokens: capacity - ids.length });
     return async () => (await tokens.next()).value;
   },
+  /** The step's dense layers alone, on floats. No form of the graph can be faster while the browser needs floats. */
+  async products({ matrices }) {
+    const context = await navigator.ml.createContext({ deviceType: "cpu" });
+    const builder = new MLGraphBuilder(context);
+    const floats = (shape) => ({ dataType: "float32", shape });
+    const row = floats([1, Math.max(...matrices.flat())]);
+    const x = builder.input("x", row);
+    const results = matrices.map(([rows, width]) => {
+      const weights = builder.constant(floats([rows, width]), new Float32Array(rows * width).map(Math.random));
+      return builder.gemm(builder.slice(x, [0, 0], [1, width]), weights, { bTranspose: true });
+    });
+    const y = results.map((result) => builder.reduceSum(result)).reduce((a, b) => builder.add(a, b));
+    const graph = await builder.build({ y });
+    const [input, output] = [await context.createTensor(row), await context.createTensor({ ...floats([]), readable: true })];
+    return () => {
+      context.dispatch(graph, { x: input }, { y: output });
+      return context.readTensor(output).then(() => null);
+    };
+  },
   wasm: (task) => peer(task, "wasm"),
   webnn: (task) => peer(task, { name: "webnn", deviceType: "cpu" }),
 };

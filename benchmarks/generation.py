@@ -15,15 +15,16 @@ import threading
 from pathlib import Path
 
 from browser import PEER, install_peer
-from common import SMOL_PROMPT, print_environment
+from common import SMOL_PROMPT, print_environment, spread
 
 import webnn_lab as wl
 from webnn_lab.runtime.browser_process import close_browser, shared_browser
 
-CACHE, ROUNDS = 128, 12
+CACHE, TRIALS, ROUNDS = 128, 5, 16
 TITLES = {
     "session": "our Session",
     "decoder": "our Decoder",
+    "products": "its dense layers alone",
     "wasm": f"{PEER}, wasm",
     "webnn": f"{PEER}, WebNN",
 }
@@ -43,6 +44,7 @@ def task_for(model, decoder, ids, past):
         "past": past,
         "capacity": CACHE,
         "caches": caches,
+        "matrices": [node["b"].dims for node in decoder.graphs["step"].nodes if node.op == "gemm"],
         "vocabulary": decoder.layout.vocabulary,
         "dims": sizes(len(ids), past) | {"kv_cache_dim": next(iter(caches.values()))[1]},
         "externalData": [f"{model.path.name}.data"],
@@ -95,22 +97,29 @@ def first_tokens(files, task, expected):
         print(f"  {TITLES[name]}: {seconds:.1f} s to the first token, peak memory {max(samples) / 1e9:.2f} GB")
 
 
-def steps(files, prompt, step):
+def step_times(files, prompt, step, shuffler):
+    """The median seconds of each contender, in a fresh browser."""
     page = fresh_browser(files)
     tokens = {
         name: page.call("start", "generation.js", name=name, task=prompt if name == "decoder" else step)[1]
         for name in TITLES
     }
     assert tokens["session"] == tokens["wasm"] == tokens["webnn"], tokens
-    times, shuffler = {name: [] for name in TITLES}, random.Random(0)
+    times = {name: [] for name in TITLES}
     for _ in range(ROUNDS + 2):
         for name in shuffler.sample(list(TITLES), len(TITLES)):  # so that none always follows the same other
             times[name].append(page.call("step", "generation.js", name=name))
-    medians = {name: statistics.median(seconds[2:]) for name, seconds in times.items()}
-    peer = min(medians["wasm"], medians["webnn"])
-    for name, seconds in medians.items():
-        print(f"  {TITLES[name]}: {1e3 * seconds:.1f} ms, {seconds / peer:.3f} of the faster provider's")
     close_browser()
+    return {name: statistics.median(seconds[2:]) for name, seconds in times.items()}
+
+
+def steps(files, prompt, step):
+    shuffler = random.Random(0)
+    trials = [step_times(files, prompt, step, shuffler) for _ in range(TRIALS)]
+    for name, title in TITLES.items():
+        milliseconds = [1e3 * trial[name] for trial in trials]
+        ratios = [trial[name] / min(trial["wasm"], trial["webnn"]) for trial in trials]
+        print(f"  {title}: {spread(milliseconds, 1)} ms, {spread(ratios, 3)} of the faster provider's")
 
 
 def natively(model):
@@ -137,7 +146,7 @@ def main(path):
         print(f"Weights: {(files / 'model.weights').stat().st_size / 1e6:.1f} MB")
         print(f"A fresh browser, a prompt of {len(SMOL_PROMPT)} tokens, and two more runs (one trial each):")
         first_tokens(files, prompt, expected)
-        print(f"One step with a cache of {CACHE} in Chromium:")
+        print(f"One step with a cache of {CACHE} in Chromium, in {TRIALS} fresh browsers:")
         steps(files, prompt, step)
     print(f"One step after {CACHE} tokens, natively:")
     natively(model)
