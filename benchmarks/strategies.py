@@ -9,6 +9,8 @@ from tokenizers import Tokenizer
 
 import webnn_lab as wl
 
+TOKENS = 256
+RECORDS = {"decoding": ["buckets", "fixed", "dynamic"], "rebuilding": ["rebuild"]}
 SHOWN = ["backend", "strategy", "builds", "padded_work", "convert_s", "build_s", "first_token_s"]
 SHOWN += ["step_q1_ms", "step_ms", "step_q3_ms", "tokens_per_second", "differs_at", "margin"]
 
@@ -25,17 +27,16 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("--repeats", type=int, default=2)
-    parser.add_argument("--rebuild-tokens", type=int, default=6, help="each takes a build of a second or more")
+    parser.add_argument("--only", choices=RECORDS, help="rebuilding takes half an hour, and the rest three minutes")
     args = parser.parse_args()
     model = wl.load(args.model)
     model.name = SMOL_NAME
     text_of = Tokenizer.from_file(str(Path(args.model).with_name("tokenizer.json"))).decode
     prompt = text_of(SMOL_PROMPT)
-    options = {"backends": ["cpu", "browser"], "repeats": args.repeats}
-    others = {"strategies": ["buckets", "fixed", "dynamic"], "bucket": 128, "maximum": 1024}
-    record("smollm2_decoding", wl.decode(model, SMOL_PROMPT, 256, **others, **options), text_of, prompt)
-    rebuilding = wl.decode(model, SMOL_PROMPT, args.rebuild_tokens, strategies="rebuild", **options)
-    record("smollm2_rebuilding", rebuilding, text_of, prompt)
+    options = {"backends": ["cpu", "browser"], "repeats": args.repeats, "bucket": 128, "maximum": 1024}
+    for name in [args.only] if args.only else RECORDS:
+        frame = wl.decode(model, SMOL_PROMPT, TOKENS, strategies=RECORDS[name], **options)
+        record(f"smollm2_{name}", frame, text_of, prompt)
 
 
 if __name__ == "__main__":
