@@ -93,6 +93,15 @@ def test_form(form):
     assert check(parse(*FORMS[form]), [{"n": n} for n in range(8)], least=0)
 
 
+@pytest.mark.parametrize("sizes", ["n, 2, 2", "2, n, 2", "2, 2, n"])
+def test_a_transposed_convolution_takes_no_empty_volume(sizes):
+    """onnxruntime refuses some of these and crashes on others, so it is not run here."""
+    weights = "float[1, 1, 2, 2, 2] w = {1, 2, 3, 4, 5, 6, 7, 8}"
+    model = parse(f"(float[1, 1, {sizes}] x) => (float[] y)", "y = ConvTranspose(x, w)", weights)
+    with pytest.raises(wl.ShapeError, match="no empty input"):
+        wl.infer(model, {"n": wl.Bounds(min=0)}).evaluate({"n": 0})
+
+
 @pytest.mark.parametrize("target", ["spec", "proposal"])
 @pytest.mark.parametrize("name", FAULTS)
 def test_fault(name, target):

@@ -126,8 +126,9 @@ def transposed_windows(c: Context, sizes: Shape, kernel: Sequence[Size], attribu
         output = wanted[axis] if wanted else full - w.before - w.after
         c.facts.require(extra < w.stride, "onnxruntime needs an output_padding below the stride")
         c.facts.require(all_of(ge(output, 1), lt(output, full - extra + w.stride)), "the output must fit the input")
-        if extra or wanted:
-            c.facts.require(ge(size, 1), "onnxruntime takes no empty input with an output_padding or an output_shape")
+        if extra or wanted or len(sizes) > 2:
+            reason = "onnxruntime takes no empty input with an output_padding, an output_shape or over two spatial axes"
+            c.facts.require(ge(size, 1), reason)
         result.append(w._replace(output=output, after=full - extra - w.before - output))
     return result
 
