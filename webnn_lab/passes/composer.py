@@ -201,6 +201,11 @@ class Composer(Builder):
         order.insert(target, source)
         return self.transpose(x, permutation=order)
 
+    def quantised_floats(self, x: Operand, scale: Operand, zero: Operand, dtype: str) -> Operand:
+        """quantizeLinear spelled out, up to its last cast: floats that are whole numbers within `dtype`."""
+        low, high = integer_range(dtype)
+        return self.clamp(self.add(self.roundEven(self.div(x, scale)), zero), minValue=low, maxValue=high)
+
     def lowest(self, dtype: str) -> float:
         return -math.inf if is_float(dtype) else integer_range(dtype)[0]
 

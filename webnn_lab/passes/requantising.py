@@ -8,7 +8,6 @@ channel. Anywhere else a product with 1 keeps the two apart.
 from __future__ import annotations
 
 from webnn_lab.passes.rewrite import Replacement, Rewrite
-from webnn_lab.symbolic.tensor import integer_range
 from webnn_lab.webnn.nodes import Node, Operand
 
 RELAID = (
@@ -108,8 +107,8 @@ def _loses_its_zero(b: Rewrite, node: Node) -> bool:
 def _spelled_out(b: Rewrite, node: Node) -> Operand:
     b.note_fault("quantised-per-axis")
     x, scale, zero = (b.cast(operand, "float32") for operand in node.operands)
-    low, high = integer_range(dtype := node.outputs[0].dtype)
-    return b.cast(b.clamp(b.add(b.roundEven(b.div(x, scale)), zero), minValue=low, maxValue=high), dtype)
+    dtype = node.outputs[0].dtype
+    return b.cast(b.quantised_floats(x, scale, zero, dtype), dtype)
 
 
 def before_quantising(b: Rewrite, node: Node) -> Replacement:

@@ -153,9 +153,7 @@ def _quantized(b: Lowering, x: Operand, scale: Operand, zero: Operand, dtype: st
     ):
         return b.quantizeLinear(x, scale, zero)
     x, scale, zero = (_spread(b, b.cast(v, "float32"), x) for v in (x, scale, zero))
-    low, high = integer_range(dtype)
-    steps = b.clamp(b.add(b.roundEven(b.div(x, scale)), zero), minValue=low, maxValue=high)
-    return b.lossless_cast(steps, WIDENED.get(dtype, dtype))
+    return b.lossless_cast(b.quantised_floats(x, scale, zero, dtype), WIDENED.get(dtype, dtype))
 
 
 @lowers("QuantizeLinear")
