@@ -36,7 +36,7 @@ const CONTENDERS = {
     const tokens = decoder.generate(ids, { maxTokens: capacity - ids.length });
     return async () => (await tokens.next()).value;
   },
-  /** The step's dense layers alone, on floats. No form of the graph can be faster while the browser needs floats. */
+  /** The step's dense layers alone, on floats. It shows how little the rest of a step costs. */
   async products({ matrices }) {
     const context = await navigator.ml.createContext({ deviceType: "cpu" });
     const builder = new MLGraphBuilder(context);
