@@ -194,6 +194,8 @@ class Examination:
                 if backend == "cpu" and stage != "spec" and truth is truths[-1]:
                     self.check_computed_shapes(runnable, truth)
             except wl.BackendError as error:
+                if excuses.is_known_not_to_build(self.rows_for(graph, backend), backend, str(error)):
+                    raise Finding(Outcome.DECLARED, "a row says that Chromium does not build it") from None
                 raise Finding(Outcome.UNBUILDABLE, str(error)) from None
             except wl.LabError as error:
                 if excuses.has_large_integers(truth.feeds.values()):

@@ -57,10 +57,10 @@ def approximate_nodes(graph):
 
 def repeats(node, other, tensors):
     """Whether two nodes do the same work. A conversion may merge them, and the row then names only one."""
-    ours, theirs = arrays_at(node, tensors), arrays_at(other, tensors)
-    if node.op_type != other.op_type or [x.dtype for x in ours] != [x.dtype for x in theirs]:
+    if node.op_type != other.op_type:
         return False
-    return all(map(identical, ours, theirs))
+    ours, theirs = arrays_at(node, tensors), arrays_at(other, tensors)
+    return [x.dtype for x in ours] == [x.dtype for x in theirs] and all(map(identical, ours, theirs))
 
 
 def broken_condition(rows, model, output, tensors, backend):
@@ -76,6 +76,13 @@ def broken_condition(rows, model, output, tensors, backend):
         if breaks and breaks(arrays_at(nodes[row.node], tensors)):
             return f"{row.kind} at {nodes[row.node].op_type}"
     return None
+
+
+def is_known_not_to_build(rows, backend, error):
+    """Whether a browser fails at the very node of which a row says so."""
+    known = rows[(rows.kind == "browser-fault") & (rows.result == "conditional")]
+    nodes = [row.node for row in known.itertuples() if "does not build" in row.webnn]
+    return backend != "cpu" and any(f"first fails at the ONNX node {node} " in error for node in nodes)
 
 
 def is_empty(x):

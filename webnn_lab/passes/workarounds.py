@@ -38,7 +38,7 @@ def work_round_faults(graph: Graph, *, folding: bool = True) -> Graph:
     limits = read_limits("chromium")
     then: list[Rule] = [fold_node, legal_form(limits)] if folding else [legal_form(limits)]
     graph = correct_roots(rewrite(graph, _replacement, then=then), then)
-    graph = rewrite(rewrite(graph, _keep_apart, then=then), _note_lost_values)
+    graph = rewrite(rewrite(graph, _keep_apart, then=then), _note_unmended)
     return guard_overwriting(graph, limits)  # last, since the others may add reshapes
 
 
@@ -233,10 +233,16 @@ _LOSE_VALUES = {
 }
 
 
-def _note_lost_values(b: Rewrite, node: Node) -> None:
-    """To mend these would slow every model that has only ordinary values."""
+def _note_unmended(b: Rewrite, node: Node) -> None:
+    """These have no cure, or one that would slow every model that has only ordinary values."""
+
+    def note(name: str, onnx: str) -> None:
+        b.note("browser-fault", onnx, f"In Chromium: {FAULTS[name].fault}", "conditional")
+
+    dtype = node.outputs[0].dtype
     if node.op in ("sin", "cos", "tan"):
-        b.note("browser-fault", "an angle of any size", f"In Chromium: {FAULTS['large-angle'].fault}", "conditional")
-    if node.op in _LOSE_VALUES and is_float(node.outputs[0].dtype) and (node.op != "conv2d" or is_depthwise(node)):
-        webnn = f"In Chromium: {FAULTS[_LOSE_VALUES[node.op]].fault}"
-        b.note("browser-fault", "NaN and infinities are passed on", webnn, "conditional")
+        note("large-angle", "an angle of any size")
+    if node.op in _LOSE_VALUES and is_float(dtype) and (node.op != "conv2d" or is_depthwise(node)):
+        note(_LOSE_VALUES[node.op], "NaN and infinities are passed on")
+    if node.op == "concat" and dtype == "uint64":
+        note("joined-uint64", "uint64 values")

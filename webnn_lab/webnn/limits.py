@@ -58,8 +58,6 @@ class Limits:
 
     def refusal(self, op: str, parameter: str, x: Operand) -> Blocked | None:
         types, (low, high) = self.of(op, parameter)
-        if self.has_chromium_faults and (op, x.dtype) == ("concat", "uint64"):
-            return Blocked("optional-type", f"{self.name} lists concat for uint64, but does not build it")
         if x.dtype in types and (x.shape is None or low <= x.rank <= high):
             return None
         subject = f"{self.name} has no {op}" + (f" whose {parameter}" if parameter else " that")
