@@ -55,7 +55,7 @@ def mismatches():
 
 
 def listed(title, names):
-    return ["", f"### {title}", "", textwrap.fill(", ".join(sorted(names)) + ".", 120)]
+    return ["", f"### {title}", "", textwrap.fill(", ".join(sorted(names)) + ".", 120)] if names else []
 
 
 def operators():
@@ -68,7 +68,7 @@ def operators():
         inferred = {op for own, op in rule.entries if own == domain} - converted - {"Constant"}
         functions = {op for op in inferred if not domain and onnx.defs.has(op) and has_function(op)}
         yield from ["", f"## {domain or 'ai.onnx'}", *listed("Shapes and conversion", converted)]
-        yield from listed("Shapes, and conversion as far as the function's body allows", functions) if functions else []
+        yield from listed("Shapes, and conversion as far as the function's body allows", functions)
         yield from listed("Shapes only", inferred - functions)
     yield from ["", "## WebNN", *listed("The specification", [n for n, o in OPERATORS.items() if not o.proposal])]
     yield from listed("The dynamic shape proposal", [name for name, operator in OPERATORS.items() if operator.proposal])
