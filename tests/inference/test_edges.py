@@ -18,6 +18,8 @@ WINDOWS = [
 ]
 FILTER = "float[2, 2, 1] w = {1, 2, 3, 4}"
 WIDE_FILTER = "float[2, 1, 3] w = {1, 2, 3, 4, 5, 6}"
+TOKENS = "(float[1, n, 2] x) => (float[] y)"
+ROTARY = "float[6, 1] c = {1, 2, 3, 4, 5, 6}, int64[1] two = {2}"
 FORMS = {
     f"{op}{extra} {opset}: {window}": (LINE, f"y = {op}<{window}{extra}>(x)", "", opset)
     for op, extra, opset in POOLS
@@ -58,6 +60,13 @@ FORMS = {
     ),
     "resize from nothing": (LINE, "y = Resize(x, , , t)", "int64[3] t = {1, 2, 4}"),
     "reverse": ("(float[n, 2] x) => (float[] y)", "y = ReverseSequence(x, lengths)", "int64[2] lengths = {1, 3}"),
+    "rotary from an offset": (TOKENS, "y = com.microsoft.RotaryEmbedding(x, two, c, c)", ROTARY),
+    "rotary at positions": (
+        TOKENS,
+        "s = Shape(x) n = Gather(s, one) e = Mul(n, step) r = Range(one, e, step) p = Unsqueeze(r, first) "
+        "y = com.microsoft.RotaryEmbedding(x, p, c, c)",
+        ROTARY + ", int64 one = {1}, int64 step = {2}, int64[1] first = {0}",
+    ),
 }  # fmt: skip
 FAULTS = [
     "split_short",
@@ -91,6 +100,14 @@ def check(model, points, backend="cpu", target="spec", least=1):
 @pytest.mark.parametrize("form", FORMS)
 def test_form(form):
     assert check(parse(*FORMS[form]), [{"n": n} for n in range(8)], least=0)
+
+
+def test_grouped_attention_needs_a_new_token():
+    attention = "com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1>(x, x, x, past, past, last, total)"
+    body = f"y, keys, values = {attention}"
+    inputs = "float[1, n, 8] x, float[1, 1, 3, 8] past"
+    model = parse(f"({inputs}) => (float[] y)", body, "int32[1] last = {3}, int32 total = {4}")
+    assert check(model, [{"n": 0}, {"n": 1}], least=0) == 1
 
 
 @pytest.mark.parametrize("sizes", ["n, 2, 2", "2, n, 2", "2, 2, n"])

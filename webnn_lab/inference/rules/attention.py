@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from webnn_lab.inference.context import Context
 from webnn_lab.inference.registry import MICROSOFT, rule
 from webnn_lab.inference.rules.layout import divided
-from webnn_lab.symbolic import kernels
+from webnn_lab.symbolic import kernels, ramps
 from webnn_lab.symbolic.expr import Expr, Shape, symbols_of
 from webnn_lab.symbolic.logic import any_of, eq, ge, le
 from webnn_lab.symbolic.tensor import Tensor
@@ -57,6 +57,7 @@ def group_query_attention(
             c.facts, x.shape, (batch, length, kv_num_heads * size), "keys and values must fit the queries"
         )
     (covered,) = c.sizes(total_length)
+    c.facts.require(ge(length, 1), "onnxruntime needs a new token")
     c.facts.require(ge(covered, length), "the total length must cover the new tokens")
     c.facts.require(
         any_of(eq(batch, 1), eq(length, 1), eq(length, covered)), "several tokens after a past need a batch of 1"
@@ -152,7 +153,9 @@ def rotary_embedding(c: Context, x: Tensor, positions: Tensor, cos: Tensor, sin:
     c.need_rank(x, 3, 4)
     if positions.rank == 2:
         kernels.same_shape(c.facts, positions.shape, (x.shape[0], x.shape[-2]), "each token needs one position")
-    c.facts.require(le(x.shape[-2], cos.shape[0]), "each position needs a row of the rotary table")
+        ramps.check_indices(c.facts, positions, cos.shape[0])
+    first = positions.value[0] if positions.rank < 2 and positions.value else None
+    c.facts.require(le((first or 0) + x.shape[-2], cos.shape[0]), "each position needs a row of the rotary table")
     return x.like()
 
 
