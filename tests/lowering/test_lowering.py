@@ -326,3 +326,11 @@ def test_a_huge_fill_is_refused_without_being_made():
     assert wl.infer(model)["y"].shape == (10**6, 10**6)
     with pytest.raises(wl.ConversionError, match="size-limit"):
         wl.convert(model)
+
+
+def test_standardising_keeps_a_small_variance_beside_a_large_mean(backend):
+    """Against numpy in float64, since onnxruntime loses digits here too."""
+    model = parse("(float[n, 8] x) => (y)", "y = MeanVarianceNormalization<axes=[1]>(x)")
+    x = 1000 + normal(3, 8)
+    exact = (x - x.mean(1, np.float64, keepdims=True)) / x.std(1, np.float64, keepdims=True)
+    assert_close(wl.run(wl.convert(model), {"x": x}, backend), {"y": np.float32(exact)}, 1e-3)

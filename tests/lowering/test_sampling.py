@@ -73,3 +73,43 @@ def test_a_constant_grid_puts_no_formula_for_each_position_into_the_graph(backen
     model = parse("(float[1, 2, H, W] x) => (float[] y)", body, "float[1, 1, 2, 2] grid = {0.25, -0.5, 1.5, 0.75}", 21)
     assert len(wl.convert(model).constraints.assumptions) <= 4
     assert_agrees(model, backend, [{"H": 3, "W": 5}, {"H": 8, "W": 2}])
+
+
+@pytest.mark.parametrize("corners", [0, 1])
+@pytest.mark.parametrize(("image", "matrix"), [("H, W", "2, 3"), ("Q, H, W", "3, 4")])
+def test_an_affine_grid_takes_a_batch_of_one(image, matrix, corners, backend):
+    body = f"size = Shape(x) y = AffineGrid<align_corners = {corners}>(theta, size)"
+    assert_agrees(parse(f"(float[N, 1, {image}] x, float[N, {matrix}] theta) => (y)", body, opset=20), backend, SIZES)
+
+
+def test_an_unpooled_shape_needs_room_for_its_windows():
+    window = "<kernel_shape = [2], strides = [2]>"
+    body = f"p, at = MaxPool{window}(x) size = Shape(x) y = MaxUnpool{window}(p, at, size)"
+    shapes = wl.infer(parse("(float[2, 4, n] x) => (y)", body))
+    assert shapes.evaluate({"n": 3})["y"] == (2, 4, 3)
+    with pytest.raises(wl.ShapeError, match="room for all the windows"):
+        shapes.evaluate({"n": 1})
+
+
+CROP = 'coordinate_transformation_mode = "tf_crop_and_resize"'
+
+
+@pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
+@pytest.mark.parametrize(
+    ("options", "given"),
+    [(CROP, "roi, , sizes"), (CROP, "roi, wider"), (CROP, "roi, both"), ("antialias = 0", ", both")],
+)
+def test_resize_keeps_what_onnxruntime_keeps(options, given, mode, backend):
+    """That is an axis whose scale is 1, and a tensor whose shape does not change."""
+    constants = "float[4] roi = {0.21, 0.1, 0.83, 0.9}, int64[2] sizes = {4, 3}, "
+    constants += "float[2] wider = {1, 2}, float[2] both = {1.2, 1.3}"
+    model = parse("(float[H, W] x) => (y)", f'y = Resize<mode = "{mode}", {options}>(x, {given})', constants)
+    assert_agrees(model, backend, [{"H": 4, "W": 3}, {"H": 4, "W": 5}, {"H": 6, "W": 3}])
+
+
+def test_symmetric_positions_say_that_a_tie_may_go_the_other_way(backend):
+    body = 'y = Resize<coordinate_transformation_mode = "half_pixel_symmetric">(x, , scales)'
+    model = parse("(float[H, W] x) => (y)", body, "float[2] scales = {2, 1.5}")
+    rows = wl.convert(model).mismatches.query("result == 'conditional' and kind == 'resize-coordinates'")
+    assert "tie" in rows.webnn.item()
+    assert_agrees(model, backend, [{"H": 3, "W": 4}])

@@ -111,6 +111,8 @@ def one_hot(c: Context, indices: Tensor, depth: Tensor, values: Tensor, *, axis:
 @rule("AffineGrid")
 def affine_grid(c: Context, theta: Tensor, size: Tensor) -> Tensor:
     batch, _, *spatial = checked_sizes(c, size)
+    c.facts.require(len(spatial) in (2, 3), "size must be that of images or of volumes")
+    kernels.same_shape(c.facts, theta.shape, (batch, len(spatial), len(spatial) + 1), "each image needs one matrix")
     return theta.with_shape((batch, *spatial, len(spatial)))
 
 

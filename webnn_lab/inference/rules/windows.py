@@ -250,11 +250,12 @@ def max_unpool(
     **attributes: Any,
 ) -> Tensor:
     kernels.same_shape(c.facts, x.shape, indices.shape, "each value needs one index")
-    if shape is not None:
-        return x.with_shape(checked_sizes(c, shape))
-    return x.with_shape(
-        (*x.shape[:2], *[w.output for w in transposed_windows(c, x.shape[2:], kernel_shape, attributes)])
-    )
+    covered = (*x.shape[:2], *[w.output for w in transposed_windows(c, x.shape[2:], kernel_shape, attributes)])
+    if shape is None:
+        return x.with_shape(covered)
+    given = checked_sizes(c, shape)
+    c.facts.require(ge(product(given), product(covered)), "output_shape must have room for all the windows")
+    return x.with_shape(given)
 
 
 @rule("Col2Im")

@@ -80,6 +80,15 @@ def rms_norm(
     return [b.mul(b.div(x, root), scale), b.reciprocal(root)]
 
 
+@lowers("MeanVarianceNormalization", since=9)
+def standardise(b: Lowering, x: Operand, *, axes: Sequence[int] = (0, 2, 3)) -> Operand:
+    """ONNX's function takes the squared mean from the mean square, which loses the digits of a small variance."""
+    b.note("composite")
+    x = b.cast(x, "float32")
+    mean, variance = _statistics(b, x, [b.axis(axis, x) for axis in axes])
+    return b.div(b.sub(x, mean), b.add(b.sqrt(variance), 1e-9))
+
+
 @lowers("SkipLayerNormalization", domain=MICROSOFT)
 def skip_layer_norm(
     b: Lowering,

@@ -12,7 +12,7 @@ from webnn_lab.lowering.advice import pinning
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.symbolic import reals
 from webnn_lab.symbolic.expr import Size, symbols_of
-from webnn_lab.symbolic.logic import eq
+from webnn_lab.symbolic.logic import Truth, all_of, eq
 from webnn_lab.symbolic.tensor import Tensor, is_float
 from webnn_lab.symbolic.text import shape_text
 from webnn_lab.webnn.mismatches import Blocked
@@ -49,6 +49,20 @@ def _coordinates(b: Lowering, mode: str, size: Size, count: Size, scale: Scale, 
     if mode == "pytorch_half_pixel":
         return b.where(single, 0, b.sub(centres, 0.5))
     return centres if mode == "tf_half_pixel_for_nn" else b.sub(centres, 0.5)
+
+
+def _where_kept(b: Lowering, x: Operand, mapping: str, scales: dict[int, Scale]) -> dict[int, Truth]:
+    """For each axis, when onnxruntime leaves it as it is although the coordinates would move it. It does so where
+    the scale is 1, and for all axes where the shape stays the same.
+    """
+    same = {axis: eq(x.dims[axis], b.step.shape[axis]) for axis in scales}
+    ratios = [
+        axis for axis, scale in scales.items() if scale == reals.compute("div", 32, b.step.shape[axis], x.dims[axis])
+    ]
+    moves_at_one = mapping in ("tf_crop_and_resize", "tf_half_pixel_for_nn")
+    must_change = any(isinstance(scale, float) and not 1 <= scale < 2 for scale in scales.values())
+    copies = not must_change and (moves_at_one or len(ratios) < len(scales)) and all_of(*same.values())
+    return {axis: b.step.simplify(same[axis] if moves_at_one and axis in ratios else copies) for axis in scales}
 
 
 def _picked(b: Lowering, x: Operand, axis: int, at: Operand) -> Operand:
@@ -156,7 +170,7 @@ def resize(
     regions = dict.fromkeys(range(x.rank), (0.0, 1.0))
     if mapping == "tf_crop_and_resize" and roi is not None and (ends := b.numbers(roi)):
         regions.update(zip(b.step.context.axes(axes or range(x.rank), x.rank), zip(ends, ends[len(ends) // 2 :])))
-    changed = {a: (scale, b.step.shape[a]) for a, (scale, _) in enumerate(plan) if scale != 1.0 or regions[a] != (0, 1)}
+    changed = {a: (scale, b.step.shape[a]) for a, (scale, _) in enumerate(plan) if scale != 1.0}
     if b.step.shape == x.dims:  # onnxruntime copies, whatever the scales
         return x
     if not antialias and (native := _native(b, x, changed, mode, mapping, nearest_mode)):
@@ -168,11 +182,17 @@ def resize(
         "gather with computed indices and weights",
         "exact",
     )
+    if (mode, mapping) == ("nearest", "half_pixel_symmetric"):
+        webnn = "positions in float32, so one that lies within rounding of a tie may take the other neighbour"
+        b.note("resize-coordinates", "positions in float64 on onnxruntime", webnn, "conditional")
     if mode != "nearest" and not is_float(x.dtype):
         raise Blocked("resize-feature", f"runtimes round an interpolated {x.dtype} differently")
     x, outside = x if mode == "nearest" else b.cast(x, "float32"), []
+    kept = _where_kept(b, x, mapping, {axis: scale for axis, (scale, _) in changed.items()})
     for axis, (scale, count) in changed.items():
         at = _coordinates(b, mapping, x.dims[axis], count, scale, regions[axis])
+        if kept[axis] is not False:
+            at = b.where(b.sizes([b.facts.select(kept[axis], 1, 0)], (), "uint8"), b.iota(count, dtype="float32"), at)
         if mapping == "tf_crop_and_resize":
             outside.append(b.on_axis(b.logicalOr(b.lesser(at, 0), b.greater(at, x.dims[axis] - 1)), axis, x.rank))
         if mode == "nearest":

@@ -12,6 +12,7 @@ from webnn_lab.inference.rules.windows import windows
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.lowering.ops.resize import filter_weight
 from webnn_lab.symbolic.expr import Size, product, symbols_of
+from webnn_lab.symbolic.tensor import Tensor
 from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
 
@@ -81,6 +82,24 @@ def grid_sample(
     x = x if _MODES[mode] == "nearest" else b.cast(x, "float32")
     result = _sampled(b, x, points, _MODES[mode], padding_mode, bool(align_corners))
     return b.reshape(b.moved(result, 2, 1), b.step.shape)
+
+
+@lowers("AffineGrid")
+def affine_grid(b: Lowering, theta: Operand, size: Tensor, *, align_corners: int = 0) -> Operand:
+    """ONNX defines it as a function too, but that body fails for a batch of one."""
+    b.note("composite", "AffineGrid", "a ramp for each axis, times its column of theta")
+    batch, *sizes = b.step.shape[:-1]
+    count = len(sizes)
+    *columns, grid = (
+        b.reshape(column, (batch, *[1] * count, count)) for column in b.parts(b.cast(theta, "float32"), 2, count + 1)
+    )
+    for after, (column, length) in enumerate(zip(columns, reversed(sizes)), 1):  # a grid has the last axis first
+        if align_corners:  # from the far corner, where onnxruntime puts the only point of an axis
+            ramp = b.add(b.div(b.iota(length, 2 - 2 * length, 2, "float32", after), b.facts.max(length - 1, 1)), 1)
+        else:
+            ramp = b.sub(b.div(b.iota(length, 1, 2, "float32", after), length), 1)
+        grid = b.add(grid, b.mul(column, ramp))
+    return grid
 
 
 @lowers("DeformConv")
