@@ -136,9 +136,13 @@ class Examination:
         return None
 
     def check_acceptance(self, evaluated, rejection):
-        """Sizes cannot be blamed for an index or a branch that data chooses, or where one of them is not known."""
+        """Sizes cannot be blamed for an index, a length or a branch that data chooses, or where one is not known."""
         node, data = rejection.node, from_data(self.case.model)
-        if node.op_type.startswith(("Gather", "Scatter", "Compress")) and node.input[1] in data:
+        if node.op_type.startswith(("Gather", "Scatter", "Compress", "MaxUnpool")) and node.input[1] in data:
+            return
+        if node.op_type in ("RNN", "GRU", "LSTM") and data.intersection(node.input[4:5]):
+            return
+        if node.op_type == "TensorScatter" and data.intersection(node.input[2:]):
             return
         if any(earlier.op_type in SIZED_BY_DATA for earlier in ancestors(self.case.model, reads(node))):
             return

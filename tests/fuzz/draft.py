@@ -74,6 +74,8 @@ class Draft:
         """The tensors that recipes may pick, and those among all tensors that hold one computed size."""
         self.draws, self.tensors = {}, {}
         """For each input, how to draw it and its arrays at the points; and the type of each computed tensor."""
+        self.named = {}
+        """Every Value so far, since a subgraph may read any."""
 
     def attempt(self, recipe, most_nodes):
         lists = self.nodes, self.inputs, self.constants, self.values, self.sizes
@@ -116,7 +118,11 @@ class Draft:
         array = np.asarray(data, getattr(ml_dtypes, dtype) if dtype in ("int4", "uint4") else dtype)
         name = f"c{len(self.constants)}"
         self.constants.append(onnx.numpy_helper.from_array(array, name))
-        return Value(name, [array] * len(self.points))
+        return self._value(name, [array] * len(self.points))
+
+    def _value(self, name, arrays):
+        self.named[name] = Value(name, arrays)
+        return self.named[name]
 
     def input(self, shape, dtype, low=None, high=None):
         """A new input. With `low` and `high` it holds indices, and other recipes leave it alone."""
@@ -152,7 +158,7 @@ class Draft:
 
     def _add_input(self, name, dtype, shape, draw):
         self.inputs.append(declare(name, np.dtype(dtype), shape))
-        value = Value(name, [draw(sizes) for sizes in self.points])
+        value = self._value(name, [draw(sizes) for sizes in self.points])
         self.draws[name] = draw, value.arrays
         return value
 
@@ -208,10 +214,9 @@ class Draft:
         names = [f"t{len(self.nodes)}{'abcdefgh'[index] if outputs > 1 else ''}" for index in range(outputs)]
         read = [x.name if x else "" for x in inputs]
         node = onnx.helper.make_node(op, read, names, f"n{len(self.nodes)}", domain=domain or None, **attributes)
-        known = {x.name: x for x in [*self.values, *filter(None, inputs)]}
-        points = [{name: known[name].arrays[index] for name in reads(node)} for index in range(len(self.points))]
+        points = [{name: self.named[name].arrays[index] for name in reads(node)} for index in range(len(self.points))]
         step = Step(node, self.opset, points[0])
-        results = [Value(name, list(arrays)) for name, *arrays in zip(names, *map(step.run_defined, points))]
+        results = [self._value(name, list(arrays)) for name, *arrays in zip(names, *map(step.run_defined, points))]
         self.nodes.append(node)
         for value in results:
             self.tensors.pop(value.name, None)  # left by a node that was taken back

@@ -12,7 +12,7 @@ from fuzz.reference import OLDEST_OPSET
 
 FEWEST_NODES, MOST_NODES = 3, 40
 OPSETS = {6: 2, 7: 3, 8: 1, 9: 4, 10: 4, 11: 9, 12: 4, 13: 12, 14: 6, 16: 5, 17: 10, 18: 12, 19: 5, 20: 6, 21: 12}
-OPSETS |= {23: 5}
+OPSETS |= {22: 2, 23: 6, 24: 3, 26: 2}
 TYPES = {"float32": 56, "float16": 9, "int32": 14, "int64": 10, "bool": 2, "float64": 1}
 TYPES |= {"uint8": 2, "int8": 2, "uint32": 1, "uint64": 1, "int16": 1, "uint16": 1}
 SPECIAL_VALUES = [[-np.inf], [-np.inf], [np.inf, -np.inf, 0], [np.nan, np.inf, -np.inf]]

@@ -9,7 +9,7 @@ import numpy as np
 
 from fuzz.case import attribute, from_data
 from fuzz.reference import Rejected, Undefined
-from fuzz.undefined import MOVES, names
+from fuzz.undefined import MOVES, TAKES_NAN, floats, names
 
 TRIALS, ZEROING_TRIALS = 24, 6
 MARGIN = 4
@@ -25,7 +25,8 @@ EXACT = MOVES | names("""Neg Abs Floor Ceil Round Sign Relu Max Min Clip ReduceM
 ROUNDED_ONCE = names("Add Sub Mul Div Cast CastLike Range")
 ABSOLUTE_ERROR = names("""Sigmoid Tanh Erf Softplus Mish Gelu FastGelu QuickGelu BiasGelu Swish Elu Selu Celu Sin Cos
     Tan Sinh Asin Acos Atan Asinh Acosh Atanh Log LogSoftmax ReduceLogSum ReduceLogSumExp HardSigmoid HardSwish RNN GRU
-    LSTM LayerNormalization GroupNormalization MeanVarianceNormalization If Loop Scan""")
+    LSTM LayerNormalization GroupNormalization MeanVarianceNormalization If Loop Scan HannWindow HammingWindow
+    BlackmanWindow AffineGrid""")
 """Near a result of 0, kernels for these are accurate relative to 1."""
 INTERPOLATES = names("Resize Upsample GridSample")
 """These round a position, so the error is relative to the neighbours."""
@@ -126,7 +127,10 @@ class Jitter:
         return np.where(scale == 0, y, y + scale * self.noise(node, y)).astype(y.dtype)
 
     def trial(self, feeds, undisturbed=None):
-        """Given the tensors of the `undisturbed` run, a residue of rounding becomes zero, and a near tie wins."""
+        """Given the tensors of the `undisturbed` run, a residue of rounding becomes zero, and a near tie wins.
+
+        Where rounding alone brings NaN to an operator that has no defined result for it, any result is allowed.
+        """
         tensors = self.reference.constants | feeds
         for step in self.reference.steps.values():
             node = step.node
@@ -139,8 +143,9 @@ class Jitter:
                 if not inputs[node.input[1]].all():
                     raise Undefined
             first = inputs[step.reads[0]] if step.reads else None
+            is_open = node.op_type not in TAKES_NAN and any(np.isnan(x).any() for x in floats(inputs.values()))
             for name, y in zip(node.output, step.run(inputs)):
-                tensors[name] = self.after(node, y, first)
+                tensors[name] = np.full_like(y, np.nan) if is_open and is_float(y) else self.after(node, y, first)
                 if undisturbed and node.op_type == "Hardmax" and y.shape == undisturbed[name].shape:
                     tied = possible_winners(node, self.reference.opset, first, undisturbed[node.input[0]])
                     tensors[name] = np.where(tied, 1, y).astype(y.dtype)

@@ -33,6 +33,10 @@ def fits(values, dtype):
     return bool(np.all((values >= limits.min) & (values <= min(limits.max, 2**53))))
 
 
+def is_nearly_whole(x):
+    return (x != np.round(x)) & np.isclose(x, np.round(x), rtol=1e-6, atol=1e-6)
+
+
 def undefined_inputs(node, opset, inputs):
     op = node.op_type
     for x in floats(inputs):
@@ -45,6 +49,8 @@ def undefined_inputs(node, opset, inputs):
         return "the least integer may overflow"
     if op == "Pow" and inputs[0].dtype.kind in "iu" and ((inputs[1] < 0) | (inputs[1] % 1 != 0)).any():
         return "a power of an integer that is no integer"
+    if op == "Pow" and inputs[1].dtype.kind == "f" and (inputs[0] < 0).any() and is_nearly_whole(inputs[1]).any():
+        return "whether it is NaN hangs on the rounding of the exponent"
     if op == "MaxPool" and len(node.output) > 1 and np.isinf(inputs[0]).any():
         return "onnxruntime gives no index for an infinity"
     if op in ("ReduceLogSum", "ReduceLogSumExp") and inputs[0].dtype.kind != "f":

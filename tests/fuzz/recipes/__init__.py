@@ -2,7 +2,19 @@
 
 from typing import NamedTuple
 
-from fuzz.recipes import chains, control, elementwise, fusions, indexing, layers, layout, quantised
+from fuzz.recipes import (
+    chains,
+    control,
+    elementwise,
+    fusions,
+    indexing,
+    layers,
+    layout,
+    options,
+    quantised,
+    rare,
+    transformers,
+)
 
 
 class Family(NamedTuple):
@@ -25,6 +37,9 @@ FAMILIES = [
     Family(1.2, chains.CHAINS),
     Family(0.8, fusions.NEAR_MISSES),
     Family(0.6, quantised.QUANTISED),
-    Family(0.3, control.CONTROL),
+    Family(1, options.OPTIONS),
+    Family(0.4, rare.RARE),
+    Family(0.4, transformers.TRANSFORMERS),
+    Family(0.5, control.CONTROL),
     Family(0.03, control.BEYOND_WEBNN),
 ]

@@ -4,9 +4,10 @@ import numpy as np
 import onnx
 from onnx.helper import make_graph, make_node
 
-from fuzz.case import declare
+from fuzz.case import declare, subgraphs
 from fuzz.draft import FLOATS, Unfit
-from fuzz.recipes.chains import scalar, size
+from fuzz.recipes import chains, layout
+from fuzz.recipes.chains import read_size, scalar, size
 
 FLOAT, BOOL, INT64 = map(np.dtype, ["float32", "bool", "int64"])
 
@@ -43,6 +44,72 @@ def choose(g):
     g.node("If", condition, **branches)
 
 
+def any_branch(g, name):
+    """A graph of what a few recipes add. They only move elements, since the checks do not look inside a subgraph."""
+    lists = g.nodes, g.values, g.sizes
+    start, *lengths = map(len, lists)
+    for _ in range(g.between(1, 2)):
+        g.choice([*layout.RESHAPES, *layout.MOVES, *chains.CHAINS, choose_any])(g)
+    result, nodes = g.cast(g.values[-1], "float32"), g.nodes[start:]
+    own = {output: f"{name}_{output}" for node in nodes for output in node.output}
+    if result.name not in own:
+        raise Unfit
+    for items, length in zip(lists, [start, *lengths]):
+        del items[length:]
+    return renamed(make_graph(nodes, name, [], [declare(result.name, FLOAT)]), own, name)
+
+
+def renamed(graph, names, prefix):
+    """The graph, with its own tensors and nodes under names that later nodes will not take."""
+    for node in graph.node:
+        names = names | {output: f"{prefix}_{output}" for output in node.output}
+        node.name = f"{prefix}_{node.name}"
+        node.input[:], node.output[:] = ([names.get(x, x) for x in ends] for ends in (node.input, node.output))
+        for inner in subgraphs(node):
+            renamed(inner, names, prefix)
+    graph.output[0].name = names[graph.output[0].name]
+    return graph
+
+
+def choose_any(g):
+    """Branches that may differ in shape and in what sizes they accept."""
+    way = g.choice(["size", "size", "input", "constant"])
+    if way == "size":
+        condition = g.node(g.choice(["Greater", "Equal"]), scalar(g, size(g)), np.array(g.between(1, 5)), keep=False)
+    else:
+        condition = g.input([], "bool", 0, 1) if way == "input" else g.array([], "bool")
+    branches = {f"{side}_branch": any_branch(g, f"{side}{len(g.nodes)}") for side in ("then", "else")}
+    g.node("If", condition, **branches)
+
+
+def scan(g):
+    x = g.pick(["float32"], range(2, 4))
+    axis = g.axis(x.rank)
+    state, row, result, seen = (f"{name}{len(g.nodes)}" for name in ("s", "row", "r", "seen"))
+    nodes = [make_node(g.choice(["Sub", "Max"]), [row, state], [result]), make_node("Neg", [result], [seen])]
+    ends = [declare(name, FLOAT, [None] * (x.rank - 1)) for name in (state, row, result, seen)]
+    options = {"scan_input_axes": [axis], "scan_output_axes": [g.axis(x.rank)]}
+    options |= {name: [g.between(0, 1)] for name in ("scan_input_directions", "scan_output_directions")}
+    first = g.node("ReduceMin", x, axes=[axis], keepdims=0)
+    g.node(
+        "Scan", first, x, body=make_graph(nodes, "body", ends[:2], ends[2:]), num_scan_inputs=1, outputs=2, **options
+    )
+
+
+def growing_loop(g):
+    """A state that gets longer with each turn, for a fixed count of turns or for a size."""
+    x = g.pick(["float32"], range(1, 4))
+    turn, going, state, again, result = (f"{name}{len(g.nodes)}" for name in ("i", "go", "s", "on", "r"))
+    parts = [state, g.choice([x.name, x.name, state])]
+    nodes = [make_node("Identity", [going], [again]), make_node("Concat", parts, [result], axis=g.axis(x.rank))]
+    inputs = [declare(turn, INT64, []), declare(going, BOOL, []), declare(state, FLOAT)]
+    body = make_graph(nodes, "body", inputs, [declare(again, BOOL, []), declare(result, FLOAT)])
+    turns = np.array(g.between(0, 3))
+    if parts[1] != state and g.chance(0.4):
+        turns = scalar(g, read_size(g, x, 0))
+    g.node("Loop", turns, np.array(g.chance(0.9)), x, body=body)
+
+
 def loop(g):
     x = g.pick(["float32"], range(1, 4))
     turn, going, state, again, result, seen = (f"{name}{len(g.nodes)}" for name in ("i", "go", "s", "on", "r", "seen"))
@@ -61,6 +128,12 @@ def sequence(g):
         parts = g.node("SplitToSequence", x, axis=axis, keepdims=g.between(0, 1))
     else:
         parts = g.node("SequenceConstruct", x, x)
+    if g.chance(0.3):
+        parts = g.node("SequenceInsert", parts, x, position=g.choice([None, np.array(0), np.array(-1)]))
+    if g.chance(0.3):
+        parts = g.node("SequenceErase", parts, position=g.choice([None, np.array(0)]))
+    if g.chance(0.1):
+        g.node("SequenceLength", parts)
     if g.chance(0.5):
         g.node("SequenceAt", parts, np.array(g.choice([0, -1])))
     else:
@@ -77,5 +150,5 @@ def from_values(g):
         g.node(op, x)
 
 
-CONTROL = (choose, choose, loop, sequence)
+CONTROL = (choose, choose, choose_any, choose_any, loop, growing_loop, scan, sequence)
 BEYOND_WEBNN = (from_values,)
