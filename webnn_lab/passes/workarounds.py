@@ -24,7 +24,7 @@ from webnn_lab.passes.requantising import (
     is_depthwise,
 )
 from webnn_lab.passes.rewrite import Replacement, Rewrite, Rule, rewrite
-from webnn_lab.passes.roots import correct_roots
+from webnn_lab.passes.whole_numbers import correct_roots
 from webnn_lab.symbolic.expr import Size
 from webnn_lab.symbolic.tensor import is_float
 from webnn_lab.webnn.graph import Graph
