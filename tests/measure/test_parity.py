@@ -98,6 +98,27 @@ def test_a_narrowed_feed_that_does_not_fit_is_an_error(value, backend):
         wl.run(graph, {"i": np.array([0, value])}, backend)
 
 
+@pytest.mark.parametrize("target", ["spec", "proposal"])
+@pytest.mark.parametrize("move", ["Slice(i, one, far)", "Concat<axis=0>(i, i)", "Gather(i, one)", "Unsqueeze(i, one)"])
+def test_a_feed_must_fit_after_it_is_moved(move, target, backend):
+    model = parse("(int64[n] i) => (int64[] y)", f"a = {move} y = Abs(a)", "int64[1] one = {1}, int64[1] far = {9}")
+    graph = wl.convert(model, target=target)
+    with pytest.raises(wl.ShapeError, match="4294967297, which overflows int32"):
+        wl.run(graph, {"i": np.array([-3, 4294967297])}, backend)
+    if move.startswith(("Slice", "Gather")):  # which leave the first out
+        assert wl.run(graph, {"i": np.array([4294967297, -3])}, backend)["y"].tolist() == [3]
+
+
+@pytest.mark.parametrize("mask", [-1e4, -1e9, -3.4e38])
+def test_a_mask_does_not_hide_an_error_in_the_rest(mask):
+    def masked(op):
+        body = f"m = Greater(x, one) v = {op}(x) y = Where(m, mask, v)"
+        return parse("(float[4, 16] x) => (float[] y)", body, f"float one = {{1}}, float mask = {{{mask:f}}}")
+
+    assert wl.compare(masked("Tanh")).ok
+    assert not wl.compare(masked("Tanh"), wl.convert(masked("Sin"))).ok
+
+
 def test_a_feed_that_one_operator_narrows_must_fit_too(backend):
     """Chromium holds int64, but has no abs for it."""
     model = parse("(int64[n] i, int64[n] j) => (int64[] y, int32[] z)", "a = Abs(i) y = Add(a, j) z = Cast<to=6>(j)")

@@ -11,6 +11,8 @@ from webnn_lab.symbolic.tensor import is_float
 from webnn_lab.weights import Array
 
 MIN_COSINE = 0.99
+_MASKED = -1e4
+"""Models write such numbers for minus infinity. As the scale of an output, they would hide any error in the rest."""
 _MARGIN = 2
 """The back end may be as far from the true value as the reference is, on the other side."""
 
@@ -37,7 +39,8 @@ def difference(ours: Array, reference: Array, tolerance: float, reference_error:
         return Difference(0.0, 0.0, 1.0, tolerance, True, "equal")
     a, b = ours.astype(np.float64).ravel(), reference.astype(np.float64).ravel()
     finite = np.isfinite(a) & np.isfinite(b)
-    a, b = a[finite], b[finite]
+    counted = finite & ~(equal & (b <= _MASKED))
+    a, b = a[counted], b[counted]
     error = float(np.abs(a - b).max(initial=0)) if (finite | equal).all() else math.inf
     scale, norms = float(np.abs(b).max(initial=0)), np.linalg.norm(a) * np.linalg.norm(b)
     relative = error / scale if scale else error

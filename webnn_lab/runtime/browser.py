@@ -16,8 +16,8 @@ from webnn_lab.formats import sidecars
 from webnn_lab.formats.names import Names
 from webnn_lab.runtime.bisection import blame, failing_node
 from webnn_lab.runtime.browser_process import TURN, Browser, PageError, shared_browser
-from webnn_lab.runtime.feeds import check_fit
 from webnn_lab.runtime.fitting import fitted
+from webnn_lab.runtime.narrowed import check_fit
 from webnn_lab.runtime.scratch import need_room, scratch_errors
 from webnn_lab.runtime.session import UNVERIFIED, Feeds, Outputs, Placement, Session, Timing
 from webnn_lab.symbolic.walk import Evaluator

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from webnn_lab.lowering.stages.pipeline import Pipeline
 from webnn_lab.lowering.stages.steps import HostStep
 from webnn_lab.models.model import Model
 from webnn_lab.models.nodes import DTYPES
-from webnn_lab.runtime.session import Feeds
+from webnn_lab.runtime.narrowed import check_fit
 from webnn_lab.runtime.tables import index_ranges
 from webnn_lab.symbolic.expr import Shape
 from webnn_lab.symbolic.tensor import bits_of, integer_range, is_float, is_integer
@@ -28,8 +29,8 @@ from webnn_lab.webnn.arguments import MAX_SIZE
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.weights import Array, numpy_type
 
-_EXACT_IN_FLOAT32 = 1 << 24
-_KEEP_ALL_VALUES = ("expand", "identity", "reshape", "reverse", "tile", "transpose")
+_LENGTH = re.compile(r"len(?![a-z])|lens|length")
+"""In the name of an input. It must not find a calendar or a silence."""
 _MOST_RATES = 4
 """A float input of up to this many numbers is usually a rate or a scale."""
 
@@ -56,7 +57,7 @@ class _Maker:
         if "position" in word and shape:
             rows = self.ranges.get(name, range(1 << 30))
             return np.broadcast_to((np.arange(shape[-1]) + (self.past or 0)) % len(rows) + rows.start, shape)
-        if "len" in word and len(shape) <= 1:
+        if _LENGTH.search(word) and len(shape) <= 1:
             return np.full(shape, self._length(word))
         low, high = integer_range(dtype)
         if name in self.ranges and self.ranges[name].start <= high:
@@ -175,45 +176,18 @@ def _check_pinned(subject: Shapes | Graph, arrays: Mapping[str, Array]) -> None:
                 raise ShapeError(f"The {made} with {name} pinned to {clip(pinned.tolist(), 80)}, but the feed differs.")
 
 
-def _narrowed_inputs(graph: Graph) -> Iterator[tuple[str, str]]:
-    """Each input with the type in which the graph takes it, and with any that a bridge casts all of it to."""
-    holds = {x: name for name, x in graph.inputs.items() if x in graph.consumers}
-    yield from [(name, x.dtype) for x, name in holds.items()]
-    for node in graph.nodes:
-        if node.op in _KEEP_ALL_VALUES and node["input"] in holds:
-            holds[node.outputs[0]] = holds[node["input"]]
-        elif node.op == "cast" and node["input"] in holds and (bridge := node.stamp.bridge):
-            if bridge.kind in ("optional-type", "operator-type") and bridge.op not in ("Cast", "CastLike"):
-                yield holds[node["input"]], node.outputs[0].dtype
-
-
-def check_fit(graph: Graph, feeds: Feeds) -> None:
-    """Raise if the graph narrows an integer feed to a type that would wrap or round one of its values."""
-    extremes = {name: (int(x.min()), int(x.max())) for name, x in feeds.items() if x.size and x.dtype.kind in "iu"}
-    if all(low >= -_EXACT_IN_FLOAT32 and high <= _EXACT_IN_FLOAT32 for low, high in extremes.values()):
-        return
-    for name, dtype in _narrowed_inputs(graph):
-        low, high = integer_range(dtype) if is_integer(dtype) else (-_EXACT_IN_FLOAT32, _EXACT_IN_FLOAT32)
-        for value in extremes.get(name, ()):
-            if not low <= value <= high:
-                raise ShapeError(
-                    f"The feed {name} holds {value}, which overflows {dtype}'s whole numbers, {low} to {high}. "
-                    f"The graph narrows it to that type, because its target lacks {feeds[name].dtype} there."
-                )
-
-
 def graph_feeds(graph: Graph, feeds: Values) -> tuple[dict[str, Array], dict[str, int]]:
     """Checked feeds for every input of a graph, and the sizes that they give. Unused inputs may be left out."""
     _check_names(feeds, list(graph.inputs), [name for name, x in graph.inputs.items() if x in graph.consumers])
     types = graph.types(graph.inputs)
     arrays = {name: _typed(name, value, types[name], graph.inputs[name].dtype) for name, value in feeds.items()}
     _check_pinned(graph, arrays)
-    check_fit(graph, arrays)
     shapes = {name: array.shape for name, array in arrays.items()}
     graph.compute_shapes(shapes)
     dims = graph.sizes_of(shapes)
     for name in graph.inputs.keys() - arrays.keys():
         arrays[name] = np.zeros(tuple(map(Evaluator(dims), graph.inputs[name].dims)), numpy_type(types[name]))
+    check_fit(graph, arrays)
     return arrays, dims
 
 
