@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import onnx
 import pytest
 from support import parse, session, shared
 
@@ -9,7 +10,7 @@ import webnn_lab as wl
 
 CONSTANTS = (
     "float[9] table = {1,2,3,4,5,6,7,8,9}, float[5] short = {1,2,3,4,5}, int64[6] classes = {2,3,4,5,6,7}, "
-    "int64 zero = {0}, int64 two = {2}, int64 nine = {9}, float[2] marks = {0,1}"
+    "int64 zero = {0}, int64 two = {2}, int64 nine = {9}, float[2] marks = {0,1}, int64[1] flat = {-1}"
 )
 
 
@@ -23,6 +24,7 @@ CONSTANTS = (
         ("j = Concat<axis=0>(i, i) y = Gather(table, j)", range(9)),
         ("c = Less(i, zero) w = Add(i, nine) j = Where(c, w, i) y = Gather(table, j)", range(9)),
         ("a = Gather(table, i) b = Gather(short, i) y = Add(a, b)", range(5)),
+        ("u = Cast<to=1>(i) v = Reshape(u, flat) y = ScatterND(table, i, v)", range(9)),
         ("y = OneHot(i, nine, marks)", range(9)),
         ("e = Equal(i, classes) y = Cast<to=1>(e)", range(2, 8)),
         ("e = Equal(i, nine) y = Cast<to=1>(e)", range(2)),
@@ -34,6 +36,20 @@ def test_integers_cover_their_table(body, values):
         feeds = wl.make_feeds(subject, {"n": 300})
         assert set(feeds["i"].ravel()) == set(values)
         session(model)(feeds)
+
+
+@pytest.mark.parametrize("name", ["calendar_day", "silence"])
+def test_a_name_that_only_holds_the_letters_is_no_length(name):
+    model = parse(f"(int64[n] {name}) => (float[] y)", f"y = Gather(table, {name})", CONSTANTS)
+    assert set(wl.make_feeds(model, {"n": 300})[name]) == set(range(9))
+
+
+def test_integers_cover_a_table_that_a_function_reads():
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21, "own": 1]>
+        g (float[4, 9] table, int64[n] i) => (float[] y) { y = own.Pick<along = 1>(table, i) }
+        <domain: "own", opset_import: ["": 21]>
+        Pick <along> (rows, at) => (picked) { same = Identity(at) picked = Gather<axis: int = @along>(rows, same) }""")
+    assert set(wl.make_feeds(model, {"n": 300})["i"]) == set(range(9))
 
 
 def test_magika_gets_every_byte():

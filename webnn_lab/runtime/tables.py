@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from webnn_lab.inference import functions
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.nodes import Node as OnnxNode
 from webnn_lab.symbolic.expr import Shape, Size
-from webnn_lab.symbolic.tensor import MAX_VALUES, is_integer
+from webnn_lab.symbolic.tensor import MAX_VALUES, is_integer, unranked
 from webnn_lab.symbolic.walk import Evaluator
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Node, Operand
@@ -81,12 +82,14 @@ def _model_uses(shapes: Shapes, node: OnnxNode) -> list[_Use]:
     if len(node.inputs) < 2:
         return []
     match node.op:
-        case "Gather" | "GatherElements":
+        case "Gather" | "GatherElements" | "Scatter" | "ScatterElements":
             return _indexes(node.inputs[1], shape(0), [node.attributes.get("axis", 0)])
         case "GatherBlockQuantized":
             return _indexes(node.inputs[1], shape(0), [node.attributes.get("gather_axis", 0)])
-        case "GatherND":
+        case "GatherND" | "ScatterND":
             return _indexes(node.inputs[1], shape(0), _tuple_axes(shape(1), node.attributes.get("batch_dims", 0)))
+        case "NegativeLogLikelihoodLoss" | "SoftmaxCrossEntropyLoss":
+            return _indexes(node.inputs[1], shape(0), [1])
         case "EmbedLayerNormalization":
             return _indexes(node.inputs[0], shape(2), [0]) + _indexes(node.inputs[1], shape(4), [0])
         case "OneHot":
@@ -96,8 +99,24 @@ def _model_uses(shapes: Shapes, node: OnnxNode) -> list[_Use]:
     return []
 
 
+def _inlined(shapes: Shapes, nodes: Iterable[OnnxNode], callers: tuple[object, ...] = ()) -> Iterator[OnnxNode]:
+    """The nodes, with the body of one of the model's own functions in place of each call, under the caller's names."""
+    for call in nodes:
+        key, given = (call.domain, call.op, call.proto.overload), [unranked(None) if x else None for x in call.inputs]
+        if key in callers or key not in shapes.model.functions:
+            yield call
+        elif expansion := functions.expand(shapes.model, call, given, {}):
+            body = expansion.body
+            outer = dict(zip(body.inputs, call.inputs)) | dict(zip(body.outputs, call.outputs))
+            inner = list(body.walk())
+            for node in inner:
+                node.inputs = [outer.get(name, f"{call.outputs}/{name}") for name in node.inputs]
+                node.outputs = [outer.get(name, f"{call.outputs}/{name}") for name in node.outputs]
+            yield from _inlined(shapes, inner, (*callers, key))
+
+
 def _model_steps(shapes: Shapes) -> Iterator[_Step]:
-    for node in shapes.model.body.walk():
+    for node in _inlined(shapes, shapes.model.body.walk()):
         role = _ROLES.get(node.op)
         constants = []
         if role in ("adds", "subtracts", "compares"):
@@ -114,9 +133,9 @@ def _graph_integers(x: Operand) -> Sequence[int]:
 
 
 def _graph_uses(node: Node) -> list[_Use]:
-    if node.op in ("gather", "gatherElements"):
+    if node.op in ("gather", "gatherElements", "scatterElements"):
         return _indexes(node["indices"], node["input"].shape, [node["axis"]])
-    if node.op == "gatherND":
+    if node.op in ("gatherND", "scatterND"):
         return _indexes(node["indices"], node["input"].shape, _tuple_axes(node["indices"].shape, 0))
     return []
 
