@@ -79,7 +79,17 @@ def test_a_model_in_utf16_or_cut_short_is_kept():
         assert_refused(WRITERS["save_csv"], path, "is an ONNX model")
 
 
-@pytest.mark.parametrize(("model", "location"), [("m.bin", "w"), ("m.onnx", "deep/er/w"), ("a/m.onnx", "w")])
+@pytest.mark.parametrize(
+    ("model", "location"),
+    [
+        ("m.bin", "w"),
+        ("m.onnx", "deep/er/w"),
+        ("a/m.onnx", "w"),
+        ("m.pb", "a/w"),
+        ("m.json", "w"),
+        ("m.textproto", "w"),
+    ],
+)
 def test_data_is_found_for_a_model_of_any_name_or_in_a_folder_above(model, location):
     save_external(model, location)
     assert_refused(WRITERS["save_csv"], Path(model).parent / location, "external data")

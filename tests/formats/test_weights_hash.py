@@ -47,6 +47,18 @@ def test_read_graph_refuses_other_weights_of_the_same_length(folder):
         wl.read_graph(folder / "a.webnn")
 
 
+def test_a_graph_knows_its_safetensors_file(folder):
+    for name in "ab":
+        wl.read_graph(folder / f"{name}.webnn").save(folder / f"{name}2.webnn", weights=folder / f"{name}2.safetensors")
+    feeds = {"x": np.zeros(32, np.float32)}
+    assert wl.run(folder / "a2.webnn", feeds)["y"].tolist() == [1] * 32
+    shutil.copy(folder / "b2.safetensors", folder / "a2.safetensors")
+    with pytest.raises(wl.FormatError, match=r"a2\.safetensors does not have the hash"):
+        wl.read_graph(folder / "a2.webnn")
+    chosen = wl.read_graph(folder / "a2.webnn", weights=folder / "a2.safetensors")
+    assert wl.run(chosen, feeds)["y"].tolist() == [2] * 32
+
+
 def test_other_weights_serve_with_their_own_manifest(folder):
     graph = wl.read_graph(folder / "a.webnn", weights=folder / "b.weights", manifest=folder / "b.manifest.json")
     assert wl.run(graph, {"x": np.zeros(32, np.float32)})["y"].tolist() == [2] * 32

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path, PureWindowsPath
 
 import onnx
+from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 
 from webnn_lab.base.text import decode_text
@@ -16,6 +17,9 @@ from webnn_lab.base.wire import has_graph, read_without_weights
 
 _TEXT_FORMS = re.compile(r"""(\s|#.*\n)*(<[^>]*\b(ir_version|opset_import)|(\{\s*")?ir_?[vV]ersion"?)\s*:""")
 """The start of a model in ONNX's text syntax, in protobuf's, or in JSON."""
+_PROTOBUF_TEXTS = (".json", ".onnxjson", ".pbtxt", ".prototxt", ".textproto", ".txtpb")
+_SUFFIXES = (".onnx", ".onnxtxt", ".pb", *_PROTOBUF_TEXTS)
+_PARSE_ERRORS = (onnx.parser.ParseError, json_format.ParseError, text_format.ParseError)
 _opened: set[Path] = set()
 
 
@@ -84,7 +88,7 @@ def _near(path: Path) -> list[Path]:
             names = sorted(os.listdir(folder))
         except OSError:
             continue
-        found += [folder / name for name in names if folder == path.parent or name.lower().endswith(".onnx")]
+        found += [folder / name for name in names if folder == path.parent or name.lower().endswith(_SUFFIXES)]
     return found
 
 
@@ -105,8 +109,10 @@ def _is_text_model(head: bytes) -> bool:
 def _skeleton(path: Path) -> onnx.ModelProto:
     """The model in a file, less its large weights. It is empty if the file holds none that we can read."""
     proto, head = onnx.ModelProto(), _head(path)
-    with contextlib.suppress(OSError, ValueError, DecodeError, onnx.parser.ParseError):
-        if _is_text_model(head):
+    with contextlib.suppress(OSError, ValueError, DecodeError, *_PARSE_ERRORS):
+        if _is_text_model(head) and path.suffix in _PROTOBUF_TEXTS:
+            proto = onnx.load(path, load_external_data=False)
+        elif _is_text_model(head):
             proto = onnx.parser.parse_model(decode_text(path.read_bytes(), path, errors="replace"))
         elif head:
             with path.open("rb") as file:

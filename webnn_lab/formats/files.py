@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 from pathlib import Path
-from typing import Literal, TypeAlias, get_args
+from typing import BinaryIO, Literal, TypeAlias, get_args
 
 from webnn_lab.base.caps import MAX_TEXT_BYTES
 from webnn_lab.base.errors import FormatError, unknown_name
@@ -74,12 +74,19 @@ def graph_files(
             document[EXTRA][key] = "*" + name[len(target.stem) :] if name.startswith(target.stem + ".") else name
     files: dict[Path, Content] = {}
     safetensors = blob.suffix == ".safetensors"
+    hashes: list[str] = []  # the files are written in order, so the later ones find the hash here
+
+    def write_graph(file: BinaryIO) -> None:
+        if safetensors and hashes:  # in place of a manifest
+            document[EXTRA]["sha256"] = hashes[0]
+        text = json.dumps(document) + "\n" if target.suffix.lower() == ".json" else write_text(document)
+        file.write(text.encode(errors="backslashreplace"))
+
     if not inline_weights:
-        hashes: list[str] = []  # the files are written in order, so the manifest finds the hash here
         files[blob] = lambda file: hashes.append(sidecars.write_weights(file, stored, safetensors))
         if not safetensors:
             files[index] = lambda file: file.write(sidecars.manifest_text(stored, hashes[0]).encode())
-    files[target] = json.dumps(document) + "\n" if target.suffix.lower() == ".json" else write_text(document)
+    files[target] = write_graph
     for weight in stored.values():
         _hold(weight, blob)
     return files
@@ -120,7 +127,8 @@ def read_graph(path: PathLike, *, weights: PathLike | None = None, manifest: Pat
         for given in filter(None, (weights, manifest)):
             if not as_path(given).is_file():
                 raise FormatError(f"{given} does not exist")
-        return from_document(document, sidecars.Sidecar(source, paths[0], paths[1], ours=bool(extra)))
+        sha256 = None if weights else saved.get("sha256")  # other weights may be chosen on purpose
+        return from_document(document, sidecars.Sidecar(source, paths[0], paths[1], ours=bool(extra), sha256=sha256))
     except FormatError as error:
         raise type(error)(f"{source}: {str(error).rstrip('.')}.") from None
 

@@ -68,14 +68,19 @@ def _hash_of(region: Region) -> str:
 
 
 class Sidecar:
-    """Finds each weight of a graph. Where the data is absent, the weight says so when it is read."""
+    """Finds each weight of a graph. Where the data is absent, the weight says so when it is read.
 
-    def __init__(self, graph: Path, weights: Path | None, manifest: Path | None, ours: bool) -> None:
+    `sha256` is what the graph's file records of the data in its safetensors file.
+    """
+
+    def __init__(
+        self, graph: Path, weights: Path | None, manifest: Path | None, ours: bool, sha256: str | None
+    ) -> None:
         def first(*names: str) -> Path | None:
             found = (name for name in names if os.path.isfile(graph.with_name(name)))
             return next((inside(graph.parent, name) for name in found), None)
 
-        self.graph, self.ours = graph, ours
+        self.graph, self.ours, self.sha256 = graph, ours, sha256
         self.path = weights or first(
             *[f"{stem}.{kind}" for stem in (graph.stem, "model") for kind in ("safetensors", "weights")]
         )
@@ -92,6 +97,12 @@ class Sidecar:
             self.start = 8 + int.from_bytes(b"".join(Region(index, 0, 8, None).chunks()), "little")
             if self.start > _MAX_HEADER:
                 raise FormatError(f"{index} is not a safetensors file")
+            if self.sha256 and self.stamp and self.stamp[0] >= self.start:
+                if _hash_of(Region(index, self.start, self.stamp[0] - self.start, self.stamp)) != self.sha256:
+                    raise FormatError(
+                        f"{index} does not have the hash that the graph gives, so it is damaged or from another save. "
+                        "To use it all the same, pass it as weights="
+                    )
             return dict(
                 parse_json(decode_text(b"".join(Region(index, 8, self.start - 8, None).chunks()), index), index)
             )
