@@ -10,6 +10,7 @@ from fuzz.rounding import identical
 EXACT_IN_FLOAT32 = 2**24
 LARGEST_OF_EXP = 2.4e38
 """In Chromium. What is larger counts as infinite."""
+LARGEST_FOR_SQRT = 8.5e37
 
 
 def arrays_at(node, tensors):
@@ -29,6 +30,10 @@ def has_large_angles(arrays):
     return bool((np.abs(arrays[0].astype(float)) > 1e6).any())
 
 
+def has_large_squares(arrays):
+    return bool((np.abs(arrays[0].astype(float)) > LARGEST_FOR_SQRT).any())
+
+
 def has_large_quotients(arrays):
     dividend, divisor = (np.abs(x.astype(float)) for x in (arrays[0], arrays[-2]))
     return bool((dividend >= EXACT_IN_FLOAT32 * divisor).any())
@@ -46,7 +51,10 @@ BROKEN_BY = {
     "missing-type": beyond_float32,
     "browser-fault": has_non_finite,
     "non-finite": has_non_finite,
+    "an angle of any size": has_large_angles,
+    "a number of any size": has_large_squares,
 }
+"""By a row's kind, or by what it says of ONNX."""
 BROWSER_ONLY = ("browser-fault", "non-finite")
 
 
@@ -72,7 +80,7 @@ def broken_condition(rows, model, output, tensors, backend):
     for row in rows.itertuples():
         if row.result == "exact" or row.node not in nodes or (row.kind in BROWSER_ONLY and backend == "cpu"):
             continue
-        breaks = has_large_angles if row.onnx == "an angle of any size" else BROKEN_BY.get(row.kind)
+        breaks = BROKEN_BY.get(row.onnx) or BROKEN_BY.get(row.kind)
         if breaks and breaks(arrays_at(nodes[row.node], tensors)):
             return f"{row.kind} at {nodes[row.node].op_type}"
     return None

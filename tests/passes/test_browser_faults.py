@@ -102,6 +102,25 @@ OTHERS = {
         "f = Cast<to = 1>(x) s = Mul(f, f) r = Sqrt(s) t = Transpose(r) a = Sub(t, half) m = Add(a, half) y = Floor(m)",
         "float half = {0.5}",
     ),
+    **{
+        f"whole numbers from {name}": parse(
+            "(int32[n, 1, 41] x) => (int32[n] y)", f"f = Cast<to = 1>(x) s = Mul(f, f) {body} y = Cast<to = 6>(w)"
+        )
+        for name, body in {
+            "a chosen root": "r = Sqrt(s) c = Less(f, s) w = Where(c, r, f)",
+            "a root and a tensor": "r = Sqrt(s) a = Add(r, f) w = Max(a, r)",
+            "a pooled root": "w = LpPool<kernel_shape = [1]>(f)",
+            "a mean": "e = Equal(x, x) ones = Cast<to = 1>(e) w = GlobalAveragePool(ones)",
+        }.items()
+    },
+    **{
+        f"a product with itself after {name}": parse("(float[n, n, n, n] x) => (float[n] y)", body)
+        for name, body in {
+            "a transpose": "t = Transpose<perm = [0, 2, 1, 3]>(x) y = MatMul(t, t)",
+            "a pooling": "t = MaxPool<kernel_shape = [1, 1]>(x) y = MatMul(t, t)",
+            "copies": "t = Transpose(x) u = Identity(t) v = Concat<axis = 0>(u) y = MatMul(v, t)",
+        }.items()
+    },
     "a lower triangle of infinities at rank 6": parse(
         "(float[n, 1, 2, 1, 2, 3] x) => (float[n] y)", "t = Div(x, zero) y = Trilu<upper = 0>(t)", "float zero = {0}"
     ),

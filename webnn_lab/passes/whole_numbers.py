@@ -1,4 +1,4 @@
-"""Chromium's square roots may be a unit in the last place off. That only shows where a result is cut or compared."""
+"""Chromium's roots and means may be a unit in the last place off. That only shows where a result is cut or compared."""
 
 from __future__ import annotations
 
@@ -10,36 +10,55 @@ from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Node, Operand
 
 _ROOTS = ("sqrt", "reduceL2")
-_CUTS = ("floor", "ceil", "equal", "notEqual", "greater", "greaterOrEqual", "lesser", "lesserOrEqual")
-_KEEP_VALUES = (
-    "cast", "identity", "reshape", "squeeze", "unsqueeze", "reshapeTo2d", "transpose", "reverse", "slice", "split",
-    "concat", "expand", "tile", "pad", "gather", "gatherND", "neg", "abs", "relu", "clamp", "reduceMax", "reduceMin",
-    "reduceSum",
+_MEANS = ("reduceMean", "averagePool2d", "l2Pool2d")
+_CUTS = ("floor", "ceil", "sign", "equal", "notEqual", "greater", "greaterOrEqual", "lesser", "lesserOrEqual")
+_HIDE_THE_ERROR = (
+    "roundEven", "quantizeLinear", "matmul", "gemm", "conv2d", "convTranspose2d", "gru", "gruCell", "lstm", "lstmCell",
+    "batchNormalization", "instanceNormalization", "layerNormalization", "softmax", "exp", "log", "sin", "cos", "tan",
+    "sigmoid", "tanh", "erf", "gelu", "softplus", "reciprocal",
 )  # fmt: skip
-_ARITHMETIC = ("add", "sub", "mul", "div", "max", "min")
+"""These round to the nearest, or hardly ever give a whole number. So an ordinary model's norms are left alone."""
+_LAST_PLACES = 2**-22
 
 
 def _cuts(node: Node) -> bool:
+    if node.op == "notEqual" and node["a"] is node["b"]:  # a test for NaN
+        return False
     return node.op in _CUTS or (node.op == "cast" and not is_float(node["dataType"]))
 
 
-def _passes_on(node: Node) -> bool:
-    """Whether a whole number may stay one. Arithmetic on two tensors does not count: it would take in every norm."""
-    if node.op in _ARITHMETIC:
-        return not all(x.tensor.data for x in node.operands)
-    return (node.operator.twin or node.op) in _KEEP_VALUES
+def _passed_on(node: Node) -> Sequence[Operand]:
+    """The operands whose last place may decide whether the result is a whole number."""
+    if node.op in _HIDE_THE_ERROR or not is_float(node.outputs[0].dtype):
+        return []
+    if node.op == "div" and node["a"].tensor.data:  # the divisor would take in every norm
+        return [node["a"]]
+    return node.operands
 
 
-def _roots_that_are_cut(graph: Graph) -> set[Node]:
+def _is_corrected(graph: Graph, x: Operand) -> bool:
+    """Whether a `where` already chooses between it and the nearest whole number."""
+    wholes = [node.outputs[0] for node in graph.consumers.get(x, ()) if node.op == "roundEven"]
+    return any(node.op == "where" for whole in wholes for node in graph.consumers.get(whole, ()))
+
+
+def _inexact_and_cut(graph: Graph) -> set[Node]:
     cut: set[Operand] = set()
+    found = set()
     for node in reversed(graph.nodes):
-        if _cuts(node) or (_passes_on(node) and not cut.isdisjoint(node.outputs)):
+        if _cuts(node):
             cut.update(node.operands)
-    return {node for node in graph.nodes if node.op in _ROOTS and node.outputs[0] in cut}
+        elif not cut.isdisjoint(node.outputs):
+            cut.update(_passed_on(node))
+            result = node.outputs[0]
+            is_inexact = node.op in _ROOTS or (node.op in _MEANS and result.dtype == "float32")
+            if is_inexact and not result.tensor.known and not _is_corrected(graph, result):
+                found.add(node)
+    return found
 
 
-def _corrected(b: Rewrite, node: Node) -> Operand:
-    """The root, on the right side of the nearest whole number. `where` keeps it from being corrected again."""
+def _root(b: Rewrite, node: Node) -> Operand:
+    """The root, on the right side of the nearest whole number."""
     b.note_fault("inexact-root")
     x = b.cast(node["input"], "float32")
     square = x if node.op == "sqrt" else b.emit("reduceSumSquare", node.args | {"input": x})[0]
@@ -50,8 +69,21 @@ def _corrected(b: Rewrite, node: Node) -> Operand:
     return b.cast(b.where(b.equal(product, square), whole, near), node["input"].dtype)
 
 
-def correct_roots(graph: Graph, then: Sequence[Rule]) -> Graph:
-    if not any(node.op in _ROOTS for node in graph.nodes):
-        return graph
-    roots = {node for node in _roots_that_are_cut(graph) if not node.outputs[0].tensor.known}
-    return rewrite(graph, lambda b, node: _corrected(b, node) if b.original in roots else None, then=then)
+def _mean(b: Rewrite, node: Node) -> Operand:
+    """The order of its sum is open, so no mean is right to the last place, and one that near is taken as whole."""
+    b.note_fault("inexact-mean")
+    (mean,) = b.add_as_it_is(node)
+    whole = b.roundEven(mean)
+    is_near = b.lesser(b.abs(b.sub(mean, whole)), b.mul(b.abs(whole), _LAST_PLACES))
+    return b.where(is_near, whole, mean)
+
+
+def keep_whole_numbers(graph: Graph, then: Sequence[Rule]) -> Graph:
+    chosen = _inexact_and_cut(graph)
+
+    def corrected(b: Rewrite, node: Node) -> Operand | None:
+        if b.original not in chosen:
+            return None
+        return _root(b, node) if node.op in _ROOTS else _mean(b, node)
+
+    return rewrite(graph, corrected, then=then) if chosen else graph

@@ -24,7 +24,7 @@ from webnn_lab.passes.requantising import (
     is_depthwise,
 )
 from webnn_lab.passes.rewrite import Replacement, Rewrite, Rule, rewrite
-from webnn_lab.passes.whole_numbers import correct_roots
+from webnn_lab.passes.whole_numbers import keep_whole_numbers
 from webnn_lab.symbolic.expr import Size
 from webnn_lab.symbolic.tensor import is_float
 from webnn_lab.webnn.graph import Graph
@@ -37,7 +37,7 @@ def work_round_faults(graph: Graph, *, folding: bool = True) -> Graph:
     """Without `folding`, the graph keeps its stored constants, so that its weights file still fits."""
     limits = read_limits("chromium")
     then: list[Rule] = [fold_node, legal_form(limits)] if folding else [legal_form(limits)]
-    graph = correct_roots(rewrite(graph, _replacement, then=then), then)
+    graph = keep_whole_numbers(rewrite(graph, _replacement, then=then), then)
     graph = rewrite(rewrite(graph, _keep_apart, then=then), _note_unmended)
     return guard_overwriting(graph, limits)  # last, since the others may add reshapes
 
@@ -165,6 +165,30 @@ def _transposed_output(b: Rewrite, node: Node) -> Replacement:
     return b.add_as_it_is(node.with_args(node.args | {"input": _copy(b, node["input"])}))
 
 
+def _copied_from(x: Operand) -> set[tuple[Operand, tuple[int, ...]]]:
+    """The operands that may be this very tensor once Chromium has dropped what does nothing, each in some order."""
+    found, pending = set(), [(x, tuple(range(x.rank)))]
+    while pending:
+        x, order = pending.pop()
+        if (x, order) in found or x.shape is None or x.rank != len(order):
+            continue
+        found.add((x, order))
+        if node := x.made_by("transpose"):
+            pending.append((node["input"], tuple(permutation_of(node)[axis] for axis in order)))
+        elif x.node is not None and (x.node.operator.twin or x.node.op) in _MAY_DO_NOTHING:
+            pending += [(operand, order) for operand in x.node.operands]
+    return found
+
+
+def _product_with_itself(b: Rewrite, node: Node) -> Replacement:
+    """The transpose may be one of Chromium's own, so this does not look for it."""
+    left, right = node["a"], node["b"]
+    if not is_float(left.dtype) or _copied_from(left).isdisjoint(_copied_from(right)):
+        return None
+    b.note_fault("squared-transpose")
+    return b.matmul(left, b.mul(right, 1))
+
+
 def _scatter(b: Rewrite, node: Node) -> Operand | None:
     if node["input"].dtype != "uint32":
         return None
@@ -206,11 +230,13 @@ def _copied_output(b: Rewrite, node: Node) -> Operand | None:
     return b.mul(b.add_as_it_is(node)[0], 1)
 
 
+_MAY_DO_NOTHING = ("cast", "concat", "expand", "identity", "pad", "reshape", "reverse", "slice", "tile")
 _WORKAROUNDS: dict[str, Callable[[Rewrite, Node], Replacement]] = {
     "softplus": _softplus,
     "softmax": _softmax,
     "reduceLogSumExp": _log_sum_exp,
     "triangular": _triangular,
+    "matmul": _product_with_itself,
     "isNaN": _flags,
     "isInfinite": _flags,
     "maxPool2d": _pooling,
@@ -230,6 +256,10 @@ _LOSE_VALUES = {
     "averagePool2d": "pooled-nan",
     "maxPool2d": "pooled-nan",
     "conv2d": "spread-nan",
+    "max": "extreme-of-nan",
+    "min": "extreme-of-nan",
+    "reduceMax": "extreme-of-nan",
+    "reduceMin": "extreme-of-nan",
 }
 
 
@@ -242,6 +272,8 @@ def _note_unmended(b: Rewrite, node: Node) -> None:
     dtype = node.outputs[0].dtype
     if node.op in ("sin", "cos", "tan"):
         note("large-angle", "an angle of any size")
+    if node.op == "sqrt" and dtype == "float32" and node["input"].tensor.data:
+        note("large-root", "a number of any size")
     if node.op in _LOSE_VALUES and is_float(dtype) and (node.op != "conv2d" or is_depthwise(node)):
         note(_LOSE_VALUES[node.op], "NaN and infinities are passed on")
     if node.op == "concat" and dtype == "uint64":
