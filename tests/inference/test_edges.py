@@ -60,6 +60,7 @@ FORMS = {
     ),
     "resize from nothing": (LINE, "y = Resize(x, , , t)", "int64[3] t = {1, 2, 4}"),
     "reverse": ("(float[n, 2] x) => (float[] y)", "y = ReverseSequence(x, lengths)", "int64[2] lengths = {1, 3}"),
+    "layer norm": (LINE, "y = LayerNormalization(x, one)", "float[1] one = {1}"),
     "rotary from an offset": (TOKENS, "y = com.microsoft.RotaryEmbedding(x, two, c, c)", ROTARY),
     "rotary at positions": (
         TOKENS,
@@ -102,6 +103,35 @@ def test_form(form):
     assert check(parse(*FORMS[form]), [{"n": n} for n in range(8)], least=0)
 
 
+def test_a_recurrent_layer_needs_the_steps_that_its_lengths_give():
+    constants = "float[1, 1, 1] w = {0.5}, int32[2] lengths = {1, 3}"
+    model = parse("(float[n, 2, 1] x) => (float[] y)", "y = RNN<hidden_size=1>(x, w, w, , lengths)", constants)
+    assert wl.infer(model).constraints.range("n") == (3, None, 1)
+    session(model)(random_feeds(model, {"n": 3}))
+    with pytest.raises(Exception, match="sequence_lens"):
+        session(model)(random_feeds(model, {"n": 2}))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Attention<q_num_heads=1, kv_num_heads=1>(x, x, x)",
+        "a, y = Scan<num_scan_inputs=1, scan_input_axes=[1], body=b (float[1, 2] s, float[1, 2] row) => "
+        "(float[1, 2] t, float[1, 2] u) { t = Add(s, row) u = Neg(t) }>(start, x)",
+        "s = Shape(x) size = Concat<axis=0>(one, s) y = AffineGrid(theta, size)",
+    ],
+)
+def test_what_onnxruntime_cannot_do_to_no_tokens_is_rejected(body):
+    constants = "float[1, 2] start = {1, 2}, int64[1] one = {1}, float[1, 2, 3] theta = {1, 2, 3, 4, 5, 6}"
+    model = parse(TOKENS, body, constants, 23)
+    shapes, real = wl.infer(model, {"n": wl.Bounds(min=0)}), session(model)
+    assert_shapes(shapes, {"n": 1}, real(random_feeds(model, {"n": 1})))
+    with pytest.raises(Exception, match="ONNXRuntimeError"):
+        real(random_feeds(model, {"n": 0}))
+    with pytest.raises(wl.ShapeError):
+        shapes.evaluate({"n": 0})
+
+
 def test_grouped_attention_needs_a_new_token():
     attention = "com.microsoft.GroupQueryAttention<num_heads=1, kv_num_heads=1>(x, x, x, past, past, last, total)"
     body = f"y, keys, values = {attention}"
@@ -115,7 +145,7 @@ def test_a_transposed_convolution_takes_no_empty_volume(sizes):
     """onnxruntime refuses some of these and crashes on others, so it is not run here."""
     weights = "float[1, 1, 2, 2, 2] w = {1, 2, 3, 4, 5, 6, 7, 8}"
     model = parse(f"(float[1, 1, {sizes}] x) => (float[] y)", "y = ConvTranspose(x, w)", weights)
-    with pytest.raises(wl.ShapeError, match="no empty input"):
+    with pytest.raises(wl.ShapeError, match="on an empty input"):
         wl.infer(model, {"n": wl.Bounds(min=0)}).evaluate({"n": 0})
 
 

@@ -50,3 +50,22 @@ def test_sizes_are_found_for_a_limit_that_data_hides():
 @pytest.mark.parametrize("name", ["magika_standard_v3_3", "silero_vad", "yunet_s_dynamic"])
 def test_real_models_run_and_agree(name):
     assert verify_in_4_gib(shared(f"real/{name}.onnx"))
+
+
+@pytest.mark.parametrize("node", ["InstanceNormalization(t, one, one)", "GRU<hidden_size=1>(u, w, w)"])
+def test_sizes_at_which_onnxruntime_may_crash_are_skipped(node):
+    constants = "int64[1] two = {2}, int64[1] far = {99}, float[1] one = {1}, float[1, 3, 1] w = {1, 2, 3}"
+    model = parse(
+        "(float[1, 1, n] x) => (float[] y)", f"t = Slice(x, two, far, two) u = Transpose(t) y = {node}", constants
+    )
+    table = wl.infer(model).verify()
+    (skipped,) = table[table.runs.isna()].itertuples()
+    assert (skipped.sizes, skipped.accepted, "may crash" in skipped.note) == ({"n": 2}, False, True)
+    assert table.agrees.all()
+
+
+def test_a_model_whose_least_size_is_huge_has_only_skipped_rows():
+    table = wl.infer(
+        parse("(float[N] x) => (float[] y)", "y = Reshape(x, s)", "int64[2] s = {1000000000, -1}")
+    ).verify()
+    assert len(table) and table.note.str.contains("memory cap").all()

@@ -161,6 +161,10 @@ class Context:
         return [self.fresh(x) if value is None else value for value in self.values(x)]
 
 
+MAY_CRASH = "onnxruntime may crash"
+"""The start of the reason for a limit beyond which a run may end the process. `verify` does not try those."""
+
+
 def describe(x: Tensor) -> str:
     if x.container:
         return f"a {x.container}"

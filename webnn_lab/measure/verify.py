@@ -14,6 +14,7 @@ import pandas as pd
 
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.inference.branches import inline_branches
+from webnn_lab.inference.context import MAY_CRASH
 from webnn_lab.inference.inputs import named_shape
 from webnn_lab.inference.resolve import ModelLike, shapes_of
 from webnn_lab.inference.shapes import Shapes
@@ -52,7 +53,8 @@ def boundary_sizes(constraints: Constraints) -> list[Point]:
     for name in constraints.minimums:
         low, high, step = constraints.range(name)
         for value in (low + step, low + 36 * step, high or low):
-            points.append(constraints.nearest({name: value}))
+            with contextlib.suppress(ShapeError):  # valid sizes may lie too far apart to be found
+                points.append(constraints.nearest({name: value}))
         for value in (low - 1, low + 1 if step > 1 else 0, (high or -1) + 1):
             if value >= max(constraints.minimums[name], 1) and name not in constraints.followers:
                 points.append(typical | {name: value})
@@ -151,6 +153,9 @@ class _Verifier:
             ours, accepted, note = {}, False, str(error)
         if reason := self._too_large(dims, chosen_by_us):
             return _Row(dims, accepted, None, 0, 0, None, reason)
+        broken = None if accepted else constraints.broken(dims)
+        if broken is not None and broken.reason.startswith(MAY_CRASH):
+            return _Row(dims, accepted, None, 0, 0, None, f"Skipped: at {broken.node}, {broken.reason}.")
         try:
             real, runs = self.real_shapes(dims, self.shapes.branches_taken(dims) if accepted else {}), True
         except _DoesNotRun as error:
@@ -161,7 +166,7 @@ class _Verifier:
             for name in checked
             if len(ours[name]) != len(real[name]) or any(a not in (None, b) for a, b in zip(ours[name], real[name]))
         ]
-        users_bound = not accepted and (broken := constraints.broken(dims)) is not None and not broken.node
+        users_bound = broken is not None and not broken.node
         agrees = (accepted == runs and not wrong) or users_bound
         return _Row(dims, accepted, runs, len(checked), len(wrong), agrees, "; ".join(wrong[:3]) or note)
 

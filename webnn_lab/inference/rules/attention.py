@@ -9,7 +9,7 @@ from webnn_lab.inference.registry import MICROSOFT, rule
 from webnn_lab.inference.rules.layout import divided
 from webnn_lab.symbolic import kernels, ramps
 from webnn_lab.symbolic.expr import Expr, Shape, symbols_of
-from webnn_lab.symbolic.logic import any_of, eq, ge, le
+from webnn_lab.symbolic.logic import all_of, any_of, eq, ge, le
 from webnn_lab.symbolic.tensor import Tensor
 
 
@@ -37,6 +37,8 @@ def attention(
         c.facts, (batch, size, *keys[:3]), (keys[0], keys[3], *values[:3]), "queries, keys and values must fit"
     )
     c.facts.require(eq(heads % keys[1], 0), "the key heads must divide the query heads")
+    filled = all_of(ge(batch, 1), ge(length, 1), ge(keys[2], 1))
+    c.facts.require(filled, "onnxruntime needs at least one query and one key")
     scores = (batch, heads, length, keys[2])
     if mask is not None and mask.rank:
         kernels.broadcast_to(c.facts, mask.shape[:-1], scores[:-1])

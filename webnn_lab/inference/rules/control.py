@@ -271,6 +271,7 @@ def scan(
     length = scanned[0].shape[axes[0]]
     for x, axis in zip(scanned, axes):
         length = c.facts.require_equal(length, x.shape[axis], "the scanned axes must be equally long")
+    c.facts.require(ge(length, 1), "onnxruntime scans no empty axis")
     rows = [x.with_shape(x.shape[:axis] + x.shape[axis + 1 :]) for x, axis in zip(scanned, axes)]
     outputs, tensors = _run(c, body, states + rows, c.scope)
     _list(c, "body", body, tensors)

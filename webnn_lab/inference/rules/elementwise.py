@@ -11,7 +11,7 @@ from webnn_lab.inference.context import Context
 from webnn_lab.inference.registry import MICROSOFT, rule
 from webnn_lab.models.nodes import DTYPES
 from webnn_lab.symbolic import kernels
-from webnn_lab.symbolic.expr import ceildiv
+from webnn_lab.symbolic.expr import Size, ceildiv
 from webnn_lab.symbolic.logic import all_of, any_of, eq, ge, le
 from webnn_lab.symbolic.tensor import Tensor, from_array, unranked
 
@@ -53,14 +53,18 @@ def along_axis(c: Context, x: Tensor, *, axis: int | None = None) -> Tensor:
     return x.like()
 
 
+def check_lengths(c: Context, lengths: Tensor, steps: Size) -> None:
+    for length in dict.fromkeys(lengths.value or ()):
+        if length is not None:
+            c.facts.require(all_of(ge(length, 0), le(length, steps)), "a length must fit the time axis")
+
+
 @rule("ReverseSequence", partial=True)
 def reverse_sequence(c: Context, x: Tensor, lengths: Tensor, *, batch_axis: int = 1, time_axis: int = 0) -> Tensor:
     if x.ranked and lengths.ranked:
         batch, time = x.shape[c.axis(batch_axis, x.rank)], x.shape[c.axis(time_axis, x.rank)]
         kernels.same_shape(c.facts, lengths.shape, (batch,), "each sequence needs one length")
-        for length in dict.fromkeys(lengths.value or ()):
-            if length is not None:
-                c.facts.require(all_of(ge(length, 0), le(length, time)), "a length must fit the time axis")
+        check_lengths(c, lengths, time)
     return x.like()
 
 

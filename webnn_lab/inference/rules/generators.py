@@ -13,7 +13,7 @@ from webnn_lab.inference.registry import rule
 from webnn_lab.models.nodes import DTYPES
 from webnn_lab.symbolic import kernels, ramps
 from webnn_lab.symbolic.expr import Shape, product
-from webnn_lab.symbolic.logic import ge
+from webnn_lab.symbolic.logic import all_of, ge
 from webnn_lab.symbolic.tensor import Ramp, Tensor, from_array, is_float, small_count, static, unranked
 
 _CONSTANT_TYPES = {
@@ -112,6 +112,7 @@ def one_hot(c: Context, indices: Tensor, depth: Tensor, values: Tensor, *, axis:
 def affine_grid(c: Context, theta: Tensor, size: Tensor) -> Tensor:
     batch, _, *spatial = checked_sizes(c, size)
     c.facts.require(len(spatial) in (2, 3), "size must be that of images or of volumes")
+    c.facts.require(all_of(*[ge(length, 1) for length in spatial]), "onnxruntime makes no empty grid")
     kernels.same_shape(c.facts, theta.shape, (batch, len(spatial), len(spatial) + 1), "each image needs one matrix")
     return theta.with_shape((batch, *spatial, len(spatial)))
 

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from webnn_lab.inference.context import Context
+from webnn_lab.inference.context import MAY_CRASH, Context
 from webnn_lab.inference.registry import MICROSOFT, rule
+from webnn_lab.inference.rules.elementwise import check_lengths
 from webnn_lab.symbolic import kernels
 from webnn_lab.symbolic.expr import Size
+from webnn_lab.symbolic.logic import ge
 from webnn_lab.symbolic.tensor import Tensor
 
 
@@ -112,10 +114,15 @@ def recurrent(
     inner = 1 if c.op == "DynamicQuantizeLSTM" else 2  # its weights are stored transposed
     c.facts.require_equal(x.shape[2], w.shape[inner], "the weights must fit the input")
     steps, batch = x.shape[1::-1] if layout else x.shape[:2]
+    if c.op != "RNN":
+        c.facts.require(ge(batch, 1), f"{MAY_CRASH} on an empty batch")
+    if c.op == "GRU":
+        c.facts.require(ge(steps, 1), f"{MAY_CRASH} on a sequence without steps")
     directions, hidden = w.shape[0], r.shape[inner]
     state = x.with_shape((batch, directions, hidden) if layout else (directions, batch, hidden))
     for initial in filter(None, states[:2]):
         kernels.same_shape(c.facts, initial.shape, state.shape, "the initial state must fit the batch")
     if lengths is not None:
         c.facts.require_equal(lengths.shape[0], batch, "each sequence needs one length")
+        check_lengths(c, lengths, steps)
     return [x.with_shape((batch, steps, directions, hidden) if layout else (steps, *state.shape)), state, state]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from webnn_lab.inference.context import Context, Ints
+from webnn_lab.inference.context import MAY_CRASH, Context, Ints
 from webnn_lab.inference.registry import MICROSOFT, rule
 from webnn_lab.models.nodes import DTYPES
 from webnn_lab.symbolic import kernels
@@ -45,6 +45,7 @@ def layer_norm(
     c: Context, x: Tensor, scale: Tensor, bias: Tensor | None = None, *, axis: int = -1, stash_type: int = 1
 ) -> list[Tensor]:
     axis = c.axis(axis, x.rank)
+    c.facts.require(all_of(*[ge(size, 1) for size in x.shape[axis:]]), "onnxruntime normalises no empty axis")
     for parameter in filter(None, (scale, bias)):
         kernels.broadcast_to(c.facts, parameter.shape, x.shape)
     statistic = Tensor(DTYPES[stash_type], x.shape[:axis] + (1,) * (x.rank - axis))
@@ -83,7 +84,7 @@ def channel_norm(c: Context, x: Tensor, scale: Tensor, bias: Tensor, *statistics
     c.facts.require_equal(x.shape[1] if x.rank > 1 else 1, scale.shape[0], "each channel needs one scale")
     if c.op == "InstanceNormalization":
         filled = all_of(*[ge(size, 1) for size in x.shape[2:]])
-        c.facts.require(any_of(eq(x.shape[0], 0), filled), "onnxruntime may crash on an instance without elements")
+        c.facts.require(any_of(eq(x.shape[0], 0), filled), f"{MAY_CRASH} on an instance without elements")
     return [x.like(), *[s.like() for s in statistics * 2]]
 
 

@@ -6,7 +6,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from webnn_lab.inference.context import Context
+from webnn_lab.inference.context import MAY_CRASH, Context
 from webnn_lab.inference.registry import MICROSOFT, rule
 from webnn_lab.inference.rules.generators import checked_sizes
 from webnn_lab.symbolic import kernels, reals, scalars
@@ -127,7 +127,7 @@ def transposed_windows(c: Context, sizes: Shape, kernel: Sequence[Size], attribu
         c.facts.require(extra < w.stride, "onnxruntime needs an output_padding below the stride")
         c.facts.require(all_of(ge(output, 1), lt(output, full - extra + w.stride)), "the output must fit the input")
         if extra or wanted or len(sizes) > 2:
-            reason = "onnxruntime takes no empty input with an output_padding, an output_shape or over two spatial axes"
+            reason = f"{MAY_CRASH} on an empty input with an output_padding, an output_shape or three spatial axes"
             c.facts.require(ge(size, 1), reason)
         result.append(w._replace(output=output, after=full - extra - w.before - output))
     return result
