@@ -1,5 +1,6 @@
 """The mismatches of a model that does not convert. The expected rows are read off each graph."""
 
+import pytest
 from support import parse
 
 import webnn_lab as wl
@@ -45,3 +46,15 @@ def test_what_is_left_out_is_said():
     frame = wl.mismatches(model)
     assert frame.attrs["not_examined"] == ["keep", "inner"] and frame.webnn.iloc[-1] == "not examined"
     assert "2 nodes could not be examined" in wl.report(model)
+
+
+def test_a_loop_over_a_tensor_of_unknown_rank_is_a_blocker_and_no_shape_error():
+    body = """t = If<then_branch = a () => (p) { p = ReduceMax<keepdims=0>(x) },
+            else_branch = b () => (q) { q = Neg(x) }>(c)
+        last, rows = Loop<body = turn (int64 i, bool go, float[] s) => (bool on, float[] r, float[] row) {
+            on = Identity(go) r = Neg(s) row = Abs(s) }>(two, , t)
+        y = Pad(rows, amounts)"""
+    model = parse("(float[n] x, bool c) => (float[] y)", body, "int64 two = {2}, int64[4] amounts = {0, 1, 0, 1}")
+    with pytest.raises(wl.ConversionError) as caught:
+        wl.convert(model)
+    assert "control-flow" in set(caught.value.blockers.kind)

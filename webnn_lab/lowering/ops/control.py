@@ -68,6 +68,8 @@ def if_(w: Walk, cond: Value, *, then_branch: Body, else_branch: Body) -> list[V
 
 def _stacked(w: Walk, rows: Sequence[Value], axis: int, new_axis: bool = True) -> Value:
     operands = [w.operand(row) for row in rows]
+    if not all(row.tensor.ranked for row in rows):
+        raise Blocked("shape-dependent-rank", "the rank of what it joins is not known")
     axis %= operands[0].rank + new_axis
     operands = [w.b.reshape(x, (*x.dims[:axis], 1, *x.dims[axis:])) if new_axis else x for x in operands]
     return _value(joined(w.b, operands, axis), rows[0].tensor)
