@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Literal, TypeAlias
 
@@ -87,6 +88,7 @@ def ne(a: Size, b: Size) -> Truth:
 COMPARISONS = {"ge": ge, "le": le, "gt": gt, "lt": lt, "eq": eq, "ne": ne}
 
 
+@functools.lru_cache(4096)  # the long conditions of a chain of nodes share most of their parts
 def negate(cond: Truth) -> Truth:
     if isinstance(cond, bool):
         return not cond
