@@ -120,6 +120,7 @@ def test_pandas_objects_serve_as_sizes():
     assert wl.convert(shapes).specialize(point).outputs["y"].shape == (2, 3)
     assert shapes.constraints.example(point) == shapes.typical(point) == {"b": 2, "n": 3}
     assert len(wl.compare(shapes, sizes=[point, point])) == 2 and "b=2, n=3" in wl.report(shapes, sizes=point)
+    assert wl.reproduce(shapes, "y", sizes=point, browser=False).sizes == {"b": 2, "n": 3}
     assert wl.explore(shapes, point).sizes == {"b": 2, "n": 3}
     with pytest.raises(wl.LabError, match="size 0"):
         wl.compare(SCALED, sizes=pd.Series([2, 3]))

@@ -24,6 +24,7 @@ from webnn_lab.runtime.browser_process import shared_browser
 from webnn_lab.runtime.scripts import POLYFILL_FILE, call_in_worker
 from webnn_lab.symbolic.expr import Expr
 from webnn_lab.symbolic.logic import all_of, any_of, eq, lt
+from webnn_lab.symbolic.points import plain_sizes
 from webnn_lab.webnn.graph import Graph
 
 _MOST_CALLS = 24
@@ -187,7 +188,7 @@ def reproduce(
         raise LabError(f"reproduce takes the name of a tensor or a node, not {tensor!r}.")
     study, tensor = _located(Study(infer(model, dims, values=values)), tensor)
     shapes = study.shapes
-    point = shapes.constraints.example(sizes) if sizes else _telling_sizes(study, tensor)
+    point = shapes.constraints.example(sizes) if plain_sizes(sizes) else _telling_sizes(study, tensor)
     excerpt = cut_down(shapes, tensor, point)
     check_on_onnxruntime(excerpt)
     return reproducer(excerpt, browser)

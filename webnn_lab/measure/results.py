@@ -71,7 +71,7 @@ def _plain(value: object) -> object:
 def save_results(frame: pd.DataFrame, path: PathLike) -> Path:
     """Write a table as JSON, one row a line, together with its `attrs`.
 
-    An index that is more than row numbers is saved as a column, which is called "index" if it has no name.
+    The index is saved as a column, which is called "index" if it has no name. Integers without a name are left out.
     """
     table = _with_index(frame)
     columns = dict(zip(_unique(table.columns), map(str, table.dtypes)))
