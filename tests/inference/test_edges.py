@@ -62,6 +62,12 @@ FORMS = {
     "reverse": ("(float[n, 2] x) => (float[] y)", "y = ReverseSequence(x, lengths)", "int64[2] lengths = {1, 3}"),
     "layer norm": (LINE, "y = LayerNormalization(x, one)", "float[1] one = {1}"),
     "rotary from an offset": (TOKENS, "y = com.microsoft.RotaryEmbedding(x, two, c, c)", ROTARY),
+    "rotary of the standard": (
+        TOKENS,
+        "s = Shape<end=2>(x) p = ConstantOfShape<value=int64[1] {4}>(s) y = RotaryEmbedding<num_heads=1>(x, c, c, p)",
+        ROTARY,
+        23,
+    ),
     "rotary at positions": (
         TOKENS,
         "s = Shape(x) n = Gather(s, one) e = Mul(n, step) r = Range(one, e, step) p = Unsqueeze(r, first) "

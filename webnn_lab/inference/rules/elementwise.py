@@ -25,7 +25,7 @@ _COMPARED = {"Equal": "eq", "Less": "lt", "LessOrEqual": "le", "Greater": "gt", 
 _SAME_SHAPE = """
     Acos Acosh Asin Asinh Atan Atanh BitwiseNot Celu Cos Cosh Elu Erf Exp Expm1 Gelu HardSigmoid HardSwish LeakyRelu
     Log Log1p LRN MeanVarianceNormalization Mish Selu Shrink Sigmoid Sin Sinh Softplus Softsign Swish Tan Tanh
-    ThresholdedRelu Trilu CumProd TensorScatter SwiGLU GeGLU RotaryEmbedding ImageScaler
+    ThresholdedRelu Trilu CumProd TensorScatter SwiGLU GeGLU ImageScaler
     Affine ParametricSoftplus Scale ScaledTanh
 """
 _SAME_SHAPE_MICROSOFT = """
