@@ -142,6 +142,8 @@ class Examination:
             return
         if node.op_type in ("RNN", "GRU", "LSTM") and data.intersection(node.input[4:5]):
             return
+        if node.op_type == "Resize" and "mode only supports" in str(rejection):  # onnxruntime lacks the kernel
+            return
         if node.op_type == "TensorScatter" and data.intersection(node.input[2:]):
             return
         if any(earlier.op_type in SIZED_BY_DATA for earlier in ancestors(self.case.model, reads(node))):

@@ -69,6 +69,8 @@ class Draft:
         self.opset, self.dtype, self.points = 21, "float32", []
         self.special, self.empties = None, False
         """The values such as -inf that inputs are strewn with, and whether a tensor may be empty at the points."""
+        self.side = None
+        """The size of every axis, if all are alike. Then more operands fit, and a mixed-up axis gives no error."""
         self.nodes, self.inputs, self.constants = [], [], []
         self.values, self.sizes = [], []
         """The tensors that recipes may pick, and those among all tensors that hold one computed size."""
@@ -167,7 +169,7 @@ class Draft:
         shape = [self.choice("nmk") if self.chance(0.5) else self.choice([1, 2, 2, 3, 4, 4, 6]) for _ in range(rank)]
         if rank >= 3 and self.chance(0.8):
             shape[:2] = self.choice([1, 1, 2, "k"]), self.choice([1, 2, 3, 4, 4, 8])
-        value = self.input(shape, dtype)
+        value = self.input([self.side] * rank if self.side else shape, dtype)
         if max(x.size for x in value.arrays) > MOST_ELEMENTS:
             raise Unfit
         return value

@@ -76,6 +76,7 @@ def generate(seed):
     g = Draft(seed)
     g.opset, g.dtype, g.empties = weighted(g, OPSETS), weighted(g, TYPES), g.chance(0.15)
     g.special = g.choice(SPECIAL_VALUES) if g.chance(0.12) else None
+    g.side = g.choice([2, 3, "n"]) if g.chance(0.12) else None
     dims, g.points, probes = choose_sizes(g)
     grow(g)
     model = assemble(g)

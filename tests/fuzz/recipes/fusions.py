@@ -47,7 +47,7 @@ def layer_normalisation(g):
     spread = g.node("Sqrt", either_way(g, "Add", mean(square), number(g, x, g.choice([1e-5, 1e-2, 0.5]))))
     y = g.node("Div", mostly(g, centred, x), spread)
     for op in g.choice([(), ("Mul",), ("Mul", "Add"), ("Mul", "Add"), ("Add", "Mul"), ("Add",)]):
-        y = either_way(g, op, y, g.array([y.fixed(-1) or 1], x.dtype) if g.chance(0.7) else g.partner(y))
+        y = either_way(g, op, y, g.array([y.fixed(-1) or 1], x.dtype) if y.rank and g.chance(0.7) else g.partner(y))
 
 
 def dense(g):

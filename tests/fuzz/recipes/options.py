@@ -71,6 +71,17 @@ def product(g):
     return g.node("MatMul", x, other)
 
 
+def with_itself(g):
+    """One tensor as several operands, which a back end's rewrites may take for different ones."""
+    x = g.input([g.choice([2, 3, "n"])] * g.between(2, 4), g.dtype) if g.chance(0.7) else g.pick(NUMBERS, range(2, 5))
+    for _ in range(g.between(0, 2)):
+        way = g.choice(["Transpose", "Transpose", "MaxPool", "Reshape", "Neg"])
+        options = {"perm": g.random.sample(range(x.rank), x.rank), "kernel_shape": [1] * (x.rank - 2)}
+        x = g.node(way, x, g.node("Shape", x, keep=False)) if way == "Reshape" else g.node(way, x, **options)
+    op = g.choice(["MatMul", "MatMul", "MatMul", "Gemm", "Conv", "ConvTranspose", "PRelu", "LayerNormalization"])
+    g.node(op, x, x, axis=0, transA=g.between(0, 1), transB=g.between(0, 1), C=g.choice([None, x]))
+
+
 def recurrent(g):
     x = g.pick(["float32"], [3], lambda x: x.least(0) <= 6 and x.fixed(2))
     op, gates, functions = g.choice([("RNN", 1, 1), ("GRU", 3, 2), ("LSTM", 4, 3)])
@@ -141,4 +152,4 @@ def chosen_by_positions(g):
 
 
 OPTIONS = (resize, resize, resize, convolution, convolution, product, recurrent, recurrent, pad, part_of_a_shape)
-OPTIONS += (open_count, chosen_by_positions)
+OPTIONS += (open_count, chosen_by_positions, with_itself, with_itself)

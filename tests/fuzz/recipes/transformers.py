@@ -77,7 +77,10 @@ def rotary(g):
     x, heads, turned = tokens(g), g.between(1, 2), g.choice([2, 4])
     y, tables = projected(g, x, 4 * heads), [g.array([g.choice([9, 24]), turned // 2], FLOAT)] * 2
     options = {"interleaved": g.between(0, 1), "num_heads": heads, "rotary_embedding_dim": turned}
-    if g.chance(0.5):
+    if g.chance(0.2):
+        angles = [filled(g, x, g.choice(["n", "m", x.fixed(1) or "k"]), turned // 2) for _ in range(2)]
+        g.node("RotaryEmbedding", y, *angles, **options)
+    elif g.chance(0.5):
         g.node("RotaryEmbedding", y, tables[0], -tables[1][::-1], positions(g, x), **options)
     else:
         places = np.array([g.between(0, 2)]) if g.chance(0.3) else positions(g, x)
