@@ -6,9 +6,9 @@ Each replacement is right in every browser, and does not match its own pattern, 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
-from webnn_lab.passes.composer import permutation_of
+from webnn_lab.passes import transposes
 from webnn_lab.passes.faults import FAULTS
 from webnn_lab.passes.folding import fold_node
 from webnn_lab.passes.legalise import legal_form
@@ -127,96 +127,12 @@ def _pooling(b: Rewrite, node: Node) -> Operand | None:
     return b.div(total, share)
 
 
-def _is_transposed_constant(x: Operand) -> bool:
-    if not x.made_by("transpose") or not x.rank:
-        return False
-    while node := x.made_by("transpose", "reshape"):
-        x = node["input"]
-    return x.weight is not None or x.made_by("constant") is not None
-
-
-def _copy(b: Rewrite, x: Operand) -> Operand:
-    """A concat of one operand does nothing, but Chromium's rewrites do not look past it."""
-    return b.add_as_it_is(b.check("concat", {"inputs": [x], "axis": 0}))[0]
-
-
-def _reshape(b: Rewrite, node: Node) -> Replacement:
-    if not _is_transposed_constant(node["input"]):
-        return None
-    b.note_fault("transposed-constant")
-    return b.add_as_it_is(node.with_args(node.args | {"input": _copy(b, node["input"])}))
-
-
-def _before_transposes(x: Operand) -> tuple[Operand, list[int]]:
-    """The operand before any run of transposes, and the permutation that they come to."""
-    order = list(range(len(x.shape or ())))
-    while x.shape is not None and (node := x.made_by("transpose")):
-        x, order = node["input"], [permutation_of(node)[axis] for axis in order]
-    return x, order
-
-
-def _transposed_output(b: Rewrite, node: Node) -> Replacement:
-    result = b.original.outputs[0]
-    if not b.is_output(result) or not result.rank:
-        return None
-    if list(map(_before_transposes, b.graph.outputs.values())).count(_before_transposes(result)) == 1:
-        return None
-    b.note_fault("merged-outputs")
-    return b.add_as_it_is(node.with_args(node.args | {"input": _copy(b, node["input"])}))
-
-
-def _copied_from(x: Operand) -> set[tuple[Operand, tuple[int, ...]]]:
-    """The operands that may be this very tensor once Chromium has dropped what does nothing, each in some order."""
-    found, pending = set(), [(x, tuple(range(x.rank)))]
-    while pending:
-        x, order = pending.pop()
-        if (x, order) in found or x.shape is None or x.rank != len(order):
-            continue
-        found.add((x, order))
-        if node := x.made_by("transpose"):
-            pending.append((node["input"], tuple(permutation_of(node)[axis] for axis in order)))
-        elif x.node is not None and (x.node.operator.twin or x.node.op) in _MAY_DO_NOTHING:
-            pending += [(operand, order) for operand in x.node.operands]
-    return found
-
-
-def _product_with_itself(b: Rewrite, node: Node) -> Replacement:
-    """The transpose may be one of Chromium's own, so this does not look for it."""
-    left, right = node["a"], node["b"]
-    if not is_float(left.dtype) or _copied_from(left).isdisjoint(_copied_from(right)):
-        return None
-    b.note_fault("squared-transpose")
-    return b.matmul(left, b.mul(right, 1))
-
-
 def _scatter(b: Rewrite, node: Node) -> Operand | None:
     if node["input"].dtype != "uint32":
         return None
     b.note_fault("unsigned-scatter")
     wide = {name: b.cast(node[name], "int64") for name in ("input", "updates")}
     return b.cast(b.emit(node.op, node.args | wide)[0], "uint32")
-
-
-def _reaches_a_transpose(start: Node, neighbours: Callable[[Node], Iterable[Node | None]]) -> bool:
-    """Whether only element-wise work lies between a node and a transpose, ours or one that Chromium adds."""
-    pending, seen = [start], {start}
-    while pending:
-        for node in filter(None, neighbours(pending.pop())):
-            if node.op == "transpose" or node.op in RELAID:
-                return True
-            if node not in seen and (node.operator.elementwise or node.op in ("cast", "identity")):
-                seen.add(node)
-                pending.append(node)
-    return False
-
-
-def _softmax(b: Rewrite, node: Node) -> Operand | None:
-    if not _reaches_a_transpose(node, lambda each: [x.node for x in each.operands]):
-        return None
-    if not _reaches_a_transpose(node, lambda each: b.consumers(each.outputs[0])):
-        return None
-    b.note_fault("transposed-softmax")
-    return b.softmax(_copy(b, node["input"]), node["axis"])
 
 
 def _copied_output(b: Rewrite, node: Node) -> Operand | None:
@@ -230,21 +146,20 @@ def _copied_output(b: Rewrite, node: Node) -> Operand | None:
     return b.mul(b.add_as_it_is(node)[0], 1)
 
 
-_MAY_DO_NOTHING = ("cast", "concat", "expand", "identity", "pad", "reshape", "reverse", "slice", "tile")
 _WORKAROUNDS: dict[str, Callable[[Rewrite, Node], Replacement]] = {
     "softplus": _softplus,
-    "softmax": _softmax,
+    "softmax": transposes.enclosed_softmax,
     "reduceLogSumExp": _log_sum_exp,
     "triangular": _triangular,
-    "matmul": _product_with_itself,
+    "matmul": transposes.product_with_itself,
     "isNaN": _flags,
     "isInfinite": _flags,
     "maxPool2d": _pooling,
     "averagePool2d": _pooling,
     "concat": _copied_output,
     "identity": _copied_output,
-    "reshape": _reshape,
-    "transpose": _transposed_output,
+    "reshape": transposes.reshaped_constant,
+    "transpose": transposes.transposed_output,
     "scatterND": _scatter,
     "scatterElements": _scatter,
 }
