@@ -68,6 +68,15 @@ OTHERS = {
         'y = Resize<mode = "linear">(s, , k)',
         "float[4] k = {1, 1, 2, 2}",
     ),
+    "two softmaxes between a pool and a convolution": parse(
+        "(float[3, 3, n, n] x) => (float[n] y)",
+        "p = MaxPool<kernel_shape = [1, 1]>(x) s = Softmax<axis = 1>(p) t = Softmax<axis = 1>(s) y = Conv(t, x)",
+    ),
+    "an image times its own transpose, between pools": parse(
+        "(float[n, n, n, n] x) => (float[n] y)",
+        "p = MaxPool<kernel_shape = [1, 1]>(x) q = Mul(p, p) t = Transpose<perm = [0, 3, 1, 2]>(q) m = Mul(t, p) "
+        "y = MaxPool<kernel_shape = [1, 1]>(m)",
+    ),
     "bytes that are joined, and also dequantised": parse(
         "(uint8[n] x) => (uint8[n] t, float[n] y)",
         "t = Concat<axis = 0>(x, x) y = DequantizeLinear(x, scale, zero)",

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 
 from webnn_lab.passes.composer import permutation_of
 from webnn_lab.passes.requantising import RELAID
-from webnn_lab.passes.rewrite import Replacement, Rewrite
+from webnn_lab.passes.rewrite import Replacement, Rewrite, rewrite
 from webnn_lab.symbolic.tensor import is_float
+from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Node, Operand
 
 _MAY_DO_NOTHING = ("cast", "concat", "expand", "identity", "pad", "reshape", "reverse", "slice", "tile")
@@ -45,10 +46,19 @@ def transposed_output(b: Rewrite, node: Node) -> Replacement:
     result = b.original.outputs[0]
     if not b.is_output(result) or not result.rank:
         return None
-    if list(map(_before_transposes, b.graph.outputs.values())).count(_before_transposes(result)) == 1:
+    source, order = _before_transposes(result)
+    if order == sorted(order) and (source.node is None or source.made_by("constant")):
+        b.note_fault("input-as-output")
+    elif list(map(_before_transposes, b.graph.outputs.values())).count((source, order)) > 1:
+        b.note_fault("merged-outputs")
+    else:
         return None
-    b.note_fault("merged-outputs")
     return b.add_as_it_is(node.with_args(node.args | {"input": _copy(b, node["input"])}))
+
+
+def _is_looked_past(node: Node) -> bool:
+    """Chromium cancels the transposes round a region of such nodes."""
+    return node.operator.elementwise or node.op in ("cast", "identity", "softmax")
 
 
 def _reaches_a_transpose(start: Node, neighbours: Callable[[Node], Iterable[Node | None]]) -> bool:
@@ -58,7 +68,7 @@ def _reaches_a_transpose(start: Node, neighbours: Callable[[Node], Iterable[Node
         for node in filter(None, neighbours(pending.pop())):
             if node.op == "transpose" or node.op in RELAID:
                 return True
-            if node not in seen and (node.operator.elementwise or node.op in ("cast", "identity", "softmax")):
+            if node not in seen and _is_looked_past(node):
                 seen.add(node)
                 pending.append(node)
     return False
@@ -95,3 +105,57 @@ def product_with_itself(b: Rewrite, node: Node) -> Replacement:
         return None
     b.note_fault("squared-transpose")
     return b.matmul(left, b.mul(right, 1))
+
+
+def _may_be_alike(x: Operand, y: Operand) -> bool:
+    if x.shape is None or y.shape is None:
+        return True
+    return x.rank == y.rank and not any(
+        isinstance(a, int) and isinstance(b, int) and a != b for a, b in zip(x.dims, y.dims)
+    )
+
+
+def _closing_a_circle(graph: Graph) -> set[Node]:
+    """The transposes that may lead from a region back into it. Regions merge as the transposes between them cancel."""
+    joined: dict[Operand, Operand] = {}
+
+    def region(x: Operand) -> Operand:
+        while x in joined:
+            joined[x] = joined.get(joined[x], joined[x])
+            x = joined[x]
+        return x
+
+    def join(x: Operand, y: Operand) -> None:
+        if region(x) is not region(y):
+            joined[region(y)] = region(x)
+
+    doubtful, found = [], set()
+    for node in graph.nodes:
+        result = node.outputs[0]
+        computed = [x for x in node.operands if x.node is not None and x.node.op != "constant"]
+        if node.op == "transpose" and computed:
+            if _may_be_alike(node["input"], result):
+                doubtful.append(node)
+            else:
+                join(node["input"], result)
+        elif _is_looked_past(node):
+            for x in computed:
+                if _may_be_alike(x, result):
+                    join(x, result)
+    for node in doubtful:
+        if region(node["input"]) is region(node.outputs[0]):
+            found.add(node)
+        join(node["input"], node.outputs[0])
+    return found
+
+
+def open_circles(graph: Graph) -> Graph:
+    closing = _closing_a_circle(graph)
+
+    def rule(b: Rewrite, node: Node) -> Replacement:
+        if b.original not in closing:
+            return None
+        b.note_fault("circular-transpose")
+        return b.add_as_it_is(node.with_args(node.args | {"input": _copy(b, node["input"])}))
+
+    return rewrite(graph, rule) if closing else graph

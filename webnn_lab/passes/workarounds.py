@@ -38,6 +38,7 @@ def work_round_faults(graph: Graph, *, folding: bool = True) -> Graph:
     limits = read_limits("chromium")
     then: list[Rule] = [fold_node, legal_form(limits)] if folding else [legal_form(limits)]
     graph = keep_whole_numbers(rewrite(graph, _replacement, then=then), then)
+    graph = transposes.open_circles(graph)
     graph = rewrite(rewrite(graph, _keep_apart, then=then), _note_unmended)
     return guard_overwriting(graph, limits)  # last, since the others may add reshapes
 

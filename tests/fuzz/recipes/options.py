@@ -82,6 +82,17 @@ def with_itself(g):
     g.node(op, x, x, axis=0, transA=g.between(0, 1), transB=g.between(0, 1), C=g.choice([None, x]))
 
 
+def among_transposes(g):
+    """Transposes that may cancel, with element-wise work between them."""
+    side = g.choice([2, 3, "n"])
+    made, order = [g.input([side] * 4, "float32")], g.choice([[0, 2, 3, 1], [0, 1, 3, 2], g.random.sample(range(4), 4)])
+    for _ in range(g.between(3, 9)):
+        op = g.choice(["Transpose"] * 5 + ["Neg", "Sub", "Mul", "Softmax", "MaxPool"])
+        inputs = [g.choice(made[-2:]), g.choice(made)][: 2 if op in ("Sub", "Mul") else 1]
+        perm = g.choice([order, np.argsort(order).tolist()])
+        made.append(g.node(op, *inputs, perm=perm, axis=1, kernel_shape=[1, 1]))
+
+
 def recurrent(g):
     x = g.pick(["float32"], [3], lambda x: x.least(0) <= 6 and x.fixed(2))
     op, gates, functions = g.choice([("RNN", 1, 1), ("GRU", 3, 2), ("LSTM", 4, 3)])
@@ -152,4 +163,4 @@ def chosen_by_positions(g):
 
 
 OPTIONS = (resize, resize, resize, convolution, convolution, product, recurrent, recurrent, pad, part_of_a_shape)
-OPTIONS += (open_count, chosen_by_positions, with_itself, with_itself)
+OPTIONS += (open_count, chosen_by_positions, with_itself, with_itself, among_transposes, among_transposes)
