@@ -113,3 +113,17 @@ def test_symmetric_positions_say_that_a_tie_may_go_the_other_way(backend):
     rows = wl.convert(model).mismatches.query("result == 'conditional' and kind == 'resize-coordinates'")
     assert "tie" in rows.webnn.item()
     assert_agrees(model, backend, [{"H": 3, "W": 4}])
+
+
+@pytest.mark.parametrize(
+    ("options", "scales"),
+    [
+        ('mode = "cubic"', "1, 1.3, 4, 1"),
+        ('mode = "linear", antialias = 1', "1, 1, 1.3, 0.6"),
+        (f'mode = "cubic", antialias = 1, {CROP}', "1, 1, 1.3, 2"),
+    ],
+)
+def test_a_filtering_resize_keeps_an_axis_whose_size_stays(options, scales, backend):
+    constants = f"float[8] roi = {{0, 0, 0.21, 0.1, 1, 1, 0.83, 0.9}}, float[4] scales = {{{scales}}}"
+    model = parse("(float[2, n, n, 5] x) => (y)", f"y = Resize<{options}>(x, roi, scales)", constants)
+    assert_agrees(model, backend, [{"n": 5}, {"n": 2}])

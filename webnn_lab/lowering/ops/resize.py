@@ -51,11 +51,14 @@ def _coordinates(b: Lowering, mode: str, size: Size, count: Size, scale: Scale, 
     return centres if mode == "tf_half_pixel_for_nn" else b.sub(centres, 0.5)
 
 
-def _where_kept(b: Lowering, x: Operand, mapping: str, scales: dict[int, Scale]) -> dict[int, Truth]:
+def _where_kept(b: Lowering, x: Operand, mapping: str, scales: dict[int, Scale], filters: bool) -> dict[int, Truth]:
     """For each axis, when onnxruntime leaves it as it is although the coordinates would move it. It does so where
-    the scale is 1, and for all axes where the shape stays the same.
+    the scale is 1, and for all axes where the shape stays the same. Its kernel that `filters` skips any axis whose
+    size stays the same.
     """
     same = {axis: eq(x.dims[axis], b.step.shape[axis]) for axis in scales}
+    if filters:
+        return {axis: b.step.simplify(unchanged) for axis, unchanged in same.items()}
     ratios = [
         axis for axis, scale in scales.items() if scale == reals.compute("div", 32, b.step.shape[axis], x.dims[axis])
     ]
@@ -188,8 +191,11 @@ def resize(
     if mode != "nearest" and not is_float(x.dtype):
         raise Blocked("resize-feature", f"runtimes round an interpolated {x.dtype} differently")
     x, outside = x if mode == "nearest" else b.cast(x, "float32"), []
-    kept = _where_kept(b, x, mapping, {axis: scale for axis, (scale, _) in changed.items()})
+    filters = bool(antialias) or (mode == "cubic" and x.rank == 4 and 1 in changed)  # the second is channels last
+    kept = _where_kept(b, x, mapping, {axis: scale for axis, (scale, _) in changed.items()}, filters)
     for axis, (scale, count) in changed.items():
+        if kept[axis] is True:
+            continue
         at = _coordinates(b, mapping, x.dims[axis], count, scale, regions[axis])
         if kept[axis] is not False:
             at = b.where(b.sizes([b.facts.select(kept[axis], 1, 0)], (), "uint8"), b.iota(count, dtype="float32"), at)
