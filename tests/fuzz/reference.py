@@ -151,6 +151,9 @@ class Reference:
         if self.whole is None:
             return {name: tensors[name] for name in names}
         try:
-            return dict(zip(names, run_session(self.whole, feeds)))
+            outputs = dict(zip(names, run_session(self.whole, feeds)))
         except Rejected:
             raise Undefined("onnxruntime runs each node, but not the model") from None
+        if any(outputs[name].shape != tensors[name].shape for name in names):  # it keeps float16 as float32
+            raise Undefined("onnxruntime gives the model other shapes than its nodes, run one by one")
+        return outputs

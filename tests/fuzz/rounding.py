@@ -28,6 +28,7 @@ ABSOLUTE_ERROR = names("""Sigmoid Tanh Erf Softplus Mish Gelu FastGelu QuickGelu
     LSTM LayerNormalization GroupNormalization MeanVarianceNormalization If Loop Scan HannWindow HammingWindow
     BlackmanWindow AffineGrid""")
 """Near a result of 0, kernels for these are accurate relative to 1."""
+NEVER_ZERO = names("Softmax Exp Sigmoid")
 INTERPOLATES = names("Resize Upsample GridSample")
 """These round a position, so the error is relative to the neighbours."""
 SUMMING = ("Reduce", "Global", "Normalization", "Softmax", "CumSum", "MatMul", "Gemm", "Einsum")
@@ -79,6 +80,12 @@ def possible_winners(node, opset, x, undisturbed):
     return (slack > 0) & (undisturbed + slack >= (undisturbed - slack).max(axes, keepdims=True, initial=-np.inf))
 
 
+def may_be_equal(node, inputs, undisturbed):
+    """Where two operands differ by less than their rounding. Noise alone would never make them meet."""
+    slack = MARGIN * sum(distance(inputs[name], undisturbed[name]) for name in node.input)
+    return np.isfinite(slack) & (distance(*(undisturbed[name] for name in node.input)) <= slack)
+
+
 class Jitter:
     """Runs of a reference with rounding errors. `approximate` names the nodes that get larger ones."""
 
@@ -109,6 +116,8 @@ class Jitter:
             y = np.where(coin & (vanishes | (y == 0)), np.where(np.signbit(y), 0.0, -0.0), y).astype(y.dtype)
         if op in EXACT:
             return y
+        if op in NEVER_ZERO and y.dtype == np.float16:  # a kernel may keep in float32 what underflows here
+            y = np.where(coin & (y == 0), limits.smallest_subnormal, y).astype(y.dtype)
         scale = np.abs(np.nan_to_num(y.astype(float), posinf=0, neginf=0))
         if op in ROUNDED_ONCE and node.name not in self.approximate:
             if node.output[0] not in self.from_data and y.dtype != np.float16:  # sizes must come out the same
@@ -118,6 +127,8 @@ class Jitter:
         elif op == "InstanceNormalization" and y.size:  # onnxruntime scales the input and the mean, then subtracts
             spread = np.sqrt(first.astype(float).var(tuple(range(2, y.ndim)), keepdims=True) + 1e-5)
             scale = np.maximum(scale, 1) + np.abs(first) / spread
+        elif op == "Mish":  # the input times a softplus, whose error is absolute
+            scale = np.maximum(np.abs(first), 1)
         elif op in ABSOLUTE_ERROR:
             scale = np.maximum(scale, 1)
         elif op in INTERPOLATES or op in ("LRN", "DFT", "STFT"):  # onnxruntime's kernels carry sums across elements
@@ -149,6 +160,8 @@ class Jitter:
                 if undisturbed and node.op_type == "Hardmax" and y.shape == undisturbed[name].shape:
                     tied = possible_winners(node, self.reference.opset, first, undisturbed[node.input[0]])
                     tensors[name] = np.where(tied, 1, y).astype(y.dtype)
+                elif undisturbed and node.op_type == "Equal" and is_float(first) and y.shape == undisturbed[name].shape:
+                    tensors[name] = y | may_be_equal(node, inputs, undisturbed)
                 elif undisturbed and node.op_type not in EXACT:
                     tensors[name] = without_residues(tensors[name], undisturbed[name])
         return tensors
