@@ -31,8 +31,8 @@ def _passed_on(node: Node) -> Sequence[Operand]:
     """The operands whose last place may decide whether the result is a whole number."""
     if node.op in _HIDE_THE_ERROR or not is_float(node.outputs[0].dtype):
         return []
-    if node.op == "div" and node["a"].tensor.data:  # the divisor would take in every norm
-        return [node["a"]]
+    if node.op == "div" and node["a"].tensor.data:  # the divisor would take in every norm's root, and this its mean
+        return [] if node["b"].made_by("sqrt") else [node["a"]]
     return node.operands
 
 
