@@ -19,6 +19,10 @@ def _copy(b: Rewrite, x: Operand) -> Operand:
     return b.add_as_it_is(b.check("concat", {"inputs": [x], "axis": 0}))[0]
 
 
+def _on_a_copy(b: Rewrite, node: Node) -> Replacement:
+    return b.add_as_it_is(node.with_args(node.args | {"input": _copy(b, node["input"])}))
+
+
 def _is_transposed_constant(x: Operand) -> bool:
     if not x.made_by("transpose") or not x.rank:
         return False
@@ -31,7 +35,7 @@ def reshaped_constant(b: Rewrite, node: Node) -> Replacement:
     if not _is_transposed_constant(node["input"]):
         return None
     b.note_fault("transposed-constant")
-    return b.add_as_it_is(node.with_args(node.args | {"input": _copy(b, node["input"])}))
+    return _on_a_copy(b, node)
 
 
 def _before_transposes(x: Operand) -> tuple[Operand, list[int]]:
@@ -53,7 +57,7 @@ def transposed_output(b: Rewrite, node: Node) -> Replacement:
         b.note_fault("merged-outputs")
     else:
         return None
-    return b.add_as_it_is(node.with_args(node.args | {"input": _copy(b, node["input"])}))
+    return _on_a_copy(b, node)
 
 
 def _is_looked_past(node: Node) -> bool:
@@ -156,6 +160,6 @@ def open_circles(graph: Graph) -> Graph:
         if b.original not in closing:
             return None
         b.note_fault("circular-transpose")
-        return b.add_as_it_is(node.with_args(node.args | {"input": _copy(b, node["input"])}))
+        return _on_a_copy(b, node)
 
     return rewrite(graph, rule) if closing else graph

@@ -102,10 +102,12 @@ def _model_uses(shapes: Shapes, node: OnnxNode) -> list[_Use]:
 def _inlined(shapes: Shapes, nodes: Iterable[OnnxNode], callers: tuple[object, ...] = ()) -> Iterator[OnnxNode]:
     """The nodes, with the body of one of the model's own functions in place of each call, under the caller's names."""
     for call in nodes:
-        key, given = (call.domain, call.op, call.proto.overload), [unranked(None) if x else None for x in call.inputs]
+        key = call.domain, call.op, call.proto.overload
         if key in callers or key not in shapes.model.functions:
             yield call
-        elif expansion := functions.expand(shapes.model, call, given, {}):
+            continue
+        given = [unranked(None) if name else None for name in call.inputs]
+        if expansion := functions.expand(shapes.model, call, given, {}):
             body = expansion.body
             outer = dict(zip(body.inputs, call.inputs)) | dict(zip(body.outputs, call.outputs))
             inner = list(body.walk())

@@ -163,10 +163,12 @@ def rotary_embedding(c: Context, x: Tensor, positions: Tensor, cos: Tensor, sin:
 
 @rule("RotaryEmbedding", partial=True)
 def standard_rotary(c: Context, x: Tensor, cos: Tensor, sin: Tensor, positions: Tensor | None = None) -> Tensor:
-    if x.ranked and cos.ranked and positions is None:
+    if not (x.ranked and cos.ranked):
+        return x.like()
+    if positions is None:
         c.need_rank(x, 3, 4)
         kernels.same_shape(c.facts, cos.shape[:2], (x.shape[0], x.shape[-2]), "each token needs its own angles")
-    elif x.ranked and cos.ranked and positions is not None and positions.ranked:
+    elif positions.ranked:
         rotary_embedding(c, x, positions, cos, sin)
     return x.like()
 
