@@ -75,8 +75,11 @@ def parse(signature, body, constants="", opset=21):
     return model
 
 
-def session(model, everything=False):
-    """onnxruntime on a ModelProto or a path, unoptimised. With `everything`, each tensor is an output."""
+def session(model, everything=False, full_bytes=False):
+    """onnxruntime on a ModelProto or a path, unoptimised. With `everything`, each tensor is an output.
+
+    Without VNNI its products of `full_bytes` saturate. Its own cure for that is a step of its optimiser.
+    """
     proto = (
         onnx.ModelProto.FromString(model.SerializeToString())
         if isinstance(model, onnx.ModelProto)
@@ -90,6 +93,9 @@ def session(model, everything=False):
     options.log_severity_level = 4
     options.intra_op_num_threads = 1
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    if full_bytes:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.add_session_config_entry("session.x64quantprecision", "1")
     real = ort.InferenceSession(proto.SerializeToString(), options)
     return lambda feeds: dict(zip([output.name for output in real.get_outputs()], real.run(None, feeds)))
 

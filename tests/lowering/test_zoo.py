@@ -33,7 +33,7 @@ def converted(name, branch):
 def test_one_graph_serves_all_sizes(name, branch, backend):
     """Each error is relative to the output's largest value, since random weights can make that tiny."""
     model, graph, sizes = onnx.load(fixture(f"zoo/{name}.onnx")), converted(name, branch), ZOO[name]["valid"]
-    reference = session(model)
+    reference = session(model, full_bytes=name.endswith("_qop"))
     for dims in sizes if backend == "cpu" else sizes[-1:]:  # a browser builds each shape anew
         feeds = random_feeds(model, dims, ZOO[name]["int_range"]) | pinned(branch)
         ours, expected = wl.run(graph, feeds, backend), reference(feeds)

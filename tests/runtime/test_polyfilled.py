@@ -37,7 +37,7 @@ def test_every_proposal_graph_is_built_once_and_matches_at_every_size(name, styl
     except wl.ConversionError as error:
         assert name in NO_GRAPH and NO_GRAPH[name] in str(error)
         return
-    reference, counts = session(proto), set()
+    reference, counts = session(proto, full_bytes=name.endswith("_qop")), set()
     for sizes in facts["valid"]:
         feeds = random_feeds(proto, sizes, facts["int_range"]) | values
         assert_close(

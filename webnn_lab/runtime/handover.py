@@ -13,6 +13,7 @@ import onnxruntime as ort
 from webnn_lab.formats.onnx_export import export
 from webnn_lab.models.model import Model
 from webnn_lab.models.nodes import DTYPE_CODES, DTYPES
+from webnn_lab.runtime.unsigned import unsign_weights
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.weights import Array, Weight, pack
 
@@ -30,8 +31,11 @@ class Handover(NamedTuple):
     """The true type of each output for which onnxruntime gives one of the `CARRIERS`."""
 
 
-def hand_over(subject: Model | Graph, expose: Sequence[str], folder: Path) -> Handover:
-    """`expose` adds tensors to the outputs. A large model is written to `folder`."""
+def hand_over(subject: Model | Graph, expose: Sequence[str], folder: Path, exact: bool = False) -> Handover:
+    """`expose` adds tensors to the outputs. A large model is written to `folder`.
+
+    With `exact`, a model's integer products avoid the kernels that saturate, and may be slower.
+    """
     if isinstance(subject, Graph):
         proto, weights = export(subject)  # which has carriers of its own
         types = subject.types(subject.outputs)
@@ -39,6 +43,8 @@ def hand_over(subject: Model | Graph, expose: Sequence[str], folder: Path) -> Ha
     else:
         proto, weights = subject.detach()
         carried = _widen_outputs(proto.graph)
+        if exact:
+            unsign_weights(proto)
     extra = [name for name in expose if name not in subject.outputs]
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra)
     return Handover(_serialised(proto, weights, folder), [*subject.outputs, *extra], carried)

@@ -62,7 +62,8 @@ class NativeSession(Session):
         start = time.perf_counter()
         with scratch_errors():
             self._folder = tempfile.TemporaryDirectory(prefix="webnn-lab-", ignore_cleanup_errors=True)
-            self._source, self.outputs, self._carried = hand_over(subject, expose, Path(self._folder.name))
+            exact = not optimize and self.provider.name == PROVIDERS["cpu"]
+            self._source, self.outputs, self._carried = hand_over(subject, expose, Path(self._folder.name), exact)
         self._export_seconds = time.perf_counter() - start
         try:
             self._load(optimize)
