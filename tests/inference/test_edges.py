@@ -20,6 +20,7 @@ FILTER = "float[2, 2, 1] w = {1, 2, 3, 4}"
 WIDE_FILTER = "float[2, 1, 3] w = {1, 2, 3, 4, 5, 6}"
 TOKENS = "(float[1, n, 2] x) => (float[] y)"
 ROTARY = "float[6, 1] c = {1, 2, 3, 4, 5, 6}, int64[1] two = {2}"
+LABELS, AXIS = "s = ReduceSum<keepdims=0>(x, axis) z = Sub(s, s) l = Cast<to=7>(z)", "int64[1] axis = {1}"
 FORMS = {
     f"{op}{extra} {opset}: {window}": (LINE, f"y = {op}<{window}{extra}>(x)", "", opset)
     for op, extra, opset in POOLS
@@ -61,6 +62,11 @@ FORMS = {
     "resize from nothing": (LINE, "y = Resize(x, , , t)", "int64[3] t = {1, 2, 4}"),
     "reverse": ("(float[n, 2] x) => (float[] y)", "y = ReverseSequence(x, lengths)", "int64[2] lengths = {1, 3}"),
     "layer norm": (LINE, "y = LayerNormalization(x, one)", "float[1] one = {1}"),
+    **{
+        f"{op} of {sizes}": (f"(float[{sizes}] x) => (float[] y)", f"{LABELS} y = {op}<reduction=\"none\">(x, l)", AXIS)
+        for op in ("NegativeLogLikelihoodLoss", "SoftmaxCrossEntropyLoss")
+        for sizes in ("n, 2", "2, n", "2, 2, n", "2, 2, n, 2", "2, 2, 2, n")
+    },
     "rotary from an offset": (TOKENS, "y = com.microsoft.RotaryEmbedding(x, two, c, c)", ROTARY),
     "rotary of the standard": (
         TOKENS,

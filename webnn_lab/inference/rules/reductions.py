@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from webnn_lab.inference.context import MAY_CRASH, Context, Ints
 from webnn_lab.inference.registry import MICROSOFT, rule
 from webnn_lab.models.nodes import DTYPES
-from webnn_lab.symbolic import kernels
+from webnn_lab.symbolic import kernels, ramps
 from webnn_lab.symbolic.logic import all_of, any_of, eq, ge, le
 from webnn_lab.symbolic.tensor import Tensor, is_float, small_count
 
@@ -102,4 +102,8 @@ def loss(
     c: Context, scores: Tensor, labels: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> list[Tensor]:
     shape = kernels.same_shape(c.facts, scores.shape[:1] + scores.shape[2:], labels.shape, "each row needs one label")
+    ramps.check_indices(c.facts, labels.like(), scores.shape[1])  # not their values, of which one may be ignored
+    if c.op == "SoftmaxCrossEntropyLoss":  # it reshapes to three axes and back, where a 0 copies a size
+        filled = all_of(*[ge(size, 1) for size in scores.shape[:2] + scores.shape[3:]])
+        c.facts.require(filled, "onnxruntime cannot reshape these empty scores")
     return [scores.with_shape(shape if reduction == "none" else ()), scores.like()]
