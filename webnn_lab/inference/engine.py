@@ -114,7 +114,7 @@ def _failed(c: Context, node: Node, inputs: list[Tensor | None], error: Exceptio
 
 def _finish(c: Context, x: Tensor, data: bool) -> Tensor:
     if x.data and not data:
-        x = Tensor(x.dtype, x.shape, x.value, x.ramp, False, x.ranked, x.columns, x.container, x.items, x.repeated)
+        x = x._replace(data=False)
     known = c.walk.interned.get(x)
     if known is not None:
         return known

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from webnn_lab.symbolic import ramps, reals, scalars
-from webnn_lab.symbolic.expr import Shape, Size, ceildiv, floordiv, product, total
+from webnn_lab.symbolic import extremes, ramps, reals, scalars
+from webnn_lab.symbolic.expr import Shape, Size, bounded, ceildiv, floordiv, product, total
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.logic import any_of, eq, ge, gt, ne
 from webnn_lab.symbolic.tensor import Ramp, Tensor, from_array, is_float, is_integer, small_count, static
@@ -77,15 +77,20 @@ def elementwise(facts: Facts, op: str | None, dtype: str | None, *inputs: Tensor
     if valued and (count := small_count(shape)) is not None:
         columns = [_spread(x, shape, count) for x in inputs]
         return Tensor(dtype, shape, tuple([scalars.apply(facts, op, dtype, *row) for row in zip(*columns)]))
-    if op in ("add", "sub", "mul", "neg", "cast") and dtype in ("int64", "int32"):
-        return Tensor(dtype, shape, None, ramps.combined(facts, op, inputs, shape))
-    return Tensor(dtype, shape)
+    if dtype not in ("int64", "int32") or op not in extremes.OPERATIONS:
+        return Tensor(dtype, shape)
+    if op in ("add", "sub", "mul", "neg", "cast") and (ramp := ramps.combined(facts, op, inputs, shape)):
+        return Tensor(dtype, shape, None, ramp)
+    ends = extremes.combined(facts, op, inputs)
+    return Tensor(dtype, shape, extremes=ends and (bounded(ends[0]), bounded(ends[1])))
 
 
 def expand(facts: Facts, x: Tensor, shape: Shape) -> Tensor:
     """x at a shape that it is known to broadcast to."""
     if x.value is not None and (count := small_count(shape)) is not None:
         return Tensor(x.dtype, shape, tuple(_spread(x, shape, count)))
+    if x.extremes:
+        return Tensor(x.dtype, shape, extremes=x.extremes)
     return ramps.filled(x.dtype, shape, ramps.stretched(facts, x, shape))
 
 
@@ -122,7 +127,7 @@ def regroup(x: Tensor, shape: Iterable[Size]) -> Tensor:
     sizes = tuple(shape)
     if x.value is not None:
         return Tensor(x.dtype, sizes, x.value if static(sizes) is not None else None)
-    return Tensor(x.dtype, sizes, None, ramps.reshaped(x, sizes))
+    return Tensor(x.dtype, sizes, None, ramps.reshaped(x, sizes), extremes=x.extremes)
 
 
 def reshape(facts: Facts, x: Tensor, shape: Shape) -> Tensor:
@@ -158,7 +163,7 @@ def transpose(facts: Facts, x: Tensor, order: Sequence[int]) -> Tensor:
     if x.value is not None:
         return from_array(x.dtype, x.array().transpose(order))
     ramp = x.ramp and Ramp(x.ramp.base, tuple(x.ramp.steps[axis] for axis in order))
-    return Tensor(x.dtype, tuple([x.shape[axis] for axis in order]), None, ramp)
+    return Tensor(x.dtype, tuple([x.shape[axis] for axis in order]), None, ramp, extremes=x.extremes)
 
 
 def concat(facts: Facts, inputs: Sequence[Tensor], axis: int) -> Tensor:

@@ -87,6 +87,10 @@ def span(facts: Facts, ramp: Ramp, shape: Shape) -> tuple[Size, Size]:
     return ramp.base + low, ramp.base + high
 
 
+def extremes_of(facts: Facts, x: Tensor) -> tuple[Size, Size] | None:
+    return span(facts, x.ramp, x.shape) if x.ramp else x.extremes
+
+
 def check_indices(facts: Facts, indices: Tensor, size: Size) -> None:
     """Require the indices, as far as they are known, to fall on an axis of this size. They may count from its end."""
     values: list[Size]
@@ -94,7 +98,7 @@ def check_indices(facts: Facts, indices: Tensor, size: Size) -> None:
         numbers = [v for v in indices.value if isinstance(v, int)]
         values = [v for v in indices.value if isinstance(v, Expr)] + ([min(numbers), max(numbers)] if numbers else [])
     else:
-        values = list(span(facts, indices.ramp, indices.shape)) if indices.ramp else []
+        values = list(extremes_of(facts, indices) or ())
     if values:
         inside = [facts.simplify(cond) for v in dict.fromkeys(values) for cond in (lt(v, size), ge(v, -size))]
         empty = [facts.simplify(eq(n, 0)) for n in indices.shape]
@@ -114,3 +118,5 @@ def check_coordinates(facts: Facts, indices: Tensor, sizes: Shape) -> None:
         elif ramp := indices.ramp:
             part = Ramp(ramp.base + ramp.steps[-1] * column, ramp.steps[:-1])
             check_indices(facts, Tensor(indices.dtype, outer, None, part), size)
+        elif len(sizes) == 1 and indices.extremes:
+            check_indices(facts, indices, size)

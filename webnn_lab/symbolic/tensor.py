@@ -54,6 +54,8 @@ class Tensor(NamedTuple):
     input, with what it holds when it is present."""
     items: tuple[Tensor, ...] | None = None
     repeated: Repeated | None = None
+    extremes: tuple[Size, Size] | None = None
+    """The least and the greatest element, if there are any, of integers that have neither a `value` nor a `ramp`."""
 
     @property
     def rank(self) -> int:

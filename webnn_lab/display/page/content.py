@@ -94,7 +94,8 @@ class Content:
     def _form(self, x: Tensor) -> int:
         """What all tensors of one type and formula share."""
         values = self._values(x)
-        key = x._replace(value=None if values is None else tuple(values), ramp=None, columns=None, data=True)
+        key = x._replace(ramp=None, columns=None, extremes=None, data=True)
+        key = key._replace(value=None if values is None else tuple(values))
         if key not in self._form_at:
             shape = tuple(map(self.view.facts.simplify, x.shape)) if x.ranked else None
             items = None if x.items is None else [self._form(item) for item in x.items]

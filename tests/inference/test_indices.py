@@ -1,0 +1,58 @@
+"""Indices that follow from sizes bound those sizes exactly where onnxruntime finds an index outside its axis."""
+
+import pytest
+from support import assert_shapes, parse, random_feeds, session
+
+import webnn_lab as wl
+
+NUMBERS = {"zero": 0, "one": 1, "two": 2, "three": 3, "five": 5, "seven": 7, "back": -1, "before": -4}
+CONSTANTS = ", ".join(f"int64 {name} = {{{value}}}" for name, value in NUMBERS.items()) + ", int64[1] last = {-1}"
+RANGES = {
+    "from 0": "r = Range(zero, n, one)",
+    "from below 0": "e = Add(n, before) r = Range(before, e, one)",
+    "by 3": "e = Mul(n, three) r = Range(one, e, three)",
+    "down": "r = Range(n, zero, back)",
+    "level": "c = Unsqueeze(n, last) r = Expand(n, c)",
+}
+INDICES = {
+    "divided": "i = Div(r, three)",
+    "wrapped": "i = Mod(r, five)",
+    "wrapped, then shifted": "w = Mod(r, seven) i = Sub(two, w)",
+    "clamped": "i = Clip(r, before, three)",
+    "divided and mirrored": "d = Div(r, two) w = Mul(d, back) i = Min(two, w)",
+    "narrowed": "d = Max(r, back) w = Cast<to=6>(d) i = Neg(w)",
+}
+
+
+def assert_same_sizes_run(body):
+    model = parse("(float[n] x, float[m] table) => (float[] y)", f"n = Size(x) {body}", CONSTANTS)
+    shapes, real, outcomes = wl.infer(model), session(model), set()
+    for sizes in [{"n": n, "m": m} for n in range(1, 14) for m in range(1, 9)]:
+        try:
+            expected = real(random_feeds(model, sizes))
+        except Exception:
+            expected = None
+            assert shapes.constraints.rejection(sizes), sizes
+        else:
+            assert_shapes(shapes, sizes, expected)
+        outcomes.add(expected is None)
+    assert outcomes == {False, True}
+
+
+@pytest.mark.parametrize("indices", INDICES)
+@pytest.mark.parametrize("positions", RANGES)
+def test_a_lookup_by_a_changed_range(positions, indices):
+    assert_same_sizes_run(f"{RANGES[positions]} {INDICES[indices]} y = Gather(table, i)")
+
+
+@pytest.mark.parametrize(
+    "lookup",
+    [
+        "i = Mod<fmod=1>(r, five) y = Gather(table, i)",
+        "h = Add(n, one) k = Div(h, two) i = Mod(r, k) y = Gather(table, i)",
+        "d = Div(r, two) i = Unsqueeze(d, last) t = Unsqueeze(table, last) y = GatherND(t, i)",
+        "d = Div(r, two) u = Unsqueeze(d, last) w = Expand(u, pair) i = Transpose(w) y = Gather(table, i)",
+    ],
+)
+def test_other_lookups(lookup):
+    assert_same_sizes_run(f"pair = Constant<value_ints=[2]>() {RANGES['from 0']} {lookup}")
