@@ -49,7 +49,7 @@ class Campaign:
         self.backends, self.shrink_seconds = list(backends), shrink_seconds
         self.worker, self.begun = Worker(backends), time.monotonic()
         self.graphs, self.stages, self.reasons, self.operators = Counter(), Counter(), Counter(), Counter()
-        self.faults = {}
+        self.faults, self.failed_seeds = {}, []
 
     def examine(self, case, backends, stages=STAGES, seconds=CPU_SECONDS):
         try:
@@ -82,6 +82,7 @@ class Campaign:
         self.graphs[gravest.outcome] += 1
         if not gravest.outcome.is_fault:
             return None
+        self.failed_seeds.append(seed)
         fault = Fault(seed, *self.shrink(case, gravest))
         return fault if self.faults.setdefault(fault.kind, fault) is fault else None
 
@@ -92,9 +93,11 @@ class Campaign:
         return shrink(case, result, examine_one_stage, self.shrink_seconds)
 
     def summary(self):
-        failed = sum(count for outcome, count in self.graphs.items() if outcome.is_fault)
+        failed = len(self.failed_seeds)
         size = f"{self.graphs.total()} graphs with {len(self.operators)} operators"
         lines = [f"{size} in {time.monotonic() - self.begun:.0f} s: {failed} fail, in {len(self.faults)} ways."]
+        if failed:
+            lines.append(f"Their seeds: {', '.join(map(str, self.failed_seeds))}")
         lines.append(f"By the gravest outcome of each graph: {listed(self.graphs)}")
         for stage, backend in dict.fromkeys(key[:2] for key in self.stages):
             counts = Counter({key[2]: count for key, count in self.stages.items() if key[:2] == (stage, backend)})

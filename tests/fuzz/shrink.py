@@ -35,7 +35,8 @@ def rebuilt(case, known, outputs, nodes=None, inputs=(), initializers=(), sizes=
         own = point.sizes | (sizes[index] if sizes else {})
         feeds = {value.name: known[index][value.name] for value in inputs}
         points.append(Point({name: size for name, size in own.items() if name in symbols}, feeds))
-    model = make_model(nodes, inputs, [declare(name, known[0][name].dtype) for name in outputs], initializers, opset)
+    whole = max(known, key=len)  # after a cut, the first point may no longer run
+    model = make_model(nodes, inputs, [declare(name, whole[name].dtype) for name in outputs], initializers, opset)
     dims = {name: value for name, value in case.dims.items() if name in symbols}
     return dataclasses.replace(case, model=model, points=points, dims=dims)
 
