@@ -24,8 +24,8 @@ EXACT = MOVES | names("""Neg Abs Floor Ceil Round Sign Relu Max Min Clip ReduceM
     ArgMax ArgMin TopK Hardmax Equal Less Greater LessOrEqual GreaterOrEqual IsNaN IsInf ThresholdedRelu NonZero""")
 ROUNDED_ONCE = names("Add Sub Mul Div Cast CastLike Range")
 ABSOLUTE_ERROR = names("""Sigmoid Tanh Erf Softplus Mish Gelu FastGelu QuickGelu BiasGelu Swish Elu Selu Celu Sin Cos
-    Tan Sinh Asin Acos Atan Asinh Acosh Atanh Log LogSoftmax ReduceLogSum ReduceLogSumExp HardSigmoid HardSwish RNN GRU
-    LSTM LayerNormalization GroupNormalization MeanVarianceNormalization If Loop Scan HannWindow HammingWindow
+    Tan Sinh Asin Acos Atan Asinh Acosh Atanh Log LogSoftmax ReduceLogSum ReduceLogSumExp HardSigmoid HardSwish
+    LayerNormalization GroupNormalization MeanVarianceNormalization If Loop Scan HannWindow HammingWindow
     BlackmanWindow AffineGrid""")
 """Near a result of 0, kernels for these are accurate relative to 1."""
 NEVER_ZERO = names("Softmax Exp Sigmoid")
@@ -86,6 +86,11 @@ def may_be_equal(node, inputs, undisturbed):
     return np.isfinite(slack) & (distance(*(undisturbed[name] for name in node.input)) <= slack)
 
 
+def may_be_a_pole(x, undisturbed):
+    """Where the tangent of an angle is unbounded within the angle's rounding."""
+    return np.isfinite(undisturbed) & (np.abs(np.cos(undisturbed.astype(float))) <= MARGIN * distance(x, undisturbed))
+
+
 class Jitter:
     """Runs of a reference with rounding errors. `approximate` names the nodes that get larger ones."""
 
@@ -101,8 +106,8 @@ class Jitter:
         """A backward error, which stands for what cancels inside the node."""
         return np.asarray(x * (1 + self.noise(node, x))).astype(x.dtype)
 
-    def after(self, node, y, first):
-        op = node.op_type
+    def after(self, node, y, inputs):
+        op, first = node.op_type, next(iter(inputs.values()), None)
         if not is_float(y):
             if node.name in self.approximate and op.startswith("QLinear"):  # a tie may round the other way
                 limits = np.iinfo(y.dtype)
@@ -129,6 +134,8 @@ class Jitter:
             scale = np.maximum(scale, 1) + np.abs(first) / spread
         elif op == "Mish":  # the input times a softplus, whose error is absolute
             scale = np.maximum(np.abs(first), 1)
+        elif op in ("RNN", "GRU", "LSTM"):  # the absolute error of a gate or a state, times the recurrent weights
+            scale = np.maximum(scale, np.abs(inputs[node.input[2]]).max(initial=1))
         elif op in ABSOLUTE_ERROR:
             scale = np.maximum(scale, 1)
         elif op in INTERPOLATES or op in ("LRN", "DFT", "STFT"):  # onnxruntime's kernels carry sums across elements
@@ -138,7 +145,7 @@ class Jitter:
         return np.where(scale == 0, y, y + scale * self.noise(node, y)).astype(y.dtype)
 
     def trial(self, feeds, undisturbed=None):
-        """Given the tensors of the `undisturbed` run, a residue of rounding becomes zero, and a near tie wins.
+        """Given the tensors of the `undisturbed` run, a residue becomes zero, a near tie wins and a near pole is hit.
 
         Where rounding alone brings NaN to an operator that has no defined result for it, any result is allowed.
         """
@@ -156,13 +163,17 @@ class Jitter:
             first = inputs[step.reads[0]] if step.reads else None
             is_open = node.op_type not in TAKES_NAN and any(np.isnan(x).any() for x in floats(inputs.values()))
             for name, y in zip(node.output, step.run(inputs)):
-                tensors[name] = np.full_like(y, np.nan) if is_open and is_float(y) else self.after(node, y, first)
+                tensors[name] = np.full_like(y, np.nan) if is_open and is_float(y) else self.after(node, y, inputs)
                 if undisturbed and node.op_type == "Hardmax" and y.shape == undisturbed[name].shape:
                     tied = possible_winners(node, self.reference.opset, first, undisturbed[node.input[0]])
                     tensors[name] = np.where(tied, 1, y).astype(y.dtype)
                 elif undisturbed and node.op_type == "Equal" and is_float(first) and y.shape == undisturbed[name].shape:
                     tensors[name] = y | may_be_equal(node, inputs, undisturbed)
                 elif undisturbed and node.op_type not in EXACT:
+                    if node.op_type == "Tan" and y.shape == undisturbed[name].shape:
+                        tensors[name] = np.where(
+                            may_be_a_pole(first, undisturbed[node.input[0]]), np.inf, tensors[name]
+                        )
                     tensors[name] = without_residues(tensors[name], undisturbed[name])
         return tensors
 

@@ -69,6 +69,13 @@ def test_only_a_residue_of_rounding_may_be_zero(x, outcome, monkeypatch):
     assert outcomes(case) == {outcome}
 
 
+@pytest.mark.parametrize("x, outcome", [(np.pi / 2, Outcome.AGREES), (1.57, Outcome.WRONG_VALUE)])
+def test_only_a_tangent_at_its_pole_may_be_anything(x, outcome, monkeypatch):
+    case = case_of("(float[1] x) => (float y)", "y = Tan(x)", x=np.float32([x]))
+    plant(monkeypatch, lambda y: y * 1000)
+    assert outcomes(case) == {outcome}
+
+
 @pytest.mark.parametrize("x, outcome", [(4097, Outcome.DECLARED), (5, Outcome.WRONG_VALUE)])
 def test_a_conditional_bridge_excuses_only_data_that_breaks_its_condition(x, outcome, monkeypatch):
     case = case_of("(int64[1, 1] x) => (int64 y)", "y = MatMul(x, w)", "int64[1, 1] w = {4097}", x=np.int64([[x]]))
