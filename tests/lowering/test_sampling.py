@@ -107,6 +107,16 @@ def test_resize_keeps_what_onnxruntime_keeps(options, given, mode, backend):
     assert_agrees(model, backend, [{"H": 4, "W": 3}, {"H": 4, "W": 5}, {"H": 6, "W": 3}])
 
 
+@pytest.mark.parametrize("rounding", ["round_prefer_floor", "round_prefer_ceil"])
+@pytest.mark.parametrize("mapping", ["asymmetric", "half_pixel"])
+def test_a_position_within_rounding_of_halfway_is_a_tie_as_on_onnxruntime(mapping, rounding, backend):
+    """These sizes put positions just inside and just outside its margin, on either side."""
+    options = f'coordinate_transformation_mode = "{mapping}", nearest_mode = "{rounding}"'
+    model = parse("(float[n] x, float[m] like) => (y)", f"s = Shape(like) y = Resize<{options}>(x, , , s)")
+    pairs = [(7, 4), (20, 6), (35, 18), (87, 54), (49, 54), (38, 41), (72, 84), (28, 62)]
+    assert_agrees(model, backend, [{"n": n, "m": m} for n, m in pairs])
+
+
 def test_symmetric_positions_say_that_a_tie_may_go_the_other_way(backend):
     body = 'y = Resize<coordinate_transformation_mode = "half_pixel_symmetric">(x, , scales)'
     model = parse("(float[H, W] x) => (y)", body, "float[2] scales = {2, 1.5}")

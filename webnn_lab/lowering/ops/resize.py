@@ -19,6 +19,8 @@ from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
 
 Scale: TypeAlias = float | Size | reals.Real
+_TIE = 1e-6
+"""onnxruntime takes a position that is this near to halfway between two elements as a tie."""
 
 
 def _real(b: Lowering, number: Scale) -> Operand:
@@ -75,7 +77,9 @@ def _picked(b: Lowering, x: Operand, axis: int, at: Operand) -> Operand:
 def _nearest(b: Lowering, at: Operand, rounding: str) -> Operand:
     if rounding in ("floor", "ceil"):
         return (b.floor if rounding == "floor" else b.ceil)(at)
-    return b.ceil(b.sub(at, 0.5)) if rounding == "round_prefer_floor" else b.floor(b.add(at, 0.5))
+    below = b.floor(at)
+    past_half = b.sub(b.sub(at, below), 0.5)  # exact, where adding the margin to the position would round it away
+    return b.add(below, b.ceil(b.add(past_half, -_TIE if rounding == "round_prefer_floor" else _TIE)))
 
 
 def filter_weight(b: Lowering, distance: Operand, cubic: float | None) -> Operand:
