@@ -25,9 +25,9 @@ EXACT = MOVES | names("""Neg Abs Floor Ceil Round Sign Relu Max Min Clip ReduceM
 ROUNDED_ONCE = names("Add Sub Mul Div Cast CastLike Range")
 ABSOLUTE_ERROR = names("""Sigmoid Tanh Erf Softplus Mish Gelu FastGelu QuickGelu BiasGelu Swish Elu Selu Celu Sin Cos
     Tan Sinh Asin Acos Atan Asinh Acosh Atanh Log LogSoftmax ReduceLogSum ReduceLogSumExp HardSigmoid HardSwish
-    LayerNormalization GroupNormalization MeanVarianceNormalization If Loop Scan HannWindow HammingWindow
-    BlackmanWindow AffineGrid""")
+    LayerNormalization GroupNormalization If Loop Scan HannWindow HammingWindow BlackmanWindow AffineGrid""")
 """Near a result of 0, kernels for these are accurate relative to 1."""
+OVERFLOWS = names("Add Sub Mul Sum MatMul Exp ReduceSum CumSum Pow")
 NEVER_ZERO = names("Softmax Exp Sigmoid")
 INTERPOLATES = names("Resize Upsample GridSample")
 """These round a position, so the error is relative to the neighbours."""
@@ -123,6 +123,8 @@ class Jitter:
             return y
         if op in NEVER_ZERO and y.dtype == np.float16:  # a kernel may keep in float32 what underflows here
             y = np.where(coin & (y == 0), limits.smallest_subnormal, y).astype(y.dtype)
+        if op in OVERFLOWS and y.dtype == np.float16 and all(np.isfinite(x).all() for x in inputs.values()):  # likewise
+            y = np.where(coin, np.clip(y, limits.min, limits.max), y)
         scale = np.abs(np.nan_to_num(y.astype(float), posinf=0, neginf=0))
         if op in ROUNDED_ONCE and node.name not in self.approximate:
             if node.output[0] not in self.from_data and y.dtype != np.float16:  # sizes must come out the same
@@ -132,6 +134,9 @@ class Jitter:
         elif op == "InstanceNormalization" and y.size:  # onnxruntime scales the input and the mean, then subtracts
             spread = np.sqrt(first.astype(float).var(tuple(range(2, y.ndim)), keepdims=True) + 1e-5)
             scale = np.maximum(scale, 1) + np.abs(first) / spread
+        elif op == "MeanVarianceNormalization" and y.size:  # onnxruntime's kernel leaves out the 1e-9 that ONNX adds
+            spread = first.astype(float).std(tuple(attribute(node, "axes", (0, 2, 3))), keepdims=True)
+            scale = np.maximum(scale, 1) * (1 + 1e-9 / (spread + 1e-9) / UNIT[y.dtype.name])
         elif op == "Mish":  # the input times a softplus, whose error is absolute
             scale = np.maximum(np.abs(first), 1)
         elif op in ("RNN", "GRU", "LSTM"):  # the absolute error of a gate or a state, times the recurrent weights
