@@ -132,10 +132,10 @@ class Examination:
             if truth.rejection is None:
                 self.check_shapes(shapes, evaluated, truth)
             else:
-                self.check_acceptance(evaluated, truth.rejection)
+                self.check_acceptance(shapes, evaluated, truth.rejection)
         return None
 
-    def check_acceptance(self, evaluated, rejection):
+    def check_acceptance(self, shapes, evaluated, rejection):
         """Sizes cannot be blamed for an index, a length or a branch that data chooses, or where one is not known."""
         node, data = rejection.node, from_data(self.case.model)
         if node.op_type.startswith(("Gather", "Scatter", "Compress", "MaxUnpool")) and node.input[1] in data:
@@ -152,6 +152,9 @@ class Examination:
         if rejection.other_branch_runs and node.input[0] in data - inputs:
             return
         if any(evaluated.get(name) is None or None in evaluated[name] for name in reads(node)):
+            return
+        if node.name in shapes.unchecked_indices and any(word in str(rejection) for word in ("bounds", "invalid ind")):
+            self.declared = "indices that inference says it has not checked"
             return
         raise Finding(Outcome.WRONG_CONSTRAINT, f"Accepted, but onnxruntime rejects {node.op_type}: {rejection}")
 

@@ -56,3 +56,20 @@ def test_a_lookup_by_a_changed_range(positions, indices):
 )
 def test_other_lookups(lookup):
     assert_same_sizes_run(f"pair = Constant<value_ints=[2]>() {RANGES['from 0']} {lookup}")
+
+
+@pytest.mark.parametrize("indices, checked", [("Add(d, w)", False), ("Add(d, one)", True)])
+def test_indices_without_a_formula_are_said_to_be_unchecked(indices, checked):
+    body = f"n = Size(x) {RANGES['from 0']} d = Div(r, two) w = Mod(r, two) i = {indices} [lookup] y = Gather(table, i)"
+    shapes = wl.infer(parse("(float[n] x, float[4] table) => (float[] y)", body, CONSTANTS))
+    assert shapes.unchecked_indices == ([] if checked else ["lookup"])
+    assert ("Not checked: whether the indices of lookup fit" in repr(shapes)) != checked
+
+
+def test_an_unpooling_needs_room_for_its_indices():
+    body = "s = Shape(x) i = ConstantOfShape<value=int64[1] {5}>(s) y = MaxUnpool<kernel_shape=[2], strides=[2]>(x, i)"
+    model = parse("(float[1, 1, n] x) => (float[] y)", body)
+    assert wl.infer(model).constraints.range("n") == (3, None, 1)
+    session(model)(random_feeds(model, {"n": 3}))
+    with pytest.raises(Exception, match="out of bounds"):
+        session(model)(random_feeds(model, {"n": 2}))

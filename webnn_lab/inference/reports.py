@@ -35,6 +35,8 @@ def notes(shapes: Inferred) -> list[str]:
     assumed = [f"{name} >= {low}" for name, low in constraints.minimums.items() if low]
     assumed += [str(entry.condition) for entry in constraints.assumptions]
     lines = [f"Assumed: {', '.join(assumed[:8])}{', ...' * (len(assumed) > 8)}"] if assumed else []
+    if nodes := shapes.unchecked_indices:
+        lines.append(f"Not checked: whether the indices of {', '.join(nodes[:3])}{', ...' * (len(nodes) > 3)} fit")
     for unknown in shapes.unknowns.values():
         most = "" if unknown.max is None or unknown.kind == "flag" else f", at most {unknown.max}"
         lines.append(f"{unknown.name}: {unknown.reason}{f' ({unknown.node})' if unknown.node else ''}{most}")

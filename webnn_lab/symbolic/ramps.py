@@ -91,6 +91,11 @@ def extremes_of(facts: Facts, x: Tensor) -> tuple[Size, Size] | None:
     return span(facts, x.ramp, x.shape) if x.ramp else x.extremes
 
 
+def is_followed(indices: Tensor) -> bool:
+    """Whether enough is known of these indices to check them."""
+    return bool(indices.known or indices.ramp or indices.extremes or (indices.columns and all(indices.columns)))
+
+
 def check_indices(facts: Facts, indices: Tensor, size: Size) -> None:
     """Require the indices, as far as they are known, to fall on an axis of this size. They may count from its end."""
     values: list[Size]

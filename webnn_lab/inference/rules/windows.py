@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from webnn_lab.inference.context import MAY_CRASH, Context
 from webnn_lab.inference.registry import MICROSOFT, rule
 from webnn_lab.inference.rules.generators import checked_sizes
-from webnn_lab.symbolic import kernels, reals, scalars
+from webnn_lab.symbolic import kernels, ramps, reals, scalars
 from webnn_lab.symbolic.expr import Expr, Shape, Size, ceildiv, floordiv, product
 from webnn_lab.symbolic.logic import all_of, any_of, eq, ge, gt, le, lt, ne
 from webnn_lab.symbolic.tensor import Tensor
@@ -251,10 +251,9 @@ def max_unpool(
 ) -> Tensor:
     kernels.same_shape(c.facts, x.shape, indices.shape, "each value needs one index")
     covered = (*x.shape[:2], *[w.output for w in transposed_windows(c, x.shape[2:], kernel_shape, attributes)])
-    if shape is None:
-        return x.with_shape(covered)
-    given = checked_sizes(c, shape)
+    given = covered if shape is None else checked_sizes(c, shape)
     c.facts.require(ge(product(given), product(covered)), "output_shape must have room for all the windows")
+    ramps.check_indices(c.facts, indices, product(given))
     return x.with_shape(given)
 
 
