@@ -75,6 +75,8 @@ def undefined_outputs(node, inputs, outputs):
         return "shapes that do not fit, for which onnxruntime leaves elements unwritten"
     if op == "MaxPool" and len(outputs) > 1 and (outputs[1] < 0).any():
         return "a window that holds only padding has no index"
+    if op == "Resize" and extrapolates_channels_last(node, inputs[0], first):
+        return "onnxruntime puts the extrapolation value in the wrong places"
     if op == "Softplus" and (np.isinf(first) & np.isfinite(inputs[0])).any():
         return "an overflow on the way"
     if op in ("Cast", "CastLike") and first.dtype.kind in "iu":
@@ -87,6 +89,13 @@ def undefined_outputs(node, inputs, outputs):
     if op in ("ReduceMean", "ReduceLogSumExp", "ReduceLogSum", "ArgMax", "ArgMin") and first.size > inputs[0].size == 0:
         return "no neutral element"
     return None
+
+
+def extrapolates_channels_last(node, x, y):
+    crops = attribute(node, "coordinate_transformation_mode") == b"tf_crop_and_resize"
+    filters = attribute(node, "mode") == b"cubic" or attribute(node, "antialias")
+    last = x.ndim == 4 and x.shape[1] != y.shape[1] and x.shape[3] > 1
+    return crops and filters and last and (y == attribute(node, "extrapolation_value", 0)).any()
 
 
 def overflows(node, inputs, dtype):

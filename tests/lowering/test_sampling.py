@@ -2,7 +2,8 @@
 
 import numpy as np
 import pytest
-from support import fault, parse
+from onnx.reference import ReferenceEvaluator
+from support import assert_close, fault, parse, random_feeds
 
 import webnn_lab as wl
 from lowering.agreement import assert_agrees
@@ -115,6 +116,16 @@ def test_a_position_within_rounding_of_halfway_is_a_tie_as_on_onnxruntime(mappin
     model = parse("(float[n] x, float[m] like) => (y)", f"s = Shape(like) y = Resize<{options}>(x, , , s)")
     pairs = [(7, 4), (20, 6), (35, 18), (87, 54), (49, 54), (38, 41), (72, 84), (28, 62)]
     assert_agrees(model, backend, [{"n": n, "m": m} for n, m in pairs])
+
+
+def test_a_crop_beyond_an_image_with_channels_last_follows_the_standard(backend):
+    """onnxruntime extrapolates as if the channels came first."""
+    body = f'y = Resize<mode = "cubic", extrapolation_value = 9.0, {CROP}>(x, roi, , sizes)'
+    constants = "float[8] roi = {0, 0, 0.21, 0, 1, 1.2, 0.83, 1}, int64[4] sizes = {1, 4, 6, 3}"
+    model = parse("(float[1, 3, 3, 3] x) => (float[] y)", body, constants)
+    feeds = random_feeds(model, {})
+    (expected,) = ReferenceEvaluator(model).run(None, feeds)
+    assert_close(wl.run(wl.convert(model), feeds, backend), {"y": expected})
 
 
 def test_symmetric_positions_say_that_a_tie_may_go_the_other_way(backend):
