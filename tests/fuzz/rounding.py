@@ -28,6 +28,7 @@ ABSOLUTE_ERROR = names("""Sigmoid Tanh Erf Softplus Mish Gelu FastGelu QuickGelu
     LayerNormalization GroupNormalization If Loop Scan HannWindow HammingWindow BlackmanWindow AffineGrid""")
 """Near a result of 0, kernels for these are accurate relative to 1."""
 OVERFLOWS = names("Add Sub Mul Sum MatMul Exp ReduceSum CumSum Pow")
+ROOT_OF_SQUARES = names("ReduceL2 LpPool GlobalLpPool")
 NEVER_ZERO = names("Softmax Exp Sigmoid")
 INTERPOLATES = names("Resize Upsample GridSample")
 """These round a position, so the error is relative to the neighbours."""
@@ -104,6 +105,8 @@ class Jitter:
 
     def before(self, node, x):
         """A backward error, which stands for what cancels inside the node."""
+        if node.op_type in ROOT_OF_SQUARES and self.random.random() < 0.5:  # a kernel may flush a subnormal square
+            x = np.where(np.square(x.astype(float)) < np.finfo(np.float32).tiny, 0, x).astype(x.dtype)
         return np.asarray(x * (1 + self.noise(node, x))).astype(x.dtype)
 
     def after(self, node, y, inputs):
