@@ -111,6 +111,16 @@ def product_with_itself(b: Rewrite, node: Node) -> Replacement:
     return b.matmul(left, b.mul(right, 1))
 
 
+def computed_parameters(b: Rewrite, node: Node) -> Replacement:
+    """Only a scale or a bias of several axes can come from a transpose."""
+    given = {name: x for name in ("scale", "bias") if (x := node.args.get(name)) is not None and x.rank > 1}
+    computed = {name: x for name, x in given.items() if x.node is not None and not x.made_by("constant", "mul")}
+    if not computed:
+        return None
+    b.note_fault("relaid-scale")
+    return b.add_as_it_is(node.with_args(node.args | {name: b.mul(x, 1) for name, x in computed.items()}))
+
+
 def _may_be_alike(x: Operand, y: Operand) -> bool:
     if x.shape is None or y.shape is None:
         return True

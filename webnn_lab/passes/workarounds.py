@@ -153,6 +153,7 @@ _WORKAROUNDS: dict[str, Callable[[Rewrite, Node], Replacement]] = {
     "reduceLogSumExp": _log_sum_exp,
     "triangular": _triangular,
     "matmul": transposes.product_with_itself,
+    "layerNormalization": transposes.computed_parameters,
     "isNaN": _flags,
     "isInfinite": _flags,
     "maxPool2d": _pooling,
