@@ -144,7 +144,8 @@ def test_symmetric_positions_say_that_a_tie_may_go_the_other_way(backend):
         (f'mode = "cubic", antialias = 1, {CROP}', "1, 1, 1.3, 2"),
     ],
 )
-def test_a_filtering_resize_keeps_an_axis_whose_size_stays(options, scales, backend):
-    constants = f"float[8] roi = {{0, 0, 0.21, 0.1, 1, 1, 0.83, 0.9}}, float[4] scales = {{{scales}}}"
+@pytest.mark.parametrize("end", [0.83, 1.2])
+def test_a_filtering_resize_keeps_an_axis_whose_size_stays(options, scales, end, backend):
+    constants = f"float[8] roi = {{0, 0, 0.21, 0.1, 1, 1, {end}, 0.9}}, float[4] scales = {{{scales}}}"
     model = parse("(float[2, n, n, 5] x) => (y)", f"y = Resize<{options}>(x, roi, scales)", constants)
     assert_agrees(model, backend, [{"n": 5}, {"n": 2}])

@@ -53,14 +53,11 @@ def _coordinates(b: Lowering, mode: str, size: Size, count: Size, scale: Scale, 
     return centres if mode == "tf_half_pixel_for_nn" else b.sub(centres, 0.5)
 
 
-def _where_kept(b: Lowering, x: Operand, mapping: str, scales: dict[int, Scale], filters: bool) -> dict[int, Truth]:
+def _where_kept(b: Lowering, x: Operand, mapping: str, scales: dict[int, Scale]) -> dict[int, Truth]:
     """For each axis, when onnxruntime leaves it as it is although the coordinates would move it. It does so where
-    the scale is 1, and for all axes where the shape stays the same. Its kernel that `filters` skips any axis whose
-    size stays the same.
+    the scale is 1, and for all axes where the shape stays the same.
     """
     same = {axis: eq(x.dims[axis], b.step.shape[axis]) for axis in scales}
-    if filters:
-        return {axis: b.step.simplify(unchanged) for axis, unchanged in same.items()}
     ratios = [
         axis for axis, scale in scales.items() if scale == reals.compute("div", 32, b.step.shape[axis], x.dims[axis])
     ]
@@ -68,6 +65,12 @@ def _where_kept(b: Lowering, x: Operand, mapping: str, scales: dict[int, Scale],
     must_change = any(isinstance(scale, float) and not 1 <= scale < 2 for scale in scales.values())
     copies = not must_change and (moves_at_one or len(ratios) < len(scales)) and all_of(*same.values())
     return {axis: b.step.simplify(same[axis] if moves_at_one and axis in ratios else copies) for axis in scales}
+
+
+def _unmoved_if(b: Lowering, condition: Truth, at: Operand) -> Operand:
+    if condition is False:
+        return at
+    return b.where(b.sizes([b.facts.select(condition, 1, 0)], (), "uint8"), b.iota(at.dims[0], dtype="float32"), at)
 
 
 def _picked(b: Lowering, x: Operand, axis: int, at: Operand) -> Operand:
@@ -196,15 +199,18 @@ def resize(
         raise Blocked("resize-feature", f"runtimes round an interpolated {x.dtype} differently")
     x, outside = x if mode == "nearest" else b.cast(x, "float32"), []
     filters = bool(antialias) or (mode == "cubic" and x.rank == 4 and 1 in changed)  # the second is channels last
-    kept = _where_kept(b, x, mapping, {axis: scale for axis, (scale, _) in changed.items()}, filters)
+    kept = _where_kept(b, x, mapping, {axis: scale for axis, (scale, _) in changed.items()})
     for axis, (scale, count) in changed.items():
         if kept[axis] is True:
             continue
-        at = _coordinates(b, mapping, x.dims[axis], count, scale, regions[axis])
-        if kept[axis] is not False:
-            at = b.where(b.sizes([b.facts.select(kept[axis], 1, 0)], (), "uint8"), b.iota(count, dtype="float32"), at)
+        at = _unmoved_if(b, kept[axis], _coordinates(b, mapping, x.dims[axis], count, scale, regions[axis]))
         if mapping == "tf_crop_and_resize":
             outside.append(b.on_axis(b.logicalOr(b.lesser(at, 0), b.greater(at, x.dims[axis] - 1)), axis, x.rank))
+        # The kernel that filters skips any axis whose size stays the same, but still extrapolates along it.
+        skipped = filters and b.step.simplify(eq(x.dims[axis], count))
+        if skipped is True:
+            continue
+        at = _unmoved_if(b, skipped, at)
         if mode == "nearest":
             x = _picked(b, x, axis, _nearest(b, at, nearest_mode))
             continue
