@@ -128,6 +128,10 @@ class Jitter:
             y = np.where(coin & (y == 0), limits.smallest_subnormal, y).astype(y.dtype)
         if op in OVERFLOWS and y.dtype == np.float16 and all(np.isfinite(x).all() for x in inputs.values()):  # likewise
             y = np.where(coin, np.clip(y, limits.min, limits.max), y)
+        if op == "Mul" and any(
+            (np.abs(x) == limits.max).any() for x in inputs.values()
+        ):  # a fusion may reorder factors
+            y = np.where(coin, np.clip(y, limits.min, limits.max), y)
         scale = np.abs(np.nan_to_num(y.astype(float), posinf=0, neginf=0))
         if op in ROUNDED_ONCE and node.name not in self.approximate:
             if node.output[0] not in self.from_data and y.dtype != np.float16:  # sizes must come out the same

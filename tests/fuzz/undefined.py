@@ -75,7 +75,7 @@ def undefined_outputs(node, inputs, outputs):
         return "shapes that do not fit, for which onnxruntime leaves elements unwritten"
     if op == "MaxPool" and len(outputs) > 1 and (outputs[1] < 0).any():
         return "a window that holds only padding has no index"
-    if op == "Resize" and extrapolates_channels_last(node, inputs[0], first):
+    if op == "Resize" and extrapolates_channels_last(node, inputs, first):
         return "onnxruntime puts the extrapolation value in the wrong places"
     if op == "Softplus" and (np.isinf(first) & np.isfinite(inputs[0])).any():
         return "an overflow on the way"
@@ -91,10 +91,12 @@ def undefined_outputs(node, inputs, outputs):
     return None
 
 
-def extrapolates_channels_last(node, x, y):
+def extrapolates_channels_last(node, inputs, y):
+    x, scales = inputs[0], inputs[2] if len(inputs) > 2 and inputs[2] is not None else ()
+    scaled = any(axis % 4 == 1 and scale != 1 for axis, scale in zip(attribute(node, "axes", range(4)), scales))
     crops = attribute(node, "coordinate_transformation_mode") == b"tf_crop_and_resize"
     filters = attribute(node, "mode") == b"cubic" or attribute(node, "antialias")
-    last = x.ndim == 4 and x.shape[1] != y.shape[1] and x.shape[3] > 1
+    last = x.ndim == 4 and (scaled or x.shape[1] != y.shape[1]) and x.shape[3] > 1
     return crops and filters and last and (y == attribute(node, "extrapolation_value", 0)).any()
 
 
