@@ -27,6 +27,10 @@ EXCEPTIONS = {
         )
     },
     "browser": {
+        "on some processors, rounding leaves it 56 units off where 24 are allowed": (
+            r"batchNormalization options.axis=0 \+ gelu",
+            r"off by \d\d ULP",
+        ),
         "Chromium lacks the type for this operator": ("", "Unsupported data type|is not a valid enum value"),
         "Chromium refuses the call at build()": (
             "convTranspose2d|edge|Pool2d.*dilations|[sS]catter ?[eE]lements|gatherElements",
