@@ -87,6 +87,12 @@ def may_be_equal(node, inputs, undisturbed):
     return np.isfinite(slack) & (distance(*(undisturbed[name] for name in node.input)) <= slack)
 
 
+def may_stay_finite(op, y, inputs):
+    """Whether an overflow may be avoided: a kernel may keep float16 as float32, and a fusion may reorder factors."""
+    is_widened = op in OVERFLOWS and y.dtype == np.float16 and all(np.isfinite(x).all() for x in inputs)
+    return is_widened or (op == "Mul" and any((np.abs(x) == np.finfo(y.dtype).max).any() for x in inputs))
+
+
 def may_be_a_pole(x, undisturbed):
     """Where the tangent of an angle is unbounded within the angle's rounding."""
     return np.isfinite(undisturbed) & (np.abs(np.cos(undisturbed.astype(float))) <= MARGIN * distance(x, undisturbed))
@@ -126,11 +132,7 @@ class Jitter:
             return y
         if op in NEVER_ZERO and y.dtype == np.float16:  # a kernel may keep in float32 what underflows here
             y = np.where(coin & (y == 0), limits.smallest_subnormal, y).astype(y.dtype)
-        if op in OVERFLOWS and y.dtype == np.float16 and all(np.isfinite(x).all() for x in inputs.values()):  # likewise
-            y = np.where(coin, np.clip(y, limits.min, limits.max), y)
-        if op == "Mul" and any(
-            (np.abs(x) == limits.max).any() for x in inputs.values()
-        ):  # a fusion may reorder factors
+        if may_stay_finite(op, y, inputs.values()):
             y = np.where(coin, np.clip(y, limits.min, limits.max), y)
         scale = np.abs(np.nan_to_num(y.astype(float), posinf=0, neginf=0))
         if op in ROUNDED_ONCE and node.name not in self.approximate:
