@@ -66,6 +66,41 @@ def test_indices_without_a_formula_are_said_to_be_unchecked(indices, checked):
     assert ("Not checked: whether the indices of lookup fit" in repr(shapes)) != checked
 
 
+@pytest.mark.parametrize(
+    "lookup",
+    [
+        "u = Unsqueeze(d, last) p = Expand(u, pair) [lookup] y = GatherND(table, p)",
+        "u = Unsqueeze(i, last) t = Reshape(table, last) [lookup] y = GatherND(t, u)",
+        "p = Unsqueeze(i, first) t = Unsqueeze(x, first) "
+        "[lookup] y = com.microsoft.RotaryEmbedding(t, p, table, table)",
+    ],
+)
+def test_every_kind_of_lookup_says_when_it_is_unchecked(lookup):
+    indices = f"s = Shape(x) n = Gather(s, zero) {RANGES['from 0']} d = Div(r, two) w = Mod(r, two) i = Add(d, w)"
+    constants = f"{CONSTANTS}, int64[1] first = {{0}}, int64[1] pair = {{2}}"
+    model = parse("(float[n, 4] x, float[3, 2] table) => (float[] y)", f"{indices} {lookup}", constants)
+    assert wl.infer(model).unchecked_indices == ["lookup"]
+    session(model)(random_feeds(model, {"n": 2}))
+    with pytest.raises(Exception, match=r"bounds|invalid index|cos_cache"):
+        session(model)(random_feeds(model, {"n": 20}))
+
+
+def test_equal_lookups_are_each_unchecked_and_those_by_data_are_not():
+    indices = f"n = Size(x) {RANGES['from 0']} d = Div(r, two) i = Add(d, d) j = Cast<to=7>(x)"
+    lookups = "[a] a = Gather(table, i) [b] b = Gather(table, i) [c] c = Gather(table, j) y = Sum(a, b, c)"
+    model = parse("(float[n] x, float[4] table) => (float[] y)", f"{indices} {lookups}", CONSTANTS)
+    assert wl.infer(model).unchecked_indices == ["a", "b"]
+
+
+@pytest.mark.parametrize("lookup", ["GatherND(table, i)", "ScatterND(table, i, u)"])
+def test_coordinates_from_data_need_an_axis_that_is_not_empty(lookup):
+    model = parse("(float[2, n] table, int64[1, 2] i, float[1] u) => (float[] y)", f"y = {lookup}")
+    assert wl.infer(model, {"n": wl.Bounds(min=0)}).constraints.range("n") == (1, None, 1)
+    session(model)(random_feeds(model, {"n": 1}, ranges=(0, 1)))
+    with pytest.raises(Exception, match=r"invalid index|size 0"):
+        session(model)(random_feeds(model, {"n": 0}, ranges=(0, 1)))
+
+
 def test_an_unpooling_needs_room_for_its_indices():
     body = "s = Shape(x) i = ConstantOfShape<value=int64[1] {5}>(s) y = MaxUnpool<kernel_shape=[2], strides=[2]>(x, i)"
     model = parse("(float[1, 1, n] x) => (float[] y)", body)

@@ -59,10 +59,10 @@ def _run_nodes(c: Context, body: Body, nodes: list[Node], scope: Scope) -> None:
 
 
 def step(c: Context, node: Node, inputs: list[Tensor | None], scope: Scope, key: Hashable = None) -> Sequence[Tensor]:
-    """The outputs of one node. With a `key` they are kept for reuse, unless the node left a symbol or a diagnostic."""
+    """The outputs of one node. With a `key` they are kept for reuse, unless the node left a symbol or a remark."""
     c.node, c.inputs, c.scope = node, inputs, scope
-    unknowns, diagnostics = c.facts.unknowns, c.walk.diagnostics
-    before = len(unknowns), len(diagnostics)
+    unknowns, diagnostics, unchecked = c.facts.unknowns, c.walk.diagnostics, c.facts.unchecked
+    before = len(unknowns), len(diagnostics), len(unchecked)
     read = [scope.get(name) for name in node.reads()] if node.graphs else inputs
     data = any([x.data for x in read if x is not None]) or _is_random(node)
     try:
@@ -78,7 +78,7 @@ def step(c: Context, node: Node, inputs: list[Tensor | None], scope: Scope, key:
         outputs += [c.walk.intern(unranked(None))] * (len(node.outputs) - len(outputs))
     if len(diagnostics) == before[1] and not all([x.ranked for x in outputs]):
         _note_lost_rank(c, node, read, outputs)
-    if key and before == (len(unknowns), len(diagnostics)):
+    if key and before == (len(unknowns), len(diagnostics), len(unchecked)):
         c.memo[key] = outputs
     return outputs
 

@@ -18,7 +18,6 @@ from webnn_lab.inference.rules.control import either
 from webnn_lab.inference.state import Diagnostic, Pass
 from webnn_lab.models.model import Model
 from webnn_lab.models.nodes import Node
-from webnn_lab.symbolic import ramps
 from webnn_lab.symbolic.constraints import Constraints
 from webnn_lab.symbolic.expr import Expr, Shape, Size, symbols_of
 from webnn_lab.symbolic.facts import Facts, Unknown
@@ -260,12 +259,10 @@ class Inferred(Mapping[str, TensorInfo]):
         baked = declared.pinned_by_reshapes(self.model, self.constraints)
         return self.pass_diagnostics + doubts + baked + contradictions
 
-    @functools.cached_property
+    @property
     def unchecked_indices(self) -> list[str]:
         """The nodes whose indices do not depend on data, but have no formula. Valid sizes may overrun their axis."""
-        lookups = [node for node in self.producers.values() if node.op.startswith(("Gather", "Scatter", "MaxUnpool"))]
-        indices = {node.name: self.tensors.get(node.inputs[1]) for node in lookups if len(node.inputs) > 1}
-        return [name for name, x in indices.items() if x is not None and not x.data and not ramps.is_followed(x)]
+        return list(dict.fromkeys(self.facts.unchecked))
 
     @functools.cached_property
     def producers(self) -> dict[str, Node]:

@@ -51,7 +51,7 @@ def combined(facts: Facts, op: str, inputs: Sequence[Tensor]) -> tuple[Size, Siz
 
 def _only_value(x: Tensor) -> Size | None:
     ramp = ramps.ramp_of(x)
-    return ramp.base if ramp is not None and all(step == 0 for step in ramp.steps) else None
+    return ramp.base if ramp is not None and ramp.is_level else None
 
 
 def _of_remainders(facts: Facts, x: Tensor, divisor: Size) -> tuple[Size, Size] | None:

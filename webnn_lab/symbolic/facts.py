@@ -69,6 +69,8 @@ class Facts(Prover):
         self.assumptions: list[Constraint] = []
         """Where these fail the graph may still run, but the formulas do not apply."""
         self.unknowns: dict[str, Unknown] = {}
+        self.unchecked: list[str] = []
+        """The nodes with indices that do not depend on data, and that could not be held against their axis."""
         self.declared: dict[str, Domain] = {}
         """Each symbol's domain before any constraint."""
         self.conventions: dict[str, Size] = {}
@@ -91,6 +93,7 @@ class Facts(Prover):
         self.constraints += other.constraints
         self.assumptions += other.assumptions
         self.unknowns.update(other.unknowns)
+        self.unchecked += other.unchecked
         self.declared.update(other.declared)
         self.conventions.update(other.conventions)
         self.broadcasts.update(other.broadcasts)

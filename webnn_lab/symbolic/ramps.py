@@ -28,7 +28,7 @@ def filled(dtype: str | None, shape: Shape, ramp: Ramp | None) -> Tensor:
     count = None if ramp is None else small_count(shape)
     if ramp is None or count is None:
         return Tensor(dtype, shape, None, ramp)
-    if all(step == 0 for step in ramp.steps):
+    if ramp.is_level:
         return Tensor(dtype, shape, (ramp.base,) * count, ramp)
     indices = np.indices(static(shape) or ()).reshape(len(shape), count).T.tolist()
     return Tensor(dtype, shape, tuple(ramp.base + sum(s * i for s, i in zip(ramp.steps, at)) for at in indices), ramp)
@@ -60,16 +60,16 @@ def combined(facts: Facts, op: str, inputs: Sequence[Tensor], shape: Shape) -> R
         return Ramp(a.base + b.base * sign, tuple(x + y * sign for x, y in zip(a.steps, b.steps)))
     if op == "neg":
         b = Ramp(-1, ())
-    elif any(step != 0 for step in b.steps):
+    elif not b.is_level:
         a, b = b, a
-    return None if any(step != 0 for step in b.steps) else Ramp(a.base * b.base, tuple(s * b.base for s in a.steps))
+    return Ramp(a.base * b.base, tuple(s * b.base for s in a.steps)) if b.is_level else None
 
 
 def reshaped(x: Tensor, shape: Shape) -> Ramp | None:
     """A ramp survives the adding and dropping of axes of size 1."""
     if x.ramp is None:
         return None
-    if all(step == 0 for step in x.ramp.steps):
+    if x.ramp.is_level:
         return Ramp(x.ramp.base, (0,) * len(shape))
     axes = [(size, step) for size, step in zip(x.shape, x.ramp.steps) if size != 1]
     if [size for size, _ in axes] != [size for size in shape if size != 1]:
@@ -91,11 +91,6 @@ def extremes_of(facts: Facts, x: Tensor) -> tuple[Size, Size] | None:
     return span(facts, x.ramp, x.shape) if x.ramp else x.extremes
 
 
-def is_followed(indices: Tensor) -> bool:
-    """Whether enough is known of these indices to check them."""
-    return bool(indices.known or indices.ramp or indices.extremes or (indices.columns and all(indices.columns)))
-
-
 def check_indices(facts: Facts, indices: Tensor, size: Size) -> None:
     """Require the indices, as far as they are known, to fall on an axis of this size. They may count from its end."""
     values: list[Size]
@@ -104,6 +99,8 @@ def check_indices(facts: Facts, indices: Tensor, size: Size) -> None:
         values = [v for v in indices.value if isinstance(v, Expr)] + ([min(numbers), max(numbers)] if numbers else [])
     else:
         values = list(extremes_of(facts, indices) or ())
+    if not indices.data and not (indices.known if indices.value is not None else values):
+        facts.unchecked.append(facts.origin().node)
     if values:
         inside = [facts.simplify(cond) for v in dict.fromkeys(values) for cond in (lt(v, size), ge(v, -size))]
         empty = [facts.simplify(eq(n, 0)) for n in indices.shape]
@@ -114,14 +111,16 @@ def check_indices(facts: Facts, indices: Tensor, size: Size) -> None:
 
 def check_coordinates(facts: Facts, indices: Tensor, sizes: Shape) -> None:
     """The same for tuples of indices along the last axis."""
-    outer = indices.shape[:-1]
     for column, size in enumerate(sizes):
-        if indices.value is not None:
-            check_indices(facts, Tensor(indices.dtype, outer, indices.value[column :: len(sizes)]), size)
-        elif indices.columns is not None:
-            check_indices(facts, Tensor(indices.dtype, outer, None, indices.columns[column]), size)
-        elif ramp := indices.ramp:
-            part = Ramp(ramp.base + ramp.steps[-1] * column, ramp.steps[:-1])
-            check_indices(facts, Tensor(indices.dtype, outer, None, part), size)
-        elif len(sizes) == 1 and indices.extremes:
-            check_indices(facts, indices, size)
+        check_indices(facts, _column(indices, column, len(sizes)), size)
+
+
+def _column(indices: Tensor, column: int, count: int) -> Tensor:
+    plain = Tensor(indices.dtype, indices.shape[:-1], data=indices.data)
+    if indices.value is not None:
+        return plain._replace(value=indices.value[column::count])
+    if indices.columns is not None:
+        return plain._replace(ramp=indices.columns[column])
+    if ramp := indices.ramp:
+        return plain._replace(ramp=Ramp(ramp.base + ramp.steps[-1] * column, ramp.steps[:-1]))
+    return plain._replace(extremes=indices.extremes) if count == 1 else plain

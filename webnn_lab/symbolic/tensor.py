@@ -25,6 +25,11 @@ class Ramp(NamedTuple):
     base: Size
     steps: tuple[Size, ...]
 
+    @property
+    def is_level(self) -> bool:
+        """Whether every element is the base."""
+        return all(step == 0 for step in self.steps)
+
 
 class Repeated(NamedTuple):
     """A sequence of open length, whose `length` tensors have one `shape`, except on the `varying` axes."""

@@ -127,7 +127,8 @@ def gather_nd(c: Context, data: Tensor, indices: Tensor, *, batch_dims: int = 0)
     c.need_rank(indices, batch_dims + 1)
     kernels.same_shape(c.facts, data.shape[:batch_dims], indices.shape[:batch_dims], "the batch sizes must be equal")
     if data.rank == 1 and indices.shape[-1] == 1:
-        return kernels.gather(c.facts, data, kernels.regroup(indices, indices.shape[:-1]), 0)
+        column = kernels.regroup(indices, indices.shape[:-1])._replace(data=indices.data)
+        return kernels.gather(c.facts, data, column, 0)
     if (result := kernels.gather_nd(c.facts, data, indices, batch_dims)) is None:
         raise Unresolved("the length of an index tuple is not a number")
     return result
@@ -166,7 +167,7 @@ def _count_nonzero(c: Context, x: Tensor) -> Size:
         flags = [scalars.cast(c.facts, "bool", value) for value in x.value]
         if None not in flags:
             return total(flags)
-    if x.ramp is not None and all(step == 0 for step in x.ramp.steps):
+    if x.ramp is not None and x.ramp.is_level:
         return c.facts.select(eq(x.ramp.base, 0), 0, product(x.shape))
     return c.fresh(x, high=product(x.shape))
 

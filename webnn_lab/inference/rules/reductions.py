@@ -102,7 +102,8 @@ def loss(
     c: Context, scores: Tensor, labels: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> list[Tensor]:
     shape = kernels.same_shape(c.facts, scores.shape[:1] + scores.shape[2:], labels.shape, "each row needs one label")
-    ramps.check_indices(c.facts, labels.like(), scores.shape[1])  # not their values, of which one may be ignored
+    classes = labels.like()._replace(data=labels.data)  # not their values, of which one may be ignored
+    ramps.check_indices(c.facts, classes, scores.shape[1])
     if c.op == "SoftmaxCrossEntropyLoss":  # it reshapes to three axes and back, where a 0 copies a size
         filled = all_of(*[ge(size, 1) for size in scores.shape[:2] + scores.shape[3:]])
         c.facts.require(filled, "onnxruntime cannot reshape these empty scores")
