@@ -98,6 +98,14 @@ def may_be_a_pole(x, undisturbed):
     return np.isfinite(undisturbed) & (np.abs(np.cos(undisturbed.astype(float))) <= MARGIN * distance(x, undisturbed))
 
 
+def largest_gate(node, inputs):
+    """Of a recurrent layer. A gate that is no sigmoid or tanh magnifies the error of what it multiplies."""
+    if set(attribute(node, "activations", ())) <= {b"Sigmoid", b"Tanh"}:
+        return 1
+    x, weights = (inputs[name].astype(float) for name in node.input[:2])
+    return np.abs(np.inner(x, weights)).max(initial=1)
+
+
 class Jitter:
     """Runs of a reference with rounding errors. `approximate` names the nodes that get larger ones."""
 
@@ -148,8 +156,8 @@ class Jitter:
             scale = np.maximum(scale, 1) * (1 + 1e-9 / (spread + 1e-9) / UNIT[y.dtype.name])
         elif op == "Mish":  # the input times a softplus, whose error is absolute
             scale = np.maximum(np.abs(first), 1)
-        elif op in ("RNN", "GRU", "LSTM"):  # the absolute error of a gate or a state, times the recurrent weights
-            scale = np.maximum(scale, np.abs(inputs[node.input[2]]).max(initial=1))
+        elif op in ("RNN", "GRU", "LSTM"):  # the absolute error of a gate or a state, times what multiplies it
+            scale = np.maximum(scale, max(np.abs(inputs[node.input[2]]).max(initial=1), largest_gate(node, inputs)))
         elif op in ABSOLUTE_ERROR:
             scale = np.maximum(scale, 1)
         elif op in INTERPOLATES or op in ("LRN", "DFT", "STFT"):  # onnxruntime's kernels carry sums across elements

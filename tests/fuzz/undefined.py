@@ -97,7 +97,7 @@ def extrapolates_channels_last(node, inputs, y):
     crops = attribute(node, "coordinate_transformation_mode") == b"tf_crop_and_resize"
     filters = attribute(node, "mode") == b"cubic" or attribute(node, "antialias")
     last = x.ndim == 4 and (scaled or x.shape[1] != y.shape[1]) and x.shape[3] > 1
-    return crops and filters and last and (y == attribute(node, "extrapolation_value", 0)).any()
+    return crops and filters and last and ((inputs[1] < 0) | (inputs[1] > 1)).any()
 
 
 def overflows(node, inputs, dtype):
