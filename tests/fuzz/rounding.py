@@ -140,6 +140,8 @@ class Jitter:
             return y
         if op in NEVER_ZERO and y.dtype == np.float16:  # a kernel may keep in float32 what underflows here
             y = np.where(coin & (y == 0), limits.smallest_subnormal, y).astype(y.dtype)
+        if op in NEVER_ZERO:  # just above the least normal number, a kernel's result is coarse
+            y = np.where(y.astype(float) < FLUSHED, 2 * coin * y, y).astype(y.dtype)
         if may_stay_finite(op, y, inputs.values()):
             y = np.where(coin, np.clip(y, limits.min, limits.max), y)
         scale = np.abs(np.nan_to_num(y.astype(float), posinf=0, neginf=0))
