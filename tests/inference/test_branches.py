@@ -62,3 +62,16 @@ def test_flags_that_are_not_given_leave_the_sizes_that_some_branch_takes(form):
         outcomes = [runs(model, feeds | {k: np.array(bool(v)) for k, v in flags.items()}) for flags in choices]
         assert [accepts(shapes, sizes | flags) for flags in choices] == outcomes
         assert accepts(shapes, sizes) == any(outcomes), sizes
+
+
+@pytest.mark.parametrize("second", ["first", "other"])
+def test_two_ifs_on_one_condition_from_data_are_judged_together(second):
+    conditions = "first = Greater(p, zero) other = Greater(q, zero)"
+    body = FORMS["one flag twice"].removesuffix("(first)") + f"({second})"
+    constants = "int64[2] p2 = {0, 2}, int64[2] p4 = {0, 4}, float zero = {0}"
+    model = parse("(float[N] x, float p, float q) => (float[] y)", f"{conditions} {body}", constants)
+    shapes, signs = wl.infer(model), [np.array(sign, np.float32) for sign in (-1, 1)]
+    for size in range(1, 7):
+        feeds = random_feeds(model, {"N": size})
+        outcomes = [runs(model, feeds | {"p": p, "q": q}) for p in signs for q in signs]
+        assert accepts(shapes, {"N": size}) == any(outcomes), size

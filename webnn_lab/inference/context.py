@@ -41,6 +41,8 @@ class Context:
         """Inside a function: the calling node's name and a slash."""
         self.memo: dict[Hashable, Sequence[Tensor]] = {}
         """The outputs of earlier nodes under these same facts."""
+        self.conditions: dict[str, tuple[Scope, Size]] = {}
+        """For the name of a condition whose value is not known: the scope that it is in, and its symbol."""
 
     if not TYPE_CHECKING:  # hidden from the type checker, so that our own rules say whom they ask
 

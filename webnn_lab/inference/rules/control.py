@@ -56,10 +56,21 @@ def either(facts: Facts, cond: Truth, a: Tensor, b: Tensor) -> Tensor:
     return Tensor(a.dtype, shape, value, None, a.data or b.data or any(map(facts.is_internal, symbols_of(cond))))
 
 
+def _flag(c: Context, cond: Tensor) -> Size:
+    """The value of a condition, or else a symbol for it, which the Ifs of one graph that read it share."""
+    assert c.node is not None
+    known: Size | None = cond.value[0] if cond.value else None
+    if known is not None:
+        return known
+    name = c.node.inputs[0]
+    if name not in c.conditions or c.conditions[name][0] is not c.scope:
+        c.conditions[name] = c.scope, c.fresh(cond, high=1)
+    return c.conditions[name][1]
+
+
 @rule("If", partial=True)
 def if_(c: Context, cond: Tensor, *, then_branch: Body, else_branch: Body) -> list[Tensor]:
-    flag = cond.value[0] if cond.value else None
-    truth = c.facts.simplify(ne(c.fresh(cond, high=1) if flag is None else flag, 0))
+    truth = c.facts.simplify(ne(_flag(c, cond), 0))
     branches: list[tuple[Role, Body, Truth]] = [("then", then_branch, truth), ("else", else_branch, negate(truth))]
     results: list[list[Tensor]] = []
     needs: list[list[Constraint]] = []
