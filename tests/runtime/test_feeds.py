@@ -21,6 +21,9 @@ CONSTANTS = (
         ("y = GatherND(table, i)", range(9)),
         ("j = Add(i, two) y = Gather(table, j)", range(7)),
         ("j = Sub(i, two) y = Gather(table, j)", range(2, 11)),
+        ("j = Mul(two, i) y = Gather(table, j)", range(5)),
+        ("j = Div(i, two) y = Gather(table, j)", range(18)),
+        ("a = Add(i, two) m = Mul(a, two) d = Div(m, nine) j = Add(d, two) y = Gather(short, j)", range(12)),
         ("j = Concat<axis=0>(i, i) y = Gather(table, j)", range(9)),
         ("c = Less(i, zero) w = Add(i, nine) j = Where(c, w, i) y = Gather(table, j)", range(9)),
         ("a = Gather(table, i) b = Gather(short, i) y = Add(a, b)", range(5)),
@@ -36,6 +39,11 @@ def test_integers_cover_their_table(body, values):
         feeds = wl.make_feeds(subject, {"n": 300})
         assert set(feeds["i"].ravel()) == set(values)
         session(model)(feeds)
+
+
+def test_hashed_integers_reach_every_row():
+    model = parse("(int64[n] i) => (float[] y)", "m = Mul(i, two) j = Mod(m, nine) y = Gather(table, j)", CONSTANTS)
+    assert set(session(model)(wl.make_feeds(model, {"n": 300}))["y"]) == set(range(1, 10))
 
 
 @pytest.mark.parametrize("name", ["calendar_day", "silence"])

@@ -16,10 +16,10 @@ from webnn_lab.symbolic.walk import Evaluator
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Node, Operand
 
-_Role: TypeAlias = Literal["moves", "mixes", "adds", "subtracts", "compares"]
+_Role: TypeAlias = Literal["moves", "mixes", "adds", "subtracts", "multiplies", "divides", "wraps", "compares"]
 _OPERATORS: dict[_Role, str] = {
     "moves": """
-        Abs Cast CastLike Clip Expand Flatten Gather GatherElements GatherND Identity Mod Pad Reshape Slice Split
+        Abs Cast CastLike Clip Expand Flatten Gather GatherElements GatherND Identity Pad Reshape Slice Split
         Squeeze Tile Transpose Unsqueeze
         abs cast clamp expand expandDynamic gather gatherElements gatherND identity pad reshape reshapeDynamic slice
         sliceDynamic split squeeze tile transpose unsqueeze
@@ -27,6 +27,9 @@ _OPERATORS: dict[_Role, str] = {
     "mixes": "Concat Max Min Where concat max min where",
     "adds": "Add add",
     "subtracts": "Sub sub",
+    "multiplies": "Mul mul",
+    "divides": "Div div",
+    "wraps": "Mod",
     "compares": "Equal equal",
 }
 """ONNX's and WebNN's operators that move the elements of their first input, mix those of all, and so on."""
@@ -52,6 +55,29 @@ class _Step(NamedTuple):
     constants: Sequence[Sequence[int]]
     writes: Sequence[Hashable]
     uses: list[_Use]
+
+
+class _Change(NamedTuple):
+    """What has become of an input's element x: `(x * factor + offset) // divisor`."""
+
+    factor: int = 1
+    offset: int = 0
+    divisor: int = 1
+
+    def then(self, role: _Role | None, number: int) -> _Change | None:
+        """After one more step with a constant, if that still has this form and keeps the order of elements."""
+        if role in ("adds", "subtracts"):
+            return self._replace(offset=self.offset + (number if role == "adds" else -number) * self.divisor)
+        if role == "multiplies":
+            return _Change(self.factor * number, self.offset * number) if number > 0 and self.divisor == 1 else None
+        if role == "divides":
+            return self._replace(divisor=self.divisor * number) if number > 0 else None
+        return _Change() if role == "wraps" and self.factor != 1 else self  # a hash, which takes any element
+
+    def sources(self, low: int, high: int) -> range:
+        """The elements, from 0 up, that come out as `low` to `high - 1`."""
+        start, stop = (-((self.offset - end * self.divisor) // self.factor) for end in (low, high))
+        return range(max(start, 0), stop)
 
 
 def _indexes(indices: Hashable, table: Shape | None, axes: Sequence[int]) -> list[_Use]:
@@ -121,7 +147,7 @@ def _model_steps(shapes: Shapes) -> Iterator[_Step]:
     for node in _inlined(shapes, shapes.model.body.walk()):
         role = _ROLES.get(node.op)
         constants = []
-        if role in ("adds", "subtracts", "compares"):
+        if role not in (None, "moves", "mixes"):
             constants = [_model_integers(shapes, name) for name in node.inputs]
         yield _Step(role, node.inputs, constants, node.outputs, _model_uses(shapes, node))
 
@@ -146,7 +172,7 @@ def _graph_steps(graph: Graph) -> Iterator[_Step]:
     for node in graph.nodes:
         role = _ROLES.get(node.op)
         reads, constants = list(node.operands), []
-        if role in ("adds", "subtracts", "compares"):
+        if role not in (None, "moves", "mixes"):
             reads = [node["a"], node["b"]]
             constants = [_graph_integers(x) for x in reads]
         elif role == "moves":
@@ -155,16 +181,16 @@ def _graph_steps(graph: Graph) -> Iterator[_Step]:
 
 
 def _passed_on(step: _Step) -> list[tuple[Hashable, int]]:
-    """The tensors whose elements reach the step's results, each with the number that is added on the way."""
-    if step.role == "moves":
+    """The tensors whose elements reach the step's results, each with the constant that it meets on the way."""
+    if step.role in ("moves", "wraps"):
         return [(tensor, 0) for tensor in step.reads[:1]]
     if step.role == "mixes":
         return [(tensor, 0) for tensor in step.reads]
-    if step.role in ("adds", "subtracts") and len(step.reads) == 2:
+    if step.role in ("adds", "subtracts", "multiplies", "divides") and len(step.reads) == 2:
         left, right = (set(values) for values in step.constants)
         if len(right) == 1:
-            return [(step.reads[0], right.pop() if step.role == "adds" else -right.pop())]
-        if len(left) == 1 and step.role == "adds":
+            return [(step.reads[0], right.pop())]
+        if len(left) == 1 and step.role in ("adds", "multiplies"):
             return [(step.reads[1], left.pop())]
     return []
 
@@ -182,28 +208,29 @@ def _one_hots(step: _Step) -> list[_Use]:
 
 def index_ranges(subject: Shapes | Graph, at: Evaluator) -> dict[str, range]:
     """For each input that selects from tables, the values that fit them all."""
-    offsets: dict[Hashable, dict[str, int]]
-    """For a tensor, the inputs that its elements come from, each with what has been added to them."""
+    changes: dict[Hashable, dict[str, _Change]]
+    """For a tensor, the inputs that its elements come from, each with what has been done to them."""
     if isinstance(subject, Graph):
-        offsets, steps = {x: {name: 0} for name, x in subject.inputs.items()}, _graph_steps(subject)
+        changes, steps = {x: {name: _Change()} for name, x in subject.inputs.items()}, _graph_steps(subject)
     else:
-        offsets, steps = {name: {name: 0} for name in subject.model.inputs}, _model_steps(subject)
+        changes, steps = {name: {name: _Change()} for name in subject.model.inputs}, _model_steps(subject)
     tables: dict[str, list[range]] = {}
     classes: dict[str, list[range]] = {}
     for step in steps:
         for use in step.uses + _one_hots(step):
-            if use.tensor in offsets and (high := at(use.high)):
-                for name, offset in offsets[use.tensor].items():
+            if use.tensor in changes and (high := at(use.high)):
+                for name, change in changes[use.tensor].items():
                     found = tables if use.strict else classes
-                    found.setdefault(name, []).append(range(max(use.low - offset, 0), high - offset))
+                    found.setdefault(name, []).append(change.sources(use.low, high))
         reached = [
-            (name, offset + added)
-            for tensor, added in _passed_on(step)
-            for name, offset in offsets.get(tensor, {}).items()
+            (name, changed)
+            for tensor, number in _passed_on(step)
+            for name, change in changes.get(tensor, {}).items()
+            if (changed := change.then(step.role, number))
         ]
         if reached:  # of x and x + n, as a wrap of negative indices mixes them, x counts
-            reached.sort(key=lambda pair: -abs(pair[1]))
-            offsets.update({tensor: dict(reached) for tensor in step.writes})
+            reached.sort(key=lambda pair: -abs(pair[1].offset))
+            changes.update({tensor: dict(reached) for tensor in step.writes})
     ranges = {name: max(options, key=len) for name, options in classes.items()}
     for name, options in tables.items():
         ranges[name] = range(max(rows.start for rows in options), min(rows.stop for rows in options))
