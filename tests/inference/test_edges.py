@@ -32,6 +32,9 @@ FORMS = {
     "dilated": (LINE, "y = MaxPool<kernel_shape=[3], strides=[3], dilations=[2]>(x)"),
     "only padding": (LINE, "y = AveragePool<kernel_shape=[2], dilations=[2], pads=[1, 1]>(x)"),
     "sampled": (IMAGE, "y = GridSample(x, grid)", "float[1, 1, 1, 2] grid = {0.25, -0.5}"),
+    "sampled without channels": (
+        "(float[1, n, 3, n] x) => (float[] y)", "y = GridSample(x, grid)", "float[1, 1, 1, 2] grid = {0.25, -0.5}"
+    ),
     "half": (
         "(float[n] x) => (int64[] y)",
         "s = Shape(x) h = Cast<to=10>(s) k = Cast<to=10>(f) m = Mul(h, k) y = Cast<to=7>(m)",

@@ -283,9 +283,7 @@ def roi_align(
 @rule("GridSample", domain=MICROSOFT)
 def grid_sample(c: Context, x: Tensor, grid: Tensor) -> Tensor:
     c.facts.require_equal(grid.shape[-1], x.rank - 2, "a grid point needs one coordinate for each spatial axis")
-    if filled := [ge(size, 1) for size in x.shape[2:] if not c.facts.at_least(size, 1)]:
-        no_samples = [eq(size, 0) for size in (*x.shape[:2], *grid.shape[1:-1])]
-        c.facts.require(any_of(all_of(*filled), *no_samples), "an empty image cannot be sampled")
+    c.facts.require(all_of(*[ge(size, 1) for size in x.shape[2:]]), "an empty image cannot be sampled")
     return x.with_shape(
         (c.facts.require_equal(x.shape[0], grid.shape[0], "each image needs one grid"), x.shape[1], *grid.shape[1:-1])
     )
