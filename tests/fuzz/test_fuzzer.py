@@ -11,7 +11,7 @@ from fuzz.case import Case, Outcome, Point, reads
 from fuzz.checks import examine
 from fuzz.generate import generate
 from fuzz.shrink import shrink
-from fuzz.worker import Lost, Worker
+from fuzz.worker import FuzzerError, Lost, Worker
 
 REAL_RUN = wl.run
 
@@ -102,6 +102,13 @@ def test_a_worker_that_dies_is_replaced():
     with pytest.raises(Lost) as lost:
         worker.call(exec, "import os; os._exit(3)")
     assert lost.value.result.outcome is Outcome.CRASHED and worker.call(abs, -2) == 2
+    assert worker.close() == 0
+
+
+def test_a_mistake_of_the_fuzzer_is_not_taken_for_a_crash_of_onnxruntime():
+    worker = Worker(["cpu"])
+    with pytest.raises(FuzzerError, match="ZeroDivisionError"):
+        worker.call(divmod, 1, 0)
     assert worker.close() == 0
 
 

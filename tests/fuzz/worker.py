@@ -4,6 +4,7 @@ import contextlib
 import multiprocessing
 import os
 import signal
+import traceback
 
 from fuzz.case import Outcome, Result
 
@@ -21,7 +22,14 @@ def serve(connection, backends):
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_BYTES, MEMORY_BYTES))
     while request := connection.recv():
         function, arguments = request
-        connection.send(function(*arguments))
+        try:
+            connection.send(function(*arguments))
+        except Exception:
+            connection.send(FuzzerError(traceback.format_exc()))
+
+
+class FuzzerError(Exception):
+    """What the fuzzer's own code raised. It ends the run, which would otherwise count graphs that it never checked."""
 
 
 class Lost(Exception):
@@ -47,9 +55,12 @@ class Worker:
             self.close(patience=0)
             raise Lost(Outcome.HUNG, f"No answer after {seconds} s")
         try:
-            return self.connection.recv()
+            answer = self.connection.recv()
         except (EOFError, ConnectionError):
             raise Lost(Outcome.CRASHED, f"The process ended with status {self.close()}") from None
+        if isinstance(answer, FuzzerError):
+            raise answer
+        return answer
 
     def close(self, patience=10):
         """End the process, and return its status. A browser ends by itself when its pipe closes."""
