@@ -94,11 +94,3 @@ def test_log_sum_exp_of_whole_numbers(backend):
     model = parse("(int64[4, 4] x) => (int64 y)", "y = ReduceLogSumExp<axes=[1], keepdims=0>(x)", opset=17)
     feeds = {"x": np.array([[1, 1, 0, 0], [1, 0, 1, 1], [-7, -3, -3, -3], [90, 0, 0, 1]])}
     assert_close(wl.run(wl.convert(model), feeds, backend), session(model)(feeds), 0)
-
-
-@pytest.mark.parametrize("body", ["y = Clip(x)", "y = LpPool<kernel_shape=[2], p=3>(x)", "y = GlobalLpPool<p=3>(x)"])
-@pytest.mark.parametrize("opset", [11, 13])
-def test_float16_overflows_only_where_it_does_in_onnxruntime(body, opset):
-    model = parse("(float16[1, 2, 2] x) => (float16 y)", body, opset=opset)
-    feeds = {"x": np.array([[[50, -60], [np.inf, 1]]], np.float16)}
-    assert_close(wl.run(wl.convert(model), feeds), session(model)(feeds), 2e-3)

@@ -60,6 +60,16 @@ class Lowering(Composer):
             return self.index_type
         return WIDENED.get(dtype, dtype)
 
+    def with_headroom(self, x: Operand) -> Operand:
+        """For a bridge whose steps may overflow float16 where its result does not."""
+        if x.dtype != "float16":
+            return x
+        bridge = self.stamp
+        self.note("accumulation", "float16 for the result only", "float32 for the steps on the way", "exact")
+        wide = self.cast(x, "float32")
+        self.stamp = bridge  # whose cost the later nodes are
+        return wide
+
     def numbers(self, values: Tensor | Sequence[Any]) -> list[Any]:
         """The elements of an attribute, or of an input that must be constant."""
         result = self.step.values(values)

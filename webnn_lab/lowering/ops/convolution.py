@@ -46,14 +46,15 @@ def convolve(b: Lowering, x: Operand, w: Operand, bias: Operand | None, axes: Se
     if len(axes) <= 2:
         options = window_options(axes) | {"bias": bias, "groups": groups if groups > 1 else None}
         return b.reshape(b.conv2d(as_image(b, x), as_image(b, w), **options), result)
-    depth, total = axes[0], None
+    depth, total, dtype = axes[0], None, x.dtype
+    x, w, bias = b.with_headroom(x), b.with_headroom(w), bias and b.with_headroom(bias)
     for tap in b.taps(b.numbers([depth.kernel])[0]):
         planes = b.moved(b.cut(x, 2, tap * depth.dilation, depth.output, depth.stride), 2, 1)
         planes = b.reshape(planes, (x.dims[0] * depth.output, *planes.dims[2:]))
         layer = b.reshape(b.cut(w, 2, tap, 1), w.dims[:2] + w.dims[3:])
         part = convolve(b, planes, layer, None if tap else bias, axes[1:], groups)
         total = part if total is None else b.add(total, part)
-    return b.moved(b.reshape(total, (result[0], depth.output, result[1], *result[3:])), 1, 2)
+    return b.cast(b.moved(b.reshape(total, (result[0], depth.output, result[1], *result[3:])), 1, 2), dtype)
 
 
 @lowers("Conv")

@@ -70,6 +70,8 @@ def early_dropout(b: Lowering, x: Operand, *, ratio: float = 0.5, is_test: int =
 def variadic(b: Lowering, *inputs: Operand) -> Operand:
     if len(inputs) != 2:
         b.note("variadic", f"{len(inputs)} inputs", "a chain of binary operators")
+    if b.step.op == "Mean" or (b.step.op == "Sum" and len(inputs) > 2):
+        inputs = tuple(map(b.with_headroom, inputs))
     result = functools.reduce({"Min": b.min, "Max": b.max}.get(b.step.op, b.add), inputs)
     return b.div(result, len(inputs)) if b.step.op == "Mean" else result
 

@@ -36,6 +36,8 @@ def gemm(
     transB: int = 0,
 ) -> Operand:
     if x.rank != 2:  # from opset 29 on
+        if alpha != 1:
+            x, y, c = b.with_headroom(x), b.with_headroom(y), c and b.with_headroom(c)
         rows = b.moved(x, x.rank - 1, x.rank - 2) if transA and x.rank > 1 else x
         result = b.mul(matmul(b, rows, b.moved(y, int(transB), 0)), alpha)
         return b.add(result, b.mul(c, beta)) if c and beta else result
@@ -58,6 +60,8 @@ def fused_matmul(
     transBatchA: int = 0,
     transBatchB: int = 0,
 ) -> Operand:
+    if alpha != 1:
+        x, y = b.with_headroom(x), b.with_headroom(y)
     x = b.transpose(x, permutation=fused_order(x.rank, transA, transBatchA))
     result = matmul(b, x, b.transpose(y, permutation=fused_order(y.rank, transB, transBatchB)))
     return result if alpha == 1 else b.mul(result, alpha)
@@ -84,6 +88,8 @@ def _prepared(b: Lowering, x: Operand, labels: list[str], needed: Sequence[str])
 def einsum(b: Lowering, *inputs: Operand, equation: str) -> Operand:
     b.note("composite", equation, "transposes and matmul")
     terms, output = einsum_labels(b.step.context, equation, [x.rank for x in inputs])
+    if len(inputs) > 2 or (set(terms[0]) ^ set(terms[-1])) - set(output):  # more than one sum or product
+        inputs = tuple(map(b.with_headroom, inputs))
     x, labels = _prepared(b, inputs[0], terms[0], [*output, *itertools.chain(*terms[1:])])
     for index in range(1, len(inputs)):
         later = [*output, *itertools.chain(*terms[index + 1 :])]

@@ -221,6 +221,7 @@ def fused_group_norm(
 
 @lowers("LpNormalization")
 def lp_norm(b: Lowering, x: Operand, *, axis: int = -1, p: int = 2) -> Operand:
+    x = b.with_headroom(x)
     norm = (b.reduceL1 if p == 1 else b.reduceL2)(x, axes=[b.axis(axis, x)], keepDimensions=True)
     b.note("composite")
     return b.where(b.equal(norm, 0), 0, b.div(x, norm))

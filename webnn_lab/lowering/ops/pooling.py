@@ -63,9 +63,10 @@ def _pooled(b: Lowering, op: str, x: Operand, axes: Sequence[Window]) -> Operand
     """The maximum or the mean of each window of an input that is already padded."""
     if _is_native(axes):
         return _native(b, op, x, [w._replace(before=0, after=0) for w in axes])
+    pair, total = (b.max, x) if op == "maxPool2d" else (b.add, b.with_headroom(x))
     for axis, w in enumerate(axes, 2):
-        x = functools.reduce(b.max if op == "maxPool2d" else b.add, _taps(b, x, axis, w))
-    return x if op == "maxPool2d" else b.div(x, product(w.kernel for w in axes))
+        total = functools.reduce(pair, _taps(b, total, axis, w))
+    return total if op == "maxPool2d" else b.cast(b.div(total, product(w.kernel for w in axes)), x.dtype)
 
 
 @lowers("MaxPool")
