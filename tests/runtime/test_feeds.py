@@ -24,6 +24,7 @@ CONSTANTS = (
         ("j = Mul(two, i) y = Gather(table, j)", range(5)),
         ("j = Div(i, two) y = Gather(table, j)", range(18)),
         ("a = Add(i, two) m = Mul(a, two) d = Div(m, nine) j = Add(d, two) y = Gather(short, j)", range(12)),
+        ("d = Div(i, two) j = Concat<axis=0>(i, d) y = Gather(table, j)", range(9)),
         ("j = Concat<axis=0>(i, i) y = Gather(table, j)", range(9)),
         ("c = Less(i, zero) w = Add(i, nine) j = Where(c, w, i) y = Gather(table, j)", range(9)),
         ("a = Gather(table, i) b = Gather(short, i) y = Add(a, b)", range(5)),
@@ -39,6 +40,13 @@ def test_integers_cover_their_table(body, values):
         feeds = wl.make_feeds(subject, {"n": 300})
         assert set(feeds["i"].ravel()) == set(values)
         session(model)(feeds)
+
+
+def test_divided_integers_still_fit_a_narrowed_input():
+    constants = f"{CONSTANTS}, int64 billion = {{1000000000}}"
+    model = parse("(int64[n] i) => (float[] y)", "j = Div(i, billion) y = Gather(table, j)", constants)
+    feeds = wl.make_feeds(model, {"n": 300})
+    np.testing.assert_array_equal(wl.run(wl.convert(model, limits="spec"), feeds)["y"], session(model)(feeds)["y"])
 
 
 def test_hashed_integers_reach_every_row():

@@ -13,6 +13,7 @@ from webnn_lab.models.nodes import Node as OnnxNode
 from webnn_lab.symbolic.expr import Shape, Size
 from webnn_lab.symbolic.tensor import MAX_VALUES, is_integer, unranked
 from webnn_lab.symbolic.walk import Evaluator
+from webnn_lab.webnn.arguments import MAX_SIZE
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Node, Operand
 
@@ -75,9 +76,9 @@ class _Change(NamedTuple):
         return _Change() if role == "wraps" and self.factor != 1 else self  # a hash, which takes any element
 
     def sources(self, low: int, high: int) -> range:
-        """The elements, from 0 up, that come out as `low` to `high - 1`."""
+        """The elements that come out as `low` to `high - 1`: from 0 up, and no more than a narrowed input holds."""
         start, stop = (-((self.offset - end * self.divisor) // self.factor) for end in (low, high))
-        return range(max(start, 0), stop)
+        return range(max(start, 0), min(stop, MAX_SIZE))
 
 
 def _indexes(indices: Hashable, table: Shape | None, axes: Sequence[int]) -> list[_Use]:
@@ -228,8 +229,8 @@ def index_ranges(subject: Shapes | Graph, at: Evaluator) -> dict[str, range]:
             for name, change in changes.get(tensor, {}).items()
             if (changed := change.then(step.role, number))
         ]
-        if reached:  # of x and x + n, as a wrap of negative indices mixes them, x counts
-            reached.sort(key=lambda pair: -abs(pair[1].offset))
+        if reached:  # of x and x + n, as a wrap of negative indices mixes them, x counts; so it does beside x / n
+            reached.sort(key=lambda pair: (pair[1].divisor, abs(pair[1].offset)), reverse=True)
             changes.update({tensor: dict(reached) for tensor in step.writes})
     ranges = {name: max(options, key=len) for name, options in classes.items()}
     for name, options in tables.items():
