@@ -11,7 +11,7 @@ from fuzz.case import attribute, from_data
 from fuzz.reference import Rejected, Undefined
 from fuzz.undefined import MOVES, TAKES_NAN, floats, names
 
-TRIALS, ZEROING_TRIALS = 24, 6
+TRIALS, ZEROING_TRIALS = 24, 12
 MARGIN = 4
 UNIT = {"float16": 2.0**-10, "float32": 4 * 2.0**-23, "float64": 4 * 2.0**-23}
 """The relative error of one step. Doubles are only ever converted as float32."""
@@ -65,12 +65,12 @@ def is_float(x):
     return isinstance(x, np.ndarray) and x.dtype.kind == "f"
 
 
-def without_residues(y, undisturbed):
-    """An element whose allowance reaches zero may be exactly zero, which noise alone would never hit."""
+def without_residues(y, undisturbed, zero):
+    """An element whose allowance reaches zero may be a zero of either sign, which noise alone would never hit."""
     if not is_float(y) or y.shape != undisturbed.shape:
         return y
     is_residue = np.isfinite(y) & np.isfinite(undisturbed) & (MARGIN * distance(y, undisturbed) >= np.abs(undisturbed))
-    return np.where(is_residue, 0, y).astype(y.dtype)
+    return np.where(is_residue, zero, y).astype(y.dtype)
 
 
 def possible_winners(node, opset, x, undisturbed):
@@ -168,7 +168,7 @@ class Jitter:
             scale = scale * max(1, max(first.size // y.size, *first.shape, 1) / TERMS_A_UNIT)
         return np.where(scale == 0, y, y + scale * self.noise(node, y)).astype(y.dtype)
 
-    def trial(self, feeds, undisturbed=None):
+    def trial(self, feeds, undisturbed=None, zero=0.0):
         """Given the tensors of the `undisturbed` run, a residue becomes zero, a near tie wins and a near pole is hit.
 
         Where rounding alone brings NaN to an operator that has no defined result for it, any result is allowed.
@@ -198,7 +198,7 @@ class Jitter:
                         tensors[name] = np.where(
                             may_be_a_pole(first, undisturbed[node.input[0]]), np.inf, tensors[name]
                         )
-                    tensors[name] = without_residues(tensors[name], undisturbed[name])
+                    tensors[name] = without_residues(tensors[name], undisturbed[name], zero)
         return tensors
 
     def allowance(self, feeds, tensors, expected):
@@ -207,7 +207,7 @@ class Jitter:
         for index in range(TRIALS + ZEROING_TRIALS):
             try:
                 with np.errstate(all="ignore"):
-                    trial = self.trial(feeds, tensors if index >= TRIALS else None)
+                    trial = self.trial(feeds, tensors if index >= TRIALS else None, -0.0 if index % 2 else 0.0)
             except (Rejected, Undefined):
                 continue
             for name, want in expected.items():
