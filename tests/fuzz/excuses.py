@@ -22,6 +22,10 @@ def has_large_integers(arrays):
     return any(x.dtype.kind in "iu" and np.abs(x.astype(float)).max(initial=0) > EXACT_IN_FLOAT32 for x in arrays)
 
 
+def has_a_large_norm(arrays):
+    return bool((np.square(arrays[-1].astype(float) + 1) > EXACT_IN_FLOAT32).any())
+
+
 def has_non_finite(arrays):
     return any(x.dtype.kind == "f" and not (np.abs(x.astype(float)) < LARGEST_OF_EXP).all() for x in arrays)
 
@@ -51,6 +55,7 @@ BROKEN_BY = {
     "missing-type": beyond_float32,
     "browser-fault": has_non_finite,
     "non-finite": has_non_finite,
+    "a norm of integers": has_a_large_norm,
     "an angle of any size": has_large_angles,
     "a number of any size": has_large_squares,
 }

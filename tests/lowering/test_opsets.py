@@ -1,5 +1,7 @@
 """Forms of operators from older opsets, which ONNX's node tests no longer have."""
 
+import math
+
 import numpy as np
 import pytest
 from support import assert_close, assert_shapes, fault, parse, random_feeds, session
@@ -94,3 +96,12 @@ def test_log_sum_exp_of_whole_numbers(backend):
     model = parse("(int64[4, 4] x) => (int64 y)", "y = ReduceLogSumExp<axes=[1], keepdims=0>(x)", opset=17)
     feeds = {"x": np.array([[1, 1, 0, 0], [1, 0, 1, 1], [-7, -3, -3, -3], [90, 0, 0, 1]])}
     assert_close(wl.run(wl.convert(model), feeds, backend), session(model)(feeds), 0)
+
+
+@pytest.mark.parametrize("dtype, largest", [("int32", 30_000), ("int64", 30_000), ("int64", 90_000_000)])
+def test_the_norm_of_whole_numbers_is_exact_beside_a_square(dtype, largest, backend):
+    model = parse(f"({dtype}[n, 2] x) => ({dtype} y)", "y = ReduceL2<axes=[1], keepdims=0>(x)", opset=17)
+    sides = [*range(9), *np.geomspace(9, largest, 200).astype(int).tolist()]
+    rows = [[a, -math.isqrt(2 * a) - more] for a in sides for more in (0, 1)] + [[a, 0] for a in sides]
+    result = wl.run(wl.convert(model), {"x": np.array(rows, dtype)}, backend)["y"]
+    assert result.tolist() == [math.isqrt(a * a + c * c) for a, c in rows]

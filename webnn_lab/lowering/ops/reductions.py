@@ -31,6 +31,22 @@ def _whole_log_sum_exp(b: Lowering, x: Operand, axes: Sequence[int]) -> Operand:
     return b.add(floor, b.cast(rounds_up, x.dtype))
 
 
+def _whole_norm(b: Lowering, x: Operand, axes: Sequence[int]) -> Operand:
+    """The root of a sum of squares, rounded down. float32 gives a first guess, and one step of Newton's the rest."""
+    if b.index_type != "int64":
+        b.note("operator-type", "a norm of integers", "in float32, so the sum of squares must stay within 2^24")
+        return b.reduceL2(x, axes=axes)
+    # The limit is onnxruntime's, which sums int64 as doubles.
+    b.note("operator-type", f"the norm of {x.dtype}", "a corrected root, so the sum of squares must stay within 2^53")
+    x = b.cast(x, "int64")
+    total = b.reduceSum(b.mul(x, x), axes=axes)
+    near = b.roundEven(b.sqrt(b.cast(total, "float32")))
+    guess = b.cast(near, "int64")
+    rest = b.cast(b.sub(total, b.mul(guess, guess)), "float32")
+    root = b.add(guess, b.cast(b.roundEven(b.div(rest, b.max(b.mul(near, 2), 1))), "int64"))
+    return b.sub(root, b.cast(b.greater(b.mul(root, root), total), "int64"))
+
+
 @lowers(*_REDUCTIONS)
 def reduce(
     b: Lowering, x: Operand, axes: Ints = (), *, keepdims: int | None = None, noop_with_empty_axes: int = 0
@@ -51,6 +67,8 @@ def reduce(
         )
     elif b.step.op == "ReduceLogSumExp" and not is_float(x.dtype):
         result = _whole_log_sum_exp(b, x, gone)
+    elif b.step.op == "ReduceL2" and not is_float(x.dtype):
+        result = _whole_norm(b, x, gone)
     elif b.step.op == "ReduceMin" and b.step.outputs[0].dtype == "bool":  # an empty set gives 255 otherwise
         result = b.min(b.reduceMin(x, axes=gone, keepDimensions=keep), 1)
     else:
