@@ -110,9 +110,8 @@ class Context:
     def need_rank(self, x: Tensor, low: int, high: int | None = None) -> None:
         if low <= x.rank and (high is None or x.rank <= high):
             return
-        if high is None:
-            raise self.facts.failure(f"the rank must be at least {low}")
-        raise self.facts.failure(f"the rank must be {low}" if low == high else f"the rank must be {low} to {high}")
+        wanted = f"at least {low}" if high is None else low if low == high else f"{low} to {high}"
+        raise self.facts.failure(f"the rank of {shape_text(x.shape)} must be {wanted}")
 
     def values(self, x: Tensor | Sequence[Any]) -> Sequence[Any]:
         """The elements of a list, each None if it is not known."""

@@ -10,6 +10,7 @@ from webnn_lab.base.errors import FormatError, ShapeError
 from webnn_lab.inference import folding, functions
 from webnn_lab.inference.context import Context, Unresolved
 from webnn_lab.inference.faults import CRASHES, fault_of
+from webnn_lab.inference.ranks import check_ranks
 from webnn_lab.inference.registry import rule
 from webnn_lab.inference.state import DiagnosticKind, Scope
 from webnn_lab.models.nodes import Body, Node
@@ -132,6 +133,11 @@ def _apply(c: Context, node: Node, inputs: list[Tensor | None]) -> Sequence[Tens
     own_functions = c.walk.model.functions
     if handler is None or (own_functions and (node.domain, node.op, node.proto.overload) in own_functions):
         return _call(c, node, inputs)
+    try:
+        check_ranks(c, inputs)
+    except ShapeError:
+        if handler.objection(inputs, node.attributes) is None:  # else a missing input is the plainer cause to report
+            raise
     if not handler.partial:
         for x in inputs:
             if x is not None and not x.ranked:

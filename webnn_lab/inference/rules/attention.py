@@ -152,7 +152,6 @@ def quantized_attention(
 
 @rule("RotaryEmbedding", domain=MICROSOFT)
 def rotary_embedding(c: Context, x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
-    c.need_rank(x, 3, 4)
     if positions.rank == 2:
         kernels.same_shape(c.facts, positions.shape, (x.shape[0], x.shape[-2]), "each token needs one position")
         ramps.check_indices(c.facts, positions, cos.shape[0])
@@ -166,7 +165,6 @@ def standard_rotary(c: Context, x: Tensor, cos: Tensor, sin: Tensor, positions: 
     if not (x.ranked and cos.ranked):
         return x.like()
     if positions is None:
-        c.need_rank(x, 3, 4)
         kernels.same_shape(c.facts, cos.shape[:2], (x.shape[0], x.shape[-2]), "each token needs its own angles")
     elif positions.ranked:
         rotary_embedding(c, x, positions, cos, sin)

@@ -200,7 +200,9 @@ def pad(
 
 @rule("CenterCropPad")
 def center_crop_pad(c: Context, x: Tensor, shape: Tensor, *, axes: Sequence[int] | None = None) -> Tensor:
-    sizes = dict(zip(c.axes(axes or range(x.rank), x.rank), checked_sizes(c, shape)))
+    chosen, wanted = c.axes(axes or range(x.rank), x.rank), checked_sizes(c, shape)
+    c.facts.require(len(chosen) == len(wanted), "each axis needs one size")
+    sizes = dict(zip(chosen, wanted))
     return x.with_shape(sizes.get(axis, size) for axis, size in enumerate(x.shape))
 
 
@@ -212,7 +214,6 @@ def divided(c: Context, size: Size, parts: Size, reason: str) -> Size:
 
 @rule("DepthToSpace")
 def depth_to_space(c: Context, x: Tensor, *, blocksize: int) -> Tensor:
-    c.need_rank(x, 4, 4)
     n, channels, h, w = x.shape
     return x.with_shape(
         (n, divided(c, channels, blocksize**2, "the blocks must be whole"), h * blocksize, w * blocksize)
@@ -221,7 +222,6 @@ def depth_to_space(c: Context, x: Tensor, *, blocksize: int) -> Tensor:
 
 @rule("SpaceToDepth")
 def space_to_depth(c: Context, x: Tensor, *, blocksize: int) -> Tensor:
-    c.need_rank(x, 4, 4)
     sides = [divided(c, size, blocksize, "the blocks must be whole") for size in x.shape[2:]]
     return x.with_shape((x.shape[0], x.shape[1] * blocksize**2, *sides))
 

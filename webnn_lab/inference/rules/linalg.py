@@ -70,7 +70,6 @@ def quantized_gemm(c: Context, a: Tensor, *others: Tensor, transA: int = 0, tran
 
 @rule("Det")
 def determinant(c: Context, x: Tensor) -> Tensor:
-    c.need_rank(x, 2)
     c.facts.require_equal(x.shape[-1], x.shape[-2], "the matrices must be square")
     return x.with_shape(x.shape[:-2])
 
@@ -110,7 +109,6 @@ def recurrent(
     c: Context, x: Tensor, w: Tensor, r: Tensor, bias: Tensor | None = None, lengths: Tensor | None = None,
     *states: Tensor | None, layout: int = 0,
 ) -> list[Tensor]:  # fmt: skip
-    c.need_rank(x, 3, 3)
     inner = 1 if c.op == "DynamicQuantizeLSTM" else 2  # its weights are stored transposed
     c.facts.require_equal(x.shape[2], w.shape[inner], "the weights must fit the input")
     steps, batch = x.shape[1::-1] if layout else x.shape[:2]

@@ -234,7 +234,6 @@ def nhwc_max_pool(c: Context, x: Tensor, **attributes: Any) -> Tensor:
 @rule("GlobalAveragePool", "GlobalMaxPool", "GlobalLpPool")
 @rule("QLinearGlobalAveragePool", domain=MICROSOFT)
 def global_pool(c: Context, x: Tensor, *others: Tensor, channels_last: int = 0) -> Tensor:
-    c.need_rank(x, 3)
     _require_elements(c, x)
     return kernels.reduce(c.facts, None, x, range(2 - channels_last, x.rank - channels_last), True)
 
@@ -282,6 +281,7 @@ def roi_align(
 @rule("GridSample")
 @rule("GridSample", domain=MICROSOFT)
 def grid_sample(c: Context, x: Tensor, grid: Tensor) -> Tensor:
+    c.need_rank(grid, x.rank, x.rank)
     c.facts.require_equal(grid.shape[-1], x.rank - 2, "a grid point needs one coordinate for each spatial axis")
     c.facts.require(all_of(*[ge(size, 1) for size in x.shape[2:]]), "an empty image cannot be sampled")
     return x.with_shape(
