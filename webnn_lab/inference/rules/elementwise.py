@@ -138,7 +138,8 @@ def clip(c: Context, x: Tensor, min: Tensor | float | None = None, max: Tensor |
         if bound is not None:
             limit = Tensor(x.dtype, (), bound.value if isinstance(bound, Tensor) else (bound,))
             x = kernels.elementwise(c.facts, op, x.dtype, x, limit)
-    return x
+    # A bound that is left out is the largest finite number, so an infinity may not stay one.
+    return x.like() if any(value in (-np.inf, np.inf) for value in x.value or ()) else x
 
 
 @rule("Cast", partial=True)
