@@ -215,6 +215,18 @@ def _expm1(b: Lowering, x: Operand) -> Operand:
     return b.where(b.lesser(b.abs(x), 1), b.div(b.mul(half, 2), b.sub(1, half)), b.sub(b.exp(x), 1))
 
 
+def _half_exp(b: Lowering, x: Operand) -> Operand:
+    """exp(x) / 2, which is still finite where exp(x) is just too large."""
+    root = b.exp(b.mul(x, 0.5))
+    return b.mul(b.mul(root, 0.5), root)
+
+
+def _sinh(b: Lowering, x: Operand) -> Operand:
+    half = b.tanh(b.mul(x, 0.5))
+    near = b.div(b.mul(half, 2), b.sub(1, b.mul(half, half)))
+    return b.where(b.lesser(b.abs(x), 1), near, b.sub(_half_exp(b, x), _half_exp(b, b.neg(x))))
+
+
 def _asinh(b: Lowering, x: Operand) -> Operand:
     a = b.abs(x)
     near = _log1p(b, b.add(a, b.div(b.mul(a, a), b.add(b.sqrt(b.add(b.mul(a, a), 1)), 1))))
@@ -242,8 +254,8 @@ def _atan(b: Lowering, x: Operand) -> Operand:
 _COMPOSITES: dict[str, Callable[[Lowering, Operand], Operand]] = {
     "Log1p": _log1p,
     "Expm1": _expm1,
-    "Sinh": lambda b, x: b.mul(b.sub(_expm1(b, x), _expm1(b, b.neg(x))), 0.5),
-    "Cosh": lambda b, x: b.add(b.exp(b.sub(x, math.log(2))), b.exp(b.sub(-math.log(2), x))),
+    "Sinh": _sinh,
+    "Cosh": lambda b, x: b.add(_half_exp(b, x), _half_exp(b, b.neg(x))),
     "Asinh": _asinh,
     "Acosh": _acosh,
     "Atanh": lambda b, x: b.mul(b.sub(_log1p(b, x), _log1p(b, b.neg(x))), 0.5),
