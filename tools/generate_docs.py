@@ -45,8 +45,9 @@ def mismatches():
         adds the blockers of a model that does not convert. `wl.mismatch_kind(id).example()` is a tiny model that meets
         a kind.""")
     yield from prose("""The result is the usual one; each row of a conversion states its own. *Exact* allows for float
-        rounding. `nodes_added` counts the nodes that a bridge left in the graph, beyond one for the ONNX node. A kind
-        marked ⚠ builds without error when it is mapped directly, and gives wrong numbers.""")
+        rounding, and for a zero of the other sign. `nodes_added` counts the nodes that a bridge left in the graph,
+        beyond one for the ONNX node. A kind marked ⚠ builds without error when it is mapped directly, and gives wrong
+        numbers.""")
     for group, kinds in itertools.groupby(KINDS.values(), lambda kind: kind.group):
         yield from ["", f"## {group}", "", "| Id | ONNX | WebNN | Bridge | Result |", "|---|---|---|---|---|"]
         yield from (

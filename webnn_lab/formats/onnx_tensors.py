@@ -118,7 +118,9 @@ def mul(w: Writer, node: Node) -> str:
 def prelu(w: Writer, node: Node) -> str:
     dtype = _working(node["input"])
     x, slope = (w.cast(operand, dtype) for operand in node.operands)
-    return w.cast(w("Where", w("Less", x, w.literal(0, dtype)), w("Mul", x, slope), x), node["input"].dtype, dtype)
+    # The product comes last, because onnxruntime's Where loses the sign of a zero.
+    factor = w("Where", w("Less", x, w.literal(0, dtype)), slope, w.literal(1, dtype))
+    return w.cast(w("Mul", x, factor), node["input"].dtype, dtype)
 
 
 @exports("modulusFloor", "modulusTruncate")
