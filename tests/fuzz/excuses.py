@@ -43,6 +43,11 @@ def has_large_quotients(arrays):
     return bool((dividend >= EXACT_IN_FLOAT32 * divisor).any())
 
 
+def has_a_large_product(arrays):
+    updates = np.abs(arrays[-2].astype(float))
+    return np.log(np.maximum(updates, 1)).sum() > np.log(np.finfo(np.float32).max)
+
+
 def beyond_float32(arrays):
     return any(x.dtype == np.float64 and np.abs(x).max(initial=0) > np.finfo(np.float32).max for x in arrays)
 
@@ -56,6 +61,7 @@ BROKEN_BY = {
     "browser-fault": has_non_finite,
     "non-finite": has_non_finite,
     "a norm of integers": has_a_large_norm,
+    "reduction mul": has_a_large_product,
     "an angle of any size": has_large_angles,
     "a number of any size": has_large_squares,
 }

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from support import fault, parse
+from support import fault, parse, session
 
 import webnn_lab as wl
 from lowering.agreement import assert_agrees
@@ -42,3 +42,40 @@ def test_shifts_by_every_count(dtype, direction, backend):
 def test_an_input_of_doubles_may_lend_its_shape(backend):
     model = parse("(double[N] x, float[1] z) => (y)", "s = Shape(x) y = Expand(z, s)")
     assert_agrees(model, backend, [{"N": 3}], targets=["spec"])
+
+
+@pytest.mark.parametrize("op", ["Sinh", "Cosh"])
+def test_a_hyperbolic_function_is_finite_a_little_beyond_exp(op, backend):
+    x = np.float32([-89.3, -88.8, -20, -1, -0.99, -1e-20, 0, 0.3, 1.01, 88.5, 89.3])
+    graph = wl.convert(parse("(float[N] x) => (y)", f"y = {op}(x)"))
+    expected = getattr(np, op.lower())(x.astype(float))
+    np.testing.assert_allclose(wl.run(graph, {"x": x}, backend)["y"], expected, rtol=8e-6)  # twice exp's 32 ULP
+
+
+@pytest.mark.parametrize("bounds", ["", ", one", ", , one", ", infinity"])
+def test_a_clip_of_constants_has_its_default_bounds(bounds):
+    constants = "float[3] c = {-inf, 0.5, inf}, float one = {1}, float infinity = {inf}"
+    model = parse("(float[3] x) => (y)", f"k = Clip(c{bounds}) y = Mul(k, x)", constants)
+    feeds = {"x": np.full(3, 0.5, np.float32)}
+    np.testing.assert_array_equal(wl.run(wl.convert(model), feeds)["y"], session(model)(feeds)["y"])
+
+
+@pytest.mark.parametrize(("reduction", "result"), [("add", "exact"), ("mul", "conditional")])
+def test_a_product_of_scattered_floats_says_that_it_may_overflow(reduction, result):
+    body = f'y = ScatterElements<reduction = "{reduction}">(x, i, u)'
+    rows = wl.mismatches(parse("(float[3] x, float[2] u) => (y)", body, "int64[2] i = {1, 1}"))
+    assert set(rows[rows.kind == "scatter-reduction"].result) == {result}
+
+
+def test_a_slope_of_zero_keeps_the_sign_on_cpu():
+    model = parse("(float[2] x) => (y)", "p = PRelu(x, slope) y = Reciprocal(p)", "float[1] slope = {0}")
+    feeds = {"x": np.float32([-2, 2])}
+    np.testing.assert_array_equal(wl.run(wl.convert(model), feeds)["y"], session(model)(feeds)["y"])
+
+
+@pytest.mark.parametrize(("reduction", "x", "u", "y"), [("add", -60000, 60000, 60000), ("mul", 2**-10, 1024, 1024)])
+def test_scattered_halves_may_overflow_among_themselves(reduction, x, u, y, backend):
+    """onnxruntime has no kernel for these."""
+    body = f'y = ScatterElements<reduction = "{reduction}">(x, i, u)'
+    graph = wl.convert(parse("(float16[1] x, float16[2] u) => (y)", body, "int64[2] i = {0, 0}"))
+    assert wl.run(graph, {"x": np.float16([x]), "u": np.float16([u, u])}, backend)["y"].tolist() == [y]

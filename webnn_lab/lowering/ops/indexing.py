@@ -6,7 +6,7 @@ from webnn_lab.inference.context import Ints
 from webnn_lab.inference.rules.indexing import slice_cuts
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.symbolic.expr import Shape, Size, product
-from webnn_lab.symbolic.tensor import Tensor
+from webnn_lab.symbolic.tensor import Tensor, is_float
 from webnn_lab.symbolic.text import shape_text
 from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
@@ -121,12 +121,14 @@ def _scattered(b: Lowering, rows: Operand, places: Operand, updates: Operand, re
     if reduction != "none":
         if isinstance(pairs := count * count * width, int) and pairs > MAX_PAIRS:
             raise Blocked("scatter-reduction", f"the emulation would compare {pairs} pairs")
-        b.note(
-            "scatter-reduction",
-            f"reduction {reduction}",
-            "colliding updates combined first, by comparing all pairs",
-            "exact",
-        )
+        bridge = "colliding updates combined first, by comparing all pairs"
+        if reduction == "mul" and is_float(rows.dtype):
+            bridge += "; their product must stay within float32's range"
+            b.note("scatter-reduction", "reduction mul", bridge, "conditional")
+        else:
+            b.note("scatter-reduction", f"reduction {reduction}", bridge, "exact")
+        if reduction in ("add", "mul"):
+            rows, updates = b.with_headroom(rows), b.with_headroom(updates)
         if reduction == "add" and b.step.input_type == "bool":  # a sum of flags is their "or"
             reduction = "max"
         reduce, combine, neutral = {
