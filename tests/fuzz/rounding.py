@@ -164,6 +164,8 @@ class Jitter:
             scale = np.maximum(scale, 1)
         elif op in INTERPOLATES or op in ("LRN", "DFT", "STFT"):  # onnxruntime's kernels carry sums across elements
             scale = np.maximum(scale, np.abs(first).max(initial=0))
+        if y.dtype == np.float16:  # the last place of a subnormal number is that of the least normal one
+            scale = np.where((y != 0) & (np.abs(y) < limits.tiny), np.maximum(scale, float(limits.tiny)), scale)
         if any(part in op for part in SUMMING) and y.size and y.dtype != np.float16:
             scale = scale * max(1, max(first.size // y.size, *first.shape, 1) / TERMS_A_UNIT)
         return np.where(scale == 0, y, y + scale * self.noise(node, y)).astype(y.dtype)

@@ -76,6 +76,13 @@ def test_only_a_tangent_at_its_pole_may_be_anything(x, outcome, monkeypatch):
     assert outcomes(case) == {outcome}
 
 
+@pytest.mark.parametrize("steps, outcome", [(8, Outcome.AGREES), (200, Outcome.WRONG_VALUE)])
+def test_each_subnormal_half_of_a_sum_may_be_a_step_off(steps, outcome, monkeypatch):
+    case = case_of("(float16[40] x) => (float16 y)", "t = Mul(x, x) y = ReduceSum(t)", x=np.full(40, 2**-11, "f2"))
+    plant(monkeypatch, lambda y: y + steps * 2**-24)
+    assert outcomes(case) == {outcome}
+
+
 @pytest.mark.parametrize("x, outcome", [(4097, Outcome.DECLARED), (5, Outcome.WRONG_VALUE)])
 def test_a_conditional_bridge_excuses_only_data_that_breaks_its_condition(x, outcome, monkeypatch):
     case = case_of("(int64[1, 1] x) => (int64 y)", "y = MatMul(x, w)", "int64[1, 1] w = {4097}", x=np.int64([[x]]))
