@@ -164,11 +164,17 @@ class Jitter:
             scale = np.maximum(scale, 1)
         elif op in INTERPOLATES or op in ("LRN", "DFT", "STFT"):  # onnxruntime's kernels carry sums across elements
             scale = np.maximum(scale, np.abs(first).max(initial=0))
-        if y.dtype == np.float16:  # the last place of a subnormal number is that of the least normal one
-            scale = np.where((y != 0) & (np.abs(y) < limits.tiny), np.maximum(scale, float(limits.tiny)), scale)
         if any(part in op for part in SUMMING) and y.size and y.dtype != np.float16:
             scale = scale * max(1, max(first.size // y.size, *first.shape, 1) / TERMS_A_UNIT)
         return np.where(scale == 0, y, y + scale * self.noise(node, y)).astype(y.dtype)
+
+    def a_step_off(self, y):
+        """A subnormal float16 has so few digits that a relative error never moves it."""
+        if not is_float(y) or y.dtype != np.float16:
+            return y
+        limits = np.finfo(y.dtype)
+        step = self.random.choice([-1, 1], y.shape) * limits.smallest_subnormal
+        return np.where((y != 0) & (np.abs(y) < limits.tiny), y + step, y).astype(y.dtype)
 
     def trial(self, feeds, undisturbed=None, zero=0.0):
         """Given the tensors of the `undisturbed` run, a residue becomes zero, a near tie wins and a near pole is hit.
@@ -201,6 +207,8 @@ class Jitter:
                             may_be_a_pole(first, undisturbed[node.input[0]]), np.inf, tensors[name]
                         )
                     tensors[name] = without_residues(tensors[name], undisturbed[name], zero)
+                elif node.op_type not in EXACT:  # not where residues vanish, or every small number would count as one
+                    tensors[name] = self.a_step_off(tensors[name])
         return tensors
 
     def allowance(self, feeds, tensors, expected):
