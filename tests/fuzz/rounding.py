@@ -140,8 +140,9 @@ class Jitter:
             return y
         if op in NEVER_ZERO and y.dtype == np.float16:  # a kernel may keep in float32 what underflows here
             y = np.where(coin & (y == 0), limits.smallest_subnormal, y).astype(y.dtype)
-        if op in NEVER_ZERO:  # just above the least normal number, a kernel's result is coarse
-            y = np.where(y.astype(float) < FLUSHED, 2 * coin * y, y).astype(y.dtype)
+        if op in NEVER_ZERO:  # a kernel may flush a subnormal term of its result
+            term = np.minimum(y.astype(float), 2 * float(np.finfo(np.float32).tiny))
+            y = (y + np.where(coin, term, -term)).astype(y.dtype)
         if may_stay_finite(op, y, inputs.values()):
             y = np.where(coin, np.clip(y, limits.min, limits.max), y)
         scale = np.abs(np.nan_to_num(y.astype(float), posinf=0, neginf=0))

@@ -83,6 +83,14 @@ def test_each_subnormal_half_of_a_sum_may_be_a_step_off(steps, outcome, monkeypa
     assert outcomes(case) == {outcome}
 
 
+@pytest.mark.parametrize("x, outcome", [(-84, Outcome.AGREES), (-75, Outcome.WRONG_VALUE)])
+def test_only_a_softmax_near_the_least_normal_float_may_be_coarse(x, outcome, monkeypatch):
+    body = "t = Softmax(x) u = Gather(t, i) y = Mul(u, k)"
+    case = case_of("(float[2] x) => (float y)", body, "int64 i = {0}, float k = {1e30}", x=np.float32([x, 0]))
+    plant(monkeypatch, lambda y: y * 1.03)
+    assert outcomes(case) == {outcome}
+
+
 @pytest.mark.parametrize("x, outcome", [(4097, Outcome.DECLARED), (5, Outcome.WRONG_VALUE)])
 def test_a_conditional_bridge_excuses_only_data_that_breaks_its_condition(x, outcome, monkeypatch):
     case = case_of("(int64[1, 1] x) => (int64 y)", "y = MatMul(x, w)", "int64[1, 1] w = {4097}", x=np.int64([[x]]))
