@@ -82,6 +82,31 @@ OTHERS = {
         "t = Concat<axis = 0>(x, x) y = DequantizeLinear(x, scale, zero)",
         "float scale = {0.25}, uint8 zero = {4}",
     ),
+    "bytes that are joined, while their transpose is dequantised": parse(
+        "(uint8[n, 2] x) => (float[n] y, float[n] z)",
+        "t = Transpose(x) c = Concat<axis = 0>(x, x) y = DequantizeLinear(c, scale, zero) "
+        "z = DequantizeLinear(t, scale, zero)",
+        "float scale = {0.25}, uint8 zero = {4}",
+    ),
+    **{
+        f"bytes and their reshape, dequantised with two scales, as {outputs}": parse(
+            f"(int8[n, 2] x) => ({outputs})",
+            "f = Flatten<axis = 0>(x) y = DequantizeLinear(f, one, zero) z = DequantizeLinear(x, two, zero)",
+            "float one = {0.25}, float two = {0.5}, int8 zero = {4}",
+        )
+        for outputs in ("float[n] y, float[n] z", "float[n] z, float[n] y")
+    },
+    "a reshape between round trips that is also an output": parse(
+        "(uint8[n, 2] x) => (float[n] f, uint8[n] y)",
+        "d = DequantizeLinear(x, scale, zero) f = Flatten<axis = 0>(d) y = QuantizeLinear(f, scale, zero)",
+        "float scale = {0.25}, uint8 zero = {4}",
+    ),
+    "bytes that are transposed, dequantised, transposed and quantised": parse(
+        "(int8[n, 2, 4] x) => (int8[n] y)",
+        "t = Transpose(x) d = DequantizeLinear(t, scale, zero) u = Transpose<perm = [1, 0, 2]>(d) "
+        "y = QuantizeLinear(u, scale, zero)",
+        "float scale = {0.25}, int8 zero = {4}",
+    ),
     "quantised per axis, and then flattened": parse(
         "(float[n, 2] x) => (int8[n] y)",
         "q = QuantizeLinear<axis = 1>(x, scale, zero) y = Flatten<axis = 0>(q)",

@@ -79,29 +79,20 @@ def before_reading(b: Rewrite, node: Node) -> Replacement:
     return _apart(b, node, names, "read-dequantised") if names else None
 
 
-def _has_a_scale(b: Rewrite, x: Operand) -> bool:
-    """Chromium ties a scale to the bytes themselves, so every other reader of them sees it too."""
-    is_dequantised = any(node.op == "dequantizeLinear" for node in b.consumers(x))
-    return is_dequantised or _before_moves(x).made_by("quantizeLinear") is not None
-
-
-def in_wider_integers(b: Rewrite, node: Node) -> Replacement:
-    """For a concat or a pad."""
-    dtype = node.outputs[0].dtype
-    if dtype not in ("int8", "uint8") or not any(_has_a_scale(b, x) for x in node.operands):
-        return None
-    if node.op == "pad" and node["mode"] != "reflection":
-        return None
-    b.note_fault("joined-quantised" if node.op == "concat" else "reflected-quantised")
-    return b.cast(b.emit(node.op, node.mapped(lambda x: b.cast(x, "int32")))[0], dtype)
-
-
 def _loses_its_zero(b: Rewrite, node: Node) -> bool:
     """Whether Chromium would fuse a softmax into an integer kernel that ignores this quantizeLinear's zero point."""
     softmax, zero = _before_moves(node["input"]).made_by("softmax"), node["zeroPoint"]
     if softmax is None or not _before_moves(softmax["input"]).made_by("dequantizeLinear"):
         return False
     return zero.dtype == "uint8" and b.number(zero) != 0
+
+
+def _may_follow_a_transposed_input(transpose: Node) -> bool:
+    """Chromium looks two nodes further back for a transpose, and crashes if that reads an input or a constant."""
+    first = transpose["input"].made_by("dequantizeLinear")
+    if first is None:
+        return transpose["input"].node is not None
+    return first["input"].made_by(*_MOVES) is not None
 
 
 def _spelled_out(b: Rewrite, node: Node) -> Operand:
@@ -122,6 +113,10 @@ def before_quantising(b: Rewrite, node: Node) -> Replacement:
         return None
     if axes:
         return _apart(b, node, ["input"], "relaid-scales")
+    if b.is_output(node["input"]):
+        return _apart(b, node, ["input"], "quantised-output")
+    if source.op == "transpose" and _may_follow_a_transposed_input(source):
+        return _apart(b, node, ["input"], "quantised-transposes")
     if _loses_its_zero(b, node):
         return _apart(b, node, ["input"], "quantised-softmax")
     if source.op in _KEEP_THEIR_SCALE and (first := source["input"].made_by("dequantizeLinear")):

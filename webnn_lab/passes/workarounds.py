@@ -20,10 +20,10 @@ from webnn_lab.passes.requantising import (
     before_gemm,
     before_quantising,
     before_reading,
-    in_wider_integers,
     is_depthwise,
 )
 from webnn_lab.passes.rewrite import Replacement, Rewrite, Rule, rewrite
+from webnn_lab.passes.shared_bytes import untie_scales
 from webnn_lab.passes.whole_numbers import keep_whole_numbers
 from webnn_lab.symbolic.expr import Size
 from webnn_lab.symbolic.tensor import is_float
@@ -38,7 +38,7 @@ def work_round_faults(graph: Graph, *, folding: bool = True) -> Graph:
     limits = read_limits("chromium")
     then: list[Rule] = [fold_node, legal_form(limits)] if folding else [legal_form(limits)]
     graph = keep_whole_numbers(rewrite(graph, _replacement, then=then), then)
-    graph = transposes.open_circles(graph)
+    graph = rewrite(transposes.open_circles(graph), untie_scales, then=then)
     graph = rewrite(rewrite(graph, _keep_apart, then=then), _note_unmended)
     return guard_overwriting(graph, limits)  # last, since the others may add reshapes
 
@@ -52,8 +52,6 @@ def _replacement(b: Rewrite, node: Node) -> Replacement:
 def _keep_apart(b: Rewrite, node: Node) -> Replacement:
     if node.op == "quantizeLinear":
         return before_quantising(b, node)
-    if node.op in ("concat", "pad"):
-        return in_wider_integers(b, node)
     if node.op in CANNOT_READ:
         return before_reading(b, node)
     if node.op == "gemm":

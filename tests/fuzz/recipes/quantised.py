@@ -26,6 +26,34 @@ def dequantise(g):
     g.node("DequantizeLinear", x, scales(g, []) * np.float32(g.choice([1, 1, -1])), x_zero_point=zero)
 
 
+def simple_step(g, x, ops):
+    match op := g.choice(ops):
+        case "Transpose":
+            return g.node(op, x, perm=g.random.sample(range(x.rank), x.rank))
+        case "Concat":
+            return g.node(op, x, x, axis=g.axis(x.rank))
+        case "Add" | "Mul":
+            return g.node(op, x, x)
+        case "MaxPool" | "AveragePool":
+            return g.node(op, x, kernel_shape=[1] * (x.rank - 2))
+    return g.node(op, x)
+
+
+def shared_bytes(g):
+    """Bytes and rearrangements of them, read with one scale or two, and sometimes quantised again after one step."""
+    related = [g.pick(BYTES, range(1, 5))]
+    zero = g.constant(g.array([], related[0].dtype, 0, 9))
+    choices = [g.constant(scales(g, [])) for _ in range(2)]
+    moves = ["Transpose", "Transpose", "Flatten", "Concat", "MaxPool"]
+    for _ in range(g.between(0, 2)):
+        related.append(simple_step(g, g.choice(related), moves))
+    for _ in range(g.between(1, 2)):
+        real = g.node("DequantizeLinear", g.choice(related), g.choice(choices), zero)
+        if g.chance(0.6):
+            result = simple_step(g, real, [*moves, "Add", "Mul", "AveragePool", "Relu", "Tanh", "Softmax"])
+            g.node("QuantizeLinear", result, g.choice(choices), zero)
+
+
 def stored_weights(g):
     x = g.pick(["float32"], range(2, 4))
     rows, columns = x.need_fixed(-1), g.choice([2, 4])
@@ -81,4 +109,4 @@ def quantised_arithmetic(g):
 
 
 QUANTISED = (fake_quantise, dequantise, stored_weights, quantised_convolution, quantised_convolution, dynamic_product)
-QUANTISED += (integer_kernel, quantised_arithmetic)
+QUANTISED += (integer_kernel, quantised_arithmetic, shared_bytes)
