@@ -5,13 +5,15 @@ is run again and again with each inexact node a few units in the last place off,
 multiple of the most that it moved. An element that never moved, such as most integers, must be equal.
 """
 
+from functools import partial
+
 import numpy as np
 
-from fuzz.case import attribute, from_data
+from fuzz.case import attribute, from_data, subgraphs
 from fuzz.reference import Rejected, Undefined
 from fuzz.undefined import MOVES, TAKES_NAN, floats, names
 
-TRIALS, ZEROING_TRIALS = 24, 12
+TRIALS, ZEROING_TRIALS, TIE_TRIALS = 24, 12, 12
 MARGIN = 4
 UNIT = {"float16": 2.0**-10, "float32": 4 * 2.0**-23, "float64": 4 * 2.0**-23}
 """The relative error of one step. Doubles are only ever converted as float32."""
@@ -29,6 +31,7 @@ ABSOLUTE_ERROR = names("""Sigmoid Tanh Erf Softplus Mish Gelu FastGelu QuickGelu
 """Near a result of 0, kernels for these are accurate relative to 1."""
 OVERFLOWS = names("Add Sub Mul Sum MatMul Exp ReduceSum CumSum Pow")
 ROOT_OF_SQUARES = names("ReduceL2 LpPool GlobalLpPool")
+FINDS_AN_INDEX = names("ArgMax ArgMin")
 NEVER_ZERO = names("Softmax Exp Sigmoid")
 INTERPOLATES = names("Resize Upsample GridSample")
 """These round a position, so the error is relative to the neighbours."""
@@ -73,12 +76,38 @@ def without_residues(y, undisturbed, zero):
     return np.where(is_residue, zero, y).astype(y.dtype)
 
 
-def possible_winners(node, opset, x, undisturbed):
-    """Of a Hardmax: all that are tied with the largest but for rounding. No number of trials would meet each."""
-    axis = attribute(node, "axis", -1 if opset >= 13 else 1) % x.ndim
-    axes = axis if opset >= 13 else tuple(range(axis, x.ndim))
+def has_few_digits(x):
+    digits = min(np.finfo(x.dtype).nmant // 2, 11)
+    return np.frexp(np.nan_to_num(x.astype(float), posinf=0, neginf=0))[0] * 2**digits % 1 == 0
+
+
+def interpolates_inside(node):
+    inner = [each for graph in subgraphs(node) for each in graph.node]
+    return any(each.op_type in INTERPOLATES or interpolates_inside(each) for each in inner)
+
+
+def near_ties(x, undisturbed, axes):
+    """All that are tied with the largest but for rounding. No number of trials would meet each."""
     slack = MARGIN * distance(x, undisturbed)
     return (slack > 0) & (undisturbed + slack >= (undisturbed - slack).max(axes, keepdims=True, initial=-np.inf))
+
+
+def possible_winners(node, opset, x, undisturbed):
+    """Of a Hardmax."""
+    axis = attribute(node, "axis", -1 if opset >= 13 else 1) % x.ndim
+    return near_ties(x, undisturbed, axis if opset >= 13 else tuple(range(axis, x.ndim)))
+
+
+def another_winner(tensors, share, node, x, y):
+    """Of an ArgMax or ArgMin: the near tie that lies this share of the way from the first to the last."""
+    undisturbed = tensors[node.input[0]]
+    if not is_float(x) or x.shape != undisturbed.shape:
+        return y
+    axis, sign = attribute(node, "axis", 0), 1 if node.op_type == "ArgMax" else -1
+    counted = near_ties(sign * x, sign * undisturbed, axis).cumsum(axis)
+    ties = counted.max(axis, keepdims=True, initial=0)
+    chosen = (counted <= np.round(share * (ties - 1))).sum(axis)
+    return np.where(ties.reshape(y.shape) > 1, chosen.reshape(y.shape), y)
 
 
 def may_be_equal(node, inputs, undisturbed):
@@ -149,7 +178,9 @@ class Jitter:
         if op in ROUNDED_ONCE and node.name not in self.approximate:
             if node.output[0] not in self.from_data and y.dtype != np.float16:  # sizes must come out the same
                 return y
-            exact = np.frexp(scale)[0] * 2 ** min(limits.nmant // 2, 11) % 1 == 0
+            exact = has_few_digits(y)
+            if y.dtype == np.float16 and op in ("Add", "Sub", "Mul", "Div"):  # a half is often that short by chance
+                exact = exact & all(has_few_digits(x).all() for x in inputs.values())
             scale = np.where(exact, 0, scale)
         elif op == "InstanceNormalization" and y.size:  # onnxruntime scales the input and the mean, then subtracts
             spread = np.sqrt(first.astype(float).var(tuple(range(2, y.ndim)), keepdims=True) + 1e-5)
@@ -161,6 +192,8 @@ class Jitter:
             scale = np.maximum(np.abs(first), 1)
         elif op in ("RNN", "GRU", "LSTM"):  # the absolute error of a gate or a state, times what multiplies it
             scale = np.maximum(scale, max(np.abs(inputs[node.input[2]]).max(initial=1), largest_gate(node, inputs)))
+        elif interpolates_inside(node):
+            scale = np.maximum(scale, max([1, *(np.abs(x).max(initial=0) for x in floats(inputs.values()))]))
         elif op in ABSOLUTE_ERROR:
             scale = np.maximum(scale, 1)
         elif op in INTERPOLATES or op in ("LRN", "DFT", "STFT"):  # onnxruntime's kernels carry sums across elements
@@ -177,9 +210,10 @@ class Jitter:
         step = self.random.choice([-1, 1], y.shape) * limits.smallest_subnormal
         return np.where((y != 0) & (np.abs(y) < limits.tiny), y + step, y).astype(y.dtype)
 
-    def trial(self, feeds, undisturbed=None, zero=0.0):
+    def trial(self, feeds, undisturbed=None, zero=0.0, chooser=None):
         """Given the tensors of the `undisturbed` run, a residue becomes zero, a near tie wins and a near pole is hit.
 
+        A `chooser` has the last word on the result of an ArgMax or ArgMin.
         Where rounding alone brings NaN to an operator that has no defined result for it, any result is allowed.
         """
         tensors = self.reference.constants | feeds
@@ -200,6 +234,8 @@ class Jitter:
                 if undisturbed and node.op_type == "Hardmax" and y.shape == undisturbed[name].shape:
                     tied = possible_winners(node, self.reference.opset, first, undisturbed[node.input[0]])
                     tensors[name] = np.where(tied, 1, y).astype(y.dtype)
+                elif chooser and node.op_type in FINDS_AN_INDEX:
+                    tensors[name] = chooser(node, first, y)
                 elif undisturbed and node.op_type == "Equal" and is_float(first) and y.shape == undisturbed[name].shape:
                     tensors[name] = y | may_be_equal(node, inputs, undisturbed)
                 elif undisturbed and node.op_type not in EXACT:
@@ -215,13 +251,18 @@ class Jitter:
     def allowance(self, feeds, tensors, expected):
         """For each output, how far each element may be from the expected one."""
         moved = {name: distance(tensors[name], want) for name, want in expected.items()}
-        for index in range(TRIALS + ZEROING_TRIALS):
+        indices = {node.output[0] for node in self.reference.model.graph.node if node.op_type in FINDS_AN_INDEX}
+        kinds = [{}] * TRIALS + [{"undisturbed": tensors, "zero": zero} for zero in (0.0, -0.0)] * (ZEROING_TRIALS // 2)
+        if indices:
+            kinds += [{"chooser": partial(another_winner, tensors, share)} for share in np.linspace(0, 1, TIE_TRIALS)]
+        for kind in kinds:
             try:
                 with np.errstate(all="ignore"):
-                    trial = self.trial(feeds, tensors if index >= TRIALS else None, -0.0 if index % 2 else 0.0)
+                    trial = self.trial(feeds, **kind)
             except (Rejected, Undefined):
                 continue
             for name, want in expected.items():
                 if trial[name].shape == want.shape:
                     moved[name] = np.maximum(moved[name], distance(trial[name], want))
-        return {name: MARGIN * moved[name] + last_place(want) for name, want in expected.items()}
+        margins = {name: 1 if name in indices else MARGIN for name in expected}  # the first and last ties were tried
+        return {name: margins[name] * moved[name] + last_place(want) for name, want in expected.items()}

@@ -76,6 +76,21 @@ def test_only_a_tangent_at_its_pole_may_be_anything(x, outcome, monkeypatch):
     assert outcomes(case) == {outcome}
 
 
+@pytest.mark.parametrize("last, outcome", [(30, Outcome.AGREES), (3, Outcome.WRONG_VALUE)])
+def test_only_a_near_tie_may_be_the_largest(last, outcome, monkeypatch):
+    case = case_of("(float[200] x) => (int64 y)", "t = Tanh(x) y = ArgMax(t)", x=np.float32([30] * 199 + [last]))
+    plant(monkeypatch, lambda y: np.full_like(y, 199))
+    assert outcomes(case) == {outcome}
+
+
+@pytest.mark.parametrize("x, outcome", [(-0.3748, Outcome.AGREES), (-0.375, Outcome.WRONG_VALUE)])
+def test_only_a_sum_of_halves_that_was_rounded_may_keep_more_digits(x, outcome, monkeypatch):
+    body, feeds = "t = Add(x, z) y = Cast<to = 1>(t)", {"x": np.float16([x]), "z": np.float16([2])}
+    case = case_of("(float16[1] x, float16[1] z) => (float y)", body, **feeds)
+    plant(monkeypatch, lambda y: np.full_like(y, 1.625 + 2**-12))
+    assert outcomes(case) == {outcome}
+
+
 @pytest.mark.parametrize("steps, outcome", [(8, Outcome.AGREES), (200, Outcome.WRONG_VALUE)])
 def test_each_subnormal_half_of_a_sum_may_be_a_step_off(steps, outcome, monkeypatch):
     case = case_of("(float16[40] x) => (float16 y)", "t = Mul(x, x) y = ReduceSum(t)", x=np.full(40, 2**-11, "f2"))
