@@ -79,3 +79,12 @@ def test_scattered_halves_may_overflow_among_themselves(reduction, x, u, y, back
     body = f'y = ScatterElements<reduction = "{reduction}">(x, i, u)'
     graph = wl.convert(parse("(float16[1] x, float16[2] u) => (y)", body, "int64[2] i = {0, 0}"))
     assert wl.run(graph, {"x": np.float16([x]), "u": np.float16([u, u])}, backend)["y"].tolist() == [y]
+
+
+@pytest.mark.parametrize("copies", [1, 500])
+def test_a_constant_to_the_power_of_a_half_is_no_square_root(copies):
+    values = ", ".join(["-inf, -0.0, 4"] * copies)
+    constants = f"float[{3 * copies}] c = {{{values}}}, float half = {{0.5}}"
+    model = parse("(float[1] x) => (y)", "p = Pow(c, half) y = Div(x, p)", constants)
+    feeds = {"x": np.ones(1, np.float32)}
+    np.testing.assert_array_equal(wl.run(wl.convert(model), feeds)["y"], session(model)(feeds)["y"])

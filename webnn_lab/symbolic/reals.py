@@ -20,7 +20,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "sub": np.subtract,
     "mul": np.multiply,
     "div": np.divide,
-    "pow": lambda a, b: np.power(np.float64(a), np.float64(b)),
+    "pow": np.float_power,  # np.power takes a root for 0.5, which differs at -inf and -0
     "sqrt": np.sqrt,
     "floor": np.floor,
     "ceil": np.ceil,
