@@ -6,7 +6,7 @@ reshapes and transposes, so every other reader of them sees it too. Bytes that w
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 from webnn_lab.passes.rewrite import Replacement, Rewrite
 from webnn_lab.webnn.graph import Graph
@@ -15,9 +15,9 @@ from webnn_lab.webnn.nodes import Node, Operand
 _BYTES = ("int8", "uint8")
 
 
-def _scaling_nodes(graph: Graph, start: Operand, without: Node | None = None) -> set[Node]:
+def _scaling_nodes(graph: Graph, start: Operand, without: Node | None = None) -> Iterator[Node]:
     """The nodes that quantise or dequantise these bytes, or any that operators on bytes connect them with."""
-    found, seen, waiting = set(), {start}, [start]
+    seen, waiting = {start}, [start]
     while waiting:
         x = waiting.pop()
         for node in (x.node, *graph.consumers.get(x, ())):
@@ -25,12 +25,11 @@ def _scaling_nodes(graph: Graph, start: Operand, without: Node | None = None) ->
                 continue
             if node.op == "quantizeLinear" or node.op == "dequantizeLinear":
                 if x is node["input"] or x is node.outputs[0]:
-                    found.add(node)
+                    yield node
             elif node.outputs[0].dtype == x.dtype:
                 new = {y for y in (*node.operands, *node.outputs) if y.dtype == x.dtype and y.weight is None} - seen
                 seen |= new
                 waiting += new
-    return found
 
 
 def _reading(b: Rewrite, node: Node) -> tuple[Hashable, ...]:
@@ -42,7 +41,8 @@ def _dequantised_apart(b: Rewrite, node: Node) -> Replacement:
     x = b.original["input"]
     if x.dtype not in _BYTES or x.weight is not None:
         return None
-    if len({_reading(b, each) for each in _scaling_nodes(b.graph, x) if each.op == node.op}) < 2:
+    own = _reading(b, b.original)
+    if all(_reading(b, each) == own for each in _scaling_nodes(b.graph, x) if each.op == node.op):
         return None
     b.note_fault("twice-dequantised")
     return b.dequantizeLinear(b.cast(node["input"], "int32"), node["scale"], b.cast(node["zeroPoint"], "int32"))
@@ -50,7 +50,8 @@ def _dequantised_apart(b: Rewrite, node: Node) -> Replacement:
 
 def _in_wider_integers(b: Rewrite, node: Node) -> Replacement:
     dtype = node.outputs[0].dtype
-    if dtype not in _BYTES or not any(_scaling_nodes(b.graph, x, b.original) for x in b.original.operands):
+    scaling = (each for x in b.original.operands for each in _scaling_nodes(b.graph, x, b.original))
+    if dtype not in _BYTES or next(scaling, None) is None:
         return None
     b.note_fault("joined-quantised" if node.op == "concat" else "reflected-quantised")
     return b.cast(b.emit(node.op, node.mapped(lambda x: b.cast(x, "int32")))[0], dtype)
