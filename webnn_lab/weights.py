@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -104,6 +105,8 @@ class Weight:
     source: Region | Callable[[], Array]
     depth: int = 0
     """How many computations lie between this and stored data."""
+    known_hash: str | None = None
+    """The result of `hash`, once it is known. A saved graph records it, so it may be known while the data is absent."""
 
     @staticmethod
     def of(array: Array) -> Weight:
@@ -132,13 +135,24 @@ class Weight:
         else:
             yield pack(self.read())
 
+    def hash(self, each_chunk: Callable[[bytes | memoryview], object] | None = None) -> str:
+        """The first 16 hexadecimal digits of the SHA-256 of the bytes. `each_chunk` sees them in the same pass."""
+        if self.known_hash is None or each_chunk:
+            digest = hashlib.sha256()
+            for chunk in self.chunks():
+                digest.update(chunk)
+                if each_chunk:
+                    each_chunk(chunk)
+            self.known_hash = digest.hexdigest()[:16]
+        return self.known_hash
+
     def __reduce__(self) -> tuple[type[Weight], tuple[object, ...]]:
         """A function cannot be pickled, so a weight that is computed travels as its values."""
         source = self.source if isinstance(self.source, Region | Absent | _Held) else _Held(self.read())
-        return Weight, (self.dtype, self.shape, source)
+        return Weight, (self.dtype, self.shape, source, 0, self.known_hash)
 
     def reshaped(self, shape: tuple[int, ...]) -> Weight:
-        return Weight(self.dtype, shape, self.source, self.depth)
+        return Weight(self.dtype, shape, self.source, self.depth, self.known_hash)
 
     def map(self, function: Callable[[Array], Array], dtype: str, shape: tuple[int, ...]) -> Weight:
         """A weight that is computed from this one when it is read."""

@@ -90,10 +90,12 @@ def write_together(files: Mapping[Path, Content]) -> None:
                     file.write(content.encode(errors="backslashreplace"))
                 else:
                     content(file)
+        # Every old file leaves before a new one comes, so that a process killed here never leaves a mix of two saves.
         for path in files:
             touched.append(path)
             if path.exists():
                 os.replace(path, backups[path])
+        for path in reversed(touched):
             os.replace(drafts[path], path)
     except BaseException as error:
         for done in touched:

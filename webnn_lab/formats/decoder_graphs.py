@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import hashlib
 import textwrap
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
@@ -29,7 +28,6 @@ from webnn_lab.webnn.decoder_layout import Layout, NotADecoder, find_layout, lay
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.limits import LimitsLike
 from webnn_lab.webnn.nodes import Operand
-from webnn_lab.weights import Weight
 
 Role: TypeAlias = Literal["encoder", "prompt", "step"]
 
@@ -94,13 +92,6 @@ def graphs_for(shapes: Mapping[Role, Shapes], limits: LimitsLike) -> DecoderGrap
     return DecoderGraphs(graphs)
 
 
-def _fingerprint(weight: Weight) -> Hashable:
-    digest = hashlib.sha256()
-    for chunk in weight.chunks():
-        digest.update(chunk)
-    return weight.dtype, weight.shape, digest.digest()
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class DecoderGraphs:
     """Made by `convert_decoder`. `graphs` has a "prompt" and a "step" graph, which may be one, and any "encoder"."""
@@ -127,7 +118,7 @@ class DecoderGraphs:
         for graph in graphs:
             for x, own_key in Names(graph).keys.items():
                 assert x.weight is not None
-                contents = _fingerprint(x.weight)
+                contents = x.dtype, x.weight.shape, x.weight.hash()
                 if contents not in by_contents:
                     by_contents[contents] = identifiers.make(own_key)
                 keys[x] = by_contents[contents]
@@ -166,6 +157,7 @@ class DecoderGraphs:
         for role, graph in self.graphs.items():
             document = to_document(graph, Names(graph, self._keys))
             document[EXTRA] |= {"weights": f"{module.stem}.weights", "manifest": f"{module.stem}.manifest.json"}
+            document[EXTRA]["hashes"] = sidecars.hashes_of({x: self._keys[x] for x in Names(graph).keys})
             files[module.with_suffix(f".{role}.webnn")] = write_text(document)
         write_together(files)
         return module

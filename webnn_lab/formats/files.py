@@ -74,11 +74,11 @@ def graph_files(
             document[EXTRA][key] = "*" + name[len(target.stem) :] if name.startswith(target.stem + ".") else name
     files: dict[Path, Content] = {}
     safetensors = blob.suffix == ".safetensors"
-    hashes: list[str] = []  # the files are written in order, so the later ones find the hash here
+    hashes: list[str] = []  # the files are written in order, so the manifest finds the hash here
 
     def write_graph(file: BinaryIO) -> None:
-        if safetensors and hashes:  # in place of a manifest
-            document[EXTRA]["sha256"] = hashes[0]
+        if not inline_weights:
+            document[EXTRA]["hashes"] = sidecars.hashes_of(names.keys)
         text = json.dumps(document) + "\n" if target.suffix.lower() == ".json" else write_text(document)
         file.write(text.encode(errors="backslashreplace"))
 
@@ -127,8 +127,7 @@ def read_graph(path: PathLike, *, weights: PathLike | None = None, manifest: Pat
         for given in filter(None, (weights, manifest)):
             if not as_path(given).is_file():
                 raise FormatError(f"{given} does not exist")
-        sha256 = None if weights else saved.get("sha256")  # other weights may be chosen on purpose
-        return from_document(document, sidecars.Sidecar(source, paths[0], paths[1], ours=bool(extra), sha256=sha256))
+        return from_document(document, sidecars.Sidecar(source, paths[0], paths[1], saved, chosen=bool(weights)))
     except FormatError as error:
         raise type(error)(f"{source}: {str(error).rstrip('.')}.") from None
 

@@ -12,6 +12,7 @@ from webnn_lab.base.errors import ShapeError
 from webnn_lab.formats.js_formulas import Formulas, literal, quote
 from webnn_lab.formats.js_runtime import own_decoder_parts, runtime_parts
 from webnn_lab.formats.names import Names
+from webnn_lab.formats.sidecars import hashes_of
 from webnn_lab.passes.dynamic import make_dynamic
 from webnn_lab.passes.expansion import activations, expandable
 from webnn_lab.passes.strides import cap_strides
@@ -154,7 +155,7 @@ class Module:
         outputs = self.table((name, self.when(x), self.names.operands[x]) for name, x in graph.outputs.items())
         body = ["builder ??= new MLGraphBuilder(context);", *self.calls(), f"return builder.build({outputs});"]
         if self.names.keys:
-            body.insert(0, "await weights.verify?.();")
+            body.insert(0, "await $checkWeights(weights, $HASHES);")
         return [*lines, *(self.definitions() if self.dynamic else self.sizes_at_hand()), *body]
 
     def table(self, rows: Iterable[tuple[str, Truth, str]]) -> str:
@@ -245,6 +246,12 @@ class Module:
         entries = "".join(f"    [{quote(name)}, {' ?? '.join(found)}],\n" for name, found in places.items() if found)
         yield f"return Object.fromEntries([\n{entries}  ].filter(([, size]) => size !== undefined));"
 
+    def hashes(self) -> str:
+        """The weights that this graph was made with. Its small constants are in the module, so no others will do."""
+        stored = {x: self.names.keys[x] for x in self.graph.constants if x in self.names.keys}
+        rows = [f"  [{quote(key)}, {quote(digest)}],\n" for key, digest in hashes_of(stored).items()]
+        return f"const $HASHES = [\n{''.join(rows)}];\n"
+
     def ends(self) -> str:
         """The graph as the session and the generation loop see it."""
         inputs = []
@@ -283,6 +290,7 @@ class Module:
             self.function(
                 "The sizes, checked against what the graph accepts.", "function readSizes(dims)", self.size_checks
             ),
+            self.hashes(),
             self.ends(),
         ]
 

@@ -14,11 +14,19 @@ from webnn_lab.base.errors import FormatError
 from webnn_lab.base.files import inside, parse_json, read_json
 from webnn_lab.base.text import decode_text
 from webnn_lab.symbolic.tensor import bits_of
+from webnn_lab.webnn.nodes import Operand
 from webnn_lab.weights import Absent, Region, Weight, byte_length
 
 HEADER = b"WGWT" + (1).to_bytes(4, "little")
 _PACKED = "rustnn.webnn.packed4"
 _MAX_HEADER = 100_000_000
+_OVERRIDE = "To use it all the same, pass it as weights="
+
+
+def hashes_of(keys: Mapping[Operand, str]) -> dict[str, str]:
+    """The hash of each stored constant, by key. A graph's file and its module record these, to know their weights."""
+    weights = {key: x.weight for x, key in keys.items() if x.weight}
+    return {key: weight.hash() for key, weight in weights.items() if weight.known_hash or weight.available}
 
 
 def _safetensors_form(dtype: str, shape: tuple[int, ...]) -> tuple[str, list[int]]:
@@ -35,7 +43,7 @@ def manifest_text(weights: Mapping[str, Weight], sha256: str) -> str:
         tensors[key] = {"dataType": weight.dtype, "shape": list(weight.shape), **place}
         offset += weight.nbytes
     head = {"format": "wg-weights-manifest", "version": 1, "endianness": "little", "sha256": sha256}
-    return json.dumps(head | {"tensors": tensors}, indent=1) + "\n"
+    return json.dumps(head | {"graphHasHashes": True, "tensors": tensors}, indent=1) + "\n"
 
 
 def write_weights(file: BinaryIO, weights: Mapping[str, Weight], safetensors: bool) -> str:
@@ -53,10 +61,13 @@ def write_weights(file: BinaryIO, weights: Mapping[str, Weight], safetensors: bo
         header = len(text).to_bytes(8, "little") + text
     file.write(header)
     digest = hashlib.sha256()
+
+    def write(chunk: bytes | memoryview) -> None:
+        file.write(chunk)
+        digest.update(chunk)
+
     for weight in weights.values():
-        for chunk in weight.chunks():
-            file.write(chunk)
-            digest.update(chunk)
+        weight.hash(write)
     return digest.hexdigest()
 
 
@@ -70,17 +81,19 @@ def _hash_of(region: Region) -> str:
 class Sidecar:
     """Finds each weight of a graph. Where the data is absent, the weight says so when it is read.
 
-    `sha256` is what the graph's file records of the data in its safetensors file.
+    `saved` is what we added to the graph's file. The weights must have the hashes that it records, unless the user has
+    `chosen` them.
     """
 
     def __init__(
-        self, graph: Path, weights: Path | None, manifest: Path | None, ours: bool, sha256: str | None
+        self, graph: Path, weights: Path | None, manifest: Path | None, saved: Mapping[str, Any], chosen: bool
     ) -> None:
         def first(*names: str) -> Path | None:
             found = (name for name in names if os.path.isfile(graph.with_name(name)))
             return next((inside(graph.parent, name) for name in found), None)
 
-        self.graph, self.ours, self.sha256 = graph, ours, sha256
+        self.graph, self.ours = graph, bool(saved)
+        self.recorded = {} if chosen else saved
         self.path = weights or first(
             *[f"{stem}.{kind}" for stem in (graph.stem, "model") for kind in ("safetensors", "weights")]
         )
@@ -97,11 +110,12 @@ class Sidecar:
             self.start = 8 + int.from_bytes(b"".join(Region(index, 0, 8, None).chunks()), "little")
             if self.start > _MAX_HEADER:
                 raise FormatError(f"{index} is not a safetensors file")
-            if self.sha256 and self.stamp and self.stamp[0] >= self.start:
-                if _hash_of(Region(index, self.start, self.stamp[0] - self.start, self.stamp)) != self.sha256:
+            sha256 = self.recorded.get("sha256")  # older graphs have this in place of a hash for each weight
+            if sha256 and self.stamp and self.stamp[0] >= self.start:
+                if _hash_of(Region(index, self.start, self.stamp[0] - self.start, self.stamp)) != sha256:
                     raise FormatError(
                         f"{index} does not have the hash that the graph gives, so it is damaged or from another save. "
-                        "To use it all the same, pass it as weights="
+                        + _OVERRIDE
                     )
             return dict(
                 parse_json(decode_text(b"".join(Region(index, 8, self.start - 8, None).chunks()), index), index)
@@ -127,11 +141,16 @@ class Sidecar:
             raise FormatError(
                 f"{self.path} has {self.stamp[0]} bytes and {index} lists {end}, so they are from different saves"
             )
+        if "hashes" in self.recorded:  # they say more than the manifest's hash, so the data is read only for them
+            return dict(manifest["tensors"])
+        if self.path and self.recorded and manifest.get("graphHasHashes"):
+            raise FormatError(f"{self.path} was saved with another graph, by a later release. {_OVERRIDE}")
         if self.path and self.stamp and self.stamp[0] >= end and "sha256" in manifest:  # a short one is named later
             start = min((entry["byteOffset"] for entry in manifest["tensors"].values()), default=0)
             if _hash_of(Region(self.path, start, end - start, self.stamp)) != manifest["sha256"]:
                 raise FormatError(
-                    f"{self.path} does not have the hash that {index} gives, so it is damaged or from another save"
+                    f"{self.path} does not have the hash that {index} gives, so it is damaged or from another save. "
+                    "To use other weights, pass them as weights= and their own manifest as manifest="
                 )
         return dict(manifest["tensors"])
 
@@ -147,9 +166,9 @@ class Sidecar:
 
     def __call__(self, key: str, dtype: str, shape: tuple[int, ...]) -> Weight:
         missing = f"{self.graph.stem}.manifest.json" if self.stamp else self.path or f"{self.graph.stem}.weights"
-        absent = Weight(
-            dtype, shape, Absent(f"The weights of {self.graph} are missing: {missing} was not found beside it.")
-        )
+        own_hash = self.recorded.get("hashes", {}).get(key)
+        why = Absent(f"The weights of {self.graph} are missing: {missing} was not found beside it.")
+        absent = Weight(dtype, shape, why, known_hash=own_hash)
         if self.index is None or (self.safetensors and self.stamp is None):
             return absent
         entry, stored = self._entry(self.index, key), dtype
@@ -175,4 +194,11 @@ class Sidecar:
                 f"{self.path} is too short for {key!r}: it has {self.stamp[0]} bytes, and needs {offset + length}"
             )
         weight = Weight(stored, shape, Region(self.path, offset, length, self.stamp))
-        return weight if stored == dtype else weight.map(lambda array: array, dtype, shape)
+        if stored != dtype:
+            weight = weight.map(lambda array: array, dtype, shape)
+        if own_hash and weight.hash() != own_hash:
+            raise FormatError(
+                f"{self.path} does not have the hash that the graph gives for {key!r}, "
+                f"so it is damaged or another model's. {_OVERRIDE}"
+            )
+        return weight

@@ -50,8 +50,7 @@ export class WeightsFile {
     if (!globalThis.crypto?.subtle) throw new Error("Checking the weights needs https or localhost, as WebNN does");
     const { start, end } = $extent(this.manifest);
     this.hash ??= this.streamed?.digest() ?? crypto.subtle.digest("SHA-256", new Uint8Array(this.buffer).subarray(start, end));
-    const hex = Array.from(new Uint8Array(await this.hash), (byte) => byte.toString(16).padStart(2, "0")).join("");
-    if (hex !== this.manifest.sha256) throw new Error($OTHER_WEIGHTS);
+    if ($hex(await this.hash) !== this.manifest.sha256) throw new Error($OTHER_WEIGHTS);
   }
 
   getTensorNames() {
@@ -66,6 +65,29 @@ export class WeightsFile {
   getData(name) {
     return stored(this, name).slice().buffer;
   }
+}
+
+/** For each WeightsFile, the hashes of its tensors, so that only the first build computes them. */
+const $tensorHashes = new WeakMap();
+
+/** Throws unless each weight has the hash that it had when this module was written. */
+async function $checkWeights(weights, expected) {
+  if (!expected.length) return weights.verify?.(); // the weights were absent then, so only their manifest can vouch
+  if (!$tensorHashes.has(weights)) $tensorHashes.set(weights, new Map());
+  const known = $tensorHashes.get(weights);
+  for (const [name, hash] of expected) {
+    if (!known.has(name)) known.set(name, $hex(await crypto.subtle.digest("SHA-256", stored(weights, name))));
+    if (!known.get(name).startsWith(hash)) {
+      throw new Error(
+        `The weight ${name} does not have the hash that this module gives, so the weights file is damaged or another ` +
+          "model's. Write the module and the weights from the same graph, and clear any cached copy of either",
+      );
+    }
+  }
+}
+
+function $hex(buffer) {
+  return Array.from(new Uint8Array(buffer), (byte) => byte.toString(16).padStart(2, "0")).join("");
 }
 
 function stored(weights, name) {
