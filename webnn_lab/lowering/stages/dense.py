@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+import copy
+
+import onnx
+
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.lowering.stages.rows import selections
+from webnn_lab.lowering.stages.rows import Guard, Rows, count_name, selections
 from webnn_lab.lowering.stages.steps import Cut
 from webnn_lab.models.editing import Edit
 from webnn_lab.models.model import Model
@@ -18,30 +22,37 @@ def without_masks(shapes: Shapes) -> tuple[Model, list[Cut]]:
     model, reasons = shapes.model, dict[Node, str]()
     if model.opsets.get("", 1) < 11 or not any(node.op == "NonZero" for node in model.body.nodes):
         return model, []
-    scatters: dict[Node, tuple[str, int]] = {}
+    scatters: dict[Node, Rows] = {}
+    guards: dict[Node, list[Guard]] = {}
     for selection in selections(shapes):
         reasons |= dict.fromkeys(selection.nonzeros, "all elements are computed, and the mask chooses among them")
-        scatters |= {node: (selection.mask, axis) for node, axis in selection.scatters.items()}
-    for node in model.body.nodes:
-        if node.op == "NonZero" and _must_be_all_true(shapes, node):
-            reasons[node] = "the nodes after it only run if every element is true"
+        scatters |= selection.scatters
+        guards |= selection.guards
+    full = [node for node in model.body.nodes if _must_be_all_true(shapes, node)]
+    reasons |= dict.fromkeys(full, "the model only runs if every element is true, which the graph checks")
     if not reasons:
         return model, []
-    edit = Edit(model)
+    edit, checks = Edit(model), []
     for node in model.body.nodes:
         edit.stem = node.name
         mask = _whole_mask(shapes, node, reasons)
         if node in reasons:
             _all_coordinates(edit, node, len(_shape(shapes, node.inputs[0])))
+            if node in full and count_name(shapes, node):
+                checks.append(onnx.ValueInfoProto(name=_check_all_true(edit, node)))
         elif mask is not None and node.op == "GatherND":
             _all_rows(edit, node, len(_shape(shapes, mask)))
         elif mask is not None and node in scatters:
             _chosen(edit, shapes, node, mask)
         elif node in scatters:
-            _scattered_if_true(edit, shapes, node, *scatters[node])
+            _scattered_if_true(edit, shapes, node, _guarded(edit, shapes, node, guards[node]), scatters[node])
+        elif node in guards:
+            proto = copy.copy(node.proto)
+            proto.input[:] = _guarded(edit, shapes, node, guards[node])
+            edit.nodes.append(proto)
         else:
             edit.keep(node)
-    return edit.finish(), [Cut(node.name, node.op, reason) for node, reason in reasons.items()]
+    return edit.finish(outputs=checks), [Cut(node.name, node.op, reason) for node, reason in reasons.items()]
 
 
 def _shape(shapes: Shapes, name: str) -> Shape:
@@ -50,13 +61,23 @@ def _shape(shapes: Shapes, name: str) -> Shape:
 
 def _must_be_all_true(shapes: Shapes, node: Node) -> bool:
     """A traced mixture of experts has this: it was exported with every expert in use."""
+    if node.op != "NonZero" or node.domain:
+        return False
     mask, found = _shape(shapes, node.inputs[0]), _shape(shapes, node.outputs[0])
     return bool(mask and found) and shapes[node.outputs[0]].value is None and found[1] == product(mask)
 
 
+def _check_all_true(edit: Edit, node: Node) -> str:
+    """A further output that cannot be computed if an element is false. The original model fails then too."""
+    edit.stem = f"{node.name}/needs_every_element_true"
+    misses = edit.op("Cast", edit.op("Not", _flags(edit, node.inputs[0])), to=DTYPE_CODES["int32"])
+    count = edit.op("ReduceSum", edit.reshape(misses, [-1]))
+    return edit.op("Gather", edit.op("Cast", edit.numbers([1]), to=DTYPE_CODES["float32"]), count)
+
+
 def _whole_mask(shapes: Shapes, node: Node, dense: dict[Node, str]) -> str | None:
     """The mask, if a node is x[mask] or x[mask] = y."""
-    if node.op not in ("GatherND", "ScatterND") or node.attributes.get("batch_dims"):
+    if node.op not in ("GatherND", "ScatterND") or node.domain or node.attributes.get("batch_dims"):
         return None
     transpose = shapes.producers.get(node.inputs[1])
     if transpose is None or transpose.op != "Transpose" or transpose.attributes.get("perm", [1, 0]) != [1, 0]:
@@ -96,22 +117,39 @@ def _chosen(edit: Edit, shapes: Shapes, node: Node, mask: str) -> None:
     edit.op("Where", flags, edit.op("Reshape", updates, edit.op("Shape", data)), data, output=node.outputs[0])
 
 
-def _scattered_if_true(edit: Edit, shapes: Shapes, node: Node, mask: str, axis: int) -> None:
+def _if_selected(edit: Edit, shapes: Shapes, rows: Rows, x: str, otherwise: str) -> str:
+    """`x` in the rows that the mask selects. It is aligned with `rows` from the last axis, as broadcasting does."""
+    elements = edit.op("Size", rows.mask)
+    is_empty = edit.op("Cast", edit.op("Equal", elements, edit.numbers(0)), to=DTYPE_CODES["int64"])
+    block = edit.op("Div", edit.size(rows.tensor, rows.axis), edit.op("Add", elements, is_empty))
+    repeats = edit.op("Concat", edit.numbers([1]), edit.reshape(block, [1]), axis=0)
+    flags = edit.op("Expand", edit.reshape(_flags(edit, rows.mask), [-1, 1]), repeats)
+    flags = edit.reshape(flags, [-1] + [1] * (len(_shape(shapes, rows.tensor)) - rows.axis - 1))
+    return edit.op("Where", flags, x, otherwise)
+
+
+def _guarded(edit: Edit, shapes: Shapes, node: Node, guards: list[Guard]) -> list[str]:
+    """The inputs of a node, with safe numbers in the rows that are not selected."""
+    inputs = list(node.inputs)
+    for position, safe, rows in guards:
+        dtype = DTYPE_CODES[shapes.tensors[inputs[position]].dtype or ""]
+        number = edit.op("Cast", edit.numbers(safe), to=dtype)
+        inputs[position] = _if_selected(edit, shapes, rows, inputs[position], number)
+    return inputs
+
+
+def _scattered_if_true(edit: Edit, shapes: Shapes, node: Node, inputs: list[str], rows: Rows) -> None:
     """The rows whose element is false go to a spare slice, which is put before the data and cut off again."""
-    data, indices, updates = node.inputs
-    along = axis if node.op == "ScatterElements" else 0
-    rank = len(_shape(shapes, indices))
-    flags = edit.reshape(_flags(edit, mask), [-1, 1])
-    block = edit.reshape(edit.op("Div", edit.size(indices, axis), edit.op("Size", mask)), [1])
-    flags = edit.op("Expand", flags, edit.op("Concat", edit.numbers([1]), block, axis=0))
-    flags = edit.reshape(flags, [-1] + [1] * (rank - axis - 1))
+    data, indices, updates = inputs
+    along = rows.axis if node.op == "ScatterElements" else 0
     indices = edit.op("Cast", indices, to=DTYPE_CODES["int64"])
-    shift = edit.numbers(1)
-    if node.op == "ScatterND":  # only the first coordinate moves
-        depth = _shape(shapes, node.inputs[1])[-1]
-        assert isinstance(depth, int)
-        shift = edit.numbers([1] + [0] * (depth - 1))
-    moved = edit.op("Where", edit.op("Less", indices, edit.numbers(0)), indices, edit.op("Add", indices, shift))
+    has_more_coordinates = node.op == "ScatterND" and _shape(shapes, node.inputs[1])[-1] != 1
+    first = edit.cut(indices, -1, 0, 1) if has_more_coordinates else indices
+    # A lookup, unlike a sum, moves negative indices rightly, and fails for one that would reach the spare slice.
+    one = edit.numbers(1)
+    places = edit.op("Range", one, edit.op("Add", edit.size(data, along), one), one)
+    moved = _if_selected(edit, shapes, rows, edit.op("Gather", places, first), edit.numbers(0))
+    if has_more_coordinates:
+        moved = edit.op("Concat", moved, edit.cut(indices, -1, 1, _END), axis=-1)
     spared = edit.op("Concat", edit.cut(data, along, 0, 1), data, axis=along)
-    result = edit.op(node.op, spared, edit.op("Where", flags, moved, edit.numbers(0)), updates, **node.attributes)
-    edit.cut(result, along, 1, _END, output=node.outputs[0])
+    edit.cut(edit.op(node.op, spared, moved, updates, **node.attributes), along, 1, _END, output=node.outputs[0])
