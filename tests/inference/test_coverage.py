@@ -130,7 +130,7 @@ TABLES = "float[2, 2] table = {1, 2, 0, 3}, float[2] row = {3, 8}, float[4] twic
 
 
 @pytest.mark.parametrize("op", COUNTS)
-def test_any_operator_on_small_constants_is_folded(op):
+def test_an_operator_on_small_constants_is_folded(op):
     constants = TABLES + ", int64[1] first = {0}, int64[1] two = {2}"
     model = parse("(float[n, 3] x) => (float[] y)", f"{COUNTS[op]} y = Tile(x, r)", constants)
     assert agrees(model, [{"n": 2}])["y"].kind == "symbolic"

@@ -69,8 +69,10 @@ def step(c: Context, node: Node, inputs: list[Tensor | None], scope: Scope, key:
     try:
         results = _apply(c, node, inputs)
         c.node, c.inputs, c.scope = node, inputs, scope
-        if c.walk.reads_tables and not _is_random(node) and folding.is_foldable(node, inputs, results):
-            results = folding.folded(node, inputs, c.opsets) or results
+        if c.walk.reads_tables:
+            results = [x._replace(estimates=None) for x in results]  # a rule may have copied them from an input
+            if folding.is_foldable(node, inputs, results):
+                results = folding.folded(node, inputs, results, c.opset)
         outputs = [_finish(c, x, data) for x in results]
     except (ShapeError, Unresolved, *CRASHES) as error:
         c.node, c.inputs, c.scope = node, inputs, scope

@@ -61,6 +61,8 @@ class Tensor(NamedTuple):
     repeated: Repeated | None = None
     extremes: tuple[Size, Size] | None = None
     """The least and the greatest element, if there are any, of integers that have neither a `value` nor a `ramp`."""
+    estimates: tuple[tuple[float, ...], ...] | None = None
+    """For constant floats whose last bits differ between runtimes: several versions of `value` around the true one."""
 
     @property
     def rank(self) -> int:
