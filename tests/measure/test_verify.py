@@ -1,10 +1,18 @@
+import os
+import re
+import signal
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
-from support import fixture, parse, shared
+from support import ROOT, fault, fixture, parse, shared
 
 import webnn_lab as wl
+from webnn_lab.measure.shape_process import ShapeProcess
 
 CAPPED = """
 import resource, sys
@@ -52,16 +60,60 @@ def test_real_models_run_and_agree(name):
     assert verify_in_4_gib(shared(f"real/{name}.onnx"))
 
 
-@pytest.mark.parametrize("node", ["InstanceNormalization(t, one, one)", "GRU<hidden_size=1>(u, w, w)"])
-def test_sizes_at_which_onnxruntime_may_crash_are_skipped(node):
-    constants = "int64[1] two = {2}, int64[1] far = {99}, float[1] one = {1}, float[1, 3, 1] w = {1, 2, 3}"
-    model = parse(
-        "(float[1, 1, n] x) => (float[] y)", f"t = Slice(x, two, far, two) u = Transpose(t) y = {node}", constants
-    )
-    table = wl.infer(model).verify()
-    (skipped,) = table[table.runs.isna()].itertuples()
-    assert (skipped.sizes, skipped.accepted, "may crash" in skipped.note) == ({"n": 2}, False, True)
-    assert table.agrees.all()
+def test_a_crash_is_a_row_and_the_later_sizes_still_run(tmp_path, monkeypatch):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    table = wl.infer(fault("verify_empty_scan")).verify([{"B": 2, "T": 1}, {"B": 2, "T": 3}])
+    assert table.runs.tolist() == table.accepted.tolist() == [False, True] and table.agrees.all()
+    assert table.tensors[1] == 2 and not list(tmp_path.iterdir())
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Signals are POSIX")
+@pytest.mark.parametrize(
+    ("name", "words", "runs"), [("SIGSEGV", "crashed with SIGSEGV", [False]), ("SIGKILL", "memory", [])]
+)
+def test_any_death_of_the_process_is_a_row(name, words, runs, monkeypatch):
+    ask, asked = ShapeProcess._ask, []
+
+    def dying(self, request):
+        asked.append(request)
+        if len(asked) == 2:
+            self._child.send_signal(getattr(signal, name))
+        return ask(self, request)
+
+    monkeypatch.setattr(ShapeProcess, "_ask", dying)
+    table = wl.infer(parse("(float[n] x) => (float[] y)", "y = Relu(x)")).verify([{"n": 2}, {"n": 3}])
+    assert words in table.note[0] and table.runs.dropna().tolist() == table.agrees.dropna().tolist() == [*runs, True]
+
+
+def test_a_script_without_a_main_guard_runs_once_with_external_data(tmp_path):
+    model = parse("(float[n, 1] x) => (float[] y)", "y = Add(x, w)")
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(999, np.float32), "w"))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    (tmp_path / "s.py").write_text("import webnn_lab as wl\nprint(wl.infer('m.onnx').verify().runs.all())\n")
+    environment = os.environ | {"PYTHONPATH": str(ROOT)}
+    done = subprocess.run([sys.executable, "s.py"], cwd=tmp_path, env=environment, check=True, capture_output=True)
+    assert done.stdout.split() == [b"True"]
+
+
+def test_a_model_that_onnxruntime_cannot_load_is_an_error():
+    with pytest.raises(wl.BackendError, match="cannot load"):
+        wl.infer(parse("(float[n] x) => (float[] y)", "y = custom.Own(x)")).verify()
+
+
+def test_the_peak_is_that_of_a_few_tensors(monkeypatch):
+    """Each of the nine tensors has 82 MB. Two are alive at once."""
+    if sys.platform != "linux":
+        pytest.skip("Linux, which records the peak memory of a process")
+    shapes, peaks = ShapeProcess.shapes, []
+
+    def measured(self, feeds):
+        found = shapes(self, feeds)
+        peaks.append(int(re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{self._child.pid}/status").read_text())[1]))
+        return found
+
+    monkeypatch.setattr(ShapeProcess, "shapes", measured)
+    assert wl.infer(fault("verify_memory")).verify([{"N": 2}]).tensors[0] == 9
+    assert peaks[0] < 5 * 82_000
 
 
 def test_a_model_whose_least_size_is_huge_has_only_skipped_rows():

@@ -163,7 +163,7 @@ class Context:
 
 
 MAY_CRASH = "onnxruntime may crash"
-"""The start of the reason for a limit beyond which a run may end the process. `verify` does not try those."""
+"""The start of the reason for a limit beyond which a run may end the process."""
 
 
 def describe(x: Tensor) -> str:

@@ -9,19 +9,16 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnx
 import pandas as pd
 
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.inference.branches import inline_branches
-from webnn_lab.inference.context import MAY_CRASH
 from webnn_lab.inference.inputs import named_shape
 from webnn_lab.inference.resolve import ModelLike, shapes_of
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.measure.plan import Point, Sizes
-from webnn_lab.models.model import Model
+from webnn_lab.measure.shape_process import DoesNotRun, Killed, ShapeProcess
 from webnn_lab.runtime.feeds import make_feeds, model_feeds, with_pinned
-from webnn_lab.runtime.native import NativeSession, OnnxRuntimeError
 from webnn_lab.runtime.session import Feeds
 from webnn_lab.symbolic.constraints import Constraints, is_batch
 from webnn_lab.symbolic.expr import Shape, symbols_of
@@ -56,7 +53,7 @@ def boundary_sizes(constraints: Constraints) -> list[Point]:
             with contextlib.suppress(ShapeError):  # valid sizes may lie too far apart to be found
                 points.append(constraints.nearest({name: value}))
         for value in (low - 1, low + 1 if step > 1 else 0, (high or -1) + 1):
-            if value >= max(constraints.minimums[name], 1) and name not in constraints.followers:
+            if max(constraints.minimums[name], 1) <= value < 2**63 and name not in constraints.followers:
                 points.append(typical | {name: value})
     for flag in constraints.flags:
         points = [point | {flag: value} for point in points for value in (0, 1)]
@@ -73,21 +70,6 @@ def _usual_sizes(constraints: Constraints) -> Iterator[Point]:
                 yield constraints.nearest(least | dict.fromkeys(names, size), keep=names)
 
 
-def _with_shape_outputs(model: Model, shapes: Shapes) -> tuple[Model, dict[str, str]]:
-    """The model with the shape of each tensor as a further output, and the name of that output for each tensor.
-
-    Unlike the tensors, their shapes take no memory.
-    """
-    proto, outputs = onnx.ModelProto(), {}
-    proto.CopyFrom(model.skeleton)
-    for name in [name for node in model.body.nodes for name in node.outputs if name in shapes]:
-        if shapes[name].kind not in ("sequence", "optional") and shapes[name].dtype is not None:
-            outputs[name] = f"webnn-lab shape of {name}"
-            proto.graph.node.append(onnx.helper.make_node("Shape", [name], [outputs[name]]))
-            proto.graph.output.add(name=outputs[name])
-    return Model(proto, model.name, model.path, model.regions), outputs
-
-
 def _elements(shape: Shape | None, at: Evaluator) -> int:
     """A size that depends on data counts as 1."""
     return math.prod(1 if (number := at(size)) is None else max(number, 0) for size in shape or ())
@@ -96,13 +78,14 @@ def _elements(shape: Shape | None, at: Evaluator) -> int:
 class _Verifier:
     def __init__(self, shapes: Shapes, feeds: Feeds | None) -> None:
         self.shapes, self.feeds = shapes, feeds
-        self.sessions: dict[tuple[tuple[str, str], ...], tuple[NativeSession, dict[str, str]]] = {}
-        """One for each choice of branches."""
+        self.process: ShapeProcess | None = None
+        self.taken: Mapping[str, str] = {}
+        """The branches that the process runs. Only one process lives at a time, since each holds the weights."""
         self.open_shapes = {info.shape for info in shapes.values() if symbols_of(*info.shape or ())}
 
     def close(self) -> None:
-        for session, _ in self.sessions.values():
-            session.close()
+        if self.process is not None:
+            self.process.close()
 
     def _input_shapes(self, dims: Point) -> dict[str, list[int]]:
         """The shapes of the feeds, at sizes that the constraints may forbid."""
@@ -132,15 +115,13 @@ class _Verifier:
 
     def real_shapes(self, dims: Point, taken: Mapping[str, str]) -> dict[str, list[int]]:
         """What onnxruntime computes."""
-        if (key := tuple(taken.items())) not in self.sessions:
-            model, outputs = _with_shape_outputs(inline_branches(self.shapes.model, taken), self.shapes)
-            self.sessions[key] = NativeSession(model, optimize=False), outputs
-        session, outputs = self.sessions[key]
-        try:
-            results = session.run({**(self.feeds or self._feeds_at(dims)), **self.shapes.pinned_values})
-        except OnnxRuntimeError as error:
-            raise _DoesNotRun(str(error)) from None
-        return {name: results[output].tolist() for name, output in outputs.items()}
+        if self.process is None or taken != self.taken:
+            self.close()
+            model, shapes = inline_branches(self.shapes.model, taken), self.shapes
+            made = [name for node in model.body.nodes for name in node.outputs if name in shapes]
+            tensors = [name for name in made if shapes.tensors[name].dtype and not shapes.tensors[name].container]
+            self.process, self.taken = ShapeProcess(model, tensors), taken
+        return self.process.shapes({**(self.feeds or self._feeds_at(dims)), **self.shapes.pinned_values})
 
     def row(self, dims: Point, chosen_by_us: bool) -> _Row:
         constraints = self.shapes.constraints
@@ -154,12 +135,12 @@ class _Verifier:
         if reason := self._too_large(dims, chosen_by_us):
             return _Row(dims, accepted, None, 0, 0, None, reason)
         broken = None if accepted else constraints.broken(dims)
-        if broken is not None and broken.reason.startswith(MAY_CRASH):
-            return _Row(dims, accepted, None, 0, 0, None, f"Skipped: at {broken.node}, {broken.reason}.")
         try:
             real, runs = self.real_shapes(dims, self.shapes.branches_taken(dims) if accepted else {}), True
-        except _DoesNotRun as error:
-            real, runs, note = {}, False, note or str(error)
+        except Killed as error:
+            return _Row(dims, accepted, None, 0, 0, None, str(error))
+        except DoesNotRun as error:
+            real, runs, note = {}, False, f"{note} {error}".strip()
         checked = [name for name in real if isinstance(ours.get(name), tuple)]
         wrong = [
             f"{name}: ours {list(ours[name])}, onnxruntime {real[name]}"
@@ -174,14 +155,10 @@ class _Verifier:
         """Asks onnxruntime. The constraints cannot tell where a limit lies in a branch that data chooses."""
         for point in itertools.islice(_usual_sizes(self.shapes.constraints), _MOST_TRIES):
             if not self._too_large(point, chosen_by_us=True):
-                with contextlib.suppress(_DoesNotRun):
+                with contextlib.suppress(DoesNotRun):
                     self.real_shapes(point, {})
                     return point
         return None
-
-
-class _DoesNotRun(Exception):
-    """onnxruntime loaded the model, but failed at some sizes."""
 
 
 def verify(model: ModelLike, sizes: Sizes | None = None, feeds: Mapping[str, Any] | None = None) -> pd.DataFrame:

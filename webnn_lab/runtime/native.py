@@ -41,6 +41,7 @@ class NativeSession(Session):
 
     onnxruntime's optimiser changes some results and breaks some graphs, so `optimize` is only for timing.
     Where it breaks the graph, the session does without it, and says so in its `note`.
+    A `frugal` session runs each Shape node as early as it can, so that no tensor is kept alive just for its shape.
     """
 
     def __init__(
@@ -53,11 +54,12 @@ class NativeSession(Session):
         tf32: bool = False,
         overrides: Mapping[str, int] | None = None,
         save_optimized: Path | None = None,
+        frugal: bool = False,
     ) -> None:
         self.provider = find_provider(backend)
         self._is_export, self._tf32 = isinstance(subject, Graph), tf32
         self._rounds = isinstance(subject, Graph) and subject.provenance.rounds_activations
-        self._overrides, self._save_optimized = overrides or {}, save_optimized
+        self._overrides, self._save_optimized, self._frugal = overrides or {}, save_optimized, frugal
         self._device: DeviceBinding | None = None
         start = time.perf_counter()
         with scratch_errors():
@@ -82,6 +84,9 @@ class NativeSession(Session):
             options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "4" if self._rounds else "0")
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if self._frugal:
+            options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
+            options.enable_mem_pattern = False  # it would take a second block of memory for sizes that repeat
         if self._save_optimized:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
             options.optimized_model_filepath = str(self._save_optimized)
