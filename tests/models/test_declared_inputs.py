@@ -71,7 +71,7 @@ def test_large_weights_stay_in_their_file(tmp_path):
         ({"x": 3}, "list of numbers and names"),
         ({"x": [1.5]}, "whole number"),
         ({"x": [-2]}, "whole number"),
-        ({"x": [2**63]}, "whole number"),
+        ({"x": [2**63]}, "does not fit int64"),
         ({"x": [1] * 300}, "limit"),
         ([1, 3], "dict from name to shape"),
     ],

@@ -24,7 +24,7 @@ from webnn_lab.symbolic.facts import Facts, Unknown
 from webnn_lab.symbolic.logic import Truth, any_of
 from webnn_lab.symbolic.tensor import MAX_VALUES, Tensor
 from webnn_lab.symbolic.text import definitions, shape_text
-from webnn_lab.symbolic.walk import Evaluator
+from webnn_lab.symbolic.walk import Evaluator, whole_number
 from webnn_lab.weights import Array, numpy_type
 
 TensorKind: TypeAlias = Literal[
@@ -231,6 +231,7 @@ class Inferred(Mapping[str, TensorInfo]):
         slots = [positions.setdefault(x, len(positions)) for x in self.tensors.values()]
         return [self._info(x) for x in positions], slots
 
+    @functools.cached_property
     def _sizes(self) -> list[Size]:
         return list(dict.fromkeys(size for info in self._distinct[0] for size in info.shape or ()))
 
@@ -242,13 +243,13 @@ class Inferred(Mapping[str, TensorInfo]):
     @functools.cached_property
     def unknowns(self) -> dict[str, Unknown]:
         """The symbols in the formulas that are not input sizes, each with its node, kind and bounds."""
-        used = symbols_of(*self._sizes())
+        used = symbols_of(*self._sizes)
         return {name: unknown for name, unknown in self.facts.unknowns.items() if name in used}
 
     @property
     def definitions(self) -> dict[str, Expr]:
         """Large sub-expressions that the formulas refer to by name."""
-        return definitions(self._sizes())
+        return definitions(self._sizes)
 
     @functools.cached_property
     def diagnostics(self) -> list[Diagnostic]:
@@ -310,6 +311,11 @@ class Inferred(Mapping[str, TensorInfo]):
 
     def _substitute(self, values: Mapping[str, int]) -> dict[str, Evaluated]:
         at = functools.cache(Evaluator(values))
+        for size in self._sizes:
+            if (number := at(size)) is not None and number >> 63 > 0:
+                for name, info in self.items():
+                    if size in (info.shape or ()) and at(self.when.get(name, True)) is not False:
+                        whole_number(f"of {name} on axis {(info.shape or ()).index(size)}", number)
 
         def concrete(info: TensorInfo) -> Evaluated:
             if info.items is not None:

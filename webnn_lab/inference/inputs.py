@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
@@ -155,6 +156,9 @@ def declare_sizes(facts: Facts, names: list[str], dims: Dims, least: int) -> tup
         for each in bounds.get(name, ()):
             low, high, step = (v if v is None else resolve(read_size(name, v, names)) for v in vars(each).values())
             require_bounds(facts, name, size, low, high, step, isinstance(each, ProvedBounds))
+    for name, size in sizes.items():  # a formula may be too large although its numbers are not
+        if math.isfinite(low := facts.intervals.tight(size)[0]) and low > 0:
+            whole_number(name, int(low))
     for name, equal in equals.items():
         for other in equal:
             if other != given[name]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 from collections import Counter
@@ -9,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from webnn_lab.base.card import FEW_ROWS, Section
-from webnn_lab.base.errors import unknown_name
+from webnn_lab.base.errors import ShapeError, unknown_name
 from webnn_lab.base.text import shorten
 from webnn_lab.inference.inferred import Inferred, UnknownTensor
 from webnn_lab.inference.traced import upper_bounds
@@ -58,7 +59,12 @@ def measure(shape: object, dtype: str | None) -> tuple[int | None, int | None]:
     """The elements and bytes of an evaluated shape."""
     if not isinstance(shape, tuple) or None in shape:
         return None, None
-    return math.prod(shape), None if dtype in (None, "string") else byte_length(dtype or "", shape)
+    elements, length = math.prod(shape), None if dtype in (None, "string") else byte_length(dtype or "", shape)
+    if max(elements, length or 0) >> 63 > 0:
+        raise ShapeError(
+            f"The count of elements or bytes in {shape_text(shape)} does not fit int64. Use smaller sizes."
+        )
+    return elements, length
 
 
 def tensor_frame(shapes: Inferred, dims: Mapping[str, int] | None) -> pd.DataFrame:
@@ -108,7 +114,8 @@ def trace_frame(
             row = {"sizes": label, "step": steps.get(name, -1), "tensor": name, "op": op, "shape": concrete[name]}
             bound = elements, size
             if most is not None and elements is None and (formulas := shapes[name].shape) is not None:
-                bound = measure(tuple(map(most, formulas)), shapes.tensors[name].dtype)
+                with contextlib.suppress(ShapeError):  # a bound beyond int64 is as good as none
+                    bound = measure(tuple(map(most, formulas)), shapes.tensors[name].dtype)
             rows.append(dims | row | dict(zip(_MEASURES, (elements, size, *bound))))
     return pd.DataFrame(rows).astype(dict.fromkeys(_MEASURES, "Int64")) if rows else pd.DataFrame()
 

@@ -27,6 +27,7 @@ from webnn_lab.runtime.native_generation import NativeRun, prepared
 from webnn_lab.runtime.polyfilled import NOT_FOR_TIMING, is_polyfill
 from webnn_lab.runtime.running import backend_list, is_browser, probe
 from webnn_lab.runtime.scratch import scratch_errors
+from webnn_lab.symbolic.walk import whole_number
 from webnn_lab.webnn.decoder_layout import Layout
 
 STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
@@ -178,13 +179,13 @@ def decode(
     inferring, chosen, name = time.perf_counter() - start, _chosen(strategies), shapes["step"].model.name
     count = len(prompt) if isinstance(prompt, Sized) else prompt
     at_least(1, tokens=tokens, bucket=bucket, repeats=repeats, prompt=count)
-    tokens, bucket = int(tokens), int(bucket)  # a NumPy integer could be narrow or unsigned
+    tokens, bucket = whole_number("tokens", tokens), whole_number("bucket", bucket)
     declared = layout_in(shapes["prompt"])
     ids = prompt_ids(shapes["prompt"], declared, prompt, seed)
     longest = len(ids) + tokens - 2
     maximum = longest if maximum is None else maximum
     at_least(longest, maximum=maximum)
-    task = Task(ids, constant_feeds(shapes, declared, feeds, seed), tokens, bucket, int(maximum))
+    task = Task(ids, constant_feeds(shapes, declared, feeds, seed), tokens, bucket, whole_number("maximum", maximum))
     places = backend_list(backends)
     for backend in places:
         if is_polyfill(backend):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from typing import TypeAlias
 
 import onnx
@@ -15,6 +16,7 @@ from webnn_lab.base.text import clip
 from webnn_lab.models.model import DeclaredShape, Model, declared_shape
 from webnn_lab.symbolic.expr import Expr
 from webnn_lab.symbolic.text import to_full_text
+from webnn_lab.symbolic.walk import whole_number
 
 InputShapes: TypeAlias = Mapping[str, Sequence[int | str | Expr | None]]
 
@@ -71,9 +73,9 @@ def _read_size(name: str, size: object) -> int | str | None:
     if isinstance(size, Expr):
         return size.name or to_full_text(size)
     if isinstance(size, str) and size.strip().removeprefix("-").isdecimal():
-        size = int(size)
+        size = int(Decimal(size))  # int() refuses a long text
     if size is None or isinstance(size, str):
         return (size or "").strip() or None
-    if isinstance(size, bool) or not isinstance(size, numbers.Integral) or not -1 <= int(size) < 2**63:
+    if isinstance(size, bool) or not isinstance(size, numbers.Integral) or whole_number(f"in {name}", size) < -1:
         raise ShapeError(f"A size of {name} is a whole number, a name, or None or -1 to leave it open, not {size!r}.")
     return None if size == -1 else int(size)

@@ -27,6 +27,9 @@ def size_grid(given: Mapping[str, Any] | Sequence[Mapping[str, int]] | None) -> 
     """A list of dicts of sizes, from such a list or from one dict whose values may be lists."""
     sizes = plain_sizes(given)
     if sizes is None or isinstance(sizes, Mapping):
+        for name, v in (sizes or {}).items():
+            if isinstance(v, range) and v:  # before it is listed
+                whole_number(name, max(v.start, v.stop))
         axes = {
             name: list(v) if isinstance(v, Iterable) and not isinstance(v, str) else [v]
             for name, v in (sizes or {}).items()

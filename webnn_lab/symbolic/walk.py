@@ -131,11 +131,15 @@ class Evaluator(Walker):
 
 
 def whole_number(name: str, value: object) -> int:
-    """A user's size as an int."""
+    """A size as an int. It must fit int64, as in ONNX."""
     try:
-        return operator.index(value)  # type: ignore[arg-type]
+        number = operator.index(value)  # type: ignore[arg-type]
     except TypeError:
         raise ShapeError(f"The size {name} must be a whole number, not {value!r}.") from None
+    if number.bit_length() > 63:
+        shown = number if number.bit_length() <= 128 else f"a number of {number.bit_length()} bits"
+        raise ShapeError(f"The size {name} does not fit int64: it is {shown}, and the most is 2^63 - 1.")
+    return number
 
 
 class Substitution(Walker):
