@@ -88,3 +88,25 @@ def test_a_constant_to_the_power_of_a_half_is_no_square_root(copies):
     model = parse("(float[1] x) => (y)", "p = Pow(c, half) y = Div(x, p)", constants)
     feeds = {"x": np.ones(1, np.float32)}
     np.testing.assert_array_equal(wl.run(wl.convert(model), feeds)["y"], session(model)(feeds)["y"])
+
+
+def test_the_remainder_of_a_large_float(backend):
+    assert wl.run(wl.convert(fault("float_mod_large")), {"x": np.float32([1e9])}, backend)["y"].tolist() == [1]
+
+
+@pytest.mark.parametrize("limits", ["chromium", "coreml"])
+@pytest.mark.parametrize("fmod", [0, 1])
+@pytest.mark.parametrize("dtype", ["float32", "float16"])
+def test_a_float_remainder_is_exact_unless_its_quotient_overflows(dtype, fmod, limits, backend):
+    info, random = np.finfo(dtype), np.random.default_rng(0)
+    edges = np.array([0, np.inf, -np.inf, np.nan, info.max, info.tiny, 1, -1, 0.1, 3, 1 + info.eps], dtype)
+    drawn = random.integers(0, 256, (2, 20_000 * info.bits // 8), np.uint8).view(dtype)
+    x, y = np.concatenate([drawn, np.reshape(np.meshgrid(edges, edges), (2, -1))], 1)
+    name = "float" if dtype == "float32" else dtype
+    model = parse(f"({name}[N] x, {name}[N] z) => (y)", f"y = Mod<fmod={fmod}>(x, z)", opset=28)
+    ours = wl.run(wl.convert(model, limits=limits), {"x": x, "z": y}, backend)["y"]
+    with np.errstate(all="ignore"):
+        right, overflows = (np.fmod if fmod else np.mod)(x, y), np.isinf(x.astype("float32") / y)
+        # A back end may flush subnormal numbers.
+        normal = ~np.any([(v != 0) & (abs(v) < info.tiny) for v in (x, y, np.fmod(x, y), right)], 0)
+    np.testing.assert_array_equal(ours[normal], np.where(overflows & np.isnan(ours), np.nan, right)[normal])
