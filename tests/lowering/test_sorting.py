@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from support import fault, parse
+from support import assert_close, fault, parse
 
 import webnn_lab as wl
 from lowering.agreement import assert_agrees
@@ -72,3 +72,39 @@ def test_no_tensor_is_much_larger_than_the_axis(size, k):
         graphs.append(wl.convert(top("float[1, N] x", k)).specialize({"N": size}))
     for graph in graphs:
         assert max(math.prod(x.shape) for node in graph.nodes for x in node.outputs) <= 2.2 * size
+
+
+def test_the_reported_case_of_nan(backend):
+    result = wl.run(wl.convert(fault("topk_nan")), {"x": np.float32([1, np.nan, 3, 2])}, backend)
+    np.testing.assert_array_equal(result["y"], [np.nan, 3])
+    assert result["i"].tolist() == [1, 2]
+
+
+@pytest.mark.parametrize("limits", ["chromium", "coreml"])
+@pytest.mark.parametrize(
+    ("dtype", "size", "k", "largest"),
+    [
+        ("float", 9, 1, 0),
+        ("float16", 9, 9, 1),
+        ("float", 301, 6, 1),
+        ("float", 301, 6, 0),
+        pytest.param("float", 2100, 600, 0, marks=pytest.mark.long),
+    ],
+)
+def test_nan_comes_first_in_every_method(dtype, size, k, largest, limits, backend):
+    x = np.random.default_rng(0).normal(size=(3, size)).astype("float16" if dtype == "float16" else "float32")
+    x[0, [2, 3, size - 1]], x[1] = np.nan, np.nan
+    graph = wl.convert(top(f"{dtype}[3, {size}] x", k, f"<largest = {largest}>"), limits=limits)
+    result = wl.run(graph, {"x": x}, backend)
+    order = np.argsort(np.nan_to_num(-x if largest else x, nan=-np.inf), axis=1, kind="stable")[:, :k]
+    np.testing.assert_array_equal(result["j"], order)
+    np.testing.assert_array_equal(result["y"], np.take_along_axis(x, order, 1))
+
+
+@pytest.mark.parametrize("limits", ["chromium", "coreml"])
+def test_the_extreme_of_a_row_with_nan_is_that_of_numpy(limits, backend):
+    body = "a = ArgMax<axis=1, keepdims=0>(x) i = ArgMin<axis=1, keepdims=0>(x) h = Hardmax(x)"
+    x = np.float32([[1, np.nan, 3, 2], [np.nan] * 4, [4, 0, np.nan, np.nan], [-np.inf] * 4, [0, 5, -1, 2]])
+    right = {"a": x.argmax(1), "i": x.argmin(1), "h": np.eye(4, dtype=np.float32)[x.argmax(1)]}
+    graph = wl.convert(parse("(float[N, 4] x) => (a, i, h)", body), limits=limits)
+    assert_close(wl.run(graph, {"x": x}, backend), right, 0)

@@ -76,13 +76,20 @@ def reduce(
     return b.reshape(result, b.step.shape)
 
 
+def comparable(b: Lowering, x: Operand, largest: bool) -> Operand:
+    """Values that have an order. NaN becomes the best one, as for NumPy's argmax, so that a choice never hides it."""
+    if not is_float(x.dtype):
+        return x
+    x = b.cast(x, "float32")  # onnxruntime may round a float16 for one reader and not for the other
+    return b.where(b.isNaN(x), b.highest(x.dtype) if largest else b.lowest(x.dtype), x)
+
+
 def first_extreme(b: Lowering, x: Operand, axis: int, largest: bool = True, last: bool = False) -> Operand:
     """The index of the extreme, with the axis kept. WebNN's argMax may pick any of several equal ones."""
     b.note(
         "arg-tie", f"the {'last' if last else 'first'} of equal extremes", "positions that match the extreme, reduced"
     )
-    if x.dtype == "float16":  # onnxruntime may round it for one reader and not for the other
-        x = b.cast(x, "float32")
+    x = comparable(b, x, largest)
     extreme = (b.reduceMax if largest else b.reduceMin)(x, axes=[axis], keepDimensions=True)
     size = x.dims[axis]
     places = b.where(b.equal(x, extreme), b.iota(size, after=x.rank - axis - 1), 0 if last else size - 1)

@@ -1,11 +1,14 @@
-"""TopK. WebNN cannot sort, so elements are ranked by comparisons, and of equal ones the first comes first."""
+"""TopK. WebNN cannot sort, so elements are ranked by comparisons, and of equal ones the first comes first.
+
+ONNX gives NaN no place in the order. Here it ranks with the best infinity, so that it shows in the result.
+"""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
 from webnn_lab.lowering.builder import Lowering, lowers
-from webnn_lab.lowering.ops.reductions import first_extreme
+from webnn_lab.lowering.ops.reductions import comparable, first_extreme
 from webnn_lab.symbolic.expr import Size, ceildiv, product
 from webnn_lab.symbolic.tensor import Tensor, is_float
 from webnn_lab.webnn.arguments import MAX_SIZE
@@ -99,16 +102,16 @@ def top_k(b: Lowering, x: Operand, k: Tensor | int, *, axis: int = -1, largest: 
     rows = b.reshape(moved, (product(moved.dims[:-1]), size))
 
     def note(method: str) -> None:
-        b.note("no-primitive", "TopK", f"{method}; the values must not be NaN", "conditional")
+        b.note("no-primitive", "TopK", method, "exact")
 
     if count == 1:
         note("the first place of the extreme")
         places = first_extreme(b, rows, 1, bool(largest))
     elif isinstance(size, int) and size > MANY and not b.facts.at_least(MANY - BLOCK * count, 0):
         note("a sorting network")
-        places = b.cut(_by_network(b, rows, size, bool(largest)), 1, 0, count)
+        places = b.cut(_by_network(b, comparable(b, rows, bool(largest)), size, bool(largest)), 1, 0, count)
     else:
         note("a tournament of blocks, in memory linear in the axis and quadratic in k")
-        places = _by_tournament(b, rows, count, bool(largest))
+        places = _by_tournament(b, comparable(b, rows, bool(largest)), count, bool(largest))
     results = _picked(b, rows, places), places
     return [b.moved(b.reshape(v, (*moved.dims[:-1], count)), x.rank - 1, axis) for v in results]
