@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from webnn_lab.inference.context import Context
+from webnn_lab.inference.context import Context, Unresolved
 from webnn_lab.inference.registry import MICROSOFT, rule
 from webnn_lab.inference.rules.layout import divided
 from webnn_lab.symbolic import kernels, ramps
@@ -54,10 +54,21 @@ def group_query_attention(
     kv_num_heads: int, do_rotary: int = 0, sliding_window_cache: int = 0, kv_cache_bit_width: int = 0,
 ) -> list[Tensor]:  # fmt: skip
     batch, _, length, size = _by_heads(c, q, num_heads if k else num_heads + 2 * kv_num_heads)
+    _, positions, *_, query_lengths = (*others, *[None] * 9)[:9]
+    if query_lengths is not None:
+        raise Unresolved("its input query_seqlens changes what the other lengths mean")
+    added = length
+    if k is not None and past_key is not None and k.rank == 3 and not c.facts.at_least(k.shape[1], 1):
+        added = k.shape[1]  # a layer that shares the cache of another adds no keys
+        c.facts.require(any_of(eq(added, length), eq(added, 0)), "there must be a new key for each query, or none")
     for x in filter(None, (k, v)):
         kernels.same_shape(
-            c.facts, x.shape, (batch, length, kv_num_heads * size), "keys and values must fit the queries"
+            c.facts, x.shape, (batch, added, kv_num_heads * size), "keys and values must fit the queries"
         )
+    if positions is not None:
+        c.need_rank(positions, 2, 2)
+        c.facts.require_equal(positions.shape[0], batch, "each sequence needs its positions")
+        c.facts.require(ge(positions.shape[1], length), "each token needs a position")
     (covered,) = c.sizes(total_length)
     c.facts.require(ge(length, 1), "onnxruntime needs a new token")
     c.facts.require(ge(covered, length), "the total length must cover the new tokens")
@@ -73,10 +84,10 @@ def group_query_attention(
         past = kernels.same_shape(c.facts, past, wanted, "the cache must fit the queries")
         if not sliding_window_cache:
             c.facts.require(
-                any_of(eq(covered, past[2] + length), le(covered, past[2])), "the cache must hold the earlier tokens"
+                any_of(eq(covered, past[2] + added), le(covered, past[2])), "the cache must hold the earlier tokens"
             )
-        if isinstance(covered, Expr) and covered.name and covered.name not in symbols_of(past[2], length):
-            c.facts.conventions.setdefault(covered.name, past[2] + length)
+        if isinstance(covered, Expr) and covered.name and covered.name not in symbols_of(past[2], added):
+            c.facts.conventions.setdefault(covered.name, past[2] + added)
         # A cache that is longer than the total is a buffer that is filled in place.
         present = past_key.with_shape(
             (*past[:2], past[2] if sliding_window_cache else c.facts.max(past[2], covered), past[3])
@@ -151,10 +162,14 @@ def quantized_attention(
 
 
 @rule("RotaryEmbedding", domain=MICROSOFT)
-def rotary_embedding(c: Context, x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+def rotary_embedding(
+    c: Context, x: Tensor, positions: Tensor, cos: Tensor, sin: Tensor, *, is_packed_batching: int = 0
+) -> Tensor:
     if positions.rank == 2:
         kernels.same_shape(c.facts, positions.shape, (x.shape[0], x.shape[-2]), "each token needs one position")
         ramps.check_indices(c.facts, positions, cos.shape[0])
+        if is_packed_batching:  # several sequences lie in one row, and each starts at its own first position
+            return x.like()
     first = positions.value[0] if positions.rank < 2 and positions.value else None
     c.facts.require(le((first or 0) + x.shape[-2], cos.shape[0]), "each position needs a row of the rotary table")
     return x.like()

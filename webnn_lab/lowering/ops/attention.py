@@ -84,8 +84,7 @@ def fused_rotary(
     scale: float = 1,
     is_packed_batching: int = 0,
 ) -> Operand:
-    if is_packed_batching:
-        raise Blocked("function-or-domain", "packed batching has no lowering")
+    """onnxruntime's kernel does not use `scale`, and `is_packed_batching` only lifts its limit on the length."""
     if positions.rank < 2:  # one number: where the sequence starts
         positions = b.add(b.reshape(positions, (1, 1)), b.iota(x.dims[-2], dtype=positions.dtype))
     width = rotary_embedding_dim or 2 * b.numbers([cos.dims[1]])[0]
@@ -118,6 +117,14 @@ def _updated(b: Lowering, past: Operand | None, new: Operand, filled: Operand, l
     return b.gather(b.reshape(joined, (batch * heads * rows, size)), source)
 
 
+def _given_positions(b: Lowering, positions: Operand, length: Size, continues: Size) -> Operand:
+    """As onnxruntime reads position_ids: as one flat list, and for a first prompt by counting on from the first id."""
+    batch, width = positions.dims
+    flat = b.reshape(positions, [batch * width])
+    counted = b.add(b.cut(flat, 0, 0, 1), b.iota(length, dtype=flat.dtype))
+    return b.where(b.scalar(continues, "uint8"), b.reshape(b.cut(flat, 0, 0, batch * length), (batch, length)), counted)
+
+
 @lowers("GroupQueryAttention", domain=MICROSOFT)
 def group_query_attention(
     b: Lowering,
@@ -143,6 +150,9 @@ def group_query_attention(
     local_window_size: int = -1,
     smooth_softmax: int = 0,
 ) -> list[Operand]:
+    if local_window_size == 0:
+        reason = "releases of onnxruntime disagree on what a local_window_size of 0 means"
+        raise Blocked("function-or-domain", reason, "set local_window_size to -1 for no window.")
     if k is None or v is None:
         packed = _by_heads(b, q, num_heads + 2 * kv_num_heads)
         q, k, v = b.split(packed, [num_heads, kv_num_heads, kv_num_heads], axis=1)
@@ -152,11 +162,17 @@ def group_query_attention(
     keys = b.facts.max(past_key.dims[2], covered[0]) if past_key else length
     valid = b.reshape(b.add(last, 1), (batch, 1))
     # A first prompt starts at 0 in every row, however much of it is padding.
-    filled = b.mul(b.max(b.sub(valid, length), 0), b.facts.select(eq(covered[0], length), 0, 1))
+    continues = b.facts.select(eq(covered[0], length), 0, 1)
+    filled = b.mul(b.max(b.sub(valid, length), 0), continues)
     places = b.add(filled, b.iota(length))
     if do_rotary and cos and sin:
-        angles = [b.gather(table, positions or places) for table in (cos, sin)]
-        q, k = (_rotated(b, x, angles[0], angles[1], rotary_interleaved) for x in (q, k))
+        rows = places if positions is None else _given_positions(b, positions, length, continues)
+        cos, sin = (b.gather(table, rows) for table in (cos, sin))
+        q, k = (
+            _rotated(b, x, b.cut(cos, 1, 0, x.dims[2]), b.cut(sin, 1, 0, x.dims[2]), rotary_interleaved) for x in (q, k)
+        )
+    if not b.facts.at_least(k.dims[2], 1):  # without new keys, the cache already holds every valid one
+        filled = b.where(b.scalar(b.facts.min(k.dims[2], 1), "uint8"), filled, valid)
     k, v = _updated(b, past_key, k, filled, keys), _updated(b, past_value, v, filled, keys)
     scores = _scores(b, q, k, scale)
     scores = b.mul(b.tanh(b.div(scores, softcap)), softcap) if softcap else scores

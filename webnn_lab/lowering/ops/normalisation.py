@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -81,12 +82,12 @@ def rms_norm(
 
 
 @lowers("MeanVarianceNormalization", since=9)
-def standardise(b: Lowering, x: Operand, *, axes: Sequence[int] = (0, 2, 3)) -> Operand:
+def standardise(b: Lowering, x: Operand, *, axes: Sequence[int] = (0, 2, 3), epsilon: float = 1e-9) -> Operand:
     """ONNX's function takes the squared mean from the mean square, which loses the digits of a small variance."""
     b.note("composite")
     x = b.cast(x, "float32")
-    mean, variance = _statistics(b, x, [b.axis(axis, x) for axis in axes])
-    return b.div(b.sub(x, mean), b.add(b.sqrt(variance), 1e-9))
+    mean, variance = _statistics(b, x, [b.axis(axis, x) for axis in axes] or range(x.rank))
+    return b.div(b.sub(x, mean), b.add(b.sqrt(variance), epsilon))
 
 
 @lowers("SkipLayerNormalization", domain=MICROSOFT)
@@ -100,6 +101,7 @@ def skip_layer_norm(
     *,
     epsilon: float = 1e-12,
 ) -> list[Operand | None]:
+    x, skip, scale, shift, bias = _working(b, epsilon, x, skip, scale, shift, bias)  # the sum may overflow float16
     total = _affine(b, b.add(x, skip), None, bias)
     if b.step.op == "SkipLayerNormalization":
         return [layer_norm(b, total, scale, shift, axis=x.rank - 1, epsilon=epsilon)[0], None, None, total]
@@ -129,38 +131,34 @@ def embed_layer_norm(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> list[Operand]:
-    total = b.add(
-        b.gather(words, ids), b.gather(positions, position_ids) if position_ids else b.cut(positions, 0, 0, ids.dims[1])
-    )
-    total = b.add(total, b.gather(segments, segment_ids)) if segments and segment_ids else total
-    lengths = b.reduceSum(mask, axes=[1]) if mask else b.full(ids.dims[:1], 0, "int32")
-    return [
-        b.layerNormalization(
-            b.cast(total, "float32"),
-            scale=b.cast(scale, "float32"),
-            bias=b.cast(shift, "float32"),
-            axes=[2],
-            epsilon=epsilon,
-        ),
-        lengths,
-        total,
-    ]
+    rows = [b.gather(words, ids)]
+    rows.append(b.gather(positions, position_ids) if position_ids else b.cut(positions, 0, 0, ids.dims[1]))
+    if segments and segment_ids:
+        rows.append(b.gather(segments, segment_ids))
+    scale, shift, *rows = _working(b, epsilon, scale, shift, *rows)
+    total = functools.reduce(b.add, rows)
+    lengths = b.reduceSum(b.cast(b.equal(mask, 1), "int32"), axes=[1]) if mask else b.full(ids.dims[:1], 0, "int32")
+    return [b.layerNormalization(total, scale=scale, bias=shift, axes=[2], epsilon=epsilon), lengths, total]
 
 
 @lowers("BatchNormalization")
 def batch_norm(
     b: Lowering, x: Operand, scale: Operand, bias: Operand, mean: Operand, variance: Operand, *, epsilon: float = 1e-5,
-    momentum: float = 0.9, training_mode: int = 0, is_test: int = 0,
+    momentum: float = 0.9, training_mode: int = 0, is_test: int = 0, spatial: int = 1,
 ) -> list[Operand]:  # fmt: skip
-    if b.step.context.opset < 7 and not is_test:
+    context = b.step.context
+    if context.opset < 7 and not is_test:
         raise Blocked(
             "random-or-training", "before opset 7 it uses the batch's statistics unless is_test is set", INFERENCE_MODE
         )
+    assert context.node is not None
+    if 7 <= context.opset < 14:  # further outputs mean training, whether or not anything reads them
+        training_mode = any(context.node.outputs[1:])
     x, scale, bias, mean, variance = _working(b, epsilon, x, scale, bias, mean, variance)
+    if training_mode and (mean.rank > 1 or not spatial):
+        raise Blocked("random-or-training", "training with spatial=0 has no lowering", INFERENCE_MODE)
     if mean.rank > 1:  # before opset 9 the statistics may be per position
         return [_affine(b, b.div(b.sub(x, mean), b.sqrt(b.add(variance, epsilon))), scale, bias)]
-    if any(b.step.wanted[1:]) and not training_mode:
-        raise Blocked("random-or-training", "the training form from before opset 14 has no lowering", INFERENCE_MODE)
     flat = b.reshape(x, (x.dims[0], mean.dims[0], product(x.dims[2:]))) if not 3 <= x.rank <= 5 else x
     running = []
     if training_mode:
@@ -168,6 +166,7 @@ def batch_norm(
         current = _statistics(b, flat, [0, *range(2, flat.rank)], keep=False)
         running = [b.add(b.mul(old, momentum), b.mul(new, 1 - momentum)) for old, new in zip((mean, variance), current)]
         mean, variance = current
+        running.append(mean)  # saved_var has no lowering: onnxruntime stores the inverse deviation there
     return [
         b.reshape(b.batchNormalization(flat, mean, variance, scale=scale, bias=bias, epsilon=epsilon), x.dims),
         *running,
@@ -210,6 +209,7 @@ def fused_group_norm(
     channels_last: int = 1,
 ) -> list[Operand]:
     channels = 3 if channels_last else 1
+    x, scale, shift, skip, bias = _working(b, epsilon, x, scale, shift, skip, bias)
     if skip is not None:
         x = b.add(x, skip if skip.rank == 4 else b.moved(b.reshape(skip, (*skip.dims, 1, 1)), 1, channels))
     x = x if bias is None else b.add(x, b.on_axis(bias, channels, 4))
