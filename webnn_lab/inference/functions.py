@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 import onnx
 
 from webnn_lab.base.caps import MAX_DEPTH
+from webnn_lab.inference.forms import unknown_form, unknown_version
 from webnn_lab.models.model import Model, opsets_of
 from webnn_lab.models.nodes import DTYPE_CODES, DTYPES, Body, Node
 from webnn_lab.symbolic.tensor import Tensor
@@ -23,6 +24,8 @@ class Expansion(NamedTuple):
 
 def schema_of(node: Node, opsets: Mapping[str, int]) -> Any:
     """The operator's `OpSchema`, whose type stubs are incomplete, or None."""
+    if unknown_version(node, opsets):
+        return None
     try:
         return onnx.defs.get_schema(node.op, opsets.get(node.domain, 1), node.domain)
     except onnx.defs.SchemaError:
@@ -45,7 +48,7 @@ def _standard_function(
     node: Node, inputs: Sequence[Tensor | None], opsets: Mapping[str, int]
 ) -> onnx.FunctionProto | None:
     schema = schema_of(node, opsets)
-    if schema is None:
+    if schema is None or unknown_form(node, opsets):
         return None
 
     def closest(versions: list[int]) -> int:

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from webnn_lab.inference.context import Context
+from webnn_lab.inference.forms import unknown_version
 from webnn_lab.inference.registry import MICROSOFT
 from webnn_lab.symbolic.tensor import Tensor
 
@@ -83,6 +84,8 @@ RANKS = {"": _STANDARD, MICROSOFT: _MICROSOFT}
 
 def check_ranks(c: Context, inputs: Sequence[Tensor | None]) -> None:
     assert c.node is not None
+    if unknown_version(c.node, c.opsets):
+        return
     for x, span in zip(inputs, RANKS.get(c.node.domain, {}).get(c.node.op, ())):
         if x is not None and x.ranked:
             c.need_rank(x, *span)

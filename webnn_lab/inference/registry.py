@@ -6,6 +6,9 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from webnn_lab.inference.context import Context, Unresolved
+from webnn_lab.inference.forms import unknown_form
+
 F = TypeVar("F", bound=Callable[..., Any])
 MICROSOFT = "com.microsoft"
 
@@ -16,10 +19,17 @@ class Handler(NamedTuple):
     function: Callable[..., Any]
     since: int
     partial: bool
-    keywords: frozenset[str] | None
-    """The attributes that the function takes; None if it takes all."""
+    named: frozenset[str]
+    """The names of the function's parameters."""
+    takes_all: bool
+    """Whether it takes the other attributes too, as a dictionary."""
 
     def call(self, context: object, inputs: Sequence[object], attributes: Mapping[str, object]) -> Any:
+        # Our rules are for the forms that we know. A user's rule answers for itself.
+        if isinstance(context, Context) and str(self.function.__module__).startswith("webnn_lab."):
+            assert context.node is not None
+            if reason := unknown_form(context.node, context.opsets, None if self.takes_all else self.named):
+                raise Unresolved(reason)
         inputs, attributes = self._arguments(inputs, attributes)
         return self.function(context, *inputs, **attributes)
 
@@ -38,8 +48,8 @@ class Handler(NamedTuple):
         count = len(inputs)
         while count and inputs[count - 1] is None:
             count -= 1
-        if attributes and self.keywords is not None:
-            attributes = {name: value for name, value in attributes.items() if name in self.keywords}
+        if attributes and not self.takes_all:
+            attributes = {name: value for name, value in attributes.items() if name in self.named}
         return inputs[:count], attributes
 
 
@@ -57,7 +67,7 @@ class Registry:
         def register(function: F) -> F:
             parameters = list(inspect.signature(function).parameters.values())[1:]
             takes_all = any(p.kind == p.VAR_KEYWORD for p in parameters)
-            handler = Handler(function, since, partial, None if takes_all else frozenset(p.name for p in parameters))
+            handler = Handler(function, since, partial, frozenset(p.name for p in parameters), takes_all)
             for op in ops:
                 others = [e for e in self.entries.get((domain, op), []) if e.since != since]
                 self.entries[domain, op] = sorted([handler, *others], key=lambda e: -e.since)

@@ -14,7 +14,7 @@ from webnn_lab.inference.context import Unresolved
 from webnn_lab.inference.faults import CRASHES, fault_of
 from webnn_lab.inference.registry import Handler, Registry
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.lowering import advice
+from webnn_lab.lowering import advice, attributes
 from webnn_lab.lowering.builder import WIDENED, Lowering, lowers
 from webnn_lab.lowering.step import Step
 from webnn_lab.models.nodes import Body, Node
@@ -173,19 +173,23 @@ class Walk:
         b, c = self.b, self.context
         inputs = [scope.get(name) for name in node.inputs]
         given = [value.tensor if value else None for value in inputs]
-        handler = control = None
+        handler = control = refused = None
         if (node.domain, node.op, node.proto.overload) not in c.walk.model.functions:
             handler, control = (
                 table.find(node.domain, node.op, c.opsets.get(node.domain, 1)) for table in (lowers, controls)
             )
+            refused = attributes.refusal(node, c.opsets, handler or control)
         name, c.node = c.prefix + node.name, node
-        if not handler and not control and node.op != "Constant":
+        if not (handler or control or refused) and node.op != "Constant":
             if expansion := functions.expand(c.walk.model, node, given, c.opsets):
                 self.enter(name, Step(node.op, given, (), wanted, c))
                 b.note("function-or-domain", f"the function {node.op}", "its body, inlined", "exact")
                 with engine.calling(c, node, expansion):
                     return self._body(expansion.body, inputs, {})
         step = Step(node.op, given, self._outputs(node, scope, inferred), wanted, c)
+        if refused:
+            self.enter(name, step)
+            return self._stand_ins(node, scope, refused)
         if node.op == "Constant" and (proto := node.attributes.get("value") or node.attributes.get("sparse_value")):
             return [Value(step.outputs[0], node.outputs[0], weight=c.walk.model.weight(proto))]
         self.enter(name, step)
@@ -203,8 +207,11 @@ class Walk:
             self.enter(name, step)
             why = _cause(node, step, error)
             why = why and self._explained(why, handler, inputs, has_lowering=bool(handler or control))
-            stand_ins = self.blocked(why, [scope[read] for read in node.reads() if read], step.outputs)
-            return [Value(value.tensor, output, value.operand) for value, output in zip(stand_ins, node.outputs)]
+            return self._stand_ins(node, scope, why)
+
+    def _stand_ins(self, node: Node, scope: Scope, why: Blocked | None) -> list[Value]:
+        stand_ins = self.blocked(why, [scope[read] for read in node.reads() if read], self.b.step.outputs)
+        return [Value(value.tensor, output, value.operand) for value, output in zip(stand_ins, node.outputs)]
 
     def _explained(
         self, why: Blocked, handler: Handler | None, inputs: Sequence[Value | None], *, has_lowering: bool
@@ -277,12 +284,6 @@ class Walk:
             if any(value and value.operand and isinstance(value.operand.node, BlockedNode) for value in inputs):
                 raise _BlockedEarlier
             raise Blocked("shape-dependent-rank", "the rank of an input depends on sizes")
-        if (
-            node.domain
-            and handler.keywords is not None
-            and (strange := sorted(node.attributes.keys() - handler.keywords))
-        ):
-            raise Blocked("function-or-domain", f"its attribute {strange[0]} has no lowering")
         for x in b.step.used_outputs:
             b.type_of(x)
             if x.dtype in WIDENED and node.op not in _KEEP_NARROW_VALUES:

@@ -69,7 +69,7 @@ class Node:
     @property
     def attributes(self) -> dict[str, Any]:
         if self._attributes is None:
-            self._attributes = {a.name: _attribute_value(a) for a in self.proto.attribute[:]} | (self.graphs or {})
+            self._attributes = {a.name: attribute_value(a) for a in self.proto.attribute[:]} | (self.graphs or {})
         return self._attributes
 
     def reads(self) -> list[str]:
@@ -77,7 +77,7 @@ class Node:
         return self.inputs + [name for body in (self.graphs or {}).values() for name in body.captures()]
 
 
-def _attribute_value(attribute: AttributeProto) -> Any:
+def attribute_value(attribute: AttributeProto) -> Any:
     match attribute.type:
         case AttributeProto.INT:
             return attribute.i

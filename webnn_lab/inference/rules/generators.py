@@ -66,11 +66,12 @@ def constant_of_shape(c: Context, shape: Tensor, *, value: onnx.TensorProto | No
 
 
 @rule("Range")
-def range_(c: Context, start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
+def range_(c: Context, start: Tensor, limit: Tensor, delta: Tensor, *, stash_type: int = 1) -> Tensor:
     first, last, step = (c.values(x)[0] for x in (start, limit, delta))
     if None in (first, last, step):
         return start.with_shape([c.fresh(start, limit, delta)])
-    return kernels.arange(c.facts, start.dtype, first, last, step)
+    result = kernels.arange(c.facts, start.dtype, first, last, step)
+    return result if stash_type == 1 else result.like()  # sums in another type round differently
 
 
 @rule("EyeLike", partial=True)

@@ -53,6 +53,9 @@ def dropout(
 ) -> list[Operand]:
     if training is not None and b.number(training) != 0 and b.number(ratio) != 0:
         raise Blocked("random-or-training", "it drops random elements in training mode", INFERENCE_MODE)
+    if any(b.step.wanted[1:]) and b.step.context.opset < 12:
+        reason = "before opset 12 runtimes disagree on the mask that it gives at inference"
+        raise Blocked("random-or-training", reason, "export the model at opset 12 or later, or without the mask.")
     b.note("random-or-training", "Dropout at inference", "nothing", "exact")
     return [x, b.full(x.dims, 1, "uint8")] if any(b.step.wanted[1:]) else [x]
 
@@ -95,8 +98,7 @@ def power(b: Lowering, x: Operand, y: Operand, *, broadcast: int = 0, axis: int 
 @lowers("Mod")
 def mod(b: Lowering, x: Operand, y: Operand, *, fmod: int = 0) -> Operand:
     if is_float(x.dtype):
-        webnn = "x - y * trunc(x / y) in twice the precision: exact while x / y is below 2^24, and meaningless beyond"
-        b.note("modulus", "an exact float remainder", webnn, "conditional")
+        b.note("modulus", "an exact float remainder", "a long division, which gives NaN if x / y overflows", "exact")
     elif fmod:
         b.note("modulus", "the sign of the dividend", "x - y * div(x, y)")
     else:

@@ -94,7 +94,7 @@ def quantized_gemm(
     bias: Operand | None = None, scale: Operand | None = None, zero: Operand | None = None, *, alpha: float = 1,
     transA: int = 0, transB: int = 0,
 ) -> Operand:  # fmt: skip
-    total = _product(b, b.moved(x, transA, 0), b.moved(y, transB, 0), x_zero, y_zero)
+    total = _product(b, b.moved(x, 1 if transA else 0, 0), b.moved(y, 1 if transB else 0, 0), x_zero, y_zero)
     total = total if bias is None else b.add(total, b.cast(bias, "float32"))
     x_scale = x_scale if alpha == 1 else b.mul(x_scale, alpha)
     if scale is None or zero is None:

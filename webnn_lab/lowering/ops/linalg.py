@@ -39,7 +39,7 @@ def gemm(
         if alpha != 1:
             x, y, c = b.with_headroom(x), b.with_headroom(y), c and b.with_headroom(c)
         rows = b.moved(x, x.rank - 1, x.rank - 2) if transA and x.rank > 1 else x
-        result = b.mul(matmul(b, rows, b.moved(y, int(transB), 0)), alpha)
+        result = b.mul(matmul(b, rows, b.moved(y, 1 if transB else 0, 0)), alpha)
         return b.add(result, b.mul(c, beta)) if c and beta else result
     options = {"alpha": alpha, "beta": beta, "aTranspose": bool(transA), "bTranspose": bool(transB)}
     defaults = {"alpha": 1, "beta": 1, "aTranspose": False, "bTranspose": False}

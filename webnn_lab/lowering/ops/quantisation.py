@@ -9,6 +9,7 @@ import numpy as np
 
 from webnn_lab.inference.registry import MICROSOFT
 from webnn_lab.lowering.builder import WIDENED, Lowering, lowers
+from webnn_lab.models.nodes import DTYPES
 from webnn_lab.passes.composer import SMALL_BYTES
 from webnn_lab.symbolic.expr import Shape, ceildiv, product
 from webnn_lab.symbolic.logic import eq
@@ -159,8 +160,12 @@ def _quantized(b: Lowering, x: Operand, scale: Operand, zero: Operand, dtype: st
 @lowers("QuantizeLinear")
 @lowers("QuantizeLinear", domain=MICROSOFT)
 def quantize(
-    b: Lowering, x: Operand, scale: Operand, zero: Operand | None = None, *, axis: int = 1, block_size: int = 0
-) -> Operand:
+    b: Lowering, x: Operand, scale: Operand, zero: Operand | None = None, *, axis: int = 1, block_size: int = 0,
+    precision: int = 0,
+) -> Operand:  # fmt: skip
+    if precision and DTYPES.get(precision) not in ("float32", scale.dtype):
+        advice = "export the model without the attribute precision."
+        raise Blocked("operator-variant", f"a division in {DTYPES.get(precision)} has no lowering", advice)
     scale, zero = (
         _aligned(b, x, v, axis, block_size) for v in (scale, zero or _zeros(b, scale, b.type_of(b.step.outputs[0])))
     )

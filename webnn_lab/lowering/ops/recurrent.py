@@ -131,7 +131,7 @@ def recurrent(
         )
         *states, sequence = getattr(b, op.lower())(
             x, w, r, x.dims[0], size, bias=biases[0], recurrentBias=biases[1], initialHiddenState=initial[0],
-            returnSequence=True, direction={"reverse": "backward", "bidirectional": "both"}.get(direction, direction),
+            returnSequence=True, direction={"reverse": "backward", "bidirectional": "both"}.get(direction, "forward"),
             activations=[name.lower() for name in names[:count]], **options,
         )  # fmt: skip
     else:

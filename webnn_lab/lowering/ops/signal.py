@@ -110,8 +110,17 @@ _COSINE_SUMS = {"HannWindow": (0.5, -0.5), "HammingWindow": (25 / 46, -21 / 46),
 
 @lowers(*_COSINE_SUMS)
 def cosine_window(b: Lowering, size: Tensor, *, periodic: int = 1) -> Operand:
+    return _cosine_sum(b, periodic, *_COSINE_SUMS[b.step.op])
+
+
+@lowers("HammingWindow", since=29)
+def hamming_window(b: Lowering, size: Tensor, *, periodic: int = 1, alpha: float = 0.54, beta: float = 0.46) -> Operand:
+    return _cosine_sum(b, periodic, alpha, -beta)
+
+
+def _cosine_sum(b: Lowering, periodic: int, first: float, *others: float) -> Operand:
     b.note("composite", b.step.op, "a sum of cosines")
-    (count,), (first, *others) = b.step.shape, _COSINE_SUMS[b.step.op]
+    (count,) = b.step.shape
     angles = b.mul(b.div(b.iota(count, dtype="float32"), count if periodic else count - 1), 2 * math.pi)
     terms = [b.mul(b.cos(b.mul(angles, multiple)), share) for multiple, share in enumerate(others, 1)]
     return b.add(functools.reduce(b.add, terms), first)
