@@ -108,6 +108,15 @@ MODELS = {
         2,
         1,
     ),
+    "a constraint between a size and one that is found later": (
+        model_of(
+            "m = Greater(x, zero) z = NonZero(m) t = Transpose(z) k = Shape<end=1>(t) z2 = NonZero(x) "
+            "t2 = Transpose(z2) e = GatherND(x, t2) g = Slice(e, a0, k) y = ScatterND(x, t, g)",
+            "float[] e, float[] y",
+        ),
+        2,
+        2,
+    ),
     "different values": (model_of("c = Round(x) u, i, j, k = Unique(c) f = Cast<to=1>(k) y = Mul(u, f)"), 2, 1),
 }
 
@@ -177,6 +186,21 @@ def test_an_input_may_have_the_size_that_the_host_finds():
     assert_close(wl.run(wl.split(model), feeds), session(model)(feeds))
     with pytest.raises(wl.ShapeError):
         wl.run(wl.split(model), feeds | {"more": feeds["x"]})
+
+
+def test_one_size_from_data_may_be_a_multiple_of_another():
+    body = ROWS + "f = Reshape(r, flat) z2 = NonZero(wide) t2 = Transpose(z2) y = ScatterND(x, t2, f)"
+    model = parse("(float[n, 3] x, bool[n, 3] wide) => (float[] y)", body, NUMBERS)
+    feeds = {"x": np.float32([[1, 2, 3], [-1, -1, -1]]), "wide": np.array([[1, 0, 0], [0, 1, 1]], bool)}
+    assert_close(wl.run(wl.split(model), feeds), session(model)(feeds))
+    with pytest.raises(wl.ShapeError):
+        wl.run(wl.split(model), feeds | {"wide": np.ones((2, 3), bool)})
+
+
+def test_a_host_step_may_give_a_multiple_of_the_size_that_it_reads():
+    model = parse("(float[n, 3] x, int64[2] times) => (float[] y)", "t = Tile(x, times) y = Exp(t)", opset=9)
+    feeds = {"x": np.float32([[1, 2, 3], [-1, -1, -1]]), "times": np.array([3, 2])}
+    assert_close(wl.run(wl.split(model), feeds), session(model)(feeds))
 
 
 def test_compare_sees_a_pipeline_that_is_wrong():

@@ -23,7 +23,6 @@ from webnn_lab.symbolic.constraints import Bounds
 from webnn_lab.symbolic.expr import Expr, Size, symbol, symbols_of
 from webnn_lab.symbolic.tensor import Tensor, static
 from webnn_lab.symbolic.text import to_full_text
-from webnn_lab.symbolic.walk import Substitution
 
 NOISE = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 _ONLY_ON_THE_HOST = {
@@ -153,19 +152,21 @@ class Division:
 
     def take(self, node: Node, reason: str) -> None:
         """Run a node on the host. Its new sizes keep the names that `infer` gives them in the original model."""
-        facts, renamed = self.shapes.facts, {}
-        shapes = {name: tuple(map(facts.simplify, self.shapes.tensors[name].shape)) for name in node.outputs if name}
-        new = symbols_of(*[size for shape in shapes.values() for size in shape]) & facts.unknowns.keys()
+        facts, known = self.shapes.facts, self.shapes.constraints.minimums.keys()
+        results = {name: self.shapes.tensors[name] for name in node.outputs if name}
+        sizes = {size: facts.simplify(size) for x in results.values() for size in x.shape}
         earlier = iter(self._names_by_node.get(node.name, ()))
-        for name in filter(new.__contains__, facts.unknowns):
-            renamed[name] = symbol(own := self._name(next(earlier, name)))
-            most = facts.unknowns[name].max
-            closed = most is not None and symbols_of(most) <= self.shapes.constraints.minimums.keys()
-            least = int(facts.intervals.tight(symbol(name))[0])
-            self._add_size(own, ProvedBounds(least, _written(most) if most is not None and closed else None))
-        for name, shape in shapes.items():
-            dtype = self.shapes.tensors[name].dtype or ""
-            self.given[name] = Described(dtype, tuple(map(Substitution(renamed), shape)))
+        # Only the shape of a result can give a size its value, so a formula in a new size becomes a size itself.
+        for size in [size for size, simple in sizes.items() if not symbols_of(simple) <= known]:
+            unknown = facts.unknowns.get(size.name or "") if isinstance(size, Expr) else None
+            name = self._name(next(earlier, unknown.name) if unknown else f"{node.op.lower()}_length")
+            most = unknown.max if unknown else None
+            least = int(max(facts.intervals.tight(sizes[size])[0], 0))
+            is_bounded = most is not None and symbols_of(most) <= known
+            self._add_size(name, ProvedBounds(least, _written(most) if most is not None and is_bounded else None))
+            sizes[size] = symbol(name)
+        for name, x in results.items():
+            self.given[name] = Described(x.dtype or "", tuple(sizes[size] for size in x.shape))
         if node.op in NOISE:
             self.noise[node.outputs[0]] = node
         else:

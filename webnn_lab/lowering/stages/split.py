@@ -18,6 +18,7 @@ from webnn_lab.models.editing import part
 from webnn_lab.models.nodes import Node
 from webnn_lab.passes.cutting import cut, earliest
 from webnn_lab.symbolic.expr import symbols_of
+from webnn_lab.symbolic.facts import Facts
 from webnn_lab.webnn.graph import Graph, Target
 from webnn_lab.webnn.limits import LimitsLike
 from webnn_lab.webnn.mismatches import MismatchKind
@@ -102,6 +103,17 @@ def _ready(division: Division, name: str, arrivals: Mapping[str, int], stages: M
     return stages[name] + 1
 
 
+def _with_sizes_in_order(graph: Graph, division: Division, places: Mapping[Node, int]) -> Graph:
+    """`cut` gives a constraint to the graph that has the last of its sizes, so that must be the last to be found."""
+    found: dict[str, int] = {}
+    for node in sorted(places, key=places.__getitem__, reverse=True):
+        sizes = symbols_of(*[size for name in node.outputs if name for size in division.given[name].shape])
+        found |= dict.fromkeys(sizes & division.traced.keys(), places[node])
+    facts = Facts(graph.facts)
+    facts.declared = dict(sorted(facts.declared.items(), key=lambda item: found.get(item[0], -1)))
+    return graph.with_facts(facts)
+
+
 def _steps(division: Division, conversion: Conversion) -> Iterator[Step]:
     whole = conversion.unfinished()
     places, stages = _schedule(division, whole)
@@ -113,7 +125,7 @@ def _steps(division: Division, conversion: Conversion) -> Iterator[Step]:
         for name in division.whole.inputs
         if division.traced.keys().isdisjoint(symbols_of(*whole.inputs[name].dims))
     ]
-    graphs = dict(zip(used, cut(whole, outputs, early)))
+    graphs = dict(zip(used, cut(_with_sizes_in_order(whole, division, places), outputs, early)))
     waiting, found = dict(division.noise), set[str]()
     for stage in range(max([*used, *places.values(), 0]) + 1):
         if nodes := [node for node, place in places.items() if place == stage]:
