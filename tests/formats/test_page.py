@@ -6,7 +6,7 @@ import itertools
 import numpy as np
 import onnx
 import pytest
-from support import fixture, parse, session
+from support import fault, fixture, parse, session
 
 import webnn_lab as wl
 from webnn_lab.runtime.browser_process import shared_browser
@@ -63,6 +63,47 @@ def test_a_session_builds_for_each_shape_and_reuses_what_it_keeps(browser):
     for n, (values, shape, *_) in zip([1, 2, 1, 3, 1, 2, 4, 5, 6, 4], in_turn + at_once):
         assert (values, shape) == ([i / 2 for i in range(2 * n)], [2, n])
     assert [row[2:] for row in in_turn] == [[1, 1, 3], [2, 2, 6], [2, 2, 6], [3, 2, 9], [3, 2, 9], [4, 2, 12]]
+
+
+@pytest.mark.parametrize(
+    ("name", "limits", "valid", "result", "invalid", "error"),
+    [
+        ("index_out_of_range", "chromium", -1, [5, 6], 999, "The input i holds 999, but must stay from -3 to 2"),
+        ("int64_timestamp", "chromium", 1767225600123, [1767225600], 2**63, "cannot hold its element 0"),
+        ("int64_timestamp", "coreml", 5123, [5], 1767225600123, "cannot hold its element 0"),
+        ("int64_hash", "coreml", 2000, [0], 30000, "The input a holds 30000, but must stay from -2147 to 2147"),
+    ],
+)
+def test_a_session_gives_the_right_value_or_an_error(browser, name, limits, valid, result, invalid, error):
+    body = """
+        const session = await Session.create(await load());
+        const run = (value) => session.run({ [args.name]: [BigInt(value)] });
+        return [await failure(run(args.invalid)), plain((await run(args.valid)).y)[0]];
+    """
+    graph = wl.convert(fault(name), limits=limits)
+    message, values = in_page(graph, body, name=next(iter(graph.inputs)), valid=str(valid), invalid=str(invalid))
+    assert error in message and values == result
+
+
+@pytest.mark.parametrize("target", ["spec", "proposal"])
+def test_a_session_checks_computed_indices_and_build_graph_keeps_the_models_outputs(browser, target):
+    body = f"""
+        const polyfill = await import("./{POLYFILL_FILE}");
+        if (args.proposal) polyfill.install({{ emptyTensors: true }});
+        try {{
+          const session = await Session.create(await load());
+          const results = [await failure(session.run({{ i: [1, 2] }})), await session.run({{ i: [1, 0] }})];
+          const described = Object.keys(module.describe({{ n: 2 }}).outputs);
+          return [results[0], Object.keys(results[1]), plain(results[1].y), described];
+        }} finally {{
+          polyfill.uninstall();
+        }}
+    """
+    browser_with("polyfilled.js")
+    model = parse("(int64[n] i) => (float[] y)", "j = Mul(i, i) y = Gather(t, j)", "float[3] t = {7, 8, 9}")
+    message, *results = in_page(wl.convert(model, target=target), body, proposal=target == "proposal")
+    assert message.startswith("RangeError: A tensor that is computed from i holds 4, but must stay from -3 to 2")
+    assert results == [["y"], [[8, 7], [2]], ["y"]]
 
 
 def test_a_session_names_what_is_wrong_with_an_input_and_goes_on(browser):

@@ -16,7 +16,13 @@ LAZY = {
     ("lowering.stages.pipeline", "formats.pipelines"),
     *[
         ("webnn.graph", name)
-        for name in ("passes.specialise", "formats.files", "formats.javascript", "formats.onnx_export")
+        for name in (
+            "passes.specialise",
+            "passes.checking",
+            "formats.files",
+            "formats.javascript",
+            "formats.onnx_export",
+        )
     ],
 }
 """Methods that hand their object to a later file, which they import when they are called."""

@@ -19,6 +19,18 @@ class ShapeError(LabError):
     """Sizes, ranks or types that a model or an operator does not accept."""
 
 
+class OutOfRange(ShapeError):
+    """A run that was refused, because the graph would have given a wrong result for its values.
+
+    Its `kind` is "index" for an index beyond its axis, "narrowed" for an integer that the graph's narrower type cannot
+    hold, and "undefined" for a value for which an operator has no defined result.
+    """
+
+    def __init__(self, message: str, kind: str = "") -> None:
+        super().__init__(message)
+        self.kind = kind
+
+
 class FormatError(LabError):
     """A file or a text that cannot be read or written."""
 

@@ -130,14 +130,16 @@ export class Decoder {
     await this.#prepareTensors(run, built);
     const positions = tokens.map((_, index) => run.filled + index);
     const mask = Array.from({ length: plan.width }, (_, index) => index >= plan.from && index < plan.to);
-    for (const [name, data] of [[layout.ids, tokens], [layout.mask, mask], [layout.positions, positions]]) {
+    const written = [[layout.ids, tokens], [layout.mask, mask], [layout.positions, positions]];
+    $checkInputs(built.checks, new Map([...run.given, ...written.map(([name, data]) => [name, { data }])]));
+    for (const [name, data] of written) {
       const tensor = built.inputs.get(name);
       if (tensor) this.context.writeTensor(tensor, $bytesOf($typed(name, data, tensor.dataType)));
     }
     const tensorFor = (name) => built.inputs.get(name) ?? run.cache.get(name) ?? run.constant.get(name);
     const logits = built.outputs.get(layout.logits);
     const outputs = [
-      [layout.logits, logits],
+      ...built.outputs,
       ...layout.caches.map(({ input, output }) => [output, run.spare.get(input)]),
       ...built.cross.map(({ input, output }) => [output, run.constant.get(input)]),
     ];
@@ -146,7 +148,9 @@ export class Decoder {
     [run.cache, run.spare] = [run.spare, run.cache];
     run.rows = run.cache.values().next().value.shape[2];
     run.filled += tokens.length;
-    return new ($arrayType(logits.dataType))(await this.context.readTensor(logits));
+    const checking = $checkComputed(built.checks, this.context, built.outputs);
+    const [buffer] = await Promise.all([this.context.readTensor(logits), checking]);
+    return new ($arrayType(logits.dataType))(buffer);
   }
 
   #built(part, run, count, plan) {
@@ -155,16 +159,19 @@ export class Decoder {
     return this.#graphs.get(JSON.stringify([run.filled === 0, plan.rows, shapes]), async (built) => {
       const sizes = part.sizesOf(shapes);
       const last = $lastPosition(part.outputShapes(shapes, sizes)[layout.logits]);
-      built.described = part.describe(sizes);
+      built.described = part.describe(sizes, true);
+      built.checks = part.checks(sizes);
+      const checked = Object.entries(built.described.outputs).filter(([name]) => !part.outputs.has(name));
       built.cross = run.filled ? [] : layout.cross.filter(({ output }) => output !== null);
-      const builder = $stepBuilder(this.context, plan, [...layout.caches, ...built.cross]);
-      built.graph = await this.#graphs.timed(() => part.buildGraph(this.context, this.#weights, sizes, builder));
+      const kept = [...[...layout.caches, ...built.cross].map(({ output }) => output), ...checked.map(([name]) => name)];
+      const builder = $stepBuilder(this.context, plan, kept);
+      built.graph = await this.#graphs.timed(() => part.buildGraph(this.context, this.#weights, sizes, builder, true));
       const written = Object.entries(built.described.inputs).filter(([name]) => {
         return [layout.ids, layout.mask, layout.positions].includes(name);
       });
       const logits = { dataType: part.outputs.get(layout.logits), shape: last.sizes };
       await $allocate(this.context, built.inputs, Object.fromEntries(written), { writable: true });
-      await $allocate(this.context, built.outputs, { [layout.logits]: logits }, { readable: true });
+      await $allocate(this.context, built.outputs, Object.fromEntries([[layout.logits, logits], ...checked]), { readable: true });
     });
   }
 
@@ -261,7 +268,7 @@ function $stepBuilder(context, { rows, past }, kept) {
     build(outputs) {
       const { starts, sizes } = $lastPosition(outputs[logits].shape);
       const last = starts.some(Boolean) ? this.slice(outputs[logits], starts, sizes) : outputs[logits];
-      return super.build(Object.fromEntries([[logits, last], ...kept.map(({ output }) => [output, outputs[output]])]));
+      return super.build(Object.fromEntries([[logits, last], ...kept.map((name) => [name, outputs[name]])]));
     }
   }
   return new StepBuilder(context);

@@ -19,8 +19,9 @@ from webnn_lab.passes.strides import cap_strides
 from webnn_lab.passes.workarounds import work_round_faults
 from webnn_lab.symbolic.expr import Atom, Expr, Size, symbols_of
 from webnn_lab.symbolic.logic import Truth, all_of, any_of, ge
+from webnn_lab.webnn.checks import message_around_value
 from webnn_lab.webnn.graph import Graph
-from webnn_lab.webnn.nodes import Node, Operand
+from webnn_lab.webnn.nodes import Node, Operand, reachable
 
 Printable: TypeAlias = "tuple[Printable, ...] | Operand | Expr | Atom | str | float"
 
@@ -50,12 +51,18 @@ def _base64(x: Operand) -> str:
 
 
 class Module:
-    """`expanded` are the dequantisations that expansion.js takes over."""
+    """`expanded` are the dequantisations that expansion.js takes over. `checked` is the graph that this one was made
+    from. Only Session and Decoder see the outputs that its checks added, and the inputs that only those need.
+    """
 
     labelled = True
 
-    def __init__(self, graph: Graph, keys: Mapping[Operand, str], expanded: Sequence[Node] = ()) -> None:
-        self.graph, self.names = graph, Names(graph, keys)
+    def __init__(
+        self, graph: Graph, keys: Mapping[Operand, str], checked: Graph, expanded: Sequence[Node] = ()
+    ) -> None:
+        self.graph, self.names, self.checked = graph, Names(graph, keys), checked
+        self.outputs = {name: graph.outputs[name] for name in checked.outputs}
+        self.read = {x for node in reachable(graph.nodes, self.outputs.values()) for x in node.operands}
         self.expanded, self.activations = set(expanded), activations(graph, expanded)
         self.either = _takes_either_api(graph)
         self.dynamic = self.either or graph.target == "proposal"
@@ -152,11 +159,17 @@ class Module:
                 "const $given = Object.keys(dims).length > 0; // without sizes the names stay: that needs the proposal",
                 f"const [{', '.join(self.variables.values())}] = $given ? readSizes(dims) : [];",
             ]
-        outputs = self.table((name, self.when(x), self.names.operands[x]) for name, x in graph.outputs.items())
+        outputs = self.table(
+            (name, self.when(x), self.if_checked(name not in self.outputs, self.names.operands[x]))
+            for name, x in graph.outputs.items()
+        )
         body = ["builder ??= new MLGraphBuilder(context);", *self.calls(), f"return builder.build({outputs});"]
         if self.names.keys:
             body.insert(0, "await $checkWeights(weights, $HASHES);")
         return [*lines, *(self.definitions() if self.dynamic else self.sizes_at_hand()), *body]
+
+    def if_checked(self, only_then: bool, code: str) -> str:
+        return f"$checked && {code}" if only_then else code
 
     def table(self, rows: Iterable[tuple[str, Truth, str]]) -> str:
         entries = [
@@ -215,12 +228,13 @@ class Module:
             )
             return
         inputs = (
-            (name, x in self.graph.consumers and self.when(x), self.descriptor(x))
+            (name, x in self.graph.consumers and self.when(x), self.if_checked(x not in self.read, self.descriptor(x)))
             for name, x in self.graph.inputs.items()
         )
         yield f"const $inputs = {self.table(inputs)};"
         outputs = (
-            (name, self.when(self.graph.outputs[name]), self.descriptor(x)) for name, x in self.exact.outputs.items()
+            (name, self.when(self.graph.outputs[name]), self.if_checked(name not in self.outputs, self.descriptor(x)))
+            for name, x in self.exact.outputs.items()
         )
         yield f"const $outputs = {self.table(outputs)};"
         yield "return { inputs: $inputs, outputs: $outputs };"
@@ -235,7 +249,17 @@ class Module:
                 f"need(same(named(inputShapes, {quote(name)}) ?? {self.value(x.dims)}, "
                 f"{self.value(x.dims)}), {message}, inputShapes);"
             )
-        yield f"return {self.table((name, True, self.value(x.dims)) for name, x in self.exact.outputs.items())};"
+        yield f"return {self.table((name, True, self.value(self.exact.outputs[name].dims)) for name in self.outputs)};"
+
+    def checks(self) -> Iterator[str]:
+        yield "return ["
+        for role, found in (("input", self.checked.exposed.inputs), ("output", self.checked.exposed.outputs)):
+            for name, check in found:
+                low, high = self.value(check.low), self.value(check.high)
+                words = self.value(message_around_value(self.checked, check))
+                tensor = f"{role}: {quote(name)}, dataType: {quote(check.operand.dtype)}"
+                yield f"  {{ {tensor}, low: {low}, high: {high}, words: {words} }},"
+        yield "];"
 
     def sizes_of(self) -> Iterator[str]:
         places: dict[str, list[str]] = {name: [] for name in self.variables}
@@ -259,10 +283,10 @@ class Module:
             shape = ", ".join(str(size) if isinstance(size, int) else quote(str(size)) for size in x.dims)
             used = literal(x in self.graph.consumers)
             inputs.append(f"    [{quote(name)}, {{ dataType: {quote(x.dtype)}, shape: [{shape}], used: {used} }}],\n")
-        outputs = [f"    [{quote(name)}, {quote(x.dtype)}],\n" for name, x in self.graph.outputs.items()]
+        outputs = [f"    [{quote(name)}, {quote(x.dtype)}],\n" for name, x in self.outputs.items()]
         return (
             "const $GRAPH = {\n  buildGraph,\n  describe,\n  outputShapes: $outputShapes,\n  sizesOf: $sizesOf,\n"
-            f"  forAllSizes: {literal(self.graph.target == 'proposal')},\n"
+            f"  checks: $checks,\n  forAllSizes: {literal(self.graph.target == 'proposal')},\n"
             f"  inputs: new Map([\n{''.join(inputs)}  ]),\n  outputs: new Map([\n{''.join(outputs)}  ]),\n}};\n"
         )
 
@@ -273,18 +297,24 @@ class Module:
             use += ", or without them one for all sizes"
         elif self.dynamic:
             use = "one graph for all sizes; needs the dynamic shape proposal"
-        build = f"{export}async function buildGraph(context, weights, dims = {{}}, builder = null)"
+        checked = ", $checked = false" if self.checked.exposed.outputs else ""
+        build = f"{export}async function buildGraph(context, weights, dims = {{}}, builder = null{checked})"
         return [
             self.function(f"Builds {use}.", build, self.build),
             self.function(
                 "The tensors that dispatch() needs at these sizes.",
-                f"{export}function describe(dims = {{}})",
+                f"{export}function describe(dims = {{}}{checked})",
                 lambda: self.with_sizes(self.describe()),
             ),
             self.function(
                 "Checks the inputs against the sizes.",
                 "function $outputShapes(inputShapes, dims)",
                 lambda: self.with_sizes(self.shapes()),
+            ),
+            self.function(
+                "The ranges that values must keep to, or else the results would be wrong.",
+                "function $checks(dims)",
+                lambda: self.with_sizes(self.checks()) if self.checked.all_checks else ["return [];"],
             ),
             self.function("The sizes that these shapes give.", "function $sizesOf(inputShapes)", self.sizes_of),
             self.function(
@@ -341,9 +371,9 @@ def _for_browsers(graph: Graph, workarounds: bool) -> Graph:
 
 def module_of(graph: Graph, workarounds: bool = True, keys: Mapping[Operand, str] | None = None) -> Module:
     """`keys` are those of a weights file that is shared with other graphs."""
-    ready = _for_browsers(graph, workarounds)
+    ready = _for_browsers(graph.exposed.graph or graph, workarounds)
     expanded = expandable(ready) if workarounds and not graph.as_written else ()
-    return Module(ready, Names(graph).keys if keys is None else keys, expanded)
+    return Module(ready, Names(graph).keys if keys is None else keys, graph, expanded)
 
 
 def to_js(graph: Graph, workarounds: bool = True) -> str:
@@ -355,7 +385,7 @@ def builder_calls(graph: Graph, *, base64: bool = False, build_as: str = "") -> 
 
     With `build_as`, a last line builds the graph into a variable of that name.
     """
-    listing = _Listing(_for_browsers(graph, workarounds=True), Names(graph).keys)
+    listing = _Listing(_for_browsers(graph, workarounds=True), Names(graph).keys, graph)
     listing.base64 = base64
     outputs = ", ".join(f"{quote(name)}: {listing.value(x)}" for name, x in listing.graph.outputs.items())
     last = [f"const {build_as} = await builder.build({{ {outputs} }});"] if build_as else []

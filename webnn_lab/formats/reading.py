@@ -24,7 +24,7 @@ from webnn_lab.symbolic.prover import Contradiction
 from webnn_lab.webnn.builder import Builder, type_name
 from webnn_lab.webnn.graph import Graph, Provenance
 from webnn_lab.webnn.mismatches import Mismatch
-from webnn_lab.webnn.nodes import OnnxNode, Operand, Stamp
+from webnn_lab.webnn.nodes import Check, OnnxNode, Operand, Stamp
 from webnn_lab.webnn.operators import OPERATORS, Parameter
 from webnn_lab.weights import Weight, numpy_type, unpack
 
@@ -173,6 +173,10 @@ class _Reader:
             self.where = f"line {entry['line']}" if "line" in entry else f"the node {entry.get('id')}"
             self.b.stamp = stamp
             self.read_node(entry)
+        self.where = "the checks"
+        for name, low, high, kind, node, reason in extra.get("checks", []):
+            bounds = self.formula(low), self.formula(high)
+            self.b.checks.append(Check(self.operand(name), *bounds, kind, str(node), str(reason)))
         self.where, self.b.stamp = "the outputs", Stamp()
         listed = document["outputs"]
         public = {name: x for name, x in extra.get("outputs", {}).items() if x in listed}

@@ -46,8 +46,10 @@ export class Session {
     for (const [name, { used }] of part.inputs) {
       if (used && !given.has(name) && !$isLeftOut(part, name, sizes)) throw new TypeError(`The input ${name} is missing`);
     }
+    const checks = part.checks(sizes);
+    $checkInputs(checks, given);
     return this.#graphs.inTurn(async () => {
-      const built = part.forAllSizes ? await this.#forAllSizes(shapes) : await this.#forSizes(shapes, sizes);
+      const built = part.forAllSizes ? await this.#forAllSizes(shapes, checks) : await this.#forSizes(shapes, sizes);
       for (const [name, tensor] of built.inputs) this.context.writeTensor(tensor, $bytesOf(given.get(name).data));
       if (built.graph) this.context.dispatch(built.graph, Object.fromEntries(built.inputs), Object.fromEntries(built.outputs));
       const read = async ([name, dataType]) => {
@@ -55,13 +57,15 @@ export class Session {
         const buffer = tensor ? await this.context.readTensor(tensor) : new ArrayBuffer(0);
         return [name, { data: new ($arrayType(dataType))(buffer), shape: [...built.shapes[name]], dataType }];
       };
-      return Object.fromEntries(await Promise.all([...part.outputs].map(read)));
+      const checking = $checkComputed(checks, this.context, built.outputs);
+      const [results] = await Promise.all([Promise.all([...part.outputs].map(read)), checking]);
+      return Object.fromEntries(results);
     });
   }
 
   async #forSizes(inputShapes, sizes) {
     const shapes = this.#part.outputShapes(inputShapes, sizes);
-    const { inputs, outputs } = this.#part.describe(sizes);
+    const { inputs, outputs } = this.#part.describe(sizes, true);
     return this.#graphs.get(JSON.stringify([inputs, shapes, $sorted(sizes)]), async (built) => {
       built.shapes = shapes;
       if (Object.keys(outputs).length) built.graph = await this.#graphs.timed(() => this.#build(sizes));
@@ -71,7 +75,7 @@ export class Session {
   }
 
   /** Under the proposal there is one graph, and only its tensors change. */
-  async #forAllSizes(inputShapes) {
+  async #forAllSizes(inputShapes, checks) {
     const built = await this.#graphs.get("", async (first) => {
       first.graph = await this.#graphs.timed(() => this.#build({}));
     });
@@ -82,7 +86,8 @@ export class Session {
       built.key = undefined;
       $destroyAll(built.inputs, built.outputs);
       built.shapes = built.graph.computeShapes(Object.fromEntries(inputs.map(([name, { shape }]) => [name, shape])));
-      const outputs = [...this.#part.outputs].map(([name, dataType]) => [name, { dataType, shape: built.shapes[name] }]);
+      const checked = checks.filter(({ output }) => output).map(({ output, dataType }) => [output, dataType]);
+      const outputs = [...this.#part.outputs, ...checked].map(([name, dataType]) => [name, { dataType, shape: built.shapes[name] }]);
       await $allocate(this.context, built.inputs, Object.fromEntries(inputs), { writable: true });
       await $allocate(this.context, built.outputs, Object.fromEntries(outputs), { readable: true });
       built.key = key;
@@ -91,7 +96,7 @@ export class Session {
   }
 
   #build(sizes) {
-    return this.#part.buildGraph(this.context, this.#weights, sizes);
+    return this.#part.buildGraph(this.context, this.#weights, sizes, null, true);
   }
 
   /** Frees the graphs and their tensors, once the calls so far have ended. A later call builds again. */
@@ -158,6 +163,26 @@ class $Graphs {
   }
 }
 
+/** WebNN cannot raise an error as it runs: it clamps an index, and a narrow integer wraps around. So we look. */
+function $checkValues({ low, high, words: [before, after] }, data) {
+  for (const value of data) {
+    if (!(value >= low && value <= high)) {
+      throw new RangeError(`${before}${value}, but must stay from ${low} to ${high}${after}`);
+    }
+  }
+}
+
+function $checkInputs(checks, given) {
+  for (const check of checks) if (given.has(check.input)) $checkValues(check, given.get(check.input).data);
+}
+
+/** `tensors` are the outputs of the last dispatch. One that is empty at these sizes is absent. */
+async function $checkComputed(checks, context, tensors) {
+  const due = checks.filter(({ output }) => tensors.has(output));
+  const buffers = await Promise.all(due.map(({ output }) => context.readTensor(tensors.get(output))));
+  due.forEach((check, index) => $checkValues(check, new ($arrayType(check.dataType))(buffers[index])));
+}
+
 function $destroyBuilt({ graph, inputs, outputs }) {
   graph?.destroy();
   $destroyAll(inputs, outputs);
@@ -187,7 +212,7 @@ function $sorted(sizes) {
 /** Whether an input is empty, or not needed, at these sizes. */
 function $isLeftOut(part, name, sizes) {
   try {
-    return !part.forAllSizes && !Object.hasOwn(part.describe(sizes).inputs, name);
+    return !part.forAllSizes && !Object.hasOwn(part.describe(sizes, true).inputs, name);
   } catch {
     return false; // the sizes cannot be told without it
   }

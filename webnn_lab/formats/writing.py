@@ -106,6 +106,10 @@ def to_document(graph: Graph, names: Names, inline: bool = False, labelled: bool
         "mismatches": list(map(list, graph.bridges)),
         "origins": _origins(graph, labelled),
     }
+    if graph.checks:
+        extra["checks"] = [
+            [names.operands[x], to_full_text(low), to_full_text(high), *rest] for x, low, high, *rest in graph.checks
+        ]
     if provenance.rounds_activations:
         extra["roundsActivations"] = True
     return {

@@ -15,7 +15,7 @@ from webnn_lab.symbolic.tensor import Tensor
 from webnn_lab.webnn.draft import Settings
 from webnn_lab.webnn.limits import Limits
 from webnn_lab.webnn.mismatches import Blocked, MismatchKind, Result
-from webnn_lab.webnn.nodes import Operand
+from webnn_lab.webnn.nodes import Check, Operand
 from webnn_lab.webnn.operators import DATA_TYPES
 
 lowers = Registry()
@@ -27,11 +27,13 @@ WIDENED = {"int4": "int8", "uint4": "uint8", "int2": "int8", "uint2": "uint8", "
 class Lowering(Composer):
     step: Step
     """The node that the walk has reached."""
+    index_type = "int64"
 
     def __init__(self, limits: Limits, *, proposal: bool) -> None:
         super().__init__(Settings(empty_tensors=True, max_bytes=limits.max_bytes))
         self.limits, self.proposal = limits, proposal
-        self.index_type = "int64" if "int64" in limits.of("input", "").types else "int32"
+        self.condition: Operand | None = None
+        """Inside a branch that is computed whether or not it is taken, the flag that says whether it is."""
         self.made_from_weights: dict[Hashable, Operand] = {}
         """What has been unpacked or dequantised, by what it was made from."""
         self.rounds_activations = False
@@ -55,10 +57,26 @@ class Lowering(Composer):
             self.note("missing-type", dtype, WIDENED[dtype], "exact")
         elif dtype not in DATA_TYPES:
             raise Blocked("missing-type", f"WebNN has no {dtype}")
-        elif dtype == "int64" and self.index_type != dtype:
-            self.note("optional-type", "int64", "int32, so values must fit 32 bits")
-            return self.index_type
         return WIDENED.get(dtype, dtype)
+
+    def lowest(self, dtype: str) -> float:
+        """Without int64, every value is proved or checked to fit int32, so its extremes are neutral too."""
+        return super().lowest("int32" if dtype == "int64" and not self.limits.has_int64 else dtype)
+
+    def highest(self, dtype: str) -> float:
+        return super().highest("int32" if dtype == "int64" and not self.limits.has_int64 else dtype)
+
+    def add_check(self, check: Check) -> None:
+        if self.condition is not None:
+            harmless = self.facts.max(check.low, self.facts.min(check.high, 0))
+            check = check._replace(operand=self.where(self.condition, check.operand, harmless))
+        super().add_check(check)
+
+    def checked_indices(self, indices: Operand, size: Size) -> Operand:
+        """Indices into an axis of this size, which may count from its end. WebNN would clamp one that is beyond it."""
+        self.note("index-range")
+        self.require_range(indices, -size, size - 1, "index", f"it is used to index an axis of size {size}")
+        return indices
 
     def with_headroom(self, x: Operand) -> Operand:
         """For a bridge whose steps may overflow float16 where its result does not."""

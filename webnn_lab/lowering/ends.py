@@ -16,7 +16,7 @@ from webnn_lab.symbolic.tensor import Tensor
 from webnn_lab.webnn.graph import Graph, Provenance
 from webnn_lab.webnn.limits import Limits
 from webnn_lab.webnn.mismatches import Blocked, Blocker
-from webnn_lab.webnn.nodes import BlockedNode, Operand
+from webnn_lab.webnn.nodes import BlockedNode, Operand, reachable
 from webnn_lab.weights import Weight
 
 Form: TypeAlias = Literal["spec", "minimal", "literal"]
@@ -37,7 +37,10 @@ def lower(shapes: Shapes, limits: Limits, form: Form, by: type[Walk] = Walk) -> 
     walk, types = by(b, shapes, literal=form == "literal"), dict[str, str]()
     inputs = [x and _input(walk, name, x, types) for name, x in zip(model.body.inputs, shapes.input_tensors)]
     results = {name: _output(walk, name, value, types) for name, value in zip(model.outputs, walk.model(inputs))}
-    graph = Graph.from_draft(b, b.as_outputs(results), model.name, "spec" if form == "spec" else "proposal")
+    outputs = b.as_outputs(results)
+    used = {node.origin.node for node in reachable(b.nodes, outputs.values()) if node.origin}
+    b.checks = [check for check in b.checks if check.node in used]  # of some nodes only the shape is needed
+    graph = Graph.from_draft(b, outputs, model.name, "spec" if form == "spec" else "proposal")
     pinned = {name: array.tolist() for name, array in shapes.pinned_values.items()}
     provenance = Provenance(
         True, tuple(b.ledger.rows), FrozenDict(types), FrozenDict(pinned), b.rounds_activations, FrozenDict(b.callers)

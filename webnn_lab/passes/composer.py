@@ -10,12 +10,12 @@ import numpy as np
 
 from webnn_lab.passes.constants import evaluate
 from webnn_lab.symbolic.expr import Expr, Size, product, symbols_of
-from webnn_lab.symbolic.tensor import Tensor, integer_range, is_float, static
+from webnn_lab.symbolic.tensor import Tensor, bits_of, integer_range, is_float, static
 from webnn_lab.webnn import arguments
 from webnn_lab.webnn.builder import Builder
 from webnn_lab.webnn.draft import Settings
 from webnn_lab.webnn.mismatches import Blocked, Blocker, Ledger, Mismatch, MismatchKind, Result
-from webnn_lab.webnn.nodes import Arguments, BlockedNode, LosslessCast, Node, OnnxNode, Operand, Stamp
+from webnn_lab.webnn.nodes import Arguments, BlockedNode, Check, CheckKind, LosslessCast, Node, OnnxNode, Operand, Stamp
 from webnn_lab.webnn.operators import OPERATORS, Operator
 from webnn_lab.weights import Array, Weight, numpy_type
 
@@ -77,17 +77,29 @@ class Composer(Builder):
         results = [(result.tensor, result.name) for result in node.outputs]
         return self.add_node(LosslessCast.make("cast", node.args, node.stamp, results, self.owner))[0]
 
-    def _subject(self) -> OnnxNode:
+    def subject(self) -> OnnxNode:
         return self.stamp.origin or OnnxNode(self.stamp.label, "")
 
     def note(self, kind: MismatchKind, onnx: object, webnn: object, result: Result) -> None:
         """Record a bridge. The nodes that follow count as its cost."""
-        row = self.ledger.record(Mismatch(kind, *self._subject(), str(onnx), str(webnn), 0, result))
+        row = self.ledger.record(Mismatch(kind, *self.subject(), str(onnx), str(webnn), 0, result))
         self.stamp = self.stamp._replace(bridge=row)
+
+    def require_range(self, x: Operand, low: Size, high: Size, kind: CheckKind, reason: str) -> None:
+        """Make a run fail unless every element of x is from `low` to `high`, which NaN never is.
+
+        The `reason` follows "because" in the error. A check that can be proved costs nothing.
+        """
+        if x.dtype not in ("int32", "int64", "float32"):  # the tensor may have to be read back
+            x = self.cast(x, "int32" if bits_of(x.dtype) <= 8 else "float32")
+        self.add_check(Check(x, low, high, kind, self.subject().node, reason))
+
+    def add_check(self, check: Check) -> None:
+        self.checks.append(check)
 
     def blocked(self, why: Blocked | None, operands: Sequence[Operand], results: Iterable[Tensor]) -> list[Operand]:
         """Stand-ins for results that WebNN cannot compute. There is no `why` if the cause lies in an earlier node."""
-        blocker = why and Blocker(why.kind, *self._subject(), why.reason.rstrip("."), why.advice, why.cause)
+        blocker = why and Blocker(why.kind, *self.subject(), why.reason.rstrip("."), why.advice, why.cause)
         named = [(Tensor(x.dtype, x.shape, ranked=x.ranked), "blocked") for x in results]
         args = {"inputs": tuple(operands)}
         node = BlockedNode.make("blocked", args, self.stamp._replace(bridge=None), named, self.owner, blocker=blocker)

@@ -9,7 +9,7 @@ from webnn_lab.base.frozen import FrozenDict
 from webnn_lab.symbolic.expr import Expr, symbols_of
 from webnn_lab.webnn.draft import Draft
 from webnn_lab.webnn.graph import Graph
-from webnn_lab.webnn.nodes import Network, Node, Operand, leaves
+from webnn_lab.webnn.nodes import Check, Network, Node, Operand, leaves
 from webnn_lab.webnn.replay import Replay
 
 
@@ -56,6 +56,18 @@ def _nodes_for(graph: Graph, outputs: Iterable[Operand], done: Collection[Node])
     return nodes[::-1]
 
 
+def _checks_by_stage(graph: Graph, stages: Sequence[Collection[str]]) -> list[list[Check]]:
+    """A check goes with the last stage that computes a part of its ONNX node, or else with the last of all."""
+    last: dict[str, int] = {}
+    done: set[Node] = set()
+    for index, wanted in enumerate(stages if graph.checks else ()):
+        nodes = _nodes_for(graph, [graph.outputs[name] for name in wanted], done)
+        last |= {node.origin.node: index for node in nodes if node.origin}
+        done.update(nodes)
+    final = max(last.values(), default=0)
+    return [[check for check in graph.checks if last.get(check.node, final) == index] for index in range(len(stages))]
+
+
 def cut(graph: Graph, stages: Sequence[Collection[str]], first_inputs: Collection[str]) -> list[Graph]:
     """A graph for each set of outputs. A node runs as late as it can, so that little is handed on.
 
@@ -64,12 +76,14 @@ def cut(graph: Graph, stages: Sequence[Collection[str]], first_inputs: Collectio
     """
     names = {x: name for name, x in [*graph.outputs.items(), *graph.inputs.items()]}
     taken, done = {*graph.inputs, *graph.outputs}, dict[Node, int]()
-    parts: list[tuple[dict[str, Operand], list[Node], dict[str, Operand]]] = []
-    for index, wanted in enumerate(stages):
-        nodes = _nodes_for(graph, [graph.outputs[name] for name in wanted], done)
+    parts: list[tuple[dict[str, Operand], list[Node], dict[str, Operand], list[Check]]] = []
+    for index, (wanted, checks) in enumerate(zip(stages, _checks_by_stage(graph, stages))):
+        checked = [check.operand for check in checks]
+        nodes = _nodes_for(graph, [*[graph.outputs[name] for name in wanted], *checked], done)
         own = set(nodes)
         inputs = {name: graph.inputs[name] for name in first_inputs} if index == 0 else {}
-        for x in [x for node in nodes for x in node.operands if x.weight is None and x.node not in own]:
+        read = [*[x for node in nodes for x in node.operands], *checked]
+        for x in [x for x in read if x.weight is None and x.node not in own]:
             if x not in names:
                 names[x] = _fresh(x.name, taken)
             inputs[names[x]] = x
@@ -79,7 +93,7 @@ def cut(graph: Graph, stages: Sequence[Collection[str]], first_inputs: Collectio
         for name, x in list(outputs.items()):  # an earlier graph may have computed it on its way
             if x.node is not None and x.node not in own:
                 parts[done[x.node]][2][name] = outputs.pop(name)
-        parts.append((inputs, nodes, outputs))
+        parts.append((inputs, nodes, outputs, checks))
         done |= {node: index for node in nodes if node not in done}
     return [_stage(graph, index, *part) for index, part in enumerate(parts)]
 
@@ -94,10 +108,16 @@ def _fresh(hint: str, taken: set[str]) -> str:
 
 
 def _stage(
-    graph: Graph, index: int, inputs: dict[str, Operand], nodes: list[Node], outputs: dict[str, Operand]
+    graph: Graph,
+    index: int,
+    inputs: dict[str, Operand],
+    nodes: list[Node],
+    outputs: dict[str, Operand],
+    checks: list[Check],
 ) -> Graph:
     known, order = graph.constraints, list(graph.constraints.minimums)
     sizes = set(symbols_of(*[size for x in inputs.values() for size in x.dims])).union(*map(_sizes_in, nodes))
+    sizes |= symbols_of(*[bound for check in checks for bound in (check.low, check.high)])
     for entry in reversed(known.recorded):  # a constraint goes with the last of its sizes, and brings the others
         involved = symbols_of(entry.condition)
         if involved and max(involved, key=order.index) in sizes:
@@ -114,7 +134,7 @@ def _stage(
     draft.facts.restore({name: low for name, low in known.minimums.items() if name in sizes}, constraints, assumptions)
     draft.facts.conventions = {n: x for n, x in known.conventions.items() if n in sizes and symbols_of(x) <= sizes}
     draft.aliases = {name: size for name, size in known.aliases.items() if symbols_of(size) <= sizes}
-    results = Replay(Network(graph.name, inputs, nodes, outputs), draft).run()
+    results = Replay(Network(graph.name, inputs, nodes, outputs, checks=tuple(checks)), draft).run()
     draft.facts.assumptions = assumptions  # any others come from following constants that were folded
     ends, origins = {*inputs, *outputs}, {node.origin for node in nodes}
     anywhere = {node.origin for node in graph.nodes}

@@ -53,13 +53,14 @@ def _with_wide_ends(graph: Graph, limits: Limits) -> Graph:
         note(name, "input", x)
         b.inputs[name] = wide = replace(x, tensor=x.tensor._replace(dtype="int32"))
         b.substitute(x, b.cast(wide, x.dtype))
+        b.checks = [check._replace(operand=wide) if check.operand is x else check for check in b.checks]
     graph = b.run(lambda b, node: None)
     outputs = dict(graph.outputs)
     for name, x in lacking("output", graph.outputs).items():
         note(name, "output", x)
         outputs[name] = b.cast(x, "int32")
     provenance = replace(graph.provenance, ledger=tuple(b.ledger.rows), types=FrozenDict(types))
-    nodes = reachable(b.nodes, outputs.values())
+    nodes = reachable(b.nodes, [*outputs.values(), *[check.operand for check in graph.checks]])
     return replace(graph, inputs=b.inputs, nodes=nodes, outputs=outputs, provenance=provenance)
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from webnn_lab.passes.checking import simplify_checks
 from webnn_lab.passes.empties import guard_empties
 from webnn_lab.passes.expansion import note_expansion
 from webnn_lab.passes.folding import fold
 from webnn_lab.passes.fusions import fuse
 from webnn_lab.passes.legalise import legalise
+from webnn_lab.passes.narrowing import without_int64
 from webnn_lab.passes.plain import remember
 from webnn_lab.passes.quantised import for_fusion, keep_tied
 from webnn_lab.passes.sharing import share
@@ -20,7 +22,7 @@ def finish(graph: Graph, limits: Limits, *, optimize: bool) -> Graph:
     graph = fold(keep_tied(graph) if optimize else graph)
     if optimize:
         graph = fuse(share(graph))  # the patterns of fusions ask whether two operands are the same one
-    return fit(guard_empties(graph), limits, optimize=optimize)
+    return fit(guard_empties(simplify_checks(graph)), limits, optimize=optimize)
 
 
 def fit(graph: Graph, limits: Limits, *, optimize: bool = True) -> Graph:
@@ -28,7 +30,9 @@ def fit(graph: Graph, limits: Limits, *, optimize: bool = True) -> Graph:
     dequantises_slowly = limits.has_chromium_faults and "uint4" not in limits.of("constant", "").types
     if not dequantises_slowly:
         graph = for_fusion(graph)
-    graph = share(legalise(graph, limits), only_constants=not optimize)
+    if not limits.has_int64:
+        graph = without_int64(graph)
+    graph = simplify_checks(share(legalise(graph, limits), only_constants=not optimize))
     if not limits.has_chromium_faults:
         return graph
     mended = work_round_faults(graph)

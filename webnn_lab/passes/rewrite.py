@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
 from webnn_lab.passes.composer import Composer
 from webnn_lab.passes.faults import FAULTS
+from webnn_lab.passes.ranges import Ranges, formulas_of_extremes, one_step_back
+from webnn_lab.symbolic.expr import Size, product
+from webnn_lab.symbolic.logic import all_of, any_of, eq, ge, le
+from webnn_lab.symbolic.tensor import Tensor
+from webnn_lab.webnn.arguments import MAX_SIZE
 from webnn_lab.webnn.draft import Checks
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.mismatches import Blocked
-from webnn_lab.webnn.nodes import BlockedNode, Node, Operand, reachable
+from webnn_lab.webnn.nodes import BlockedNode, Check, Node, Operand, reachable
 
 Replacement: TypeAlias = Operand | Sequence[Operand] | None
 Rule: TypeAlias = Callable[["Rewrite", Node], Replacement]
@@ -31,6 +37,7 @@ class Rewrite(Composer):
         super().__init__(graph.settings, graph.provenance.ledger)
         self.facts = Checks(self.facts.defer, graph.facts)
         self.graph, self.inputs, self._then = graph, dict(graph.inputs), then
+        self.checks = list(graph.checks)
         self.made: set[Node] = set()
         """The nodes that rules have added."""
         self.evaluated: dict[Hashable, Operand | None] = {}
@@ -38,6 +45,7 @@ class Rewrite(Composer):
         self._new: dict[Operand, Operand] = {}
         self._stands_for: dict[Operand, list[Operand]] = {}
         self._outputs = set(graph.outputs.values())
+        self._checked = {check[:3] for check in graph.checks}
 
     def _originals(self, x: Operand) -> list[Operand]:
         return [x, *self._stands_for.get(x, ())]
@@ -52,6 +60,52 @@ class Rewrite(Composer):
     def is_shared(self, x: Operand) -> bool:
         """Whether an operand has more than one use."""
         return len(self.consumers(x)) + self.is_output(x) > 1
+
+    def replacement(self, old: Operand) -> Operand:
+        return self._new.get(old, old)
+
+    @functools.cached_property
+    def ranges(self) -> Ranges:
+        ranges = Ranges(self.facts)
+        for check in self.graph.all_checks:
+            ranges.learn(check)
+        for old, new in self._new.items():
+            ranges.inherit(new, old)
+        return ranges
+
+    def add_check(self, check: Check) -> None:
+        """Unless it is proved. An input is cheaper to check than a computed tensor, and makes a better error."""
+        while not self._is_proved(check):
+            self.ranges.learn(check)
+            earlier = one_step_back(self.facts, check)
+            if earlier is None:
+                if not self.assume_range(check.operand.tensor, check.low, check.high, check.reason):
+                    self.checks.append(check)
+                    self._checked.add(check[:3])
+                return
+            check = earlier
+
+    def _is_proved(self, check: Check) -> bool:
+        if 0 in check.operand.dims or check[:3] in self._checked:
+            return True
+        low, high = self.ranges.of(check.operand)
+        return self.ranges.of_size(check.low)[1] <= low and high <= self.ranges.of_size(check.high)[0]
+
+    def assume_range(self, x: Tensor, low: Size, high: Size, reason: str) -> bool:
+        """For elements that follow from sizes alone, ask this of the sizes. False if the elements are not followed."""
+        extremes = formulas_of_extremes(self.facts, x)
+        if extremes is None:
+            return False
+        needs = []
+        for size in extremes:
+            least, most = self.ranges.of_size(size)
+            if self.facts.at_least(product(x.shape) - size, 0):  # WebNN itself limits the number of elements
+                most = min(most, MAX_SIZE)
+            if least < self.ranges.of_size(low)[1]:
+                needs.append(ge(size, low))
+            if most > self.ranges.of_size(high)[0]:
+                needs.append(le(size, high))
+        return self.facts.assume(any_of(all_of(*needs), *[eq(size, 0) for size in x.shape]), reason)
 
     def note_fault(self, name: str) -> None:
         """Record that the next nodes work round one of Chromium's faults."""
@@ -76,11 +130,13 @@ class Rewrite(Composer):
         if new is not old:
             self._new[old] = new
             self._stands_for.setdefault(new, []).append(old)
+            if "ranges" in self.__dict__:
+                self.ranges.inherit(new, old)
 
     def _visit(self, old: Node, rule: Rule) -> None:
         node = self.original = old
         if self._new and not self._new.keys().isdisjoint(old.operands):
-            node = old.with_args(old.mapped(lambda x: self._new.get(x, x)))
+            node = old.with_args(old.mapped(self.replacement))
             for before, after in zip(old.outputs, node.outputs):
                 self.substitute(before, after)
         first, self.stamp = len(self.nodes), node.stamp
@@ -100,8 +156,10 @@ class Rewrite(Composer):
         for node in graph.nodes:
             self._visit(node, rule)
         if self._new:
-            outputs = self.as_outputs({name: self._new.get(x, x) for name, x in graph.outputs.items()})
-            graph = replace(graph, nodes=reachable(self.nodes, outputs.values()), outputs=outputs)
+            outputs = self.as_outputs({name: self.replacement(x) for name, x in graph.outputs.items()})
+            checks = tuple(check._replace(operand=self.replacement(check.operand)) for check in self.checks)
+            nodes = reachable(self.nodes, [*outputs.values(), *[check.operand for check in checks]])
+            graph = replace(graph, nodes=nodes, outputs=outputs, checks=checks)
         if len(self.ledger.rows) > len(graph.provenance.ledger):
             graph = replace(graph, provenance=replace(graph.provenance, ledger=tuple(self.ledger.rows)))
         old, new = graph.facts, self.facts

@@ -17,7 +17,6 @@ from webnn_lab.formats.names import Names
 from webnn_lab.runtime.bisection import blame, failing_node
 from webnn_lab.runtime.browser_process import TURN, Browser, PageError, shared_browser
 from webnn_lab.runtime.fitting import fitted
-from webnn_lab.runtime.narrowed import check_fit
 from webnn_lab.runtime.scratch import need_room, scratch_errors
 from webnn_lab.runtime.session import UNVERIFIED, Feeds, Outputs, Placement, Session, Timing
 from webnn_lab.symbolic.walk import Evaluator
@@ -67,6 +66,13 @@ def live_limits(backend: str) -> Limits:
     if (live.table, live.max_bytes) == (recorded.table, recorded.max_bytes):
         return recorded
     return replace(live, name=f"this browser's {device} context", has_chromium_faults=True)
+
+
+def for_context(graph: Graph, dims: Mapping[str, int], backend: str) -> Graph:
+    """The graph that a back end's context can build."""
+    if graph.target == "proposal":  # no browser has it yet
+        graph = graph.specialize(dims)
+    return fitted(graph, live_limits(backend))
 
 
 def placement_in(browser: Browser, asked: Device, devices: list[str] | None) -> Placement:
@@ -123,10 +129,8 @@ class BrowserSession(Session):
 
     def __init__(self, graph: Graph, dims: Mapping[str, int], backend: str = "browser", *, trial: bool = False) -> None:
         device = device_of(backend)
-        if graph.target == "proposal":  # no browser has it yet
-            graph = graph.specialize(dims)
         if not trial:
-            graph = fitted(graph, live_limits(backend))
+            graph = for_context(graph, dims, backend)
         self.graph, self.backend, self.trial = graph, backend, trial
         self.dims = dict(dims)
         self.id = f"run{next(_serial)}"
@@ -176,7 +180,6 @@ class BrowserSession(Session):
         return self.time().run
 
     def _bind(self, feeds: Feeds) -> None:
-        check_fit(self.graph, feeds)
         self._feeds = feeds
         with scratch_errors(), (self.browser.folder / f"{self.id}.in").open("wb") as file:
             for name, dtype, _ in self.built["inputs"]:

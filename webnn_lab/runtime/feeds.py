@@ -19,7 +19,6 @@ from webnn_lab.lowering.stages.pipeline import Pipeline
 from webnn_lab.lowering.stages.steps import HostStep
 from webnn_lab.models.model import Model
 from webnn_lab.models.nodes import DTYPES
-from webnn_lab.runtime.narrowed import check_fit
 from webnn_lab.runtime.tables import index_ranges
 from webnn_lab.symbolic.expr import Shape
 from webnn_lab.symbolic.tensor import bits_of, integer_range, is_float, is_integer
@@ -187,7 +186,6 @@ def graph_feeds(graph: Graph, feeds: Values) -> tuple[dict[str, Array], dict[str
     dims = graph.sizes_of(shapes)
     for name in graph.inputs.keys() - arrays.keys():
         arrays[name] = np.zeros(tuple(map(Evaluator(dims), graph.inputs[name].dims)), numpy_type(types[name]))
-    check_fit(graph, arrays)
     return arrays, dims
 
 

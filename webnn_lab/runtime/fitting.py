@@ -5,7 +5,6 @@ from __future__ import annotations
 import weakref
 
 from webnn_lab.passes.legalise import blockers
-from webnn_lab.passes.narrowing import without_int64
 from webnn_lab.passes.order import fit
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.limits import Limits
@@ -16,8 +15,7 @@ _fitted: weakref.WeakKeyDictionary[Graph, tuple[Limits, Graph | None]] = weakref
 def _within(graph: Graph, limits: Limits) -> Graph | None:
     if graph.as_written or not blockers(graph, limits):
         return None
-    lacks_int64 = "int64" not in limits.of("input", "").types
-    legal = fit(without_int64(graph) if lacks_int64 else graph, limits)
+    legal = fit(graph, limits)
     added = legal.provenance.ledger[len(graph.provenance.ledger) :]
     if blockers(legal, limits) or not (graph.provenance.converted or all(row.result == "exact" for row in added)):
         return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -20,7 +20,7 @@ from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.stages.pipeline import Pipeline
 from webnn_lab.models.model import Model
 from webnn_lab.runtime import providers
-from webnn_lab.runtime.browser import BrowserSession
+from webnn_lab.runtime.browser import BrowserSession, for_context
 from webnn_lab.runtime.browser import is_browser as is_browser
 from webnn_lab.runtime.browser_process import TURN
 from webnn_lab.runtime.feeds import check_agreement, graph_feeds, model_feeds, shapes_feeds
@@ -29,7 +29,9 @@ from webnn_lab.runtime.native import NativeSession
 from webnn_lab.runtime.pipelines import run_pipeline
 from webnn_lab.runtime.polyfilled import NOT_FOR_TIMING, is_polyfill, run_polyfilled
 from webnn_lab.runtime.session import UNVERIFIED, Feeds, Outputs, Placement, Run, Session
+from webnn_lab.symbolic.walk import Evaluator
 from webnn_lab.webnn.builder import Builder
+from webnn_lab.webnn.checks import verify
 from webnn_lab.webnn.graph import Graph
 
 if TYPE_CHECKING:
@@ -105,14 +107,30 @@ def execute(subject: Model | Shapes | Graph, feeds: Mapping[str, Any], backend: 
         arrays, dims = shapes_feeds(subject, feeds)
     else:
         arrays, dims = model_feeds(subject, feeds)
-    if not is_browser(backend):
-        return _execute_natively(subject.model if isinstance(subject, Shapes) else subject, arrays, dims, backend)
-    if not isinstance(subject, Graph):
+    if isinstance(subject, Graph):
+        return _execute_graph(subject, arrays, dims, backend, given=feeds.keys())
+    if is_browser(backend):
         return execute(converted_for(subject, arrays, dims, backend), arrays, backend)
+    return _execute_natively(subject.model if isinstance(subject, Shapes) else subject, arrays, dims, backend)
+
+
+def _execute_graph(graph: Graph, feeds: Feeds, dims: Mapping[str, int], backend: str, given: Container[str]) -> Run:
+    """The graph's checks on its inputs come before the run, and those on computed tensors after it."""
+    if is_browser(backend) and not is_polyfill(backend):
+        graph = for_context(graph, dims, backend)
+    exposed, at = graph.exposed, Evaluator(dims)
+    verify(graph, [(check, feeds[name]) for name, check in exposed.inputs if name in given], at)
+    running = exposed.graph or graph
     if is_polyfill(backend):
-        return Run(*run_polyfilled(subject, arrays, backend))
-    with TURN, BrowserSession(subject, dims, backend) as page:
-        return Run(page.run(arrays), page.placement)
+        outputs, placement = run_polyfilled(running, feeds, backend)
+    elif is_browser(backend):
+        with TURN, BrowserSession(running, dims, backend) as page:
+            outputs, placement = page.run(feeds), page.placement
+    else:
+        outputs, placement = _execute_natively(running, feeds, dims, backend)
+    verify(graph, [(check, outputs[name]) for name, check in exposed.outputs], at)
+    added = {name for name, _ in exposed.outputs}
+    return Run({name: x for name, x in outputs.items() if name not in added}, placement)
 
 
 def _execute_natively(subject: Model | Graph, feeds: Feeds, dims: Mapping[str, int], backend: str) -> Run:

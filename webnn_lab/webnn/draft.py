@@ -15,7 +15,7 @@ from webnn_lab.symbolic.tensor import Tensor, of_constant, static, unranked, wor
 from webnn_lab.webnn import arguments
 from webnn_lab.webnn.arguments import MAX_SIZE, Refusal
 from webnn_lab.webnn.mismatches import Blocked
-from webnn_lab.webnn.nodes import Arguments, Node, Operand, Stamp, leaves, map_arguments, operands_in
+from webnn_lab.webnn.nodes import Arguments, Check, Node, Operand, Stamp, leaves, map_arguments, operands_in
 from webnn_lab.webnn.operators import OPERATORS, Operator
 from webnn_lab.weights import Weight, byte_length
 
@@ -107,6 +107,7 @@ class Draft:
         self.aliases: dict[str, Size] = {}
         self.inputs: dict[str, Operand] = {}
         self.nodes: list[Node] = []
+        self.checks: list[Check] = []
         self.owner = object()
         """Marks the operands of this graph, so that those of another are refused."""
         self.stamp = Stamp()

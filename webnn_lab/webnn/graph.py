@@ -21,10 +21,11 @@ from webnn_lab.symbolic.mathml import Formula
 from webnn_lab.symbolic.tensor import static
 from webnn_lab.symbolic.text import shape_text
 from webnn_lab.symbolic.walk import Evaluator, whole_number
+from webnn_lab.webnn.checks import Exposed, agreement, type_checks
 from webnn_lab.webnn.draft import Draft, Settings
 from webnn_lab.webnn.interpreter import Interpreter, check_chains
 from webnn_lab.webnn.mismatches import Mismatch, mismatch_frame
-from webnn_lab.webnn.nodes import Network, Node, Operand, reachable
+from webnn_lab.webnn.nodes import Check, Network, Node, Operand, reachable
 from webnn_lab.webnn.replay import Replay
 
 if TYPE_CHECKING:
@@ -75,24 +76,47 @@ class Graph(Network):
     def from_draft(draft: Draft, outputs: Mapping[str, Operand], name: str, target: Target = "spec") -> Graph:
         # It is for the proposal if that is asked for, or if the part that computes the outputs needs it.
         facts = draft.facts.frozen()
-        nodes = reachable(draft.nodes, outputs.values())
+        checks = tuple(draft.checks)
+        nodes = reachable(draft.nodes, [*outputs.values(), *[check.operand for check in checks]])
         if facts.unknowns or any(node.operator.proposal for node in nodes):
             target = "proposal"
         constraints = Constraints(facts, draft.aliases)
-        return Graph(name, draft.inputs, nodes, dict(outputs), target, facts, constraints, draft.settings)
+        return Graph(
+            name, draft.inputs, nodes, dict(outputs), target, facts, constraints, draft.settings, checks=checks
+        )
 
     def with_facts(self, facts: Facts) -> Graph:
         own = facts.frozen()
         return replace(self, facts=own, constraints=Constraints(own, self.constraints.aliases))
 
-    def __reduce__(self) -> tuple[type[Graph], tuple[object, ...]]:
+    def __getstate__(self) -> dict[str, object]:
         """Without the caches. Nodes come before outputs, so that pickle does not recurse along the whole graph."""
-        return Graph, tuple(getattr(self, entry.name) for entry in fields(self))
+        return {entry.name: getattr(self, entry.name) for entry in fields(self)}
 
     @functools.cached_property
     def constants(self) -> tuple[Operand, ...]:
         used = [*[operand for node in self.nodes for operand in node.operands], *self.outputs.values()]
+        used += [check.operand for check in self.checks]
         return tuple(operand for operand in dict.fromkeys(used) if operand.weight is not None)
+
+    @property
+    def all_checks(self) -> list[Check]:
+        """The checks, after those that follow from the types of the inputs that the graph reads."""
+        of_types = [check for check in type_checks(self, self.provenance.types) if check.operand in self.consumers]
+        return [*of_types, *self.checks]
+
+    @property
+    def conditions(self) -> list[Check]:
+        """The checks that a value of the model's own type can fail."""
+        types = self.types(self.inputs)
+        return [c for c in self.all_checks if c.node or types[c.operand.name] == "int64"]
+
+    @functools.cached_property
+    def exposed(self) -> Exposed[Graph]:
+        """What a run has to look at for the checks."""
+        from webnn_lab.passes.checking import expose_checks
+
+        return expose_checks(self)
 
     @functools.cached_property
     def consumers(self) -> Mapping[Operand, tuple[Node, ...]]:
@@ -303,12 +327,13 @@ class Graph(Network):
 
     def headline(self) -> str:
         size = sum(operand.weight.nbytes for operand in self.constants if operand.weight)
-        use = "for the proposal" if self.target == "proposal" else "with open sizes"
+        use = "for the proposal" if self.target == "proposal" else "with dynamic sizes"
         if self.is_static:
             use = "static"
-        results = Counter(mismatch.result for mismatch in self.bridges)
-        bridges = f"; bridges: {', '.join(f'{n} {result}' for result, n in results.most_common())}" if results else ""
-        return f"{len(self.nodes)} nodes, {size / 1e6:.3g} MB of constants, {use}{bridges}"
+        text = f"{len(self.nodes)} nodes, {size / 1e6:.3g} MB of constants, {use}"
+        if not self.provenance.converted:
+            return text
+        return f"{text}. {agreement(self.conditions, self.provenance.ledger)}"
 
     def __repr__(self) -> str:
         rows = [

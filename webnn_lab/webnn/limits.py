@@ -49,6 +49,10 @@ class Limits:
     """Whether we recorded these from a browser and run graphs there, only read them, or the caller gave them."""
     source: str = "the caller's result of opSupportLimits()"
 
+    @property
+    def has_int64(self) -> bool:
+        return "int64" in self.of("input", "").types
+
     def of(self, op: str, parameter: str) -> Support:
         """The graph's own "input", "constant" and "output" have the parameter ""."""
         if op in OPERATORS and OPERATORS[op].proposal:  # nobody has these, so the nearest of today's stands in

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, TypeAlias
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 from webnn_lab.base.frozen import FrozenDict
 from webnn_lab.symbolic.expr import Expr, Shape, Size
@@ -68,6 +68,10 @@ class Operand:
         return self.tensor.dtype or ""
 
     dataType = dtype
+
+    @property
+    def is_input(self) -> bool:
+        return self.node is None and self.weight is None
 
     def made_by(self, *ops: str) -> Node | None:
         """The node that computes this operand, if it is one of these operators."""
@@ -173,6 +177,21 @@ class LosslessCast(Node):
     """A cast from floats that are known to be whole numbers, which all fit the new type."""
 
 
+CheckKind: TypeAlias = Literal["index", "narrowed", "undefined"]
+
+
+class Check(NamedTuple):
+    """A run is an error unless every element of the operand is from `low` to `high`. `OutOfRange` has the kinds."""
+
+    operand: Operand
+    low: Size
+    high: Size
+    kind: CheckKind
+    node: str
+    reason: str
+    """A clause that can follow "because"."""
+
+
 def leaves(values: Iterable[object]) -> Iterator[object]:
     """The values, with the items of each list in its place."""
     for value in values:
@@ -225,6 +244,8 @@ class Network:
     """All inputs, also those that WebNN drops because they are unused or empty."""
     nodes: Sequence[Node]
     outputs: dict[str, Operand]
+    checks: tuple[Check, ...] = field(default=(), kw_only=True)
+    """What the values of a run must satisfy. A node may be there only to compute a tensor that is checked."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "inputs", FrozenDict(self.inputs))

@@ -17,7 +17,10 @@ class Replay:
         self.graph, self.draft, self.size = graph, draft, size
         self.new: dict[Operand, Operand] = {}
         for name, x in graph.inputs.items():
-            self.new[x] = draft.add_input(name, x.dtype, [n if isinstance(n, int) else size(n) for n in x.dims])
+            self.new[x] = draft.add_input(name, x.dtype, list(map(self._sized, x.dims)))
+
+    def _sized(self, size: Size) -> Size:
+        return size if isinstance(size, int) else self.size(size)
 
     def operand(self, old: Operand) -> Operand:
         if old not in self.new:  # a constant
@@ -28,7 +31,7 @@ class Replay:
         return self.draft.emit(node.op, args)
 
     def run(self) -> dict[str, Operand]:
-        """The outputs of the copy."""
+        """The outputs of the copy. Its checks are added to the draft."""
         for node in self.graph.nodes:
             self.draft.stamp = node.stamp
             before = len(self.draft.nodes)
@@ -37,4 +40,7 @@ class Replay:
                 self.new[old] = new
                 if new.node in self.draft.nodes[before:]:
                     self.draft.rename(new, old.name)
+        for check in self.graph.checks:
+            low, high = self._sized(check.low), self._sized(check.high)
+            self.draft.checks.append(check._replace(operand=self.operand(check.operand), low=low, high=high))
         return {name: self.operand(x) for name, x in self.graph.outputs.items()}

@@ -20,6 +20,7 @@ from webnn_lab.lowering.ops import (
     reductions,
     resize,
     sampling,
+    scatters,
     signal,
     sorting,
 )
@@ -44,6 +45,7 @@ __all__ = [
     "reductions",
     "resize",
     "sampling",
+    "scatters",
     "signal",
     "sorting",
 ]

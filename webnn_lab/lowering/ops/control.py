@@ -47,13 +47,21 @@ def if_(w: Walk, cond: Value, *, then_branch: Body, else_branch: Body) -> list[V
     outer, w.context = w.context, w.context.detached()
     earlier = Checks(b.facts.defer, b.facts)
     counts = len(w.context.facts.constraints), len(b.facts.constraints)
+    enclosing = b.condition
+    if by_size and test is not None:
+        choice = b.scalar(b.facts.select(test, 1, 0), "uint8")
+    else:
+        choice = b.reshape(w.operand(cond), [])
     try:
-        branches = [w.inline(body, ()) for body in (then_branch, else_branch)]
+        branches = []
+        for body, is_taken in ((then_branch, choice), (else_branch, b.logicalNot(choice))):
+            b.condition = is_taken if enclosing is None else b.logicalAnd(enclosing, is_taken)
+            branches.append(w.inline(body, ()))
         safe = counts == (len(w.context.facts.constraints), len(b.facts.constraints))
     except ShapeError:
         safe = False
     finally:
-        w.context = outer
+        w.context, b.condition = outer, enclosing
     if not safe:
         b.facts = earlier  # the graph may do without this node, and then must not need what a branch does
         reason = f"it depends on {cause}, and a branch is only valid when it is taken"
@@ -62,7 +70,6 @@ def if_(w: Walk, cond: Value, *, then_branch: Body, else_branch: Body) -> list[V
     b.note("control-flow", "If", f"both branches, and {chooser}", "exact")
     if by_size and test is not None:
         return [Value(x, operand=_either(w, test, p, q, x)) for x, p, q in zip(b.step.outputs, *branches)]
-    choice = b.reshape(w.operand(cond), [])
     return [Value(x, operand=b.where(choice, w.operand(p), w.operand(q))) for x, p, q in zip(b.step.outputs, *branches)]
 
 

@@ -1,4 +1,4 @@
-"""Slices, gathers and scatters."""
+"""Slices and gathers."""
 
 from __future__ import annotations
 
@@ -6,13 +6,10 @@ from webnn_lab.inference.context import Ints
 from webnn_lab.inference.rules.indexing import slice_cuts
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.symbolic.expr import Shape, Size, product
-from webnn_lab.symbolic.tensor import Tensor, is_float
+from webnn_lab.symbolic.tensor import Tensor
 from webnn_lab.symbolic.text import shape_text
 from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
-
-MAX_PAIRS = 1 << 26
-"""The most elements that an emulation by comparing all pairs may take, where the sizes are known."""
 
 
 @lowers("Slice")
@@ -47,14 +44,29 @@ def slice_(
     return b.slice(x, firsts, spans, strides=strides if strided else None)
 
 
-def _note_range(b: Lowering, indices: Operand) -> None:
-    if indices.tensor.data:
-        b.note("index-range")
+def _is_followed(indices: Tensor | None, columns: int = 1) -> bool:
+    """Whether inference knew these indices, and so has made their range a constraint on the sizes."""
+    if indices is None or indices.data:
+        return False
+    by_column = indices.columns is not None and None not in indices.columns
+    return indices.known or indices.ramp is not None or by_column or (columns == 1 and indices.extremes is not None)
+
+
+def _check_indices(b: Lowering, indices: Operand, size: Size) -> None:
+    if not _is_followed(b.step.inputs[1]):
+        b.checked_indices(indices, size)
+
+
+def check_tuples(b: Lowering, indices: Operand, sizes: Shape) -> None:
+    """The same for tuples along the last axis."""
+    if not _is_followed(b.step.inputs[1], len(sizes)):
+        for column, size in enumerate(sizes):
+            b.checked_indices(indices if len(set(sizes)) == 1 else b.cut(indices, indices.rank - 1, column, 1), size)
 
 
 @lowers("Gather")
 def gather(b: Lowering, x: Operand, indices: Operand, *, axis: int = 0) -> Operand:
-    _note_range(b, indices)
+    _check_indices(b, indices, x.dims[axis])
     if not b.step.shape:
         b.note("scalar-or-vector", "a scalar result", "a vector of one, reshaped")
         indices = b.reshape(indices, [1])
@@ -75,8 +87,8 @@ def flat_places(b: Lowering, shape: Shape, indices: Operand, axis: int) -> Opera
     return b.reshape(places, [product(indices.dims)])
 
 
-def _note_elements(b: Lowering, x: Operand, indices: Operand, axis: int) -> None:
-    _note_range(b, indices)
+def note_elements(b: Lowering, x: Operand, indices: Operand, axis: int) -> None:
+    _check_indices(b, indices, x.dims[axis])
     if any(a != n for i, (a, n) in enumerate(zip(x.dims, indices.dims)) if i != axis):
         b.note("element-index-shape", f"indices {shape_text(indices.dims)}", "positions in the flattened data")
     else:
@@ -90,11 +102,11 @@ def _note_elements(b: Lowering, x: Operand, indices: Operand, axis: int) -> None
 @lowers("GatherElements")
 def gather_elements(b: Lowering, x: Operand, indices: Operand, *, axis: int = 0) -> Operand:
     axis = b.axis(axis, x)
-    _note_elements(b, x, indices, axis)
+    note_elements(b, x, indices, axis)
     return b.reshape(b.gather(b.reshape(x, [product(x.dims)]), flat_places(b, x.dims, indices, axis)), indices.dims)
 
 
-def _flat_rows(b: Lowering, shape: Shape, indices: Operand) -> Operand:
+def flat_rows(b: Lowering, shape: Shape, indices: Operand) -> Operand:
     """For tuples of indices into axes of these sizes, the positions in those axes flattened."""
     sizes, strides = (
         b.sizes(v, [len(shape)], "int32") for v in (shape, [product(shape[i + 1 :]) for i in range(len(shape))])
@@ -104,86 +116,15 @@ def _flat_rows(b: Lowering, shape: Shape, indices: Operand) -> Operand:
 
 @lowers("GatherND")
 def gather_nd(b: Lowering, x: Operand, indices: Operand, *, batch_dims: int = 0) -> Operand:
-    _note_range(b, indices)
+    end = batch_dims + b.numbers([indices.dims[-1]])[0]
+    check_tuples(b, indices, x.dims[batch_dims:end])
     if not batch_dims:
         return b.gatherND(x, indices)
     b.note("gather-batch")
-    end = batch_dims + b.numbers([indices.dims[-1]])[0]
     batches, rows = product(x.dims[:batch_dims]), product(x.dims[batch_dims:end])
-    places = b.reshape(_flat_rows(b, x.dims[batch_dims:end], indices), [batches, product(indices.dims[batch_dims:-1])])
+    places = b.reshape(flat_rows(b, x.dims[batch_dims:end], indices), [batches, product(indices.dims[batch_dims:-1])])
     places = b.add(places, b.iota(batches, 0, rows, after=1))
     return b.reshape(b.gather(b.reshape(x, [batches * rows, product(x.dims[end:])]), places), b.step.shape)
-
-
-def _scattered(b: Lowering, rows: Operand, places: Operand, updates: Operand, reduction: str) -> Operand:
-    """`rows[places] = updates` for matrices, or a reduction of all that lands on each row."""
-    (count,), width = places.dims, rows.dims[1]
-    if reduction != "none":
-        if isinstance(pairs := count * count * width, int) and pairs > MAX_PAIRS:
-            raise Blocked("scatter-reduction", f"the emulation would compare {pairs} pairs")
-        bridge = "colliding updates combined first, by comparing all pairs"
-        if reduction == "mul" and is_float(rows.dtype):
-            bridge += "; their product must stay within float32's range"
-            b.note("scatter-reduction", "reduction mul", bridge, "conditional")
-        else:
-            b.note("scatter-reduction", f"reduction {reduction}", bridge, "exact")
-        if reduction in ("add", "mul"):
-            rows, updates = b.with_headroom(rows), b.with_headroom(updates)
-        if reduction == "add" and b.step.input_type == "bool":  # a sum of flags is their "or"
-            reduction = "max"
-        reduce, combine, neutral = {
-            "add": (b.reduceSum, b.add, 0),
-            "mul": (b.reduceProduct, b.mul, 1),
-            "max": (b.reduceMax, b.max, b.lowest(rows.dtype)),
-            "min": (b.reduceMin, b.min, b.highest(rows.dtype)),
-        }[reduction]
-        collide = b.equal(b.reshape(places, [count, 1, 1]), b.reshape(places, [1, count, 1]))
-        updates = combine(b.gather(rows, places), reduce(b.where(collide, updates, neutral), axes=[1]))
-        # Chromium sums what lands on one row, so all but the first of a kind go to a spare row.
-        earlier = b.logicalAnd(b.reshape(collide, [count, count]), b.lesser(b.iota(count), b.iota(count, after=1)))
-        places = b.where(b.reduceMax(earlier, axes=[1]), b.scalar(rows.dims[0], places.dtype), places)
-        spared = b.scatterND(b.padded(rows, {0: (0, 1)}), b.reshape(places, [count, 1]), updates)
-        return b.cut(spared, 0, 0, rows.dims[0])
-    return b.scatterND(rows, b.reshape(places, [count, 1]), updates)
-
-
-@lowers("ScatterElements", "Scatter")
-def scatter_elements(
-    b: Lowering, x: Operand, indices: Operand, updates: Operand, *, axis: int = 0, reduction: str = "none"
-) -> Operand:
-    axis = b.axis(axis, x)
-    _note_elements(b, x, indices, axis)
-    rows, new = (b.reshape(v, [product(v.dims), 1]) for v in (x, updates))
-    return b.reshape(_scattered(b, rows, flat_places(b, x.dims, indices, axis), new, reduction), x.dims)
-
-
-@lowers("ScatterND")
-def scatter_nd(b: Lowering, x: Operand, indices: Operand, updates: Operand, *, reduction: str = "none") -> Operand:
-    _note_range(b, indices)
-    (depth,) = b.numbers([indices.dims[-1]])
-    if reduction == "none" and max(x.rank, indices.rank) <= 5:
-        return b.scatterND(x, indices, updates)
-    count, width = product(indices.dims[:-1]), product(x.dims[depth:])
-    places = b.reshape(_flat_rows(b, x.dims[:depth], indices), [count])
-    rows = b.reshape(x, [product(x.dims[:depth]), width])
-    return b.reshape(_scattered(b, rows, places, b.reshape(updates, [count, width]), reduction), x.dims)
-
-
-@lowers("TensorScatter")
-def tensor_scatter(
-    b: Lowering, cache: Operand, update: Operand, starts: Operand | None = None, *, axis: int = -2, mode: str = "linear"
-) -> Operand:
-    b.note("composite")
-    axis = b.axis(axis, cache)
-    size = cache.dims[axis]
-    at = b.on_axis(b.iota(update.dims[axis]), axis, cache.rank)
-    at = at if starts is None else b.add(at, b.on_axis(b.cast(starts, "int32"), 0, cache.rank))
-    at = b.sub(at, b.mul(b.div(at, size), size)) if mode == "circular" else at
-    places = flat_places(
-        b, cache.dims[: axis + 1], b.expand(b.reshape(at, at.dims[: axis + 1]), update.dims[: axis + 1]), axis
-    )
-    rows, new = (b.reshape(v, [product(v.dims[: axis + 1]), product(v.dims[axis + 1 :])]) for v in (cache, update))
-    return b.reshape(_scattered(b, rows, places, new, "none"), cache.dims)
 
 
 @lowers("Compress")
@@ -199,13 +140,12 @@ def compress(b: Lowering, x: Operand, condition: Tensor, *, axis: int | None = N
 def one_hot(b: Lowering, indices: Operand, depth: Tensor, values: Operand, *, axis: int = -1) -> Operand:
     b.note("composite")
     axis = b.axis(axis, indices.rank + 1)
-    count, at = (
-        b.step.shape[axis],
-        b.reshape(b.cast(indices, "int32"), (*indices.dims[:axis], 1, *indices.dims[axis:])),
-    )
-    hot = b.equal(
-        _from_start(b, at, count) if b.step.context.opset >= 11 else at, b.iota(count, after=indices.rank - axis)
-    )
+    count = b.step.shape[axis]
+    at = b.cast(indices, "int64" if indices.dtype == "int64" else "int32")  # a large index must not wrap into range
+    at = b.reshape(at, (*indices.dims[:axis], 1, *indices.dims[axis:]))
+    if b.step.context.opset >= 11:
+        at = b.add(at, b.where(b.lesser(at, 0), b.scalar(count, at.dtype), 0))
+    hot = b.equal(at, b.iota(count, dtype=at.dtype, after=indices.rank - axis))
     off, on = (b.reshape(part, []) for part in b.parts(values, 0, 2))
     return b.where(hot, on, off)
 
@@ -213,6 +153,7 @@ def one_hot(b: Lowering, indices: Operand, depth: Tensor, values: Operand, *, ax
 @lowers("ReverseSequence")
 def reverse_sequence(b: Lowering, x: Operand, lengths: Operand, *, batch_axis: int = 1, time_axis: int = 0) -> Operand:
     b.note("composite")
+    b.require_range(lengths, 0, x.dims[time_axis], "index", "it gives the lengths of the sequences to reverse")
     steps, ends = b.on_axis(b.iota(x.dims[time_axis]), time_axis, 2), b.on_axis(b.cast(lengths, "int32"), batch_axis, 2)
     sources = b.where(b.lesser(steps, ends), b.sub(b.sub(ends, 1), steps), steps)
     rows = b.reshape(x, [product(x.dims[:2]), product(x.dims[2:])])

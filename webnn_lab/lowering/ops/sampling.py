@@ -13,6 +13,7 @@ from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.lowering.ops.resize import filter_weight
 from webnn_lab.symbolic.expr import Size, product, symbols_of
 from webnn_lab.symbolic.tensor import Tensor
+from webnn_lab.webnn.arguments import MAX_SIZE
 from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
 
@@ -46,6 +47,7 @@ def _sampled(
     batch, *sizes, channels = x.dims
     taps: list[list[tuple[Operand, Operand | None]]] = [[] for _ in sizes]
     for axis, (at, size) in enumerate(zip(points, sizes)):
+        b.require_range(at, -MAX_SIZE, MAX_SIZE, "undefined", "it is a position in pixels at which an image is sampled")
         if at.tensor.known and symbols_of(size):  # else a constant grid's every position would become a long formula
             at = b.linear(at)
         for place, weight in _neighbours(b, at, mode):
@@ -73,7 +75,9 @@ def grid_sample(
         raise Blocked("no-primitive", f"ONNX defines no mode {mode} with the padding {padding_mode}")
     if x.rank > 6:
         raise Blocked("no-primitive", "its neighbours are spelled out, which takes at most four spatial axes")
-    b.note("no-primitive", f"GridSample, {mode}", "weighted gathers; the grid must be finite", "conditional")
+    b.note(
+        "no-primitive", f"GridSample, {mode}", "weighted gathers, with a check that the grid is finite", "conditional"
+    )
     flat = b.reshape(b.cast(grid, "float32"), (grid.dims[0], product(grid.dims[1:-1]), x.rank - 2))
     points = []
     for part, size in zip(reversed(b.parts(flat, 2, x.rank - 2)), x.dims[2:]):  # a grid has the last axis first
@@ -107,7 +111,7 @@ def deform_conv(
     b: Lowering, x: Operand, w: Operand, offsets: Operand, bias: Operand | None = None, mask: Operand | None = None, *,
     group: int = 1, offset_group: int = 1, **attributes: Any,
 ) -> Operand:  # fmt: skip
-    b.note("no-primitive", "DeformConv", "weighted gathers and a product; the offsets must be finite", "conditional")
+    b.note("no-primitive", "DeformConv", "weighted gathers, with a check that offsets are finite", "conditional")
     axes = windows(b.step.context, x.dims[2:], w.dims[2:], attributes)
     batch, taps, spots = x.dims[0], product(w.dims[2:]), product(axis.output for axis in axes)
     images = batch * offset_group
