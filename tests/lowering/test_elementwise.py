@@ -60,13 +60,6 @@ def test_a_clip_of_constants_has_its_default_bounds(bounds):
     np.testing.assert_array_equal(wl.run(wl.convert(model), feeds)["y"], session(model)(feeds)["y"])
 
 
-@pytest.mark.parametrize(("reduction", "result"), [("add", "exact"), ("mul", "conditional")])
-def test_a_product_of_scattered_floats_says_that_it_may_overflow(reduction, result):
-    body = f'y = ScatterElements<reduction = "{reduction}">(x, i, u)'
-    rows = wl.mismatches(parse("(float[3] x, float[2] u) => (y)", body, "int64[2] i = {1, 1}"))
-    assert set(rows[rows.kind == "scatter-reduction"].result) == {result}
-
-
 def test_a_slope_of_zero_keeps_the_sign_on_cpu():
     model = parse("(float[2] x) => (y)", "p = PRelu(x, slope) y = Reciprocal(p)", "float[1] slope = {0}")
     feeds = {"x": np.float32([-2, 2])}

@@ -10,6 +10,7 @@ from webnn_lab.symbolic.effort import Effort
 from webnn_lab.symbolic.expr import Expr, Size, product
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.intervals import Intervals
+from webnn_lab.symbolic.logic import ge, le
 from webnn_lab.symbolic.tensor import Tensor, bits_of, integer_range, is_integer
 from webnn_lab.webnn.arguments import MAX_SIZE
 from webnn_lab.webnn.nodes import Check, Node, Operand
@@ -203,7 +204,7 @@ def one_step_back(facts: Facts, check: Check) -> Check | None:
         return check._replace(operand=x) if keeps_values else None
     if op == "neg":
         return check._replace(operand=x, low=-high, high=-low)
-    if op not in ("add", "sub", "mul"):
+    if op not in ("add", "sub", "mul", "div"):
         return None
     x, number = node["a"], _single_value(node["b"])
     if swapped := number is None:
@@ -217,6 +218,11 @@ def one_step_back(facts: Facts, check: Check) -> Check | None:
         return check._replace(operand=x, low=low, high=high)
     if not isinstance(number, int) or number == 0:
         return None
+    if op == "div":  # it rounds toward zero
+        if swapped or number < 0:
+            return None
+        low, high = low * number - facts.select(le(low, 0), number - 1, 0), high * number
+        return check._replace(operand=x, low=low, high=high + facts.select(ge(high, 0), number - 1, 0))
     if number < 0:
         low, high, number = -high, -low, -number
     return check._replace(operand=x, low=-(-low // number), high=high // number)

@@ -232,6 +232,9 @@ def index_ranges(subject: Shapes | Graph, at: Evaluator) -> dict[str, range]:
         if reached:  # of x and x + n, as a wrap of negative indices mixes them, x counts; so it does beside x / n
             reached.sort(key=lambda pair: (pair[1].divisor, abs(pair[1].offset)), reverse=True)
             changes.update({tensor: dict(reached) for tensor in step.writes})
+    for check in subject.checks if isinstance(subject, Graph) else ():
+        if check.operand.is_input and check.kind == "index":
+            tables.setdefault(check.operand.name, []).append(range(max(at(check.low), 0), at(check.high) + 1))
     ranges = {name: max(options, key=len) for name, options in classes.items()}
     for name, options in tables.items():
         ranges[name] = range(max(rows.start for rows in options), min(rows.stop for rows in options))

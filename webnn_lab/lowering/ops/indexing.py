@@ -144,7 +144,7 @@ def one_hot(b: Lowering, indices: Operand, depth: Tensor, values: Operand, *, ax
     at = b.cast(indices, "int64" if indices.dtype == "int64" else "int32")  # a large index must not wrap into range
     at = b.reshape(at, (*indices.dims[:axis], 1, *indices.dims[axis:]))
     if b.step.context.opset >= 11:
-        at = b.add(at, b.where(b.lesser(at, 0), b.scalar(count, at.dtype), 0))
+        at = b.where(b.lesser(at, 0), b.add(at, count), at)
     hot = b.equal(at, b.iota(count, dtype=at.dtype, after=indices.rank - axis))
     off, on = (b.reshape(part, []) for part in b.parts(values, 0, 2))
     return b.where(hot, on, off)
