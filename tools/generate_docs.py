@@ -220,11 +220,11 @@ def browser_faults():
         graph for each, with the right values, and a test fails once the browser gives them. Other back ends were not
         run.""")
     for by, title, text in (
-        ("pass", "Mended in any graph", """A conversion for Chromium's limits mends these, and a `browser-fault` row of
-            its mismatches gives the cost. `to_js()` mends any other graph, unless `workarounds=False`."""),
+        ("pass", "Worked around in any graph", """A conversion for Chromium's limits works around these, and a
+            `browser-fault` row of its mismatches gives the cost. `to_js()` does the same for any other graph, unless
+            `workarounds=False`."""),
         ("lowering", "Avoided by the conversion", "A graph that you build or read may meet these."),
-        ("row", "Not mended", """To mend these would slow every model that has only finite values. In a conversion for
-            Chromium's limits, each node that can meet one has a conditional `browser-fault` row."""),
+        ("row", "Left as it is", "This fault gives NaN in more places, and never a wrong number."),
     ):  # fmt: skip
         yield from [f"## {title}", "", *prose(text), "| Name | Fault | What we do |", "|---|---|---|"]
         yield from (f"| `{x.id}` | {x.fault} | {x.remedy} |" for x in FAULTS.values() if x.by == by)

@@ -18,9 +18,10 @@ def shown(name, folder):
     return graph, {key: np.array(known.feeds[key], x.dtype).reshape(x.shape) for key, x in graph.inputs.items()}
 
 
-def is_right(name, graph, feeds, backend):
+def is_right(name, graph, feeds, backend, worked_around=False):
     found = wl.run(graph, feeds, backend)["y"].ravel().astype(float)
-    return np.allclose(found, FAULTS[name].right, rtol=1e-6, equal_nan=True)
+    right = (worked_around and FAULTS[name].worked_around) or FAULTS[name].right
+    return np.allclose(found, right, rtol=1e-6, equal_nan=True)
 
 
 @pytest.mark.parametrize("name", FAULTS)
@@ -28,7 +29,7 @@ def test_onnxruntime_gives_the_values_that_are_called_right(name, tmp_path):
     graph, feeds = shown(name, tmp_path)
     assert is_right(name, graph, feeds, "cpu")
     mended = work_round_faults(graph)
-    assert is_right(name, mended, feeds, "cpu")
+    assert is_right(name, mended, feeds, "cpu", worked_around=True)
     assert work_round_faults(mended) is mended
 
 
@@ -43,7 +44,7 @@ def test_chromium_still_has_the_fault(name, browser, tmp_path):
     else:
         assert not is_right(name, raw, feeds, browser)
     if FAULTS[name].by == "pass":
-        assert is_right(name, graph, feeds, browser)
+        assert is_right(name, graph, feeds, browser, worked_around=True)
 
 
 @pytest.mark.parametrize("name", [name for name, known in FAULTS.items() if known.by == "row"])
@@ -181,10 +182,56 @@ def test_a_padded_maximum_of_minus_infinity_is_not_zero(backend):
     assert result.shape == (1, 1, 3, 3) and (result <= np.finfo(np.float32).min).all()
 
 
-def test_the_log_of_nan_has_a_row_that_says_it_is_lost():
-    rows = wl.mismatches(fault("log_exp_hide_nan")).query("kind == 'browser-fault'")
-    assert [(row.op, row.result, "NaN" in row.webnn) for row in rows.itertuples()] == [("Log", "conditional", True)]
-    assert "browser-fault" not in set(wl.mismatches(fault("log_exp_hide_nan"), limits="spec").kind)
+def test_exp_and_log_keep_nan_and_infinity(backend):
+    results = wl.run(wl.convert(fault("hidden_nan")), {"x": np.float32([np.nan, np.inf])}, backend)
+    for values in results.values():
+        np.testing.assert_array_equal(values, [np.nan, np.inf])
+
+
+EDGES = np.float32([np.nan, np.inf, -np.inf, 3e38, -3e38, 1e38, 1e20, 1e9, 6e6, 2e-38, 0, 1, -2.5, 3, 0.5, 70])
+WITH_EDGES = {
+    "y = Exp(x)": np.exp,
+    "y = Log(x)": np.log,
+    "y = Sqrt(x)": np.sqrt,
+    "y = Pow(x, three)": lambda x: x**3,
+    "k = Add(three, three) y = Pow(x, k)": lambda x: x**6,
+    "y = Max(x, three)": lambda x: np.maximum(x, 3),
+    "t = Transpose<perm=[0,1,3,2]>(x) y = Min(x, t)": lambda x: np.minimum(x, x.swapaxes(2, 3)),
+    "y = ReduceMax(x, last)": lambda x: x.max(3, keepdims=True),
+    "y = ReduceLogSum(x, last)": lambda x: np.log(x.sum(3, keepdims=True)),
+    "y = ReduceLogSumExp(x, last)": lambda x: np.logaddexp.reduce(x, 3, keepdims=True),
+    "y = MaxPool<kernel_shape=[1,2]>(x)": lambda x: np.maximum(x[..., 1:], x[..., :-1]),
+    "y = AveragePool<kernel_shape=[1,2]>(x)": lambda x: (x[..., 1:] + x[..., :-1]) / 2,
+    "y = Sin(x)": np.sin,
+    "y = Cos(x)": np.cos,
+}
+
+
+@pytest.mark.parametrize("limits", ["chromium", "coreml"])
+@pytest.mark.parametrize("body", WITH_EDGES)
+def test_no_edge_value_becomes_a_plausible_number(body, limits, browser):
+    """The reference is NumPy, since onnxruntime also passes over some NaNs. A huge angle may give NaN."""
+    pairs = np.float32([(a, b) for a in EDGES for b in EDGES if a != b])
+    x = np.concatenate([pairs, pairs[::-1]], 1).reshape(1, -1, 2, 2)
+    model = parse("(float[1,n,2,2] x) => (float[] y)", body, "float three = {3}, int64[1] last = {3}")
+    found = wl.run(wl.convert(model, limits=limits), {"x": x}, browser)["y"]
+    with np.errstate(all="ignore"):
+        right = WITH_EDGES[body](x)
+    if "Sin" in body or "Cos" in body:
+        right = np.where(np.abs(x) > 2**23, np.nan, right)
+    np.testing.assert_allclose(found, right, rtol=1e-5, atol=2e-5)
+
+
+@pytest.mark.parametrize("body", WITH_EDGES)
+def test_a_graph_is_guarded_once(body, tmp_path):
+    model = parse("(float[1,n,2,2] x) => (float[] y)", body, "float three = {3}, int64[1] last = {3}")
+    graph = wl.read_graph(wl.convert(model).save(tmp_path / "m.webnn"))
+    assert work_round_faults(graph).operators == graph.operators
+
+
+def test_a_concat_that_chromium_cannot_build_is_refused():
+    with pytest.raises(wl.ConversionError, match="concat of uint64"):
+        wl.convert(parse("(uint64[n] x) => (uint64[] y)", "y = Concat<axis=0>(x, x)"))
 
 
 def test_a_quantised_depthwise_convolution_is_within_one_step(backend):

@@ -19,6 +19,8 @@ class Fault:
     nodes: str
     feeds: dict[str, list[float]]
     right: list[float]
+    worked_around: list[float] | None = None
+    """What the workaround gives, where that is NaN in place of the right value."""
     consts: str = ""
     outputs: str = "y;"
 

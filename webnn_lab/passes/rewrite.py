@@ -16,7 +16,7 @@ from webnn_lab.symbolic.tensor import Tensor
 from webnn_lab.webnn.arguments import MAX_SIZE
 from webnn_lab.webnn.draft import Checks
 from webnn_lab.webnn.graph import Graph
-from webnn_lab.webnn.mismatches import Blocked
+from webnn_lab.webnn.mismatches import Blocked, Result
 from webnn_lab.webnn.nodes import BlockedNode, Check, Node, Operand, reachable
 
 Replacement: TypeAlias = Operand | Sequence[Operand] | None
@@ -107,10 +107,10 @@ class Rewrite(Composer):
                 needs.append(le(size, high))
         return self.facts.assume(any_of(all_of(*needs), *[eq(size, 0) for size in x.shape]), reason)
 
-    def note_fault(self, name: str) -> None:
-        """Record that the next nodes work round one of Chromium's faults."""
+    def note_fault(self, name: str, result: Result = "exact") -> None:
+        """Record that the next nodes work around one of Chromium's faults."""
         known = FAULTS[name]
-        self.note("browser-fault", "any input", f"{known.remedy} In Chromium: {known.fault}", "exact")
+        self.note("browser-fault", "any input", f"{known.remedy} In Chromium: {known.fault}", result)
 
     def refuse(self, node: Node, why: Blocked) -> list[Operand]:
         """Replace a node with a blocked one."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from webnn_lab.passes.non_finite import HUGE, LARGEST, is_nan_test
 from webnn_lab.passes.rewrite import Rewrite, Rule, rewrite
 from webnn_lab.symbolic.tensor import is_float
 from webnn_lab.webnn.graph import Graph
@@ -22,8 +23,8 @@ _LAST_PLACES = 2**-22
 
 
 def _cuts(node: Node) -> bool:
-    if node.op == "notEqual" and node["a"] is node["b"]:  # a test for NaN
-        return False
+    if is_nan_test(node) or (node.op == "greater" and node["b"].tensor.value in [(HUGE,), (LARGEST,)]):
+        return False  # these guard against other faults
     return node.op in _CUTS or (node.op == "cast" and not is_float(node["dataType"]))
 
 
@@ -65,7 +66,9 @@ def _root(b: Rewrite, node: Node) -> Operand:
     root = b.sqrt(square)
     whole = b.roundEven(root)
     product = b.mul(whole, whole)
-    near = b.where(b.greater(product, square), b.min(root, b.mul(whole, 1 - 2**-24)), b.max(root, whole))
+    just_below = b.mul(whole, 1 - 2**-24)
+    below = b.where(b.greater(root, just_below), just_below, root)
+    near = b.where(b.greater(product, square), below, b.where(b.lesser(root, whole), whole, root))
     return b.cast(b.where(b.equal(product, square), whole, near), node["input"].dtype)
 
 

@@ -12,6 +12,7 @@ from webnn_lab.passes import transposes
 from webnn_lab.passes.faults import FAULTS
 from webnn_lab.passes.folding import fold_node
 from webnn_lab.passes.legalise import legal_form
+from webnn_lab.passes.non_finite import keep_non_finite
 from webnn_lab.passes.overwriting import guard_overwriting
 from webnn_lab.passes.requantising import (
     CANNOT_READ,
@@ -37,9 +38,10 @@ def work_round_faults(graph: Graph, *, folding: bool = True) -> Graph:
     """Without `folding`, the graph keeps its stored constants, so that its weights file still fits."""
     limits = read_limits("chromium")
     then: list[Rule] = [fold_node, legal_form(limits)] if folding else [legal_form(limits)]
-    graph = keep_whole_numbers(rewrite(graph, _replacement, then=then), then)
+    graph = keep_non_finite(rewrite(graph, _replacement, then=then), then)
+    graph = keep_whole_numbers(graph, then)
     graph = rewrite(transposes.open_circles(graph), untie_scales, then=then)
-    graph = rewrite(rewrite(graph, _keep_apart, then=then), _note_unmended)
+    graph = rewrite(rewrite(graph, _keep_apart, then=then), _note_spreading)
     return guard_overwriting(graph, limits)  # last, since the others may add reshapes
 
 
@@ -163,33 +165,9 @@ _WORKAROUNDS: dict[str, Callable[[Rewrite, Node], Replacement]] = {
     "scatterND": _scatter,
     "scatterElements": _scatter,
 }
-_LOSE_VALUES = {
-    "log": "log-of-non-finite",
-    "reduceLogSum": "log-of-non-finite",
-    "exp": "exp-of-nan",
-    "pow": "power-of-infinity",
-    "averagePool2d": "pooled-nan",
-    "maxPool2d": "pooled-nan",
-    "conv2d": "spread-nan",
-    "max": "extreme-of-nan",
-    "min": "extreme-of-nan",
-    "reduceMax": "extreme-of-nan",
-    "reduceMin": "extreme-of-nan",
-}
 
 
-def _note_unmended(b: Rewrite, node: Node) -> None:
-    """These have no cure, or one that would slow every model that has only ordinary values."""
-
-    def note(name: str, onnx: str) -> None:
-        b.note("browser-fault", onnx, f"In Chromium: {FAULTS[name].fault}", "conditional")
-
-    dtype = node.outputs[0].dtype
-    if node.op in ("sin", "cos", "tan"):
-        note("large-angle", "an angle of any size")
-    if node.op == "sqrt" and dtype == "float32" and node["input"].tensor.data:
-        note("large-root", "a number of any size")
-    if node.op in _LOSE_VALUES and is_float(dtype) and (node.op != "conv2d" or is_depthwise(node)):
-        note(_LOSE_VALUES[node.op], "NaN and infinities are passed on")
-    if node.op == "concat" and dtype == "uint64":
-        note("joined-uint64", "uint64 values")
+def _note_spreading(b: Rewrite, node: Node) -> None:
+    """To spread a NaN hides nothing, and a workaround would take four times as long as the convolution."""
+    if node.op == "conv2d" and is_depthwise(node):
+        b.note("browser-fault", "NaN stays in its windows", f"In Chromium: {FAULTS['spread-nan'].fault}", "conditional")

@@ -73,6 +73,8 @@ class Limits:
         """Why a node is beyond these limits, if it is."""
         if node.op == "constant":
             return self.refusal("constant", "", node.outputs[0])
+        if self.has_chromium_faults and node.op == "concat" and node.outputs[0].dtype == "uint64":
+            return Blocked("optional-type", f"{self.name} lists a concat of uint64, but does not build it")
         pairs = named_operands(node.args)
         if "output" in self.table.get(node.op, {}):
             pairs.append(("output", node.outputs[0]))
