@@ -23,6 +23,8 @@ class Step(NamedTuple):
     wanted: Sequence[bool]
     """Which of the outputs are used."""
     context: Context
+    is_read_as_floats: bool = False
+    """Whether the results are only ever cast to floats, so that rounding them first is no more than rounding."""
 
     @property
     def shape(self) -> Shape:

@@ -8,6 +8,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias, get_args, get_type_hints
 
+from onnx import TensorProto
+
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.inference import engine, functions
 from webnn_lab.inference.context import Unresolved
@@ -138,16 +140,19 @@ class Walk:
             if is_model:
                 self._as_inferred.add(scope[name])
         scope.update({name: value for name, value in zip(body.inputs, inputs) if value is not None})
-        needed, live = set(body.outputs), []
+        needed, needed_exactly, live = set(body.outputs), set(body.outputs), []
         for node in reversed(body.nodes):
             if not needed.isdisjoint(filter(None, node.outputs)):
                 live.append(node)
                 needed.update(node.reads())
+                if node.op != "Cast" or node.attributes.get("to") not in (TensorProto.FLOAT, TensorProto.FLOAT16):
+                    needed_exactly.update(node.reads())
         for node in reversed(live):
             inferred = self._inferred(node) if is_model else None
             if is_model:
                 self._outermost = node.name
-            results = self._node(node, scope, [name in needed and name != "" for name in node.outputs], inferred)
+            wanted = [name in needed and name != "" for name in node.outputs]
+            results = self._node(node, scope, wanted, inferred, needed_exactly.isdisjoint(node.outputs))
             scope.update({name: value for name, value in zip(node.outputs, results) if name})
             if inferred is not None:
                 self._as_inferred.update([value for value, x in zip(results, inferred) if value.tensor == x])
@@ -169,7 +174,9 @@ class Walk:
         given = [value.tensor if value else None for value in inputs]
         return list(map(self.simplified, engine.step(self.context, node, given, visible)))
 
-    def _node(self, node: Node, scope: Scope, wanted: list[bool], inferred: list[Tensor] | None) -> list[Value]:
+    def _node(
+        self, node: Node, scope: Scope, wanted: list[bool], inferred: list[Tensor] | None, is_read_as_floats: bool
+    ) -> list[Value]:
         b, c = self.b, self.context
         inputs = [scope.get(name) for name in node.inputs]
         given = [value.tensor if value else None for value in inputs]
@@ -186,7 +193,7 @@ class Walk:
                 b.note("function-or-domain", f"the function {node.op}", "its body, inlined", "exact")
                 with engine.calling(c, node, expansion):
                     return self._body(expansion.body, inputs, {})
-        step = Step(node.op, given, self._outputs(node, scope, inferred), wanted, c)
+        step = Step(node.op, given, self._outputs(node, scope, inferred), wanted, c, is_read_as_floats)
         if refused:
             self.enter(name, step)
             return self._stand_ins(node, scope, refused)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from webnn_lab.inference.registry import MICROSOFT
@@ -12,13 +13,14 @@ from webnn_lab.lowering.ops.convolution import conv
 from webnn_lab.lowering.ops.linalg import matmul
 from webnn_lab.lowering.ops.quantisation import dynamic_quantize
 from webnn_lab.lowering.ops.recurrent import recurrent
+from webnn_lab.symbolic.expr import Size, product
+from webnn_lab.symbolic.logic import le
 from webnn_lab.symbolic.tensor import integer_range
 from webnn_lab.webnn.nodes import Operand
 
 
 def _centred(b: Lowering, x: Operand, zero: Operand | None, axis: int) -> Operand:
     """Integers less their zero point, as floats. A vector of zero points lies along `axis`."""
-    b.note("integer-kernel", "integer products and sums", "float32, exact while a sum stays within 2^24")
     if zero is not None and zero.rank < x.rank:
         zero = b.on_axis(zero, axis % x.rank, x.rank)
     x, zero = b.folded(x), zero and b.folded(zero)
@@ -28,13 +30,33 @@ def _centred(b: Lowering, x: Operand, zero: Operand | None, axis: int) -> Operan
     return b.dequantizeLinear(x, b.full(zero.dims, 1, "float32"), zero)
 
 
+def _note_rounding(b: Lowering) -> None:
+    b.note("integer-kernel", "integer products and sums", "float32, which rounds a sum that passes 2^24")
+
+
+def _exact_sums(b: Lowering, multiply: Callable[[Operand], Operand], x: Operand, terms: Size) -> Operand:
+    """Sums of products with bytes, as int32. x is taken a few bits at a time, so that no float sum passes 2^24."""
+    b.note("integer-kernel", "integer products and sums", "float32, in parts that are too small to round", "exact")
+    most = {bits: 2**24 // (255 * 2**bits) for bits in (8, 4, 2, 1)}
+    bits = next((bits for bits in most if b.facts.at_least(most[bits] - terms, 0)), 1)
+    b.facts.require(le(terms, most[bits]), "a longer sum of products of bytes could overflow int32")
+    parts = []
+    for shift in range(8 - bits, 0, -bits):
+        digit = b.floor(b.mul(x, 2.0**-shift))
+        x = b.sub(x, b.mul(digit, 2**shift))
+        parts.append(b.mul(b.lossless_cast(multiply(digit), "int32"), 2**shift))
+    return functools.reduce(b.add, parts, b.lossless_cast(multiply(x), "int32"))
+
+
 def _product(b: Lowering, x: Operand, y: Operand, x_zero: Operand | None, y_zero: Operand | None) -> Operand:
+    _note_rounding(b)
     return matmul(b, _centred(b, x, x_zero, -2), _centred(b, y, y_zero, -1))
 
 
 def _convolution(
     b: Lowering, x: Operand, w: Operand, x_zero: Operand | None, w_zero: Operand | None, **attributes: Any
 ) -> Operand:
+    _note_rounding(b)
     # Rounded, because a back end may compute a convolution by a transform that is not exact.
     return b.roundEven(conv(b, _centred(b, x, x_zero, 1), _centred(b, w, w_zero, 0), **attributes))
 
@@ -43,14 +65,20 @@ def _convolution(
 def integer_matmul(
     b: Lowering, x: Operand, y: Operand, x_zero: Operand | None = None, y_zero: Operand | None = None
 ) -> Operand:
-    return b.lossless_cast(_product(b, x, y, x_zero, y_zero), "int32")
+    if b.step.is_read_as_floats:
+        return b.lossless_cast(_product(b, x, y, x_zero, y_zero), "int32")
+    x, y = _centred(b, x, x_zero, -2), _centred(b, y, y_zero, -1)
+    return _exact_sums(b, lambda part: matmul(b, part, y), x, x.dims[-1])
 
 
 @lowers("ConvInteger")
 def integer_conv(
     b: Lowering, x: Operand, w: Operand, x_zero: Operand | None = None, w_zero: Operand | None = None, **attributes: Any
 ) -> Operand:
-    return b.lossless_cast(_convolution(b, x, w, x_zero, w_zero, **attributes), "int32")
+    if b.step.is_read_as_floats:
+        return b.lossless_cast(_convolution(b, x, w, x_zero, w_zero, **attributes), "int32")
+    x, w = _centred(b, x, x_zero, 1), _centred(b, w, w_zero, 0)
+    return _exact_sums(b, lambda part: b.roundEven(conv(b, part, w, **attributes)), x, product(w.dims[1:]))
 
 
 def _requantized(b: Lowering, total: Operand, scales: Sequence[Operand], zero: Operand) -> Operand:
