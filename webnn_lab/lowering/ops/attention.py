@@ -36,6 +36,12 @@ def _rotated(b: Lowering, x: Operand, cos: Operand, sin: Operand, interleaved: i
     return b.concat([*turned, *([b.cut(x, 3, 2 * half, x.dims[3] - 2 * half)] if x.dims[3] != 2 * half else [])], 3)
 
 
+def looked_up(b: Lowering, table: Operand, ids: Operand) -> Operand:
+    """Rows of a table. Unlike Gather, onnxruntime's fused operators take no id that counts from the end."""
+    b.require_range(ids, 0, table.dims[0] - 1, "index", f"it is used to index a table of {table.dims[0]} rows")
+    return b.gather(table, ids)
+
+
 def _embedded(
     b: Lowering,
     x: Operand,
@@ -48,7 +54,7 @@ def _embedded(
     split = _by_heads(b, x, heads)
     cos, sin = (
         b.cut(v, 2, 0, width // 2 or split.dims[3] // 2)
-        for v in (b.gather(t, positions) if positions else t for t in tables)
+        for v in (looked_up(b, t, positions) if positions else t for t in tables)
     )
     result = _rotated(b, split, cos, sin, interleaved)
     return result if x.rank == 4 else _merged(b, result)
@@ -160,14 +166,16 @@ def group_query_attention(
     batch, _, length, _ = q.dims
     b.check_open(covered := b.step.values(total)[:1])
     keys = b.facts.max(past_key.dims[2], covered[0]) if past_key else length
-    valid = b.reshape(b.add(last, 1), (batch, 1))
     # A first prompt starts at 0 in every row, however much of it is padding.
     continues = b.facts.select(eq(covered[0], length), 0, 1)
+    room = b.facts.min(keys, cos.dims[0]) if do_rotary and cos and positions is None else keys
+    b.require_range(last, continues * (length - 1), room - 1, "index", "it is seqlens_k, the position of the last key")
+    valid = b.reshape(b.add(last, 1), (batch, 1))
     filled = b.mul(b.max(b.sub(valid, length), 0), continues)
     places = b.add(filled, b.iota(length))
     if do_rotary and cos and sin:
-        rows = places if positions is None else _given_positions(b, positions, length, continues)
-        cos, sin = (b.gather(table, rows) for table in (cos, sin))
+        given = positions and _given_positions(b, positions, length, continues)
+        cos, sin = (looked_up(b, table, given) if given else b.gather(table, places) for table in (cos, sin))
         q, k = (
             _rotated(b, x, b.cut(cos, 1, 0, x.dims[2]), b.cut(sin, 1, 0, x.dims[2]), rotary_interleaved) for x in (q, k)
         )

@@ -79,20 +79,28 @@ def variadic(b: Lowering, *inputs: Operand) -> Operand:
     return b.div(result, len(inputs)) if b.step.op == "Mean" else result
 
 
+def _as_float32(b: Lowering, x: Operand) -> Operand:
+    if not is_float(x.dtype):
+        b.require_range(x, -(2**24), 2**24, "narrowed", f"{b.step.op} is computed in float32")
+    return b.cast(x, "float32")
+
+
 @lowers("Pow")
 def power(b: Lowering, x: Operand, y: Operand, *, broadcast: int = 0, axis: int | None = None) -> Operand:
     if broadcast and axis is not None:
         y = _aligned(b, y, axis, x)
-    if x.dtype != y.dtype:
-        dtype = "float32" if is_float(x.dtype) or is_float(y.dtype) else x.dtype
-        if not is_float(x.dtype) and is_float(dtype):
-            # A power is rarely exact in floats, so a whole result is rounded rather than cut.
-            b.note("mixed-type", f"{x.dtype} to the power of {y.dtype}", "float32, so results must stay within 2^24")
-            result = b.pow(b.cast(x, dtype), b.cast(y, dtype))
-            return b.where(b.equal(b.floor(y), y), b.where(b.lesser(y, 0), result, b.roundEven(result)), result)
-        b.note("mixed-type", f"{x.dtype} to the power of {y.dtype}", f"both as {dtype}")
-        x, y = b.cast(x, dtype), b.cast(y, dtype)
-    return b.pow(x, y)
+    if x.dtype == y.dtype:
+        return b.pow(x, y)
+    b.note("mixed-type", f"{x.dtype} to the power of {y.dtype}", "both in one type, with a check that integers fit it")
+    if not is_float(x.dtype) and not is_float(y.dtype):
+        b.require_range(y, *integer_range(x.dtype), "narrowed", f"it is the exponent of a power of {x.dtype}")
+        return b.pow(x, b.cast(y, x.dtype))
+    result = b.pow(_as_float32(b, x), _as_float32(b, y))
+    if is_float(x.dtype):
+        return result
+    b.require_range(result, -(2**24), 2**24, "narrowed", "it is a power of integers that is computed in float32")
+    # A power is rarely exact in floats, so a whole result is rounded rather than cut.
+    return b.where(b.equal(b.floor(y), y), b.where(b.lesser(y, 0), result, b.roundEven(result)), result)
 
 
 @lowers("Mod")
@@ -312,5 +320,5 @@ def thresholded_relu(b: Lowering, x: Operand, *, alpha: float = 1) -> Operand:
 @lowers("Shrink")
 def shrink(b: Lowering, x: Operand, *, bias: float = 0, lambd: float = 0.5) -> Operand:
     b.note("composite")
-    x = x if is_float(x.dtype) else b.cast(x, "float32")
+    x = x if is_float(x.dtype) else _as_float32(b, x)
     return b.where(b.lesser(x, -lambd), b.add(x, bias), b.where(b.greater(x, lambd), b.sub(x, bias), 0))

@@ -9,6 +9,7 @@ from typing import Any
 from webnn_lab.inference.registry import MICROSOFT
 from webnn_lab.lowering.advice import INFERENCE_MODE
 from webnn_lab.lowering.builder import Lowering, lowers
+from webnn_lab.lowering.ops.attention import looked_up
 from webnn_lab.symbolic.expr import product
 from webnn_lab.symbolic.text import shape_text
 from webnn_lab.webnn.mismatches import Blocked
@@ -131,10 +132,10 @@ def embed_layer_norm(
     epsilon: float = 1e-12,
     mask_index_type: int = 1,
 ) -> list[Operand]:
-    rows = [b.gather(words, ids)]
-    rows.append(b.gather(positions, position_ids) if position_ids else b.cut(positions, 0, 0, ids.dims[1]))
+    rows = [looked_up(b, words, ids)]
+    rows.append(looked_up(b, positions, position_ids) if position_ids else b.cut(positions, 0, 0, ids.dims[1]))
     if segments and segment_ids:
-        rows.append(b.gather(segments, segment_ids))
+        rows.append(looked_up(b, segments, segment_ids))
     scale, shift, *rows = _working(b, epsilon, scale, shift, *rows)
     total = functools.reduce(b.add, rows)
     lengths = b.reduceSum(b.cast(b.equal(mask, 1), "int32"), axes=[1]) if mask else b.full(ids.dims[:1], 0, "int32")

@@ -10,6 +10,7 @@ from typing import Any
 from webnn_lab.inference.rules.windows import Window, pool_windows, slack
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.lowering.ops.convolution import as_image, note_geometry, window_options
+from webnn_lab.lowering.ops.scatters import scatter_elements
 from webnn_lab.symbolic.expr import Size, product
 from webnn_lab.symbolic.tensor import Tensor, is_float
 from webnn_lab.webnn.mismatches import Blocked
@@ -154,4 +155,6 @@ def max_unpool(b: Lowering, x: Operand, indices: Operand, shape: Tensor | None =
     b.note("composite")
     count, result = product(x.dims), b.step.shape
     zeros = b.full([product(result)], 0, x.dtype)
-    return b.reshape(b.scatterND(zeros, b.reshape(indices, [count, 1]), b.reshape(x, [count])), result)
+    b.require_range(indices, 0, product(result) - 1, "index", "it gives positions in the result of MaxUnpool")
+    # Windows that overlap may share their maximum, so an index can repeat.
+    return b.reshape(scatter_elements(b, zeros, b.reshape(indices, [count]), b.reshape(x, [count])), result)

@@ -255,6 +255,6 @@ def gather_quantized(
     )
     return b.gather(
         dequantized(b, data, scales, zeros, dtype if bits_of(dtype) == 4 else ""),
-        indices,
+        b.checked_indices(indices, data.dims[gather_axis]),
         axis=b.axis(gather_axis, data),
     )

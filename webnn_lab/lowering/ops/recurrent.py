@@ -122,6 +122,8 @@ def recurrent(
     biases = b.parts(bias or b.full((directions, 2 * w.dims[1]), 0, x.dtype), 1, 2)
     if lengths is not None and lengths.tensor.known and set(lengths.tensor.value or ()) == {x.dims[0]}:
         lengths = None
+    if lengths is not None:
+        b.require_range(lengths, 0, x.dims[0], "index", f"it gives the lengths of sequences of {x.dims[0]} steps")
     simple = (
         set(names) <= {"Relu", "Sigmoid", "Tanh"} and names[:count] == names[-count:] and not flags.get("input_forget")
     )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from webnn_lab.inference.context import Ints
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.symbolic.expr import Size, product
-from webnn_lab.symbolic.tensor import Tensor, is_float
+from webnn_lab.symbolic.tensor import Tensor, bits_of, is_float
 from webnn_lab.webnn.nodes import Operand
 from webnn_lab.webnn.operators import OPERATORS
 
@@ -31,13 +31,21 @@ def _whole_log_sum_exp(b: Lowering, x: Operand, axes: Sequence[int]) -> Operand:
     return b.add(floor, b.cast(rounds_up, x.dtype))
 
 
+def _whole_mean(b: Lowering, x: Operand, axes: Sequence[int]) -> Operand:
+    """The sum is int64, because it may overflow a type that holds the mean."""
+    b.note("operator-type", f"the mean of {x.dtype}", "a sum and a division", "exact")
+    if bits_of(x.dtype) == 64 and x.tensor.data:
+        estimate = b.reduceL1(b.cast(x, "float32"), axes=axes)
+        b.require_range(estimate, 0, 2**62, "narrowed", "it is the sum for a mean of integers, which must fit int64")
+    total = b.reduceSum(b.cast(x, "int64"), axes=axes)
+    return b.div(total, b.facts.max(product(x.dims[axis] for axis in axes), 1))
+
+
 def _whole_norm(b: Lowering, x: Operand, axes: Sequence[int]) -> Operand:
     """The root of a sum of squares, rounded down. float32 gives a first guess, and one step of Newton's the rest."""
-    if b.index_type != "int64":
-        b.note("operator-type", "a norm of integers", "in float32, so the sum of squares must stay within 2^24")
-        return b.reduceL2(x, axes=axes)
-    # The limit is onnxruntime's, which sums int64 as doubles.
-    b.note("operator-type", f"the norm of {x.dtype}", "a corrected root, so the sum of squares must stay within 2^53")
+    b.note("operator-type", f"the norm of {x.dtype}", "a corrected root, with a check that the sum of squares fits")
+    estimate = b.reduceL2(b.cast(x, "float32"), axes=axes)
+    b.require_range(estimate, 0, 2**31, "narrowed", "it is a norm of integers, whose square must fit int64")
     x = b.cast(x, "int64")
     total = b.reduceSum(b.mul(x, x), axes=axes)
     near = b.roundEven(b.sqrt(b.cast(total, "float32")))
@@ -61,10 +69,7 @@ def reduce(
         x, gone = b.reshape(x, (product(x.dims), 1)), [1]
     keep = keepdims != 0
     if b.step.op == "ReduceMean" and not is_float(x.dtype):
-        b.note("operator-type", f"the mean of {x.dtype}", "a sum and a division", "exact")
-        result = b.div(
-            b.reduceSum(x, axes=gone, keepDimensions=keep), b.facts.max(product(x.dims[axis] for axis in gone), 1)
-        )
+        result = _whole_mean(b, x, gone)
     elif b.step.op == "ReduceLogSumExp" and not is_float(x.dtype):
         result = _whole_log_sum_exp(b, x, gone)
     elif b.step.op == "ReduceL2" and not is_float(x.dtype):
