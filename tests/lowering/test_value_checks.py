@@ -139,6 +139,20 @@ def test_integer_arithmetic_is_right_or_an_error(body, limits, backend):
         assert not refused
 
 
+@pytest.mark.parametrize("op", ["Div", "Mod"])
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_a_division_by_zero_is_an_error_as_on_onnxruntime(op, dtype, backend):
+    model = parse(f"({dtype}[2] a, {dtype}[2] b) => ({dtype}[] y)", f"y = {op}(a, b)")
+    with pytest.raises(OutOfRange, match="values of b, because an integer is divided by zero"):
+        wl.run(wl.convert(model), {"a": [5, 6], "b": [0, 2]}, backend)
+
+
+def test_an_integer_power_takes_negative_exponents(backend):
+    model = parse("(int32[6] a, int32[6] b) => (int32[] y)", "y = Pow(a, b)")
+    feeds = {"a": np.int32([2, -1, -1, 1, 3, -7]), "b": np.int32([-1, -3, -2, -5, 2, -40])}
+    agrees(model, wl.convert(model), feeds, backend)
+
+
 def test_a_size_that_would_overflow_int32_is_refused():
     body = "n = Size(x) p = Mul(n, k) y = Add(x, p)"
     model = parse("(int64[n] x) => (int64[] y)", body, "int64 k = {1000000000}")

@@ -164,10 +164,10 @@ class $Graphs {
 }
 
 /** WebNN cannot raise an error as it runs: it clamps an index, and a narrow integer wraps around. So we look. */
-function $checkValues({ low, high, words: [before, after] }, data) {
+function $checkValues({ low, high, words }, data) {
   for (const value of data) {
     if (!(value >= low && value <= high)) {
-      throw new RangeError(`${before}${value}, but must stay from ${low} to ${high}${after}`);
+      throw new RangeError(words.join(`${value}, but must stay from ${low} to ${high}`));
     }
   }
 }

@@ -5,17 +5,20 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import Any
 
+import numpy as np
+
 from webnn_lab.base.caps import MAX_TAPS
 from webnn_lab.inference.registry import Registry
 from webnn_lab.lowering.mismatch_kinds import KINDS
 from webnn_lab.lowering.step import Step
 from webnn_lab.passes.composer import Composer
 from webnn_lab.symbolic.expr import Size
-from webnn_lab.symbolic.tensor import Tensor
+from webnn_lab.symbolic.logic import ne
+from webnn_lab.symbolic.tensor import Tensor, is_integer
 from webnn_lab.webnn.draft import Settings
 from webnn_lab.webnn.limits import Limits
 from webnn_lab.webnn.mismatches import Blocked, MismatchKind, Result
-from webnn_lab.webnn.nodes import Check, Operand
+from webnn_lab.webnn.nodes import Arguments, Check, Operand
 from webnn_lab.webnn.operators import DATA_TYPES
 
 lowers = Registry()
@@ -71,6 +74,31 @@ class Lowering(Composer):
             harmless = self.facts.max(check.low, self.facts.min(check.high, 0))
             check = check._replace(operand=self.where(self.condition, check.operand, harmless))
         super().add_check(check)
+
+    def emit(self, op: str, args: Arguments, label: str = "") -> list[Operand]:
+        """Integer operators get only values that they take. Otherwise Chromium silently gives zeros for all outputs."""
+        if op in ("div", "pow") and is_integer(args["a"].dtype) and (args["a"].tensor.data or args["b"].tensor.data):
+            x, y = args["a"], args["b"]
+            values = self._elements(y)
+            if op == "div" and not all(v is not None and self.facts.proves(ne(v, 0)) for v in values):
+                is_zero = self.equal(y, 0)
+                self.require_range(is_zero, 0, 0, "undefined", "an integer is divided by zero")
+                args = {"a": x, "b": self.where(is_zero, 1, y)}
+            elif (
+                op == "pow"
+                and x.dtype[0] != "u"
+                and not all(v is not None and self.facts.at_least(v, 0) for v in values)
+            ):
+                is_fraction = self.logicalAnd(self.lesser(y, 0), self.greater(self.abs(x), 1))  # it is cut to 0
+                args = {"a": self.where(is_fraction, 0, x), "b": self.abs(y)}
+        return super().emit(op, args, label)
+
+    def _elements(self, x: Operand) -> Sequence[Size | None]:
+        """The different elements of an operand, with None for those that are not known."""
+        weight = self.folded(x).weight
+        if weight is not None and weight.available:
+            return list(map(int, np.unique(weight.read())))
+        return x.tensor.value or [None]
 
     def checked_indices(self, indices: Operand, size: Size) -> Operand:
         """Indices into an axis of this size, which may count from its end. WebNN would clamp one that is beyond it."""

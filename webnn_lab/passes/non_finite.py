@@ -57,9 +57,8 @@ def _moderate(graph: Graph) -> set[Operand]:
     found = {x for x in graph.inputs.values() if not is_float(x.dtype)}
     found.update(x for x in graph.constants if not is_float(x.dtype) or _is_moderate_constant(x))
     for node in graph.nodes:
-        if not is_float(node.outputs[0].dtype):
-            found.update(node.outputs)
-        elif found.issuperset(value_operands(node)) and _keeps_moderate(graph, node):
+        is_whole = not is_float(node.outputs[0].dtype)
+        if is_whole or (found.issuperset(value_operands(node)) and _keeps_moderate(graph, node)):
             found.update(node.outputs)
     return found
 

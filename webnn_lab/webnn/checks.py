@@ -49,15 +49,19 @@ def type_checks(graph: Network, types: Mapping[str, str]) -> list[Check]:
     return checks
 
 
-def message_around_value(graph: Network, check: Check) -> tuple[str, str]:
-    """The error's text before the offending value and its range, and after them."""
-    x, place = check.operand, f" (at {check.node})" if check.node else ""
-    subject = f"The input {x.name}"
-    if not x.is_input:
-        read = {operand for node in reachable(graph.nodes, [x]) for operand in node.operands}
-        sources = [name for name, operand in graph.inputs.items() if operand in read]
-        subject = f"A tensor that is computed from {', '.join(sources[:4]) or 'sizes and constants'}"
-    return f"{subject} holds ", f", because {check.reason}{place}."
+def message_around_value(graph: Network, check: Check) -> tuple[str, ...]:
+    """The error's text before the offending value and its range, and after them.
+
+    A computed flag that must be 0 means nothing to a user, so its text is in one piece and shows no value.
+    """
+    x, because = check.operand, f", because {check.reason}" + (f" (at {check.node})." if check.node else ".")
+    if x.is_input:
+        return f"The input {x.name} holds ", because
+    read = {operand for node in reachable(graph.nodes, [x]) for operand in node.operands}
+    sources = ", ".join([name for name, operand in graph.inputs.items() if operand in read][:4]) or "sizes"
+    if (check.low, check.high) == (0, 0) and check.kind == "undefined":
+        return (f"There is no result for these values of {sources}{because}",)
+    return f"A tensor that is computed from {sources} holds ", because
 
 
 def verify(graph: Network, checked: Iterable[tuple[Check, Array]], at: Callable[[Size], Any]) -> None:
@@ -66,8 +70,8 @@ def verify(graph: Network, checked: Iterable[tuple[Check, Array]], at: Callable[
         low, high = at(check.low), at(check.high)
         for value in (values.min().item(), values.max().item()) if values.size else ():
             if not low <= value <= high:
-                before, after = message_around_value(graph, check)
-                raise OutOfRange(f"{before}{value}, but must stay from {low} to {high}{after}", check.kind)
+                words = message_around_value(graph, check)
+                raise OutOfRange(f"{value}, but must stay from {low} to {high}".join(words), check.kind)
 
 
 def agreement(checks: Iterable[Check], rewrites: Iterable[Mismatch]) -> str:
