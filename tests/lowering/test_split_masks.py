@@ -145,3 +145,21 @@ def test_masked_scatter_of_whole_rows(rows, backend):
     source = np.arange(1, 1 + 3 * rows, dtype=np.float32).reshape(rows, 3)
     feeds = {"x": np.zeros((4, 3), np.float32), "m": np.array([0, 1, 0, 1], bool), "src": source}
     assert_close(wl.run(wl.split(model), feeds, backend), session(model)(feeds), 0)
+
+
+@pytest.mark.parametrize("index", [4, -5])
+def test_a_selected_row_that_is_scattered_out_of_range_is_an_error(index, backend):
+    pipeline = wl.split(parse(SIGNATURE, SELECT + SCATTERS["elements that add up"], NUMBERS))
+    feeds = feeds_for([0, 1, 1])
+    feeds["k"][1, 2] = index
+    with pytest.raises(wl.ShapeError, match="-4 to 3"):
+        wl.run(pipeline, feeds, backend)
+
+
+def test_a_model_that_needs_every_element_fails_without_them(backend):
+    model = parse(SIGNATURE, SELECT + "y = Concat<axis=1>(r, x)", NUMBERS)
+    pipeline, feeds = wl.split(model), feeds_for([1, 1, 1])
+    assert len(pipeline.steps) == 1
+    assert_close(wl.run(pipeline, feeds, backend), session(model)(feeds), 0)
+    with pytest.raises(wl.ShapeError, match="needs_every_element_true"):
+        wl.run(pipeline, feeds_for([1, 0, 1]), backend)

@@ -1,7 +1,7 @@
 """Divides a model's nodes between the host and WebNN.
 
 The whole model stays one that runs and means the same. WebNN's part is what is left when the results of the host's
-nodes are taken as inputs, so that a size from data is an ordinary open size in it.
+nodes are taken as inputs, so that a size from data is an ordinary dynamic size in it.
 """
 
 from __future__ import annotations

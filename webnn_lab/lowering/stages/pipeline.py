@@ -14,6 +14,7 @@ from numpy.typing import ArrayLike
 from webnn_lab.base import card
 from webnn_lab.base.text import clip
 from webnn_lab.lowering.stages.steps import Cut, Described, HostStep, Noise
+from webnn_lab.webnn.checks import agreement
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.mismatches import mismatch_frame
 
@@ -62,7 +63,7 @@ class Pipeline:
 
     @property
     def mismatches(self) -> pd.DataFrame:
-        """The bridges of all graphs, with the number of the `graph` that has each."""
+        """The rewrites of all graphs, with the number of the `graph` that has each."""
         numbers = [number for number, graph in enumerate(self.graphs) for _ in graph.bridges]
         return mismatch_frame(row for graph in self.graphs for row in graph.bridges).assign(graph=numbers)
 
@@ -85,7 +86,7 @@ class Pipeline:
         )
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each step. `sizes` are a graph's open sizes, or those that a host step finds. `at` names the nodes
+        """A row for each step. `sizes` are a graph's dynamic sizes, or those that a host step finds. `at` names the nodes
         where the model is cut, and `reason` says why.
         """
         import pandas as pd
@@ -104,8 +105,23 @@ class Pipeline:
         shown = [kind for kind in words if counts[kind] or kind == "graph"]
         return ", ".join(f"{counts[kind]} {words[kind]}{'' if counts[kind] == 1 else 's'}" for kind in shown)
 
+    def _summary(self) -> str:
+        """The headline, and whether the results match ONNX. A pipeline that was read from files cannot tell that."""
+        if not all(graph.provenance.converted for graph in self.graphs):
+            return self.headline()
+        checks = []
+        for graph in self.graphs:
+            for check in graph.conditions:
+                if check.operand.is_input and check.operand.name not in self.inputs:
+                    # To the user, what an earlier step hands over is a computed tensor, as an output is.
+                    check = check._replace(operand=next(iter(graph.outputs.values())))
+                checks.append(check)
+        rewrites = [row for graph in self.graphs for row in graph.provenance.ledger]
+        noise = " The random numbers are not onnxruntime's." if self.noise else ""
+        return f"{self.headline()}. {agreement(checks, rewrites)}{noise}"
+
     def __repr__(self) -> str:
-        lines = [f"Pipeline {self.name}: {self.headline()}"]
+        lines = [f"Pipeline {self.name}: {self._summary()}"]
         lines += [f"  {row.step} {row.kind}: {describe(row)}" for row in self.rows()]
         for reason, count in Counter(cut.reason for cut in self.avoided).items():
             lines.append(f"  No cut at {count} NonZero: {reason}")
@@ -115,7 +131,7 @@ class Pipeline:
         boxes = '<div style="text-align:center">&darr;</div>'.join(map(_box, self.rows()))
         return card.card(
             f"Pipeline {self.name}",
-            self.headline(),
+            self._summary(),
             f'<div style="max-width:46em;margin:6px 0">{boxes}</div>',
             card.Section("Cuts that were not needed", ["node", "operator", "because"], self.avoided),
         )
@@ -124,7 +140,7 @@ class Pipeline:
 def describe(row: Row) -> str:
     sizes = ", ".join(row.sizes)
     if row.kind == "graph":
-        return f"{row.nodes} nodes, " + (f"open in {sizes}" if sizes else "static")
+        return f"{row.nodes} nodes, " + (f"dynamic in {sizes}" if sizes else "static")
     return f"at {clip(row.at, 120)}: {row.reason}" + (f". It gives {sizes}" if sizes else "")
 
 

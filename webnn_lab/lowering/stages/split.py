@@ -39,7 +39,7 @@ def split(
     """Cut a model where a size comes from data, into as few WebNN graphs as we can reach, with host steps between them.
 
     It takes the arguments of `convert`, and a model that needs no cut gives one graph. A size that a host step finds is
-    an ordinary open size of the later graphs. What blocks a model for another reason raises a ConversionError.
+    an ordinary dynamic size of the later graphs. What blocks a model for another reason raises a ConversionError.
     """
     shapes = shapes_to_convert(model, dims, target, values, style)
     general = for_any_data(shapes)
