@@ -15,7 +15,7 @@ from fuzz.shrink import shrink
 from fuzz.worker import Lost, Worker
 
 GRAVEST_FIRST = [outcome for outcome in Outcome if outcome.is_fault]
-GRAVEST_FIRST += [Outcome.UNDEFINED, Outcome.DECLARED, Outcome.AGREES, Outcome.REFUSED]
+GRAVEST_FIRST += [Outcome.UNDEFINED, Outcome.UNCHECKED, Outcome.DECLARED, Outcome.AGREES, Outcome.REFUSED]
 REFERENCE_LOST = "onnxruntime ends the process on the original model"
 
 

@@ -28,6 +28,7 @@ class Outcome(Enum):
     AGREES = "agrees"
     REFUSED = "refused cleanly"
     DECLARED = "differs as declared"
+    UNCHECKED = "unchecked"
     UNDEFINED = "has no defined result"
     WRONG_SHAPE = "wrong shape"
     WRONG_CONSTRAINT = "wrong constraint"
@@ -38,7 +39,7 @@ class Outcome(Enum):
 
     @property
     def is_fault(self):
-        return self not in (Outcome.AGREES, Outcome.REFUSED, Outcome.DECLARED, Outcome.UNDEFINED)
+        return self not in (Outcome.AGREES, Outcome.REFUSED, Outcome.DECLARED, Outcome.UNCHECKED, Outcome.UNDEFINED)
 
 
 class Result(NamedTuple):

@@ -1,7 +1,6 @@
 """Judges a Case: its shapes, its constraints, and the values of each conversion on each back end."""
 
 import contextlib
-import functools
 import signal
 import tempfile
 import traceback
@@ -9,13 +8,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 import webnn_lab as wl
 from fuzz import excuses
 from fuzz.case import Outcome, Result, ancestors, from_data, reads
 from fuzz.reference import Reference, Rejected, Undefined
 from fuzz.rounding import Jitter, distance, last_place
+from webnn_lab.base.errors import OutOfRange
 
 CONVERSIONS = {
     "spec": {"target": "spec"},
@@ -24,6 +23,7 @@ CONVERSIONS = {
 }
 STAGES = ("infer", *CONVERSIONS)
 SIZED_BY_DATA = ("NonZero", "Unique", "Compress")
+WITH_CUTS, WITHOUT_CUTS = "split, with a cut", "split, without a cut"
 CPU_SECONDS = 10
 """For one stage of one graph, which normally takes hundredths of a second."""
 BUILDS_IN_A_BROWSER = {"spec": 3, "minimal": 1, "literal": 1}
@@ -77,7 +77,7 @@ class Examination:
     def __init__(self, case, folder):
         self.case, self.folder, self.reference = case, folder, Reference(case.model)
         self.truths, self.allowances, self.graphs = [], {}, {}
-        self.undefined, self.declared, self.point = "", "", None
+        self.undefined, self.remarks, self.point = "", {}, None
         for index, (sizes, feeds) in enumerate(case.points):
             try:
                 tensors = self.reference.fill({}, feeds)
@@ -90,7 +90,7 @@ class Examination:
 
     def result(self, stage, backend, seconds):
         """Nothing that the product raises gets past this."""
-        self.declared, self.point = "", None
+        self.remarks, self.point = {Outcome.AGREES: ""}, None
         try:
             with cpu_limit(seconds):
                 if stage == "infer":
@@ -104,7 +104,12 @@ class Examination:
         except Exception as error:
             detail = f"{type(error).__name__} from {where(error)}: {error}"
             return Result(Outcome.CRASHED, stage, backend, detail, self.point)
-        return Result(Outcome.DECLARED if self.declared else Outcome.AGREES, stage, backend, self.declared)
+        outcome = next(each for each in (Outcome.UNCHECKED, Outcome.DECLARED, Outcome.AGREES) if each in self.remarks)
+        return Result(outcome, stage, backend, self.remarks[outcome])
+
+    def remark(self, outcome, reason):
+        """Note something that is no fault, and go on."""
+        self.remarks[outcome] = reason
 
     def has_empties(self, truth):
         return excuses.reads_an_empty_tensor(self.case.model, truth.tensors)
@@ -113,7 +118,7 @@ class Examination:
         """The product says that sizes are invalid which onnxruntime runs."""
         if not all(map(self.has_empties, truths)):
             raise Finding(Outcome.WRONG_CONSTRAINT, f"onnxruntime runs it, but: {error}")
-        self.declared = "a check on an empty tensor"
+        self.remark(Outcome.DECLARED, "a check on an empty tensor")
 
     def check_inference(self):
         try:
@@ -153,8 +158,8 @@ class Examination:
             return
         if any(evaluated.get(name) is None or None in evaluated[name] for name in reads(node)):
             return
-        if node.name in shapes.unchecked_indices and any(word in str(rejection) for word in ("bounds", "invalid ind")):
-            self.declared = "indices that inference says it has not checked"
+        if node.name in shapes.unchecked_indices and is_about_an_index(rejection):
+            self.remark(Outcome.DECLARED, "indices that inference says it has not checked")
             return
         raise Finding(Outcome.WRONG_CONSTRAINT, f"Accepted, but onnxruntime rejects {node.op_type}: {rejection}")
 
@@ -175,23 +180,31 @@ class Examination:
                     raise Finding(Outcome.WRONG_SHAPE, detail)
 
     def convert(self, stage):
-        """The graph with its mismatches, and the one to run. Back ends share them."""
+        """The graph with its mismatches, and the one to run. A model that `convert` refuses is split instead."""
         if stage not in self.graphs:
-            graph = runnable = wl.convert(self.case.model, self.case.dims, **CONVERSIONS[stage], **self.case.options)
-            if self.case.through_file:
-                runnable = wl.read_graph(graph.save(Path(self.folder, f"{stage}.webnn")))
-            self.graphs[stage] = graph, runnable
+            arguments, options = (self.case.model, self.case.dims), CONVERSIONS[stage] | self.case.options
+            try:
+                made, read = wl.convert(*arguments, **options), wl.read_graph
+            except wl.ConversionError:
+                made, read = wl.split(*arguments, **options), wl.read_pipeline
+            path = f"{stage}.webnn" if isinstance(made, wl.Graph) else stage
+            is_saved = self.case.through_file and self.folder
+            self.graphs[stage] = made, read(made.save(Path(self.folder, path))) if is_saved else made
         return self.graphs[stage]
 
     def check_conversion(self, stage, backend):
         try:
-            graph, runnable = self.convert(stage)
+            _, runnable = self.convert(stage)
         except wl.ConversionError as error:
             if error.blockers is None:
                 return self.check_early_refusal(error)
             raise Finding(Outcome.REFUSED, ", ".join(sorted(set(error.blockers.kind)))) from None
         except wl.ShapeError as error:
             return self.refuse_valid(error, self.valid)
+        is_graph = isinstance(runnable, wl.Graph)
+        if not is_graph:
+            has_cuts = len(runnable.steps) > len(runnable.graphs) + len(runnable.noise)
+            self.remark(Outcome.AGREES, WITH_CUTS if has_cuts else WITHOUT_CUTS)
         # After the first, the points that the graph was not made for, which are the more telling.
         truths = [*self.valid[:1], *self.valid[:0:-1]]
         if backend != "cpu":
@@ -200,20 +213,33 @@ class Examination:
             self.point = truth.index
             try:
                 outputs = wl.run(runnable, truth.feeds, backend)
-                if backend == "cpu" and stage != "spec" and truth is truths[-1]:
+                if is_graph and backend == "cpu" and stage != "spec" and truth is truths[-1]:
                     self.check_computed_shapes(runnable, truth)
             except wl.BackendError as error:
-                if excuses.is_known_not_to_build(self.rows_for(graph, backend), backend, str(error)):
-                    raise Finding(Outcome.DECLARED, "a row says that Chromium does not build it") from None
                 raise Finding(Outcome.UNBUILDABLE, str(error)) from None
+            except OutOfRange as error:
+                if not excuses.justifies_refusal(error.kind, self.case.model, truth.tensors):
+                    raise Finding(Outcome.WRONG_CONSTRAINT, f"onnxruntime runs it, but: {error}") from None
+                self.remark(Outcome.DECLARED, f"an error for a value that is out of range ({error.kind})")
             except wl.LabError as error:
-                if excuses.has_large_integers(truth.feeds.values()):
-                    self.declared = "a feed that does not fit a narrowed type"
-                else:
-                    self.refuse_valid(error, [truth])
-                continue
-            self.check_values(graph, outputs, truth, backend)
+                self.refuse_valid(error, [truth])
+            else:
+                self.check_values(outputs, truth, stage, backend)
+        if backend == "cpu":
+            self.check_bad_indices(runnable)
         return None
+
+    def check_bad_indices(self, runnable):
+        """Where onnxruntime rejects the indices of a node that gives an output, a result would be a wrong one."""
+        outputs = {value.name for value in self.case.model.graph.output}
+        for truth in self.truths:
+            node = truth.rejection and truth.rejection.node
+            if node and is_about_an_index(truth.rejection) and node.output[0] in outputs:
+                self.point = truth.index
+                with contextlib.suppress(wl.LabError):
+                    if wl.run(runnable, truth.feeds, "cpu")[node.output[0]].size:
+                        detail = f"It runs, but onnxruntime rejects {node.op_type}: {truth.rejection}"
+                        raise Finding(Outcome.WRONG_VALUE, detail)
 
     def check_early_refusal(self, error):
         """A refusal without blockers is clean, unless it comes from inference, which denies that any sizes work."""
@@ -231,44 +257,59 @@ class Examination:
                     detail = f"compute_shapes by {method} gives {name} {shape}, not {truth.outputs[name].shape}"
                     raise Finding(Outcome.WRONG_SHAPE, detail)
 
-    def allowance(self, truth, approximate=()):
+    def jittered(self, truth, approximate=()):
+        """The allowance of each output, and the outputs whose shape rounding can change."""
         key = truth.index, frozenset(approximate)
         if key not in self.allowances:
             jitter = Jitter(self.reference, approximate)
-            self.allowances[key] = jitter.allowance(truth.feeds, truth.tensors, truth.outputs)
+            self.allowances[key] = jitter.allowance(truth.feeds, truth.tensors, truth.outputs), jitter.resized
         return self.allowances[key]
 
-    @functools.cached_property
-    def browser_faults(self):
-        """Only a conversion for Chromium's limits has rows for its faults."""
-        return wl.mismatches(self.case.model, self.case.dims).query("kind == 'browser-fault'")
+    def approximate_nodes(self, stage):
+        try:
+            rows = self.convert(stage)[0].mismatches
+        except wl.LabError:
+            return set()
+        return set(rows.node[rows.result == "approximate"])
 
-    def rows_for(self, graph, backend):
-        if backend == "cpu" or "limits" not in self.case.options:
-            return graph.mismatches
-        return pd.concat([graph.mismatches, self.browser_faults])
+    def passing(self, name, ours, truth, stage, backend):
+        """The ways in which elements of an output may pass, the strictest first: an outcome, a reason, the elements."""
+        want = truth.outputs[name]
+        error = distance(ours, want)
+        yield Outcome.AGREES, "", error <= last_place(want)
+        allowed = self.jittered(truth)[0][name]
+        yield Outcome.AGREES, "", (error <= allowed) & np.isfinite(allowed)
+        wider = self.jittered(truth, self.approximate_nodes(stage))[0][name]
+        yield Outcome.DECLARED, "an approximate rewrite", (error <= wider) & np.isfinite(wider)
+        for reason, change in (excuses.EVERYWHERE if backend == "cpu" else excuses.IN_A_BROWSER).items():
+            yield Outcome.DECLARED, reason, excuses.reached(self.reference, truth.feeds, change, name, ours, want)
+        yield Outcome.UNCHECKED, "rounding could move an element by any amount", np.isinf(allowed) | np.isinf(wider)
 
-    def check_values(self, graph, outputs, truth, backend):
+    def check_values(self, outputs, truth, stage, backend):
         for name, want in truth.outputs.items():
             ours = outputs[name]
             if (ours.dtype, ours.shape) != (want.dtype, want.shape):
+                if isinstance(self.convert(stage)[0], wl.Pipeline) and name in self.jittered(truth)[1]:
+                    self.remark(Outcome.UNCHECKED, "rounding could change a size that depends on data")
+                    continue
                 detail = f"{name} is {ours.dtype}{ours.shape}, not {want.dtype}{want.shape}"
                 raise Finding(Outcome.WRONG_SHAPE, detail)
-            error = distance(ours, want)
-            if (error <= last_place(want)).all() or (error <= self.allowance(truth)[name]).all():
-                continue
-            approximate = excuses.approximate_nodes(graph)
-            allowed = self.allowance(truth, approximate)[name]
-            rows = self.rows_for(graph, backend)
-            if (error <= allowed).all():
-                self.declared = "an approximate bridge"
-            elif broken := excuses.broken_condition(rows, self.case.model, name, truth.tensors, backend):
-                self.declared = broken
+            wrong = np.ones(want.shape, bool)
+            for outcome, reason, elements in self.passing(name, ours, truth, stage, backend):
+                if reason and (wrong & elements).any():
+                    self.remark(outcome, reason)
+                wrong = wrong & ~elements
+                if not wrong.any():
+                    break
             else:
-                wrong = error > allowed
                 at = tuple(map(int, np.argwhere(wrong)[0])) if wrong.ndim else ()
+                allowed = self.jittered(truth, self.approximate_nodes(stage))[0][name]
                 found = f"{name}{list(at)} is {ours[at]!s}, not {want[at]!s} ± {allowed[at]:.1g}"
                 raise Finding(Outcome.WRONG_VALUE, f"{found}; {wrong.sum()} of {wrong.size} elements are wrong")
+
+
+def is_about_an_index(rejection):
+    return any(words in str(rejection).lower() for words in ("bounds", "invalid ind", "out of range value in index"))
 
 
 def flags(shapes, feeds):

@@ -15,6 +15,8 @@ FLOATS = ("float32", "float16", "float64")
 INTEGERS = ("int32", "int64", "uint8", "int8", "uint32", "uint64", "int16", "uint16")
 NUMBERS = FLOATS + INTEGERS
 MOST_ELEMENTS, MOST_AXES = 3000, 6
+LARGE_INTEGERS = (46341, 2**24 + 1, 2**31 - 1, 2**31, 2**32 + 3, 1767225600123)
+"""Beyond the square root of int32's range, float32's whole numbers, int32 and uint32; and a time in milliseconds."""
 SAME_SHAPES_IN_OPSET_6 = ("Add", "Sub", "Mul", "Div", "Pow", "And", "Or", "Xor", "Equal", "Less", "Greater")
 
 
@@ -69,6 +71,8 @@ class Draft:
         self.opset, self.dtype, self.points = 21, "float32", []
         self.special, self.empties = None, False
         """The values such as -inf that inputs are strewn with, and whether a tensor may be empty at the points."""
+        self.large = False
+        """Whether inputs of int64 are strewn with LARGE_INTEGERS."""
         self.side = None
         """The size of every axis, if all are alike. Then more operands fit, and a mixed-up axis gives no error."""
         self.nodes, self.inputs, self.constants = [], [], []
@@ -141,12 +145,24 @@ class Draft:
                 if self.special:
                     chosen = self.numpy.random(array.shape) < 0.25
                     array[chosen] = self.numpy.choice(self.special, chosen.sum())
+            elif self.large and is_data and dtype == "int64":
+                chosen = self.numpy.random(array.shape) < 0.25
+                array[chosen] += self.choice(LARGE_INTEGERS) * self.numpy.choice([1, 1, -1], chosen.sum())
             return array
 
         value = self._add_input(name, dtype, shape, draw)
         if is_data:
             self.values.append(value)
         return value
+
+    def mask(self, shape, dtype="bool"):
+        """A new input of ones and zeros. At some points it is all ones, or all zeros."""
+
+        def draw(sizes):
+            share = self.choice([0.5, 0.5, 0.5, 0.5, 0.8, 1, 0])
+            return (self.numpy.random([sizes.get(size, size) for size in shape]) < share).astype(dtype)
+
+        return self._add_input(f"x{len(self.inputs)}", dtype, shape, draw)
 
     def distinct_indices(self, shape, size):
         """A new input of indices below `size` that differ from each other."""

@@ -1,116 +1,84 @@
-"""When a difference is one that the product declares. A row of `graph.mismatches` alone is not enough, since nearly
-every graph has a conditional one: its node must feed the output that differs, and the data must break its condition.
+"""When a difference or a refusal is one that the manual declares.
+
+Every excuse follows from the model and its data, and none from what the product says of itself. An excuse for a value
+covers only the elements that the troublesome element reaches.
 """
 
 import numpy as np
 
-from fuzz.case import ancestors, reads
-from fuzz.rounding import identical
+from fuzz.case import reads
+from fuzz.reference import Rejected, Undefined
+from fuzz.rounding import distance, is_float
 
 EXACT_IN_FLOAT32 = 2**24
-LARGEST_OF_EXP = 2.4e38
-"""In Chromium. What is larger counts as infinite."""
-LARGEST_FOR_SQRT = 8.5e37
+LARGE_ANGLE = 1e6
 
 
-def arrays_at(node, tensors):
-    found = [tensors[name] for name in [*reads(node), *node.output]]
-    return [x for x in found if isinstance(x, np.ndarray)]
+def as_float32(node, operands, y):
+    """WebNN has no float64, so a larger number becomes infinite."""
+    if y.dtype != np.float64:
+        return y
+    return np.where(np.abs(y) > np.finfo(np.float32).max, y * np.inf, y)
 
 
-def has_large_integers(arrays):
-    return any(x.dtype.kind in "iu" and np.abs(x.astype(float)).max(initial=0) > EXACT_IN_FLOAT32 for x in arrays)
+def nan_for_large_angles(node, operands, y):
+    """Chromium has no right sine for these, so the graph gives NaN."""
+    if node.op_type not in ("Sin", "Cos", "Tan"):
+        return y
+    return np.where(np.abs(operands[0].astype(float)) > LARGE_ANGLE, np.nan, y).astype(y.dtype)
 
 
-def has_a_large_norm(arrays):
-    return bool((np.square(arrays[-1].astype(float) + 1) > EXACT_IN_FLOAT32).any())
+EVERYWHERE = {"a float64 beyond the range of float32": as_float32}
+IN_A_BROWSER = EVERYWHERE | {"NaN for a huge angle": nan_for_large_angles}
+"""Each takes a node, its operands and a right result of floats, and returns the result that the graph may give."""
 
 
-def has_non_finite(arrays):
-    return any(x.dtype.kind == "f" and not (np.abs(x.astype(float)) < LARGEST_OF_EXP).all() for x in arrays)
+def reached(reference, feeds, change, name, ours, want):
+    """The elements of an output that differ once every node's result has gone through `change`.
+
+    Where that leads to NaN, only NaN is excused, because a number there would be a wrong number.
+    """
+    tensors = reference.constants | feeds
+    try:
+        with np.errstate(all="ignore"):
+            for step in reference.steps.values():
+                operands = [tensors[each] for each in step.reads]
+                for output, y in zip(step.node.output, step.run(tensors)):
+                    tensors[output] = change(step.node, operands, y) if is_float(y) else y
+    except (Rejected, Undefined):
+        return np.zeros(want.shape, bool)
+    changed = tensors[name]
+    if changed.shape != want.shape:
+        return np.zeros(want.shape, bool)
+    moved = distance(changed, want) > 0
+    return moved & (np.isnan(ours) | ~np.isnan(changed)) if is_float(want) else moved
 
 
-def has_large_angles(arrays):
-    return bool((np.abs(arrays[0].astype(float)) > 1e6).any())
-
-
-def has_large_squares(arrays):
-    return bool((np.abs(arrays[0].astype(float)) > LARGEST_FOR_SQRT).any())
-
-
-def has_large_quotients(arrays):
-    dividend, divisor = (np.abs(x.astype(float)) for x in (arrays[0], arrays[-2]))
-    return bool((dividend >= EXACT_IN_FLOAT32 * divisor).any())
-
-
-def has_a_large_product(arrays):
-    updates = np.abs(arrays[-2].astype(float))
-    return np.log(np.maximum(updates, 1)).sum() > np.log(np.finfo(np.float32).max)
-
-
-def beyond_float32(arrays):
-    return any(x.dtype == np.float64 and np.abs(x).max(initial=0) > np.finfo(np.float32).max for x in arrays)
-
-
-BROKEN_BY = {
-    "optional-type": has_large_integers,
-    "operator-type": has_large_integers,
-    "mixed-type": has_large_integers,
-    "modulus": has_large_quotients,
-    "missing-type": beyond_float32,
-    "browser-fault": has_non_finite,
-    "non-finite": has_non_finite,
-    "a norm of integers": has_a_large_norm,
-    "reduction mul": has_a_large_product,
-    "an angle of any size": has_large_angles,
-    "a number of any size": has_large_squares,
-}
-"""By a row's kind, or by what it says of ONNX."""
-BROWSER_ONLY = ("browser-fault", "non-finite")
-
-
-def approximate_nodes(graph):
-    rows = graph.mismatches
-    return set(rows.node[rows.result == "approximate"])
-
-
-def repeats(node, other, tensors):
-    """Whether two nodes do the same work. A conversion may merge them, and the row then names only one."""
-    if node.op_type != other.op_type:
-        return False
-    ours, theirs = arrays_at(node, tensors), arrays_at(other, tensors)
-    return [x.dtype for x in ours] == [x.dtype for x in theirs] and all(map(identical, ours, theirs))
-
-
-def broken_condition(rows, model, output, tensors, backend):
-    """The kind and the node of a conditional bridge on the way to this output whose condition does not hold."""
-    nodes = {node.name: node for node in ancestors(model, [output])}
+def computed_with(model, tensors):
+    """The arrays that nodes read or give, except the bounds of slices, which are often the largest integer."""
     for node in model.graph.node:
-        if any(repeats(node, other, tensors) for other in nodes.values()):
-            nodes[node.name] = node
-    for row in rows.itertuples():
-        if row.result == "exact" or row.node not in nodes or (row.kind in BROWSER_ONLY and backend == "cpu"):
-            continue
-        breaks = BROKEN_BY.get(row.onnx) or BROKEN_BY.get(row.kind)
-        if breaks and breaks(arrays_at(nodes[row.node], tensors)):
-            return f"{row.kind} at {nodes[row.node].op_type}"
-    return None
+        operands = node.input[:1] if node.op_type == "Slice" else reads(node)
+        for name in [*operands, *(node.output if node.op_type != "Constant" else ())]:
+            if isinstance(tensors[name], np.ndarray):
+                yield node, tensors[name]
 
 
-def is_known_not_to_build(rows, backend, error):
-    """Whether a browser fails at the very node of which a row says so."""
-    known = rows[(rows.kind == "browser-fault") & (rows.result == "conditional")]
-    nodes = [row.node for row in known.itertuples() if "does not build" in row.webnn]
-    return backend != "cpu" and any(f"first fails at the ONNX node {node} " in error for node in nodes)
-
-
-def is_empty(x):
-    return isinstance(x, np.ndarray) and x.size == 0
+def justifies_refusal(kind, model, tensors):
+    """Whether a run that onnxruntime completes may raise an OutOfRange of this kind. For an index it never may."""
+    for node, x in computed_with(model, tensors):
+        if kind == "narrowed" and x.dtype.kind in "iu":
+            largest = np.abs(x.astype(float)).max(initial=0)
+            if (largest + 1) ** (2 if node.op_type == "ReduceL2" else 1) > EXACT_IN_FLOAT32:
+                return True
+        if kind == "undefined" and is_float(x) and not np.isfinite(x).all():
+            return True
+    return False
 
 
 def reads_an_empty_tensor(model, tensors):
     """onnxruntime then skips some checks that we keep, as docs/shapes.md says."""
-    return any(is_empty(tensors[name]) and name not in constants(model) for n in model.graph.node for name in reads(n))
+    names = {name for node in model.graph.node for name in reads(node)} - constants(model)
+    return any(isinstance(tensors[name], np.ndarray) and tensors[name].size == 0 for name in names)
 
 
 def constants(model):

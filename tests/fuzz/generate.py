@@ -15,6 +15,7 @@ OPSETS = {6: 2, 7: 3, 8: 1, 9: 4, 10: 4, 11: 9, 12: 4, 13: 12, 14: 6, 16: 5, 17:
 OPSETS |= {22: 2, 23: 6, 24: 3, 26: 2}
 TYPES = {"float32": 56, "float16": 9, "int32": 14, "int64": 10, "bool": 2, "float64": 1}
 TYPES |= {"uint8": 2, "int8": 2, "uint32": 1, "uint64": 1, "int16": 1, "uint16": 1}
+OPTIONS = {(): 7, (("optimize", False),): 1, (("limits", "spec"),): 1, (("limits", "coreml"),): 1.5}
 SPECIAL_VALUES = [[-np.inf], [-np.inf], [np.inf, -np.inf, 0], [np.nan, np.inf, -np.inf]]
 
 
@@ -50,6 +51,11 @@ def grow(g):
         g.attempt(legacy_broadcast if is_legacy else g.choice(weighted(g, weights).recipes), MOST_NODES)
 
 
+def shows_a_layout(value):
+    """A tensor whose elements are all equal looks the same with its elements out of place."""
+    return any(len(np.unique(x)) > 1 for x in value.arrays)
+
+
 def assemble(g):
     """The model. Its outputs are the results that nothing reads, and a few that something does."""
     read = {name for node in g.nodes for name in reads(node)}
@@ -59,6 +65,8 @@ def assemble(g):
         if len(unread) < len(node.output) and g.chance(0.5):  # a result may also be left unused
             unread = []
         outputs += [name for name in node.output if name in unread or (name in g.tensors and g.chance(extra))]
+        if node.output[0] in unread and not shows_a_layout(g.named[node.output[0]]) and g.chance(0.5):
+            outputs += [name for name in reads(node) if name in g.tensors and shows_a_layout(g.named[name])]
     nodes, initializers = list(g.nodes), []
     as_nodes = g.opset >= 9 and g.chance(0.25)
     for tensor in g.constants:
@@ -68,7 +76,7 @@ def assemble(g):
             nodes.insert(0, onnx.helper.make_node("Constant", [], [tensor.name], f"n_{tensor.name}", value=tensor))
         else:
             initializers.append(tensor)
-    declared = [declare(name, np.dtype(g.tensors[name])) for name in outputs]
+    declared = [declare(name, np.dtype(g.tensors[name])) for name in dict.fromkeys(outputs)]
     return make_model(nodes, g.inputs, declared, initializers, g.opset)
 
 
@@ -77,6 +85,7 @@ def generate(seed):
     g.opset, g.dtype, g.empties = weighted(g, OPSETS), weighted(g, TYPES), g.chance(0.15)
     g.special = g.choice(SPECIAL_VALUES) if g.chance(0.12) else None
     g.side = g.choice([2, 3, "n"]) if g.chance(0.12) else None
+    g.large = g.chance(0.5 if g.dtype == "int64" else 0.1)
     dims, g.points, probes = choose_sizes(g)
     grow(g)
     model = assemble(g)
@@ -89,6 +98,6 @@ def generate(seed):
             points.append(Point(own, {name: arrays[index] for name, (_, arrays) in draws.items()}))
         elif own not in [point.sizes for point in points]:
             points.append(Point(own, {name: draw(sizes) for name, (draw, _) in draws.items()}))
-    options = weighted(g, {(): 8, (("optimize", False),): 1, (("limits", "spec"),): 1})
+    options = weighted(g, OPTIONS)
     dims = {name: value for name, value in dims.items() if name in used}
     return Case(model, points, dims, dict(options), through_file=g.chance(0.1))

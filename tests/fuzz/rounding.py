@@ -11,16 +11,17 @@ import numpy as np
 
 from fuzz.case import attribute, from_data, subgraphs
 from fuzz.reference import Rejected, Undefined
-from fuzz.undefined import MOVES, TAKES_NAN, floats, names
+from fuzz.undefined import MOVES, floats, names, takes_nan
 
 TRIALS, ZEROING_TRIALS, TIE_TRIALS = 24, 12, 12
-MARGIN = 4
+MARGIN, HALF_MARGIN = 4, 2
+"""Kernels compute float16 in float32 and round once, so their errors vary less."""
 UNIT = {"float16": 2.0**-10, "float32": 4 * 2.0**-23, "float64": 4 * 2.0**-23}
 """The relative error of one step. Doubles are only ever converted as float32."""
 FLUSHED = 1e-37
 """Kernels for exp and softmax give 0 from a little above the least normal float32."""
 APPROXIMATE_UNIT = 2.0**-13
-"""The same for a node whose bridge says that it is approximate."""
+"""The same for a node whose rewrite says that it is approximate."""
 
 EXACT = MOVES | names("""Neg Abs Floor Ceil Round Sign Relu Max Min Clip ReduceMax ReduceMin MaxPool GlobalMaxPool
     ArgMax ArgMin TopK Hardmax Equal Less Greater LessOrEqual GreaterOrEqual IsNaN IsInf ThresholdedRelu NonZero""")
@@ -40,10 +41,6 @@ SUMMING = ("Reduce", "Global", "Normalization", "Softmax", "CumSum", "MatMul", "
 TERMS_A_UNIT = 128
 """Their error grows with the count. This allows a sum of n terms n / 8 last places, where WebNN's tests allow n."""
 FIRST_INPUT_ONLY = INTERPOLATES | {"Pow"}
-
-
-def identical(ours, expected):
-    return np.array_equal(ours, expected, equal_nan=expected.dtype.kind == "f")
 
 
 def distance(a, b):
@@ -141,6 +138,8 @@ class Jitter:
     def __init__(self, reference, approximate=()):
         self.reference, self.approximate = reference, approximate
         self.from_data, self.random = from_data(reference.model), np.random.default_rng(0)
+        self.resized = set()
+        """The outputs whose shape rounding has changed, such as what a mask on the edge selects."""
 
     def noise(self, node, x):
         unit = max(UNIT[x.dtype.name], APPROXIMATE_UNIT if node.name in self.approximate else 0)
@@ -228,7 +227,7 @@ class Jitter:
                 if not inputs[node.input[1]].all():
                     raise Undefined
             first = inputs[step.reads[0]] if step.reads else None
-            is_open = node.op_type not in TAKES_NAN and any(np.isnan(x).any() for x in floats(inputs.values()))
+            is_open = not takes_nan(node) and any(np.isnan(x).any() for x in floats(inputs.values()))
             for name, y in zip(node.output, step.run(inputs)):
                 tensors[name] = np.full_like(y, np.nan) if is_open and is_float(y) else self.after(node, y, inputs)
                 if undisturbed and node.op_type == "Hardmax" and y.shape == undisturbed[name].shape:
@@ -264,5 +263,8 @@ class Jitter:
             for name, want in expected.items():
                 if trial[name].shape == want.shape:
                     moved[name] = np.maximum(moved[name], distance(trial[name], want))
-        margins = {name: 1 if name in indices else MARGIN for name in expected}  # the first and last ties were tried
+                else:
+                    self.resized.add(name)
+        margins = {name: HALF_MARGIN if want.dtype == np.float16 else MARGIN for name, want in expected.items()}
+        margins |= dict.fromkeys(indices, 1)  # the first and last ties were tried
         return {name: margins[name] * moved[name] + last_place(want) for name, want in expected.items()}

@@ -10,10 +10,20 @@ from fuzz.campaign import Fault
 from fuzz.case import Case, Outcome, Point, reads
 from fuzz.checks import examine
 from fuzz.generate import generate
+from fuzz.mutation import mutation_score
 from fuzz.shrink import shrink
 from fuzz.worker import FuzzerError, Lost, Worker
+from webnn_lab.base.errors import OutOfRange
 
 REAL_RUN = wl.run
+LEAST_SCORES = {
+    "NaN for a number": 0.98,
+    "a number for NaN or an infinity": 0.96,
+    "elements out of place": 0.96,
+    "float16 off by 1.0%": 0.75,
+    "float32 off by 0.1%": 0.94,
+    "integer or flag off by 1": 0.95,
+}
 
 
 def case_of(signature, body, constants="", **feeds):
@@ -36,7 +46,8 @@ def plant(monkeypatch, change, when=lambda graph: True):
 
 
 def test_what_the_graphs_cover():
-    models = [generate(seed).model for seed in range(200)]
+    cases = [generate(seed) for seed in range(200)]
+    models = [case.model for case in cases]
     assert len({node.op_type for model in models for node in model.graph.node}) >= 130
     counts = [len(model.graph.node) for model in models]
     assert (min(counts), max(counts)) == (3, 40)
@@ -45,6 +56,11 @@ def test_what_the_graphs_cover():
     assert sum(len(model.graph.output) > 1 for model in models) > 100
     read = [[name for node in model.graph.node for name in reads(node) if name[0] == "t"] for model in models]
     assert sum(len(set(names)) < len(names) for names in read) > 100
+    assert sum(any(node.op_type == "NonZero" for node in model.graph.node) for model in models) >= 20
+    assert sum(case.options.get("limits") == "coreml" for case in cases) >= 15
+    feeds = [x for case in cases for point in case.points for x in point.feeds.values()]
+    assert sum(x.dtype == np.int64 and np.abs(x).max(initial=0) >= 2**31 for x in feeds) >= 10
+    assert {0, 0.5, 1} <= {x.mean() for x in feeds if x.dtype == bool and x.size > 2}
     assert generate(7).model == models[7]
 
 
@@ -69,7 +85,7 @@ def test_only_a_residue_of_rounding_may_be_zero(x, outcome, monkeypatch):
     assert outcomes(case) == {outcome}
 
 
-@pytest.mark.parametrize("x, outcome", [(np.pi / 2, Outcome.AGREES), (1.57, Outcome.WRONG_VALUE)])
+@pytest.mark.parametrize("x, outcome", [(np.pi / 2, Outcome.UNCHECKED), (1.57, Outcome.WRONG_VALUE)])
 def test_only_a_tangent_at_its_pole_may_be_anything(x, outcome, monkeypatch):
     case = case_of("(float[1] x) => (float y)", "y = Tan(x)", x=np.float32([x]))
     plant(monkeypatch, lambda y: y * 1000)
@@ -106,17 +122,79 @@ def test_only_a_softmax_near_the_least_normal_float_may_be_coarse(x, outcome, mo
     assert outcomes(case) == {outcome}
 
 
-@pytest.mark.parametrize("x, outcome", [(4097, Outcome.DECLARED), (5, Outcome.WRONG_VALUE)])
-def test_a_conditional_bridge_excuses_only_data_that_breaks_its_condition(x, outcome, monkeypatch):
-    case = case_of("(int64[1, 1] x) => (int64 y)", "y = MatMul(x, w)", "int64[1, 1] w = {4097}", x=np.int64([[x]]))
-    plant(monkeypatch, lambda y: y - 1)
+@pytest.mark.parametrize("step, outcome", [([0, 0], Outcome.DECLARED), ([0, 1], Outcome.WRONG_VALUE)])
+def test_an_excuse_covers_only_the_elements_that_it_reaches(step, outcome, monkeypatch):
+    body = "d = Cast<to = 11>(x) s = Mul(d, d) r = Sqrt(s) y = Cast<to = 1>(r)"
+    case = case_of("(float[2] x) => (float y)", body, x=np.float32([1e30, 2]))
+    plant(monkeypatch, lambda y: y + step)
     assert outcomes(case) == {outcome}
+
+
+@pytest.mark.parametrize(
+    "y, outcome",
+    [([np.nan, 0], Outcome.DECLARED), ([7e3, 0], Outcome.WRONG_VALUE), ([np.nan] * 2, Outcome.WRONG_VALUE)],
+)
+def test_a_browser_may_give_nan_for_a_huge_angle_and_nothing_else(y, outcome, monkeypatch):
+    case = case_of("(float[2] x) => (float y)", "y = Sin(x)", x=np.float32([1e9, 0]))
+    monkeypatch.setattr(wl, "run", lambda *_: {"y": np.float32(y)})
+    assert outcomes(case, backends=["browser"]) == {outcome}
+
+
+@pytest.mark.parametrize(
+    "kind, x, outcome",
+    [
+        ("narrowed", 2**31, Outcome.DECLARED),
+        ("narrowed", 5, Outcome.WRONG_CONSTRAINT),
+        ("index", 2**31, Outcome.WRONG_CONSTRAINT),
+        ("undefined", 2**31, Outcome.WRONG_CONSTRAINT),
+    ],
+)
+def test_only_data_that_is_out_of_range_justifies_that_error(kind, x, outcome, monkeypatch):
+    def refuse(*_):
+        raise OutOfRange("planted", kind)
+
+    monkeypatch.setattr(wl, "run", refuse)
+    assert outcomes(case_of("(int64[1] x) => (int64 y)", "y = Neg(x)", x=np.int64([x]))) == {outcome}
+
+
+def test_a_result_for_an_index_out_of_range_is_a_fault(monkeypatch):
+    case = case_of("(int64[1] i) => (float y)", "y = Gather(w, i)", "float[2] w = {1, 2}", i=np.int64([1]))
+    case.points.append(Point({}, {"i": np.int64([2])}))
+    assert outcomes(case) == {Outcome.AGREES}
+    monkeypatch.setattr(wl, "run", lambda *_: {"y": np.float32([2])})
+    assert outcomes(case) == {Outcome.WRONG_VALUE}
+
+
+@pytest.mark.parametrize("last, outcome", [(4, Outcome.AGREES), (5, Outcome.UNDEFINED)])
+def test_updates_may_collide_if_they_are_equal(last, outcome):
+    feeds = {"x": np.zeros(3, np.float32), "i": np.int64([1, -2]), "u": np.float32([4, last])}
+    case = case_of("(float[3] x, int64[2] i, float[2] u) => (float y)", "y = ScatterElements(x, i, u)", **feeds)
+    assert outcomes(case) == {outcome}
+
+
+@pytest.mark.parametrize(
+    "change, outcome",
+    [(np.copy, Outcome.AGREES), (np.flip, Outcome.WRONG_VALUE), (lambda y: y[:, 1:], Outcome.WRONG_SHAPE)],
+)
+def test_a_model_that_convert_refuses_is_split_and_checked(change, outcome, monkeypatch):
+    plant(monkeypatch, change)
+    assert outcomes(case_of("(float[3] x) => (int64 y)", "y = NonZero(x)", x=np.float32([1, 0, 2]))) == {outcome}
 
 
 def test_refusals_and_undefined_results_are_no_faults():
     x = np.float32([1, 0, 1e20])
-    assert outcomes(case_of("(float[3] x) => (int64 y)", "y = NonZero(x)", x=x)) == {Outcome.REFUSED}
+    assert outcomes(case_of("(float[3] x) => (string y)", "y = Cast<to = 8>(x)", x=x)) == {Outcome.REFUSED}
     assert outcomes(case_of("(float[3] x) => (int32 y)", "y = Cast<to = 6>(x)", x=x)) == {Outcome.UNDEFINED}
+
+
+@pytest.mark.long
+def test_the_mutation_score():
+    """A change that lowers a score makes the fuzzer miss more faults, so it needs a reason. `-s` prints the scores."""
+    scores = mutation_score(range(80))
+    for kind, (share, outputs) in scores.items():
+        print(f"{kind}: {share:.1%} noticed, in {outputs} outputs")
+    assert scores.keys() == LEAST_SCORES.keys()
+    assert {kind: share for kind, (share, _) in scores.items() if share < LEAST_SCORES[kind]} == {}
 
 
 def test_a_hang_and_a_raw_exception_are_faults(monkeypatch):

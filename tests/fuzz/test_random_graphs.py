@@ -4,6 +4,7 @@ import pytest
 
 from fuzz.campaign import campaign
 from fuzz.case import Outcome
+from fuzz.checks import WITH_CUTS, WITHOUT_CUTS
 
 
 def check(seeds, backend):
@@ -12,12 +13,15 @@ def check(seeds, backend):
             running.run(seed)
     print(running.summary())
     assert not running.faults, "\n".join(fault.text() for fault in running.faults.values())
-    assert running.graphs[Outcome.AGREES] >= 0.75 * len(seeds)  # so that refusing or excusing cannot pass
+    # Refusing or excusing must not be a way to pass.
+    assert running.graphs[Outcome.AGREES] >= 0.88 * len(seeds)
+    assert running.graphs[Outcome.DECLARED] + running.graphs[Outcome.UNCHECKED] <= 0.04 * len(seeds)
+    assert running.reasons[Outcome.AGREES, WITH_CUTS] and running.reasons[Outcome.AGREES, WITHOUT_CUTS]
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("first", [0, 100])
-def test_natively(first):
+def test_on_onnxruntime(first):
     check(range(first, first + 100), "cpu")
 
 

@@ -11,7 +11,8 @@ def names(text):
 
 MOVES = names("""Identity Constant ConstantOfShape Shape Size Reshape Flatten Squeeze Unsqueeze Transpose Expand Tile
     Concat Split Slice Pad Gather GatherElements GatherND Where Trilu DepthToSpace SpaceToDepth Dropout CenterCropPad
-    ReverseSequence OneHot EyeLike SplitToSequence SequenceAt SequenceConstruct SequenceLength ConcatFromSequence""")
+    ReverseSequence OneHot EyeLike SplitToSequence SequenceAt SequenceConstruct SequenceLength ConcatFromSequence
+    Compress""")
 """These copy elements, and compute nothing."""
 TAKES_NAN = MOVES | names("""Add Sub Mul Div Sum Neg Abs Floor Ceil Round Reciprocal Sqrt Exp Log IsNaN IsInf Equal Less
     Greater LessOrEqual GreaterOrEqual Cast CastLike ReduceSum ReduceMean CumSum MatMul""")
@@ -22,6 +23,11 @@ TAKES_INFINITY = TAKES_NAN | names("""Max Min Clip Relu LeakyRelu Sign Sigmoid T
 WIDENED = {"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Pow": np.power, "Neg": np.negative, "Abs": np.abs}
 SUMS = names("ReduceSum ReduceMean ReduceL1 CumSum Sum")
 PRODUCTS = names("ReduceSumSquare ReduceL2 MatMul Gemm Einsum PRelu")
+
+
+def takes_nan(node):
+    is_scatter = node.op_type.startswith("Scatter")
+    return node.op_type in TAKES_NAN or (is_scatter and attribute(node, "reduction", b"none") in (b"none", b"add"))
 
 
 def floats(arrays):
@@ -40,7 +46,7 @@ def is_nearly_whole(x):
 def undefined_inputs(node, opset, inputs):
     op = node.op_type
     for x in floats(inputs):
-        if op not in TAKES_NAN and not np.isfinite(x).all():
+        if not takes_nan(node) and not np.isfinite(x).all():
             if op not in TAKES_INFINITY or np.isnan(x).any():
                 return "a value that is not finite"
     if op in ("Div", "Mod") and inputs[1].dtype.kind in "iu" and not inputs[1].all():
@@ -66,7 +72,7 @@ def undefined_outputs(node, inputs, outputs):
     op, first = node.op_type, outputs[0]
     if isinstance(first, list):
         return None if first else "an empty sequence has no type"
-    if op not in TAKES_NAN and op != "Pow":
+    if not takes_nan(node) and op != "Pow":
         if any(np.isnan(x).any() for x in floats(outputs)):
             return "NaN from outside the domain"
         if op not in TAKES_INFINITY and any(np.isinf(x).any() for x in floats(outputs)):
@@ -84,8 +90,9 @@ def undefined_outputs(node, inputs, outputs):
             return "a cast out of range"
     if first.dtype.kind in "iu" and first.size and overflows(node, inputs, first.dtype):
         return "an integer overflows"
-    if op.startswith("Scatter") and attribute(node, "reduction", b"none") == b"none" and collide(node, *inputs[:2]):
-        return "updates that collide"
+    if op.startswith("Scatter") and attribute(node, "reduction", b"none") == b"none":
+        if differ_where_they_collide(node, first, *inputs[1:3]):
+            return "different updates for one element"
     if op in ("ReduceMean", "ReduceLogSumExp", "ReduceLogSum", "ArgMax", "ArgMin") and first.size > inputs[0].size == 0:
         return "no neutral element"
     return None
@@ -128,11 +135,13 @@ def aligned(arrays):
     return arrays
 
 
-def collide(node, data, indices):
-    if not indices.size:
+def differ_where_they_collide(node, result, indices, updates):
+    """Whether some update of a scatter is missing from its result."""
+    if not updates.size:
         return False
     if node.op_type == "ScatterND":
-        rows = indices.reshape(-1, indices.shape[-1]) % np.maximum(data.shape[: indices.shape[-1]], 1)
-        return len(np.unique(rows, axis=0)) < len(rows)
-    axis = attribute(node, "axis", 0)
-    return bool((np.diff(np.sort(indices % data.shape[axis], axis), axis=axis) == 0).any())
+        places = list(np.moveaxis(indices, -1, 0))
+    else:
+        places = list(np.indices(indices.shape))
+        places[attribute(node, "axis", 0)] = indices
+    return not np.array_equal(result[tuple(places)], updates, equal_nan=updates.dtype.kind == "f")

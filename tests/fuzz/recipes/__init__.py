@@ -10,6 +10,7 @@ from fuzz.recipes import (
     indexing,
     layers,
     layout,
+    masks,
     options,
     quantised,
     rare,
@@ -41,5 +42,6 @@ FAMILIES = [
     Family(0.4, rare.RARE),
     Family(0.4, transformers.TRANSFORMERS),
     Family(0.5, control.CONTROL),
+    Family(0.7, masks.MASKS),
     Family(0.03, control.BEYOND_WEBNN),
 ]

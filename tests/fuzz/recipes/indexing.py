@@ -83,6 +83,20 @@ def scatter_many(g):
     g.node("ScatterND", x, g.distinct_indices(["n", "m", 1], 128), g.input(["n", "m"], x.dtype))
 
 
+def scatter_repeats(g):
+    """Indices that repeat, with equal updates, as a repetition penalty has them."""
+    x = g.pick(NUMBERS, range(1, 4))
+    size = min(x.least(0), 3)
+    if g.chance(0.5):
+        chosen = indices(g, [g.choice([4, "m"]), 1], size)
+        picked = g.node("GatherND", x, chosen, keep=False)
+        g.node("ScatterND", x, chosen, g.node("Add", picked, picked, keep=False))
+    else:
+        chosen = indices(g, [g.choice([4, "m"]), *[x.least(axis) for axis in range(1, x.rank)]], size)
+        picked = g.node("GatherElements", x, chosen, keep=False)
+        g.node("ScatterElements", x, chosen, g.node("Add", picked, picked, keep=False))
+
+
 def one_hot(g):
     x = g.pick(["int64", "int32"], range(4))
     values = g.array([2], g.choice(["float32", "int64"]))
@@ -127,5 +141,5 @@ def softmax(g):
 
 
 INDEXING = (gather, gather, gather, gather_elements, gather_nd, scatter_elements, scatter_nd, one_hot, top_k)
-INDEXING += (reverse_sequence, scatter_many)
+INDEXING += (reverse_sequence, scatter_many, scatter_repeats)
 REDUCTIONS = (reduce, reduce, reduce, reduce, reduce, extreme, cumulative, softmax, softmax)
