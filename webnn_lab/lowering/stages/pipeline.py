@@ -86,8 +86,8 @@ class Pipeline:
         )
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each step. `sizes` are a graph's dynamic sizes, or those that a host step finds. `at` names the nodes
-        where the model is cut, and `reason` says why.
+        """A row for each step. `sizes` are a graph's dynamic sizes, or those that a host step finds. `at` names the
+        nodes where the model is cut, and `reason` says why.
         """
         import pandas as pd
 
