@@ -103,6 +103,7 @@ if TYPE_CHECKING:
     from webnn_lab.base.errors import ConversionError as ConversionError
     from webnn_lab.base.errors import FormatError as FormatError
     from webnn_lab.base.errors import LabError as LabError
+    from webnn_lab.base.errors import OutOfRange as OutOfRange
     from webnn_lab.base.errors import ShapeError as ShapeError
 # isort: on
 

@@ -153,6 +153,15 @@ def test_an_integer_power_takes_negative_exponents(backend):
     agrees(model, wl.convert(model), feeds, backend)
 
 
+def test_a_detour_through_float64_does_not_round_large_integers():
+    model = parse("(int64[n] a) => (int64[] y)", "d = Cast<to=11>(a) h = Add(d, d) y = Cast<to=7>(h)")
+    graph = wl.convert(model)
+    agrees(model, graph, longs(a=[8_000_001]))
+    for large in (2**24 + 1, 2**23 + 1):
+        with pytest.raises(OutOfRange, match="no float64"):
+            wl.run(graph, longs(a=[large]))
+
+
 def test_a_size_that_would_overflow_int32_is_refused():
     body = "n = Size(x) p = Mul(n, k) y = Add(x, p)"
     model = parse("(int64[n] x) => (int64[] y)", body, "int64 k = {1000000000}")

@@ -30,7 +30,6 @@ WIDENED = {"int4": "int8", "uint4": "uint8", "int2": "int8", "uint2": "uint8", "
 class Lowering(Composer):
     step: Step
     """The node that the walk has reached."""
-    index_type = "int64"
 
     def __init__(self, limits: Limits, *, proposal: bool) -> None:
         super().__init__(Settings(empty_tensors=True, max_bytes=limits.max_bytes))

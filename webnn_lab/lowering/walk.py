@@ -339,7 +339,7 @@ class Walk:
         """Stand-ins for results that could not be lowered, so that the nodes after them are still examined."""
         b = self.b
         operands = [item.operand for value in inputs for item in value.items or [value] if item.operand]
-        types = {dtype: dtype for dtype in DATA_TYPES} | {"bool": "uint8", "int64": b.index_type, **WIDENED}
+        types = {dtype: dtype for dtype in DATA_TYPES} | {"bool": "uint8", **WIDENED}
         results = b.blocked(why, operands, [x._replace(dtype=types.get(x.dtype or "", "float32")) for x in outputs])
         if not all(x.ranked for x in outputs) or not self._after_unranked.isdisjoint(operands):
             self._after_unranked.update(results)

@@ -13,7 +13,7 @@ from webnn_lab.lowering.advice import INFERENCE_MODE
 from webnn_lab.lowering.builder import WIDENED, Lowering, lowers
 from webnn_lab.passes.remainder import remainder
 from webnn_lab.symbolic.expr import product
-from webnn_lab.symbolic.tensor import Tensor, bits_of, integer_range, is_float
+from webnn_lab.symbolic.tensor import Tensor, bits_of, integer_range, is_float, is_integer
 from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
 from webnn_lab.webnn.operators import OPERATORS
@@ -122,6 +122,8 @@ def cast(b: Lowering, x: Operand, like: Tensor | None = None) -> Operand:
     if target == "bool" and source != "bool":
         b.note("cast-to-bool", f"{source} to bool", "notEqual with zero")
         return b.notEqual(x, 0)
+    if "float64" in (source, target) and (is_integer(source) or is_integer(target)) and x.tensor.data:
+        b.require_range(x, -(2**24), 2**24, "narrowed", "WebNN has no float64, and float32 would round such an integer")
     if target in WIDENED and target != source:
         if is_float(x.dtype) and bits_of(target or "") < 8:
             raise Blocked("missing-type", f"WebNN has no {target}, and runtimes round differently when they cast to it")

@@ -22,7 +22,7 @@ from webnn_lab.webnn.nodes import Operand
 
 def _shape(b: Lowering, x: Operand) -> Operand:
     b.note("shape-type", "int64 sizes", "shape() is uint32, cast to compute and back")
-    return b.cast(b.shape(x), b.index_type)
+    return b.cast(b.shape(x), "int64")
 
 
 def _unsigned(b: Lowering, sizes: Operand) -> Operand:
@@ -43,12 +43,12 @@ def _leading_ones(b: Lowering, sizes: Operand, length: int) -> Operand:
 @literal_style("Shape")
 def shape(b: Lowering, x: Operand, *, start: int = 0, end: int | None = None) -> Operand:
     axes = range(x.rank)[start:end]
-    return b.cut(_shape(b, x), 0, axes[0], len(axes)) if axes else b.array([], b.index_type)
+    return b.cut(_shape(b, x), 0, axes[0], len(axes)) if axes else b.array([], "int64")
 
 
 @literal_style("Size")
 def size(b: Lowering, x: Operand) -> Operand:
-    return b.reduceProduct(_shape(b, x)) if x.rank else b.scalar(1, b.index_type)
+    return b.reduceProduct(_shape(b, x)) if x.rank else b.scalar(1, "int64")
 
 
 @literal_style("Reshape")

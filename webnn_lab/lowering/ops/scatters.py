@@ -102,6 +102,8 @@ def _written(b: Lowering, rows: Operand, places: Operand, updates: Operand) -> O
 
 def _reduced(b: Lowering, rows: Operand, places: Operand, updates: Operand, reduction: str) -> Operand:
     """Each row combined with all the updates that land on it."""
+    if reduction == "mean":
+        raise Blocked("scatter-reduction", "its reduction mean has no lowering", "scatter sums and counts, and divide.")
     (count,), width = places.dims, rows.dims[1]
     if isinstance(pairs := count * count * width, int) and pairs > MAX_PAIRS:
         raise Blocked("scatter-reduction", f"the emulation would compare {pairs} pairs")
