@@ -1,10 +1,10 @@
-"""Generated integers cover the tables that they select from."""
+"""Made-up inputs are valid, and varied enough to show a wrong conversion."""
 
 import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from support import parse, session, shared
+from support import fault, fixture, parse, session, shared
 
 import webnn_lab as wl
 
@@ -82,3 +82,87 @@ def test_a_model_takes_and_gives_types_that_numpy_lacks():
     outputs = wl.run(model, {"x": np.array([-8, 2, 6], ml_dtypes.int4)})
     assert (outputs["y"].dtype, outputs["y"].tolist()) == (ml_dtypes.int4, [-4, 1, 3])
     assert (outputs["b"].dtype, outputs["b"].tolist()) == (ml_dtypes.bfloat16, [-4, 1, 3])
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int64", "uint8", "float"])
+@pytest.mark.parametrize("name", ["mask", "attention_mask"])
+@pytest.mark.parametrize("shape", ["2", "1, 5", "2, 5", "1, 1, 3, 3"])
+def test_a_mask_has_both_values_and_no_empty_row(dtype, name, shape):
+    model = parse(f"({dtype}[{shape}] {name}) => ({dtype}[] y)", f"y = Identity({name})")
+    for seed in range(5):
+        mask = wl.make_feeds(model, seed=seed)[name]
+        assert set(mask.ravel().tolist()) == {0, 1} and mask[..., 0].all()
+
+
+@pytest.mark.parametrize("name", ["llama_gqa_int4", "llama_torchscript"])
+def test_a_decoder_gets_a_mask_with_both_values_that_it_accepts(name):
+    shapes = wl.infer(fixture(f"models/{name}.onnx"))
+    assert set(wl.make_feeds(shapes)["attention_mask"].ravel()) == {0, 1} and wl.compare(shapes).ok
+
+
+@pytest.mark.parametrize("shape", [(2,), (1, 3), (2, 3), (4, 2), (3, 1)])
+def test_indices_repeat_along_each_axis(shape):
+    model = parse(f"(float[99999] table, int64{list(shape)} i) => (float[] y)", "y = Gather(table, i)")
+    indices = wl.make_feeds(model)["i"]
+    for axis in range(indices.ndim):
+        assert (indices.take(0, axis) == indices.take(-1, axis)).any()
+    assert len(np.unique(indices, axis=0)) < len(indices) or len(indices) < 3
+
+
+@pytest.mark.parametrize("sizes", [{"S": 3, "K": 3}, {"S": 5, "K": 7}])
+def test_made_up_inputs_tell_a_masked_scatter_from_a_where(sizes):
+    body = "n = Shape(x) u = Slice(src, z, n) y = Where(mask, u, x)"
+    wrong = parse("(float[S] x, bool[S] mask, float[K] src) => (float[] y)", body, "int64[1] z = {0}")
+    for seed in range(5):
+        assert not wl.compare(fault("masked_scatter"), wl.convert(wrong, sizes), seed=seed).ok
+
+
+def test_made_up_inputs_tell_a_scatter_that_sums_repeated_updates():
+    body = """a = GatherElements<axis=1>(logits, ids) b = Div(a, p) d = Sub(b, a)
+        y = ScatterElements<axis=1, reduction="add">(logits, ids, d)"""
+    wrong = parse("(float[1, V] logits, int64[1, T] ids) => (float[] y)", body, "float p = {1.25}")
+    assert not wl.compare(fault("scatter_repeats"), wl.convert(wrong), sizes={"V": 5000, "T": 3}).ok
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body"),
+    [
+        ("int64[4] s", 'y = Resize<mode="linear">(x, , , s)'),
+        ("float[4] s", 'y = Resize<mode="linear">(x, , s)'),
+        ("int64[1] h, int64[1] w", 's = Concat<axis=0>(lead, h, w) y = Resize<mode="cubic">(x, , , s)'),
+        ("int64[2] s", "y = Reshape(x, s)"),
+        ("int64[5] s", "y = Reshape(x, s)"),
+        ("int64[4] s", "y = Expand(x, s)"),
+        ("int64[4] s", "y = Tile(x, s)"),
+        ("int64[2] s", "y = ConstantOfShape(s)"),
+        ("int64[1] k", "y, i = TopK<axis=1>(x, k)"),
+        ("int64[1] a, int64[1] b", "y = Slice(x, a, b, last)"),
+        ("int64[2] s", "y, z = Split<axis=3>(x, s)"),
+        ("float a, float b, float c", "y = Range(a, b, c)"),
+    ],
+)
+def test_inputs_that_set_sizes_get_valid_values(inputs, body):
+    constants = "int64[2] lead = {1, 2}, int64[1] last = {3}"
+    model = parse(f"(float[1, 2, 6, n] x, {inputs}) => (float[] y)", body, constants)
+    assert session(model)(wl.make_feeds(model))["y"].size > 1
+
+
+def test_a_size_that_is_given_as_floats():
+    model = fault("made_feeds_size")
+    pipeline = wl.split(model)
+    assert wl.compare(model, pipeline).ok and wl.run(pipeline, wl.make_feeds(pipeline))["y"].size > 1
+
+
+def test_a_pipeline_gets_the_inputs_of_all_its_steps():
+    body = "r = Relu(x) i = NonZero(r) f = Cast<to=1>(i) s = ReduceSum(f) y = Add(s, late)"
+    pipeline = wl.split(parse("(float[n] x, float[m] late) => (float[] y)", body))
+    feeds = wl.make_feeds(pipeline, {"m": 4})
+    assert wl.run(pipeline, feeds)["y"].shape == (1, 4)
+    with pytest.raises(wl.ShapeError, match="Unknown size 'k'"):
+        wl.make_feeds(pipeline, {"k": 4})
+
+
+def test_compare_asks_for_feeds_when_its_own_do_not_run():
+    model = parse("(int64[n] i) => (float[] y)", "a = Mul(i, i) j = Add(a, nine) y = Gather(table, j)", CONSTANTS)
+    with pytest.raises(wl.BackendError, match="feeds="):
+        wl.compare(model)

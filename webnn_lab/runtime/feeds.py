@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 from collections.abc import Mapping
@@ -16,11 +17,13 @@ from webnn_lab.inference.inputs import Values, named_shape
 from webnn_lab.inference.resolve import ModelLike, shapes_of, typical_sizes
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.stages.pipeline import Pipeline
-from webnn_lab.lowering.stages.steps import HostStep
+from webnn_lab.lowering.stages.steps import HostStep, Noise
 from webnn_lab.models.model import Model
 from webnn_lab.models.nodes import DTYPES
+from webnn_lab.runtime.size_inputs import size_values, through_graphs
 from webnn_lab.runtime.tables import index_ranges
 from webnn_lab.symbolic.expr import Shape
+from webnn_lab.symbolic.points import plain_sizes
 from webnn_lab.symbolic.tensor import bits_of, integer_range, is_float, is_integer
 from webnn_lab.symbolic.text import shape_text
 from webnn_lab.symbolic.walk import Evaluator
@@ -28,8 +31,10 @@ from webnn_lab.webnn.arguments import MAX_SIZE
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.weights import Array, numpy_type
 
-_LENGTH = re.compile(r"len(?![a-z])|lens|length")
+_LENGTH = re.compile(r"len(?![a-z])|lens|length|mask_index")
 """In the name of an input. It must not find a calendar or a silence."""
+_PADDING = re.compile(r"attention|attn|pad|input_mask")
+"""In the name of a mask that marks the real tokens. Fused attention operators need those to come first."""
 _MOST_RATES = 4
 """A float input of up to this many numbers is usually a rate or a scale."""
 
@@ -43,33 +48,45 @@ class _Maker:
 
     def values(self, name: str, dtype: str, shape: tuple[int, ...]) -> Array:
         word = name.lower()
+        is_length = bool(_LENGTH.search(word)) and len(shape) <= 1
+        if "mask" in word and shape and name not in self.ranges and not is_length and dtype != "string":
+            pads = _PADDING.search(word) or (dtype != "bool" and len(shape) == 2 and self.ranges)
+            return self._padding(shape) if pads else self._flags(shape)
         if is_float(dtype):
             if len(shape) < 2 and math.prod(shape) <= _MOST_RATES:
                 return self.random.uniform(0.6, 1, shape)
             return self.random.normal(size=shape)
-        if "mask" in word and shape and name not in self.ranges:
-            return self._mask(shape)
         if dtype == "bool":
-            return np.full(shape, bool(self.past)) if "cache" in word else self.random.integers(0, 2, shape)
+            if math.prod(shape) == 1:
+                return np.full(shape, bool(self.past)) if "cache" in word else self.random.integers(0, 2, shape)
+            return self._flags(shape)
         if dtype == "string":
             return np.full(shape, "text")
         if "position" in word and shape:
             rows = self.ranges.get(name, range(1 << 30))
             return np.broadcast_to((np.arange(shape[-1]) + (self.past or 0)) % len(rows) + rows.start, shape)
-        if _LENGTH.search(word) and len(shape) <= 1:
+        if is_length:
             return np.full(shape, self._length(word))
         low, high = integer_range(dtype)
         if name in self.ranges and self.ranges[name].start <= high:
-            low, high = self.ranges[name][0], min(self.ranges[name][-1], high)
-        elif bits_of(dtype) > 8:  # narrower ones are quantised values or pixels
+            rows = self.ranges[name]
+            return _with_repeats(self.random.integers(rows.start, min(rows.stop, high + 1), shape))
+        if bits_of(dtype) > 8:  # narrower ones are quantised values or pixels
             low, high = 0, 1
         return self.random.integers(low, high + 1, shape)
 
-    def _mask(self, shape: tuple[int, ...]) -> Array:
+    def _padding(self, shape: tuple[int, ...]) -> Array:
+        """The first row ends in padding. Beside a cache that is one position, so that the cache still fits the mask."""
         mask = np.ones(shape, np.int8)
-        if self.past is None and len(shape) == 2:
-            mask[1:, (shape[1] + 1) // 2 :] = 0
+        kept = (shape[-1] + 1) // 2 if self.past is None else max(shape[-1] - 1, 1)
+        np.atleast_2d(mask)[:1, ..., kept:] = 0
         return mask
+
+    def _flags(self, shape: tuple[int, ...]) -> Array:
+        """Random, with a 0 between two 1s. Each row starts with a 1, so that attention always has a position to see."""
+        rows = self.random.integers(0, 2, [size for size in shape if size != 1] or [1])
+        rows[..., :1], rows.flat[1:2], rows.flat[2:3] = 1, 0, 1
+        return rows.reshape(shape)
 
     def _length(self, word: str) -> int:
         past = self.past or 0
@@ -78,6 +95,15 @@ class _Maker:
         if "past" in word:
             return past
         return past + self.tokens if "total" in word else self.tokens
+
+
+def _with_repeats(indices: Array) -> Array:
+    """An index occurs twice along each axis, and so does a whole tuple of indices where there are more than two."""
+    if indices.size:
+        for axis in reversed(range(indices.ndim)):
+            first = (0,) * (indices.ndim - (indices.shape[axis] > 2 and axis < indices.ndim - 1))
+            indices[(*first[:axis], -1, *first[axis + 1 :])] = indices[first]
+    return indices
 
 
 def _declared_inputs(subject: Shapes | Graph) -> dict[str, tuple[str, Shape]]:
@@ -102,13 +128,12 @@ def make_feeds(
 ) -> dict[str, Array]:
     """Seeded inputs that a model or graph accepts. Sizes that are left out get small valid values.
 
-    Indices range over their whole tables. Inputs named like masks, positions and lengths agree with each other and
-    with the cache. Without a cache, every row of a mask but the first ends in padding.
+    Indices range over their whole tables, and some repeat. Masks hold both 0 and 1. Inputs named like masks, positions
+    and lengths agree with each other and with the cache. An input that sets a size gets a value that the model accepts.
     """
     at_least(0, seed=seed)
     if isinstance(subject, Pipeline):
-        first = subject.graphs[0] if subject.graphs else next(x.model for x in subject.steps if isinstance(x, HostStep))
-        return {name: x for name, x in make_feeds(first, dims, seed=seed).items() if name in subject.inputs}
+        return _feeds_for_steps(subject, dims, seed)
     known = subject if isinstance(subject, Graph) else shapes_of(subject)
     if dims is None and isinstance(known, Shapes):
         dims = typical_sizes(subject, known)
@@ -127,6 +152,29 @@ def make_feeds(
     for name, (dtype, _) in declared.items():
         values = np.reshape(pinned[name], shapes[name]) if name in pinned else maker.values(name, dtype, shapes[name])
         feeds[name] = np.array(values, numpy_type(dtype), order="C")
+    if isinstance(known, Shapes):
+        named = {name for name in feeds if _LENGTH.search(name.lower())}
+        feeds |= size_values(known, sizes, feeds, named)
+    return feeds
+
+
+def _feeds_for_steps(pipeline: Pipeline, dims: Mapping[str, int] | None, seed: int) -> dict[str, Array]:
+    """Each input is made for the first step that reads it, at the sizes that the earlier steps chose."""
+    if not isinstance(sizes := plain_sizes({} if dims is None else dims), Mapping):
+        raise ShapeError(f"Sizes are given as a dict from name to number, not as {dims!r}.")
+    steps = [step for step in pipeline.steps if not isinstance(step, Noise)]
+    parts = [shapes_of(step.model) if isinstance(step, HostStep) else step for step in steps]
+    names = [[*part.constraints.minimums, *part.constraints.aliases, *part.constraints.flags] for part in parts]
+    for name in set(sizes).difference(*names):
+        raise ShapeError(unknown_name("size", name, dict.fromkeys(itertools.chain(*names))))
+    feeds: dict[str, Array] = {}
+    for part, own in zip(parts, names):
+        if wanted := [name for name in _declared_inputs(part) if name in pipeline.inputs and name not in feeds]:
+            chosen = part.constraints.example({name: sizes[name] for name in own if name in sizes})
+            made, sizes = make_feeds(part, chosen, seed=seed), {**sizes, **chosen}
+            feeds |= {name: made[name] for name in wanted}
+        if isinstance(part, Shapes):
+            feeds |= through_graphs(part, pipeline.graphs, feeds)
     return feeds
 
 
