@@ -5,7 +5,8 @@ from __future__ import annotations
 import pandas as pd
 
 from webnn_lab.base.card import FEW_ROWS, Section, card
-from webnn_lab.measure.difference import Difference
+from webnn_lab.base.text import shorten
+from webnn_lab.measure.difference import INCONCLUSIVE, NOT_COMPARABLE, Difference
 from webnn_lab.runtime.session import Placement
 
 _NEEDED = {"sizes", "backend", "subject", "output", "first_divergence", *Difference._fields, *Placement._fields}
@@ -31,21 +32,33 @@ class Comparison(pd.DataFrame):
 
     @property
     def ok(self) -> bool:
-        """Whether every output agrees."""
-        return bool(self["agrees"].all())
+        """Whether every output agrees. Random ones are left out, but they must not be the only ones."""
+        return bool(self["agrees"].all() and (self.empty or self["agrees"].notna().any()))
 
     def headline(self) -> str:
         if self.empty:
             return "No results"
+        random, inconclusive = self["verdict"] == NOT_COMPARABLE, self["verdict"] == INCONCLUSIVE
+        judged = self[~random & ~inconclusive]
+        parts = [] if judged.empty else [judged._outcome("" if len(judged) == len(self) else " comparable")]
+        for rows, what in (
+            (inconclusive, "inconclusive, because the model's own rounding changes it too much"),
+            (random, "not comparable, because it depends on random numbers"),
+        ):
+            parts += [f"The output {name} is {what}" for name in self["output"][rows].unique()]
+        return ". ".join(shorten(parts, 5))
+
+    def _outcome(self, adjective: str) -> str:
         worst = f"largest relative error {self['relative_error'].max():.1e}"
         if self.ok:
-            subject = "The result agrees" if len(self) == 1 else f"All {len(self)} results agree"
+            subject = f"The{adjective} result agrees" if len(self) == 1 else f"All {len(self)}{adjective} results agree"
             if (self["relative_error"] > self["tolerance"]).any():
                 worst += ", which is within onnxruntime's own error there"
             return f"{subject} with onnxruntime on the CPU ({worst})"
         differing = self[~self["agrees"]]
         first = differing["first_divergence"].iloc[0]
-        return f"{len(differing)} of {len(self)} results differ ({worst})" + (f", first at {first}" if first else "")
+        where = "" if first in ("", "unknown") else f", first at {first}"
+        return f"{len(differing)} of {len(self)}{adjective} results differ ({worst}){where}"
 
     def _identity(self) -> list[str]:
         """The columns that tell the rows apart."""

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Callable, Collection, Mapping
 
 from webnn_lab.formats.names import Identifiers
 from webnn_lab.inference.branches import inline_branches
 from webnn_lab.inference.resolve import infer
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.measure.difference import difference
-from webnn_lab.measure.reference_error import reference_errors
+from webnn_lab.measure.difference import INCONCLUSIVE, OwnError, difference
 from webnn_lab.models.model import Model
 from webnn_lab.runtime.feeds import model_feeds
 from webnn_lab.runtime.native import NativeSession
 from webnn_lab.runtime.running import execute
-from webnn_lab.runtime.session import Feeds
+from webnn_lab.runtime.session import Feeds, Outputs
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Operand
 
@@ -37,11 +37,17 @@ def _counterparts(model: Model, graph: Graph) -> dict[str, Operand]:
 
 
 def first_divergence(
-    known: Model | Shapes, graph: Graph | None, feeds: Feeds, backend: str, tolerance: float, lenient: bool
+    known: Model | Shapes,
+    graph: Graph | None,
+    feeds: Feeds,
+    backend: str,
+    tolerance: float,
+    own_errors: Callable[[Model, Outputs], Mapping[str, OwnError]],
+    random: Collection[str],
 ) -> str:
     """The node's name and operator, or "". The graph, or else the model, runs with every tensor as an output.
 
-    If `lenient`, a difference within onnxruntime's own error does not count.
+    A difference within the `own_errors` of a model's tensors does not count, and neither does a `random` tensor.
     """
     shapes = known if isinstance(known, Shapes) else infer(known, strict=False)
     sizes = model_feeds(shapes.model, feeds)[1] | {flag: int(feeds[flag].item()) for flag in shapes.constraints.flags}
@@ -51,6 +57,7 @@ def first_divergence(
         for node in model.body.nodes
         for name in node.outputs
         if name in shapes and shapes[name].value is None and shapes.tensors[name].dtype in _COMPARED_TYPES
+        if name not in random
     }
     if graph is None:
         with NativeSession(model, backend, expose=list(nodes), optimize=False) as session:
@@ -64,8 +71,9 @@ def first_divergence(
         ours = execute(dataclasses.replace(graph, outputs=outputs), feeds, backend).outputs
     with NativeSession(model, expose=[name for name in nodes if name in ours], optimize=False) as session:
         reference = session.run(feeds)
-    errors = reference_errors(model, feeds, reference) if lenient else {}
-    for name, node in nodes.items():
-        if name in ours and not difference(ours[name], reference[name], tolerance, errors.get(name, 0)).agrees:
+    errors = own_errors(model, reference)
+    for name in filter(ours.__contains__, nodes):
+        found, node = difference(ours[name], reference[name], tolerance, errors.get(name)), nodes[name]
+        if not found.agrees and found.verdict != INCONCLUSIVE:
             return f"{node.name} ({node.op})"
     return ""

@@ -28,12 +28,16 @@ class OnnxRuntimeError(BackendError):
     """onnxruntime itself refused a model or a run."""
 
 
+class DoesNotLoad(OnnxRuntimeError):
+    """onnxruntime refused the model itself, whatever the feeds."""
+
+
 @contextlib.contextmanager
-def _wrapped(what: str) -> Iterator[None]:
+def _wrapped(what: str, kind: type[OnnxRuntimeError] = OnnxRuntimeError) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # onnxruntime's errors share no base class
-        raise OnnxRuntimeError(f"onnxruntime {what}: {str(error).strip()}") from None
+        raise kind(f"onnxruntime {what}: {str(error).strip()}") from None
 
 
 class NativeSession(Session):
@@ -103,7 +107,7 @@ class NativeSession(Session):
         if self._is_export:  # this one would quantise a layer that was converted as floats, and change the result
             unwanted.append("WeightBiasQuantization")
         settings = {"use_tf32": int(self._tf32)} if provider.name == PROVIDERS["cuda"] else {}
-        with _wrapped(f"cannot load this on {provider.name}"):
+        with _wrapped(f"cannot load this on {provider.name}", DoesNotLoad):
             if provider.handle is not None:
                 options.add_provider_for_devices([provider.handle], {})
                 session = ort.InferenceSession(self._source, options, enable_fallback=0)
