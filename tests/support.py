@@ -1,6 +1,7 @@
 """Helpers for the tests. Expected values come from onnxruntime itself, called directly."""
 
 import functools
+import importlib
 import json
 import os
 from pathlib import Path
@@ -25,7 +26,15 @@ def unavailable(need, detail=""):
     """
     if os.environ.get("CI"):
         pytest.fail(f"CI lacks {need}. {detail}")
-    pytest.skip(need)
+    pytest.skip(need, allow_module_level=True)
+
+
+def needed_module(name):
+    """Like pytest.importorskip, but in CI the module must be there."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        unavailable(f"the module {name} (`pip install .[lab,browser]`)", error)
 
 
 def fixture(relative):
@@ -125,12 +134,12 @@ def assert_shapes(shapes, dims, real):
 
 
 def assert_close(ours, expected, tolerance=1e-4):
-    """Within a tolerance relative to the largest finite expected value, or to 1 if that is smaller."""
+    """Within a tolerance relative to the largest finite expected value. If all are zero, it is absolute."""
     assert list(ours) == list(expected)
     for name, want in expected.items():
         assert (ours[name].shape, ours[name].dtype) == (want.shape, want.dtype), name
         if want.dtype.kind == "f":
-            scale = np.abs(want[np.isfinite(want)]).max(initial=1)
+            scale = np.abs(want[np.isfinite(want)]).max(initial=0) or 1
             np.testing.assert_allclose(ours[name], want, rtol=0, atol=tolerance * float(scale), err_msg=name)
         else:
             np.testing.assert_array_equal(ours[name], want, err_msg=name)

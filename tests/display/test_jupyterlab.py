@@ -9,10 +9,11 @@ import socket
 
 import onnx
 import pytest
+from support import needed_module
 
 import webnn_lab as wl
 
-expect = pytest.importorskip("playwright.sync_api").expect
+expect = needed_module("playwright.sync_api").expect
 
 from .lab import chromium, jupyterlab, photograph, watched_page  # noqa: E402
 

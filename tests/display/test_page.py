@@ -6,7 +6,7 @@ import re
 import onnx
 import pytest
 from base.test_untrusted import NAMES, named
-from support import ROOT, fixture, fixture_index, parse
+from support import ROOT, fixture, fixture_index, needed_module, parse
 
 import webnn_lab as wl
 from webnn_lab.display.page import assets, drawings
@@ -14,7 +14,7 @@ from webnn_lab.display.page.answers import evaluated_text
 from webnn_lab.display.page.content import Content
 from webnn_lab.models.examples import EXAMPLES
 
-expect = pytest.importorskip("playwright.sync_api").expect
+expect = needed_module("playwright.sync_api").expect
 
 from .lab import chromium, photograph, watched_page  # noqa: E402
 

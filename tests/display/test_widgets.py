@@ -5,7 +5,7 @@ import nbclient
 import nbformat
 import onnx
 import pytest
-from support import fixture, parse
+from support import fixture, needed_module, parse
 
 import webnn_lab as wl
 from webnn_lab.display.growth import Growths
@@ -99,7 +99,7 @@ def test_python_answers_where_formulas_do_not_apply():
 
 
 def test_graphviz_puts_each_box_below_what_it_reads_and_layers_share_a_layout():
-    pytest.importorskip("pygraphviz")
+    needed_module("pygraphviz")
     answers = Answers(wl.infer("tiny_transformer"))
     folders = [at for at, folder in enumerate(answers.content.outline.folders) if folder.label == "attention"]
     first, second = (answers.answer(["drawing", "given", folder, True]) for folder in folders)

@@ -1,4 +1,5 @@
 import numpy as np
+import onnx
 import pytest
 from support import fixture, session
 
@@ -26,9 +27,16 @@ def test_every_strategy_gives_the_tokens_of_a_run_without_a_cache(backend):
 
 @pytest.mark.parametrize("name", ["llama_torchscript", "llama_gqa_int4"])
 def test_strategies_agree_on_exported_decoders(name, backend):
-    frame = wl.decode(fixture(f"models/{name}.onnx"), 5, 6, backends=backend, bucket=4, maximum=16, repeats=1)
-    assert len({tuple(tokens) for tokens in frame.tokens[1:]}) == 1
-    assert frame.same_tokens.all() or name == "llama_gqa_int4"  # there onnxruntime rounds the activations
+    """At its accuracy level, MatMulNBits may round its activations, but need not. The original runs without."""
+    model = onnx.load(fixture(f"models/{name}.onnx"))
+    for attribute in [attribute for node in model.graph.node for attribute in node.attribute]:
+        if attribute.name == "accuracy_level":
+            attribute.i = 0
+    options = {"backends": backend, "bucket": 4, "maximum": 16, "repeats": 1}
+    frame = wl.decode(model, 5, 6, **options)
+    assert frame.same_tokens.all() and len({tuple(tokens) for tokens in frame.tokens}) == 1
+    as_exported = wl.decode(fixture(f"models/{name}.onnx"), 5, 6, **options)
+    assert as_exported.tokens[1:].tolist() == frame.tokens[1:].tolist()
 
 
 def test_an_encoder_is_refused():

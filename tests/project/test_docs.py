@@ -57,4 +57,9 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
         for link in re.findall(r"\]\((?!https:)([^)#]+)", text):
             assert ((ROOT / page).parent / link).exists(), (page, link)
         assert not page.startswith("docs/") or f"({page})" in PAGES["README.md"], page
-    assert [name for name in wl.__all__ if f"wl.{name}" not in "".join(PAGES.values())] == []
+
+
+def test_every_public_function_is_in_a_page_that_is_not_generated():
+    written = "".join(text for page, text in PAGES.items() if page != "docs/api.md")
+    assert [name for name in wl.__all__ if name.islower() and not re.search(rf"wl\.{name}\b", written)] == []
+    assert [name for name in wl.__all__ if f"wl.{name}" not in PAGES["docs/api.md"]] == []

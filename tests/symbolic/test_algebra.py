@@ -4,6 +4,7 @@ import itertools
 import operator
 import pickle
 import random
+from collections import Counter
 
 import numpy as np
 import pytest
@@ -91,10 +92,11 @@ def test_algebra_text_and_sympy_agree_with_integers(seed):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_prover_agrees_with_z3(seed):
-    rng, decided = random.Random(seed), 0
+    """A claim on which z3 gives up counts as unchecked. Its limit is on steps, so that it is the same everywhere."""
+    rng, answers = random.Random(seed), Counter()
     for _ in range(200):
         names, facts, solver = NAMES[: rng.randint(1, 3)], Facts(), z3.Solver()
-        solver.set("timeout", 300)
+        solver.set("rlimit", 2_000_000)
         for name in names:
             facts.declare(name, low := rng.randint(0, 2))
             solver.add(z3.Int(name) >= low)
@@ -103,14 +105,15 @@ def test_prover_agrees_with_z3(seed):
                 solver.add(fold(premise, z3.Int, Z3))
                 facts.require(fold(premise, symbol, OURS), "a premise")
         except wl.ShapeError:
-            assert solver.check() != z3.sat
+            answers[answer := str(solver.check())] += 1
+            assert answer != "sat", solver
             continue
         for _ in range(3):
             claim = comparison(rng, rng.randint(1, 3), names, True)
             if (verdict := facts.decide(fold(claim, symbol, OURS))) is not None:
-                assert solver.check(fold(claim, z3.Int, Z3) != verdict) != z3.sat, (solver, claim)
-                decided += 1
-    assert decided > 100
+                answers[answer := str(solver.check(fold(claim, z3.Int, Z3) != verdict))] += 1
+                assert answer != "sat", (solver, claim)
+    assert answers["unsat"] > 100 and answers["unknown"] <= 0.02 * answers.total(), answers
 
 
 @pytest.mark.parametrize("seed", range(4))
