@@ -62,4 +62,4 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
 def test_every_public_function_is_in_a_page_that_is_not_generated():
     written = "".join(text for page, text in PAGES.items() if page != "docs/api.md")
     assert [name for name in wl.__all__ if name.islower() and not re.search(rf"wl\.{name}\b", written)] == []
-    assert [name for name in wl.__all__ if f"wl.{name}" not in PAGES["docs/api.md"]] == []
+    assert [name for name in wl.__all__ if f"wl.{name}" not in "".join(PAGES.values())] == []

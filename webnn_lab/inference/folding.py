@@ -84,7 +84,7 @@ def _margin(node: Node, feeds: Mapping[str, Array], result: Array, opset: int) -
 def _estimate(node: Node, inputs: Sequence[Tensor | None], opset: int, index: int) -> list[Array]:
     """The outputs for one estimate of the inputs. Those with an even `index` and the next lie on opposite sides."""
     feeds = {
-        name: np.array(x.estimates[index] if x.estimates else x.value, numpy_type(x.dtype or "")).reshape(x.shape)
+        name: (x._replace(value=x.estimates[index]) if x.estimates else x).array().astype(numpy_type(x.dtype or ""))
         for name, x in zip(node.inputs, inputs)
         if x is not None
     }

@@ -97,22 +97,22 @@ def _open(model: Model, tensors: Sequence[str]) -> NativeSession:
 
 
 def _serve() -> None:
-    answers = os.fdopen(os.dup(1), "wb")
+    requests, answers = os.fdopen(0, "rb"), os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # what onnxruntime prints must not get among the answers
 
     def answer(value: object) -> None:
         pickle.dump(value, answers)
         answers.flush()
 
-    model, tensors = pickle.load(sys.stdin.buffer)
+    model, tensors = pickle.load(requests)
     try:
         session = _open(model, tensors)
     except LabError as error:
         return answer(error)
     answer(None)
-    while sys.stdin.buffer.peek():  # type: ignore[attr-defined]
+    while requests.peek():
         try:
-            results = session.run(pickle.load(sys.stdin.buffer))
+            results = session.run(pickle.load(requests))
             answer({name: results[_SHAPE_OF + name].tolist() for name in tensors})
             del results
         except OnnxRuntimeError as error:
