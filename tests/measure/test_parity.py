@@ -94,19 +94,17 @@ def test_yunet_agrees(backend):
 def test_a_narrowed_feed_that_does_not_fit_is_an_error(value, backend):
     graph = wl.convert(fault("narrowed_index_overflow"), limits="spec")
     assert wl.run(graph, {"i": np.array([-1])}, backend)["y"].tolist() == [4]
-    with pytest.raises(wl.ShapeError, match=f"{value}, which overflows int32"):
+    with pytest.raises(wl.ShapeError, match=f"input i holds {value}"):
         wl.run(graph, {"i": np.array([0, value])}, backend)
 
 
 @pytest.mark.parametrize("target", ["spec", "proposal"])
 @pytest.mark.parametrize("move", ["Slice(i, one, far)", "Concat<axis=0>(i, i)", "Gather(i, one)", "Unsqueeze(i, one)"])
-def test_a_feed_must_fit_after_it_is_moved(move, target, backend):
+def test_a_feed_beyond_int32_stays_exact_after_it_is_moved(move, target, backend):
+    """Chromium holds int64, but has no abs for it."""
     model = parse("(int64[n] i) => (int64[] y)", f"a = {move} y = Abs(a)", "int64[1] one = {1}, int64[1] far = {9}")
-    graph = wl.convert(model, target=target)
-    with pytest.raises(wl.ShapeError, match="4294967297, which overflows int32"):
-        wl.run(graph, {"i": np.array([-3, 4294967297])}, backend)
-    if move.startswith(("Slice", "Gather")):  # which leave the first out
-        assert wl.run(graph, {"i": np.array([4294967297, -3])}, backend)["y"].tolist() == [3]
+    feeds = {"i": np.array([-3, -4294967297])}
+    assert_close(wl.run(wl.convert(model, target=target), feeds, backend), session(model)(feeds))
 
 
 @pytest.mark.parametrize("mask", [-1e4, -1e9, -3.4e38])
@@ -117,12 +115,3 @@ def test_a_mask_does_not_hide_an_error_in_the_rest(mask):
 
     assert wl.compare(masked("Tanh")).ok
     assert not wl.compare(masked("Tanh"), wl.convert(masked("Sin"))).ok
-
-
-def test_a_feed_that_one_operator_narrows_must_fit_too(backend):
-    """Chromium holds int64, but has no abs for it."""
-    model = parse("(int64[n] i, int64[n] j) => (int64[] y, int32[] z)", "a = Abs(i) y = Add(a, j) z = Cast<to=6>(j)")
-    graph, feeds = wl.convert(model), {"i": np.array([-3]), "j": np.array([2**40])}
-    assert wl.run(graph, feeds, backend)["y"].tolist() == [2**40 + 3]
-    with pytest.raises(wl.ShapeError, match="overflows int32"):
-        wl.run(graph, feeds | {"i": feeds["j"]}, backend)
