@@ -67,18 +67,17 @@ def test_peak_memory_is_that_of_onnxruntimes_tensors(name):
     shapes, graph = entry.infer(), onnx.load(entry.source).graph
     peak, run = wl.peak_memory(shapes), session(entry.source, everything=True)
     small = shapes.constraints.example()
-    for dims in (
-        small,
-        shapes.constraints.example(entry.sizes),
-        shapes.constraints.nearest({n: 9 * v for n, v in small.items()}),
-    ):
-        feeds = wl.make_feeds(shapes, dims)
-        tensors = run(feeds)
-        counted = {
-            n: x.nbytes
-            for n, x in tensors.items()
-            if shapes[n].value is None and (shapes.tensors[n].data or shapes[n].kind != "static")
-        }
+    larger = shapes.constraints.nearest({n: 9 * v for n, v in small.items()})
+    points = [small, shapes.constraints.example(entry.sizes), larger]
+    runs = [(feeds, run(feeds)) for feeds in (wl.make_feeds(shapes, dims) for dims in points)]
+    # A tensor is an activation if the elements of an input reach it, or if its shape changes with the sizes.
+    activations = {value.name for value in graph.input} & runs[0][0].keys()
+    for node in graph.node:
+        if node.op_type not in ("Shape", "Size") and activations.intersection(node.input):
+            activations.update(node.output)
+    activations |= {n for n in runs[0][1] if len({tensors[n].shape for _, tensors in runs}) > 1}
+    for dims, (feeds, tensors) in zip(points, runs):
+        counted = {n: x.nbytes for n, x in tensors.items() if n in activations}
         made = {n: step for step, node in enumerate(graph.node) for n in node.output}
         used = made | {n: step for step, node in enumerate(graph.node) for n in node.input}
         used |= {output.name: len(graph.node) for output in graph.output}
