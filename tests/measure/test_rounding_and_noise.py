@@ -94,3 +94,11 @@ def test_only_what_depends_on_unshared_numbers_is_not_comparable():
 def test_a_dropout_that_is_not_training_is_compared():
     model = parse("(float[n] x) => (float[] y)", "y = Dropout(x, half, no)", "float half = {0.5}, bool no = {0}")
     assert wl.compare(model).verdict[0] == "equal"
+
+
+def test_the_phase_of_an_empty_bin_is_inconclusive_and_a_spectrum_is_judged():
+    """A constant signal has one bin. The others hold rounding error, whose sign is arbitrary."""
+    signature, feeds = "(float[1, 15, 1] x) => (float[] y)", {"x": np.full((1, 15, 1), 0.3, np.float32)}
+    signs, spectrum = (parse(signature, f"f = DFT(x) y = {op}(f)") for op in ("Sign", "Identity"))
+    assert wl.compare(signs, feeds=feeds).verdict[0] == "inconclusive"
+    assert wl.compare(spectrum).ok and not wl.compare(spectrum, wl.convert(scaled(spectrum, 1.001))).ok

@@ -70,13 +70,15 @@ def deviation(ours: Array, reference: Array) -> Deviation:
 def _verdict_within(own: OwnError, found: Deviation, tolerance: float, b: Array, is_index: bool) -> str:
     """The verdict on a result that is beyond the tolerance alone. `b` are the reference's counted elements."""
     moved, allowed = own.deviation, tolerance * np.abs(b).max(initial=0)
+    if own.magnifies and moved.distance > _MOST_OWN_DISTANCE:
+        return INCONCLUSIVE
     if not moved.largest or found.largest > allowed + _MARGIN * moved.largest:
         return "differs"
     if own.magnifies:
         spread = allowed * math.sqrt(b.size) / (np.linalg.norm(b) or 1)
         if found.distance > spread + _MARGIN * moved.distance or found.gain > _GAIN_FLOOR + _GAIN_MARGIN * moved.gain:
             return "differs"
-        if found.distance > _MOST_DISTANCE or moved.distance > _MOST_OWN_DISTANCE:
+        if found.distance > _MOST_DISTANCE:
             return INCONCLUSIVE
     return INCONCLUSIVE if is_index or moved.largest == math.inf else "close"
 

@@ -22,7 +22,7 @@ from webnn_lab.measure.difference import difference as difference
 from webnn_lab.measure.divergence import first_divergence
 from webnn_lab.measure.plan import DimsOrSizes, Point, Sizes, read_plan, valid_for_both
 from webnn_lab.measure.randomness import random_tensors, seeded
-from webnn_lab.measure.reference_error import quantises, reference_errors
+from webnn_lab.measure.reference_error import FOURIER, quantises, reference_errors
 from webnn_lab.measure.results import stamp
 from webnn_lab.models.model import Model
 from webnn_lab.runtime.feeds import make_feeds, model_feeds, shapes_feeds, with_pinned
@@ -74,7 +74,8 @@ class _Reference:
     def _errors_in(self, model: Model, tensors: Outputs) -> dict[str, OwnError]:
         if not self.lenient:
             return {}
-        return reference_errors(model, self.feeds, tensors, self.half, bool(self.noise) or quantises(model))
+        magnifies = bool(self.noise) or quantises(model) or not FOURIER.isdisjoint(model.operators)
+        return reference_errors(model, self.feeds, tensors, self.half, magnifies)
 
     @functools.cached_property
     def own_errors(self) -> dict[str, OwnError]:

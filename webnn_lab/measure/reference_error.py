@@ -26,7 +26,9 @@ _LAST_BITS = 2.0**-21
 _OFF_BY_RESULT = {"Erf", "Tanh"}
 _OFF_BY_INPUT = {"BiasGelu", "FastGelu", "Gelu", "Mish", "QuickGelu", "Swish"}
 """These multiply their input by a function with such a tail."""
-_APPROXIMATED = {"Sigmoid", *_OFF_BY_RESULT, *_OFF_BY_INPUT}
+FOURIER = {"DFT", "STFT"}
+"""Each bin is off by the last bits of the largest. The phase or the logarithm of an empty bin magnifies that."""
+_APPROXIMATED = {"Sigmoid", *_OFF_BY_RESULT, *_OFF_BY_INPUT, *FOURIER}
 _QUANTISERS = {
     0: "QuantizeLinear DynamicQuantizeLinear DynamicQuantizeMatMul QLinearConcat",
     3: "QLinearAveragePool QLinearGlobalAveragePool QLinearLeakyRelu QLinearReduceMean QLinearSigmoid QLinearSoftmax",
@@ -90,6 +92,9 @@ def _replacement(node: onnx.NodeProto, seed: int, near_tie: float) -> list[onnx.
         steps = [("Neg", x, a), ("Softplus", a, b), ("Neg", b, c), ("Exp", c, y)]
         return [make_node(op, [source], [result]) for op, source, result in steps]
     node.output[0] = a
+    if node.op_type in FOURIER:
+        largest = [make_node("Abs", [a], [b]), make_node("ReduceMax", [b], [c])]
+        return [node, *largest, *_moved(a, c, y, _LAST_BITS, seed)]
     return [node, *_moved(a, a if node.op_type in _OFF_BY_RESULT else x, y, _LAST_BITS, seed)]
 
 
