@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+import warnings
 import weakref
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,7 @@ def _timeout() -> float:
 class Browser:
     """One browser with one page. Any failure that leaves its state in doubt closes it."""
 
-    def __init__(self, executable: str, options: Options) -> None:
+    def __init__(self, executable: str, options: Options, sandbox: bool) -> None:
         self.executable, self.options = executable, options
         self.served: list[tuple[weakref.ref[Graph], str]] = []
         """The graphs whose files are in the folder, each with the stem of those files, oldest first."""
@@ -62,7 +63,14 @@ class Browser:
             shutil.copy(Path(__file__).with_name("page.js"), self.folder)
             (self.folder / "index.html").write_text("<!doctype html><title>webnn-lab</title>", "utf-8")
             undo.pop_all()
-        launch = json.dumps({"executable_path": executable, "args": options.flags, "headless": options.headless})
+        launch = json.dumps(
+            {
+                "executable_path": executable,
+                "args": options.flags,
+                "headless": options.headless,
+                "chromium_sandbox": sandbox,
+            }
+        )
         self._child = subprocess.Popen(
             [sys.executable, "-P", str(Path(__file__).with_name("browser_worker.py")), str(self.folder), launch],
             stdin=subprocess.PIPE,
@@ -147,6 +155,16 @@ def shared_browser() -> Browser:
         return _running[0]
 
 
+def _launch(executable: str, options: Options) -> tuple[Browser, str]:
+    """The browser, and the reason if it failed to start with its sandbox. Chromium has no sandbox for root."""
+    if sys.platform == "linux" and os.geteuid() == 0:
+        return Browser(executable, options, sandbox=False), ""
+    try:
+        return Browser(executable, options, sandbox=True), ""
+    except PageError as error:
+        return Browser(executable, options, sandbox=False), error.reason.rstrip(".")
+
+
 def _start(executables: list[str], options: Options) -> Browser:
     _timeout()  # before anything is started
     if importlib.util.find_spec("playwright") is None:
@@ -157,9 +175,15 @@ def _start(executables: list[str], options: Options) -> Browser:
     for executable in executables:
         try:
             with contextlib.ExitStack() as undo:
-                browser = Browser(executable, options)
+                browser, problem = _launch(executable, options)
                 undo.callback(browser.close)
                 browser.call("limits", device="cpu")  # navigator.ml may exist without a back end
+                if problem:
+                    warnings.warn(
+                        f"{Path(executable).name} runs without its sandbox, because it cannot start with one here "
+                        f"({problem}). Run only models and scripts that you trust in it.",
+                        stacklevel=1,
+                    )
                 undo.pop_all()
             return browser
         except ScratchError:

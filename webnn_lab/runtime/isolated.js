@@ -8,7 +8,10 @@ export async function callInWorker({ seconds, ...request }) {
       const stop = () => reject(new Error(`the script was stopped after ${seconds} s`));
       if (seconds) timer = setTimeout(stop, seconds * 1000);
       worker.onmessage = ({ data }) => ("error" in data ? reject(new Error(data.error)) : resolve(data.result));
-      worker.onerror = ({ message }) => reject(new Error(message ?? "the worker did not start"));
+      worker.onerror = (event) => {
+        event.preventDefault();
+        reject(new Error(event.message ?? "the worker did not start"));
+      };
       worker.postMessage(request);
     });
   } finally {
@@ -19,11 +22,13 @@ export async function callInWorker({ seconds, ...request }) {
 
 if (!globalThis.document) {
   const reply = globalThis.postMessage.bind(globalThis);
+  const fail = (error) => reply({ error: error?.message ?? String(error) });
+  addEventListener("unhandledrejection", ({ reason }) => fail(reason));
   globalThis.onmessage = async ({ data: { address, name, argument } }) => {
     try {
       reply({ result: await (await import(address))[name](argument) });
     } catch (error) {
-      reply({ error: error?.message ?? String(error) });
+      fail(error);
     }
   };
 }

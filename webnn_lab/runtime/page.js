@@ -4,16 +4,28 @@ const modules = new Map();
 const sessions = new Map();
 const BITS = { float32: 32, float16: 16, int32: 32, uint32: 32, int64: 64, uint64: 64, int8: 8, uint8: 8 };
 let lost = null;
+/** Ends the call that is in progress. After an error that nothing catches, it might otherwise wait for ever. */
+let abandon = null;
+addEventListener("error", ({ error, message }) => abandon?.(error ?? message));
+addEventListener("unhandledrejection", ({ reason }) => abandon?.(reason));
 
 /** Calls the function that a request names, and answers with its result or its error. */
 export async function answer(line) {
   const { module, call, args } = JSON.parse(line);
+  let abandoned = false;
   try {
-    return JSON.stringify({ result: (await (await import(module))[call](args)) ?? null });
+    const result = await new Promise((resolve, reject) => {
+      abandon = (error) => {
+        abandoned = true; // the call may still be running, so the page cannot be used again
+        reject(error);
+      };
+      import(module).then((exports) => exports[call](args)).then(resolve, reject);
+    });
+    return JSON.stringify({ result: result ?? null });
   } catch (error) {
     await new Promise((resolve) => setTimeout(resolve, 20)); // news of a lost context can follow the error
     const cause = lost === null ? "" : ` (the WebNN context was lost: ${lost})`;
-    return JSON.stringify({ error: `${error}${cause}`, fatal: lost !== null });
+    return JSON.stringify({ error: `${error}${cause}`, fatal: abandoned || lost !== null });
   }
 }
 

@@ -7,7 +7,10 @@ export async function sessionLog({ keep, ...request }) {
   worker ??= new Worker(import.meta.url, { type: "module" });
   const answer = await new Promise((resolve) => {
     worker.onmessage = ({ data }) => resolve(data);
-    worker.onerror = ({ message }) => resolve({ failure: message ?? "the worker did not start" });
+    worker.onerror = (event) => {
+      event.preventDefault();
+      resolve({ failure: event.message ?? "the worker did not start" });
+    };
     worker.postMessage(request);
   });
   if (answer.failure || !keep) {
@@ -40,6 +43,9 @@ function serve() {
   // The WebAssembly module binds these when it loads, so they are replaced first.
   Object.assign(console, { log: keep, info: keep, warn: keep, error: keep, debug: keep });
   watchBuilders((graph) => graphs.push(graph));
+  // The provider does not wait for every promise that it makes, and never returns if one of those fails.
+  const fail = (error) => postMessage({ failure: error?.message ?? String(error) });
+  addEventListener("unhandledrejection", ({ reason }) => fail(reason));
   const here = (name) => new URL(name, import.meta.url).href;
   globalThis.onmessage = async ({ data: { model, weights, overrides } }) => {
     [lines, graphs] = [[], []];
@@ -56,7 +62,7 @@ function serve() {
       await session.release();
       postMessage({ lines, graphs, version: ort.env.versions.web });
     } catch (error) {
-      postMessage({ failure: error?.message ?? String(error) });
+      fail(error);
     }
   };
 }
