@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import webnn_lab as wl
 from webnn_lab.base.errors import FormatError, LabError
-from webnn_lab.base.files import as_path, parse_json, read_json, write_together
+from webnn_lab.base.files import as_path, parse_json, read_json
+from webnn_lab.base.saving import check_writable, write_text
 
 if TYPE_CHECKING:
     from webnn_lab.inference.inputs import Dims, Values
@@ -103,7 +104,7 @@ def convert_onnx(args: argparse.Namespace) -> int:
 def emit_js(args: argparse.Namespace) -> int:
     code = wl.read_graph(args.graph).to_js()
     if args.output:
-        write_together({as_path(args.output): code})
+        write_text(as_path(args.output), code)
     else:
         sys.stdout.write(code)
     return 0
@@ -111,7 +112,7 @@ def emit_js(args: argparse.Namespace) -> int:
 
 def polyfill(args: argparse.Namespace) -> int:
     if args.output:
-        write_together({as_path(args.output): wl.polyfill()})
+        write_text(as_path(args.output), wl.polyfill())
     else:
         sys.stdout.write(wl.polyfill())
     return 0
@@ -191,6 +192,7 @@ def gpu(args: argparse.Namespace) -> int:
     def say(line: str) -> None:
         print(line, file=sys.stderr)
 
+    check_writable(as_path(args.output))
     backends = args.backend or GPU_BACKENDS
     results = measure_gpus(as_path(args.output), backends, repeats=args.repeats, download=args.download, say=say)
     print(summary(results))
@@ -239,7 +241,7 @@ def _parser() -> argparse.ArgumentParser:
     sub = command(shapes, "print each tensor's formula, and the valid sizes", of_model)
     sub.add_argument("--summary", action="store_true", help="leave out the list of tensors")
     sub = command(convert_onnx, "convert a model to .webnn with its weights and manifest", of_model, converting)
-    sub.add_argument("--output", help="the graph; JSON if it ends in .json (default: the model's stem, here)")
+    sub.add_argument("--output", help="a .webnn, .json or .onnx file (default: the model's stem with .webnn, here)")
     sub.add_argument("--weights", help="default: beside the graph; may end in .safetensors")
     sub.add_argument("--manifest", help="default: beside the graph")
     sub.add_argument("--inline-weights", action="store_true", help="write the weights into the graph")

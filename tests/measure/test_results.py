@@ -44,3 +44,9 @@ def test_columns_of_one_name_keep_their_types(tmp_path):
 def test_dates_as_an_index_are_kept(tmp_path):
     days = pd.date_range("2026-01-01", periods=2)
     assert list(wl.load_results(wl.save_results(pd.DataFrame({"a": 1}, days), tmp_path / "t.json"))["index"]) == [*days]
+
+
+@pytest.mark.parametrize("index", [[7, 3], [0, 1], pd.MultiIndex.from_tuples([(1, 0), (1, 5)])])
+def test_integers_without_a_name_come_back_as_the_index(index, tmp_path):
+    frame = pd.DataFrame({"a": [1, 2]}, index)
+    pd.testing.assert_frame_equal(wl.load_results(wl.save_results(frame, tmp_path / "t.json")), frame)

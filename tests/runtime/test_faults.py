@@ -12,7 +12,7 @@ import pytest
 
 import webnn_lab as wl
 from webnn_lab import weights
-from webnn_lab.base import files as disk
+from webnn_lab.base import saving as disk
 
 BUSY = """
 from webnn_lab.runtime.browser_process import shared_browser

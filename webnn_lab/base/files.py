@@ -1,22 +1,19 @@
-"""Paths that users give or files name, text as editors save it, and writing that never leaves half a result."""
+"""Paths that users give or files name, and reading text as editors save it."""
 
 from __future__ import annotations
 
-import contextlib
+import codecs
 import json
 import os
-import secrets
-from collections.abc import Callable, Mapping
+import re
 from pathlib import Path, PureWindowsPath
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, TypeAlias
 
 from webnn_lab.base.caps import MAX_TEXT_BYTES
 from webnn_lab.base.errors import FormatError
-from webnn_lab.base.onnx_files import is_model, model_using
 from webnn_lab.base.text import decode_text
 
 PathLike: TypeAlias = str | os.PathLike[str]
-Content: TypeAlias = str | Callable[[BinaryIO], object]
 
 
 def as_path(path: PathLike) -> Path:
@@ -56,62 +53,21 @@ def read_file(path: Path) -> str:
         raise FormatError(f"Cannot open {path}: {error.strerror}.") from None
 
 
-def check_writable(target: Path) -> None:
-    """Raise if a file must not be replaced. Call it before long work whose result goes there."""
-    if os.path.isdir(target):
-        raise FormatError(f"Cannot write {target}: it is a folder.")
-    if not os.path.isfile(target):
-        return
-    advice = "Choose another path. No file was changed."
-    if is_model(target):
-        raise FormatError(f"Cannot write {target}: it is an ONNX model, which would be lost. {advice}")
-    if model := model_using(target):
-        raise FormatError(f"Cannot write {target}: it holds the external data of the ONNX model {model}. {advice}")
-
-
-def write_together(files: Mapping[Path, Content]) -> None:
-    """Replace several files. If anything fails, the earlier files stay as they were.
-
-    All that we save goes through here, so nothing is written over an ONNX model or its external data.
-    """
-    for target in files:
-        check_writable(target)
-    tag = secrets.token_hex(4)
-    drafts, backups = (
-        {path: path.with_name(f".{tag}-{i}.{kind}") for i, path in enumerate(files)} for kind in ("new", "old")
-    )
-    touched: list[Path] = []
-    path = None
+def head_of(path: Path) -> bytes:
+    """Enough of a file to tell its kind, or nothing if it cannot be read."""
     try:
-        for path, content in files.items():
-            path.parent.mkdir(parents=True, exist_ok=True)
-            with drafts[path].open("wb") as file:
-                if isinstance(content, str):
-                    file.write(content.encode(errors="backslashreplace"))
-                else:
-                    content(file)
-        # Every old file leaves before a new one comes, so that a process killed here never leaves a mix of two saves.
-        for path in files:
-            touched.append(path)
-            if path.exists():
-                os.replace(path, backups[path])
-        for path in reversed(touched):
-            os.replace(drafts[path], path)
-    except BaseException as error:
-        for done in touched:
-            if backups[done].exists():
-                os.replace(backups[done], done)
-            elif not drafts[done].exists():
-                done.unlink(missing_ok=True)
-        if isinstance(error, OSError):
-            raise FormatError(f"Cannot write {path}: {error.strerror or error}. No file was changed.") from None
-        raise
-    finally:
-        for draft in drafts.values():
-            with contextlib.suppress(OSError):
-                draft.unlink()
-    for backup in backups.values():
-        backup.unlink(missing_ok=True)
+        if not path.is_file():  # reading a pipe or a device could block
+            return b""
+        with path.open("rb") as file:
+            return file.read(1 << 16)
+    except OSError:
+        return b""
+
+
+def is_text(head: bytes) -> bool:
+    """Whether bytes look like text. A few may be invalid in UTF-8, as in a table that Excel saved."""
+    text = head.decode("utf-16" if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8", "replace")
+    return not re.search(r"[\x00-\x08\x0e-\x1a]", text) and text.count("\N{REPLACEMENT CHARACTER}") <= len(text) / 8
 
 
 def read_json(path: Path) -> Any:

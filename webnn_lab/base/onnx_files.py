@@ -1,32 +1,21 @@
-"""Tells an ONNX model, and the files that hold its external data, by content and not by name."""
+"""Tells an ONNX model by its content and not by its name, and finds the files that hold its external data."""
 
 from __future__ import annotations
 
 import contextlib
-import os
 import re
 from collections.abc import Iterator
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 
 import onnx
-from google.protobuf import json_format, text_format
 from google.protobuf.message import DecodeError
 
+from webnn_lab.base.files import head_of
 from webnn_lab.base.text import decode_text
 from webnn_lab.base.wire import has_graph, read_without_weights
 
 _TEXT_FORMS = re.compile(r"""(\s|#.*\n)*(<[^>]*\b(ir_version|opset_import)|(\{\s*")?ir_?[vV]ersion"?)\s*:""")
 """The start of a model in ONNX's text syntax, in protobuf's, or in JSON."""
-_PROTOBUF_TEXTS = (".json", ".onnxjson", ".pbtxt", ".prototxt", ".textproto", ".txtpb")
-_SUFFIXES = (".onnx", ".onnxtxt", ".pb", *_PROTOBUF_TEXTS)
-_PARSE_ERRORS = (onnx.parser.ParseError, json_format.ParseError, text_format.ParseError)
-_opened: set[Path] = set()
-
-
-def note_opened(path: Path, skeleton: bytes) -> None:
-    """If this model may have external data, `model_using` will look at it too, wherever it is."""
-    if b"location" in skeleton:
-        _opened.add(path)
 
 
 def stored_tensors(proto: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
@@ -58,10 +47,11 @@ def data_locations(proto: onnx.ModelProto) -> set[str]:
 
 def is_model(path: Path) -> bool:
     """Whether a file is an ONNX model in any of its forms. One named `.onnx` counts even if it is cut short."""
-    head = _head(path)
+    head = head_of(path)
     if not head:
         return False
-    if head[4:8] == b"ORTM" or _is_text_model(head) or (path.suffix.lower() == ".onnx" and head[:1] == b"\x08"):
+    is_text_form = _TEXT_FORMS.match(decode_text(head, path, errors="replace"))
+    if head[4:8] == b"ORTM" or is_text_form or (path.suffix.lower() == ".onnx" and head[:1] == b"\x08"):
         return True
     try:
         with path.open("rb") as file:
@@ -70,52 +60,10 @@ def is_model(path: Path) -> bool:
         return False
 
 
-def model_using(data: Path) -> Path | None:
-    """A model whose external data is in this file, if one is in its folder or above it, or was opened here."""
-    for candidate in dict.fromkeys([*_opened, *_near(data), *_near(Path(os.path.realpath(data)))]):
-        for location in data_locations(_skeleton(candidate)):
-            named = candidate.parent.joinpath(*PureWindowsPath(location).parts)
-            if os.path.isfile(named) and os.path.samefile(named, data):
-                return candidate
-    return None
-
-
-def _near(path: Path) -> list[Path]:
-    """Any file in the same folder, and in the folders above it those named as models: their other files stay shut."""
-    found = []
-    for folder in path.parents:
-        try:
-            names = sorted(os.listdir(folder))
-        except OSError:
-            continue
-        found += [folder / name for name in names if folder == path.parent or name.lower().endswith(_SUFFIXES)]
-    return found
-
-
-def _head(path: Path) -> bytes:
-    try:
-        if not path.is_file():  # reading a pipe or a device could block
-            return b""
-        with path.open("rb") as file:
-            return file.read(4096)
-    except OSError:
-        return b""
-
-
-def _is_text_model(head: bytes) -> bool:
-    return bool(_TEXT_FORMS.match(decode_text(head, "", errors="replace")))
-
-
-def _skeleton(path: Path) -> onnx.ModelProto:
-    """The model in a file, less its large weights. It is empty if the file holds none that we can read."""
-    proto, head = onnx.ModelProto(), _head(path)
-    with contextlib.suppress(OSError, ValueError, DecodeError, *_PARSE_ERRORS):
-        if _is_text_model(head) and path.suffix in _PROTOBUF_TEXTS:
-            proto = onnx.load(path, load_external_data=False)
-        elif _is_text_model(head):
-            proto = onnx.parser.parse_model(decode_text(path.read_bytes(), path, errors="replace"))
-        elif head:
-            with path.open("rb") as file:
-                if has_graph(file, size := path.stat().st_size):
-                    proto.ParseFromString(read_without_weights(file, size)[0])
-    return proto
+def skeleton_of(path: Path) -> onnx.ModelProto:
+    """The model in a binary file, less its large weights. It is empty if the file holds none that we can read."""
+    with contextlib.suppress(OSError, ValueError, DecodeError), path.open("rb") as file:
+        if has_graph(file, size := path.stat().st_size):
+            skeleton: onnx.ModelProto = onnx.ModelProto.FromString(read_without_weights(file, size)[0])
+            return skeleton
+    return onnx.ModelProto()

@@ -11,7 +11,8 @@ import anywidget
 import traitlets
 
 from webnn_lab.base.errors import ShapeError
-from webnn_lab.base.files import PathLike, as_path, check_writable, write_together
+from webnn_lab.base.files import PathLike, as_path
+from webnn_lab.base.saving import check_writable, write_text
 from webnn_lab.base.text import shorten
 from webnn_lab.display.controls import SizeControl, TensorTable, Text
 from webnn_lab.display.lifetime import replace_earlier
@@ -117,8 +118,7 @@ class Explorer(WithStill, anywidget.AnyWidget):
         page = assets.saved_page(
             self._answers.content.view.name, {"data": self._page_data(), "state": state, **answers}
         )
-        write_together({target: page})
-        return target
+        return write_text(target, page)
 
     def still(self) -> str:
         try:

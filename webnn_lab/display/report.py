@@ -11,7 +11,8 @@ from typing import Self, TypeAlias
 from webnn_lab.base import card
 from webnn_lab.base.card import Section
 from webnn_lab.base.errors import BackendError, ConversionError, FormatError, ShapeError
-from webnn_lab.base.files import PathLike, as_path, check_writable, write_together
+from webnn_lab.base.files import PathLike, as_path
+from webnn_lab.base.saving import check_writable, write_text
 from webnn_lab.display import markdown
 from webnn_lab.evidence.chains import shape_chains
 from webnn_lab.evidence.portability import portability
@@ -92,8 +93,7 @@ class Report(str):
     def save(self, path: PathLike) -> Path:
         """Write the page if the path ends in `.html`, and else the Markdown."""
         target = as_path(path)
-        write_together({target: self.to_html() if target.suffix.lower() in (".html", ".htm") else str(self)})
-        return target
+        return write_text(target, self.to_html() if target.suffix.lower() in (".html", ".htm") else str(self))
 
 
 def _chains(study: Study) -> Section:

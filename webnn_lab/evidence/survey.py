@@ -19,8 +19,9 @@ import onnx
 import pandas as pd
 
 from webnn_lab.base.errors import FormatError, LabError
-from webnn_lab.base.files import PathLike, as_path, read_json, write_together
+from webnn_lab.base.files import PathLike, as_path, read_json
 from webnn_lab.base.progress import progress_bar
+from webnn_lab.base.saving import write_text
 from webnn_lab.evidence.identity import identity
 from webnn_lab.evidence.questions import QUESTIONS, Study
 from webnn_lab.evidence.study import EXPLAINER, OPTIMIZED
@@ -110,7 +111,7 @@ class _Cache:
     def write(self, content: str, row: Row) -> None:
         if row["status"] == "ok" and (path := self.path(content)):
             try:
-                write_together({path: json.dumps(row)})
+                write_text(path, json.dumps(row))
             except FormatError as error:  # the figures are not lost over this
                 warnings.warn(f"A rerun of the survey cannot resume. {error}", stacklevel=1)
 

@@ -13,7 +13,8 @@ import numpy as np
 
 from webnn_lab.base.card import Section, card
 from webnn_lab.base.errors import FormatError, ShapeError
-from webnn_lab.base.files import Content, PathLike, as_path, write_together
+from webnn_lab.base.files import PathLike, as_path
+from webnn_lab.base.saving import GRAPH, File, Files, write_together
 from webnn_lab.formats import sidecars
 from webnn_lab.formats.javascript import Module, module_of
 from webnn_lab.formats.js_runtime import decoder_parts
@@ -136,17 +137,10 @@ class DecoderGraphs:
         parts = decoder_parts(self.layout, {str(role): text for role, text in code.items()}, self.source_mask)
         return step.text(parts, expands=any(module.expanded for module in others.values()))
 
-    def page_files(self, module: Path) -> dict[Path, Content]:
+    def page_files(self, module: Path) -> Files:
         """What a page needs: the module, and beside it the weights and their manifest."""
-        weights = {key: x.weight for x, key in self._keys.items() if x.weight}
-        hashes: list[str] = []  # the files are written in order, so the manifest finds the hash here
-        return {
-            module.with_suffix(".weights"): lambda file: hashes.append(sidecars.write_weights(file, weights, False)),
-            module.with_suffix(".manifest.json"): lambda file: file.write(
-                sidecars.manifest_text(weights, hashes[0]).encode()
-            ),
-            module: self.to_js(),
-        }
+        files = sidecars.weight_files(self._keys, module.with_suffix(".weights"), module.with_suffix(".manifest.json"))
+        return files | {module: File(self.to_js())}
 
     def save(self, path: PathLike) -> Path:
         """Write `m.js` with `m.weights` and `m.manifest.json`, and each graph as `m.step.webnn` and so on."""
@@ -158,7 +152,7 @@ class DecoderGraphs:
             document = to_document(graph, Names(graph, self._keys))
             document[EXTRA] |= {"weights": f"{module.stem}.weights", "manifest": f"{module.stem}.manifest.json"}
             document[EXTRA]["hashes"] = sidecars.hashes_of({x: self._keys[x] for x in Names(graph).keys})
-            files[module.with_suffix(f".{role}.webnn")] = write_text(document)
+            files[module.with_suffix(f".{role}.webnn")] = File(write_text(document), GRAPH)
         write_together(files)
         return module
 

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 from pathlib import Path
-from typing import BinaryIO, Literal, TypeAlias, get_args
+from typing import Any, BinaryIO, Literal, TypeAlias, get_args
 
 from webnn_lab.base.caps import MAX_TEXT_BYTES
 from webnn_lab.base.errors import FormatError, unknown_name
-from webnn_lab.base.files import Content, PathLike, as_path, inside, parse_json, read_file, write_together
-from webnn_lab.formats import sidecars
+from webnn_lab.base.files import PathLike, as_path, head_of, inside, is_text, parse_json, read_file
+from webnn_lab.base.onnx_files import data_locations, is_model, skeleton_of
+from webnn_lab.base.saving import FORMAT_SUFFIXES, GRAPH, WEIGHTS, File, Files, Kind, check_writable, write_together
+from webnn_lab.formats import onnx_export, sidecars
 from webnn_lab.formats.names import Names
 from webnn_lab.formats.reading import from_document
-from webnn_lab.formats.text import EXTRA, read_text, write_text
+from webnn_lab.formats.text import EXTRA, Document, read_text, write_text
 from webnn_lab.formats.writing import to_document
 from webnn_lab.passes.pywebnn import for_pywebnn
 from webnn_lab.webnn.graph import Graph
@@ -31,12 +34,53 @@ def save(
     inline_weights: bool = False,
     dialect: Dialect = "webnn-lab",
 ) -> Path:
-    """Write a graph, as JSON if the path ends in `.json` and else as text, and its weights beside it.
+    """Write a graph in the format that the suffix names: `.webnn` or `.json` with the weights beside it, or `.onnx`.
 
     `weights` and `manifest` override those two paths. Weights that end in `.safetensors` need no manifest.
     """
-    write_together(graph_files(graph, path, weights, manifest, inline_weights, dialect))
-    return as_path(path)
+    target = as_path(path)
+    suffix = target.suffix.lower()
+    if suffix == ".onnx":
+        if weights or manifest or dialect != "webnn-lab":
+            raise FormatError(f"weights, manifest and dialect are for a .webnn or .json file, not for {target.name}.")
+        write_together(_onnx_files(graph, target))
+    elif suffix in FORMAT_SUFFIXES - {".webnn", ".json"}:
+        advice = " For a JavaScript module, write the text of graph.to_js()." if suffix in (".js", ".mjs") else ""
+        raise FormatError(f"A graph is saved as .webnn, .json or .onnx, not as {target.name}.{advice}")
+    else:
+        write_together(graph_files(graph, target, weights, manifest, inline_weights, dialect))
+    return target
+
+
+def _onnx_files(graph: Graph, target: Path) -> Files:
+    """One file, or beyond protobuf's limit a model with its external data."""
+    model, weights = onnx_export.export(graph)
+    data = target.with_name(f"{target.name}.data")
+    is_large = sum(weight.nbytes for _, weight in weights) > onnx_export.PROTOBUF_LIMIT
+    sources = {x.weight.source.path for x in graph.constants if x.weight and isinstance(x.weight.source, Region)}
+    for path in [target, data] if is_large else [target]:
+        if os.path.isfile(path) and any(source.exists() and source.samefile(path) for source in sources):
+            raise FormatError(f"Cannot write {path}: it holds the ONNX model that was converted. Choose another path.")
+
+    def write_data(file: BinaryIO) -> None:
+        for tensor, weight in weights:
+            if weight.nbytes > 1024:  # onnx's own threshold: shape inference needs the small ones in the model
+                file.write(bytes(-file.tell() % 4096))  # so that a runtime can map the tensor
+                tensor.data_location = tensor.EXTERNAL
+                for key, value in (("location", data.name), ("offset", file.tell()), ("length", weight.nbytes)):
+                    tensor.external_data.add(key=key, value=str(value))
+                file.writelines(weight.chunks())
+
+    def write_model(file: BinaryIO) -> None:
+        for tensor, weight in weights:
+            if not tensor.external_data:
+                tensor.raw_data = b"".join(weight.chunks())
+        file.write(model.SerializeToString())
+
+    ours = Kind("an ONNX model that webnn-lab wrote", lambda path: skeleton_of(path).producer_name == "webnn-lab")
+    named = Kind(f"the data of {target.name}", lambda _: data.name in data_locations(skeleton_of(target)))
+    check_writable(target, ours)
+    return ({data: File(write_data, named)} if is_large else {}) | {target: File(write_model, ours)}
 
 
 def graph_files(
@@ -46,7 +90,7 @@ def graph_files(
     manifest: PathLike | None = None,
     inline_weights: bool = False,
     dialect: Dialect = "webnn-lab",
-) -> dict[Path, Content]:
+) -> Files:
     """The files of a graph, for `write_together`."""
     if dialect not in get_args(Dialect):
         raise FormatError(unknown_name("dialect", dialect, get_args(Dialect)))
@@ -55,6 +99,10 @@ def graph_files(
     target, names = as_path(path), Names(graph)
     if not target.name:
         raise FormatError(f"Cannot write {target}: it is a folder.")
+    as_json = target.suffix.lower() == ".json"
+    if not (weights or manifest or os.path.lexists(target.with_suffix(".weights"))) and os.path.islink(target):
+        target = Path(os.path.realpath(target))  # the sidecars belong beside the file, not beside a link to it
+    check_writable(target, GRAPH)
     blob = as_path(weights or target.with_suffix(".weights"))
     index = as_path(manifest or target.with_suffix(".manifest.json"))
     if len({target, blob, index}) < 3:
@@ -72,24 +120,41 @@ def graph_files(
         if sidecar.is_relative_to(target.parent):  # so that a stale file of another name or kind is never read instead
             name = sidecar.relative_to(target.parent).as_posix()
             document[EXTRA][key] = "*" + name[len(target.stem) :] if name.startswith(target.stem + ".") else name
-    files: dict[Path, Content] = {}
-    safetensors = blob.suffix == ".safetensors"
-    hashes: list[str] = []  # the files are written in order, so the manifest finds the hash here
 
     def write_graph(file: BinaryIO) -> None:
-        if not inline_weights:
+        if not inline_weights:  # writing the weights has found their hashes by now
             document[EXTRA]["hashes"] = sidecars.hashes_of(names.keys)
-        text = json.dumps(document) + "\n" if target.suffix.lower() == ".json" else write_text(document)
+        text = json.dumps(document) + "\n" if as_json else write_text(document)
         file.write(text.encode(errors="backslashreplace"))
 
+    files = Files()
     if not inline_weights:
-        files[blob] = lambda file: hashes.append(sidecars.write_weights(file, stored, safetensors))
-        if not safetensors:
-            files[index] = lambda file: file.write(sidecars.manifest_text(stored, hashes[0]).encode())
-    files[target] = write_graph
-    for weight in stored.values():
-        _hold(weight, blob)
-    return files
+        if blob.suffix == ".safetensors":
+            own = Kind(f"the safetensors file of {target.name}", functools.partial(_is_safetensors_of, target))
+            files = {blob: File(lambda file: sidecars.write_weights(file, stored, safetensors=True), own)}
+        else:
+            files = sidecars.weight_files(names.keys, blob, index)
+        check_writable(blob, files[blob].kind)
+        for weight in stored.values():
+            _hold(weight, blob)
+    return files | {target: File(write_graph, GRAPH)}
+
+
+def _is_safetensors_of(graph: Path, weights: Path) -> bool:
+    """Such a file has no mark of ours, so the saved graph must name it.
+
+    A graph records no path outside its own folder. There the file must hold exactly the graph's weights.
+    """
+    try:
+        document, saved = _read_document(graph)
+        if not saved or not sidecars.is_safetensors(head_of(weights)):
+            return False
+        if "weights" in saved:
+            return weights.samefile(graph.parent / saved["weights"].replace("*", graph.stem))
+        keys = {entry["init"].get("ref") for entry in document["consts"].values()} - {None}
+        return keys == sidecars.safetensors_header(weights)[1].keys() - {"__metadata__"}
+    except (FormatError, OSError, KeyError, TypeError, AttributeError):  # the graph is absent or damaged
+        return False
 
 
 def _hold(weight: Weight, doomed: Path) -> None:
@@ -109,8 +174,32 @@ def read_graph(path: PathLike, *, weights: PathLike | None = None, manifest: Pat
     The weights are looked for beside it, unless their paths are given. Without them the graph can be inspected.
     """
     source = as_path(path)
-    if source.suffix == ".onnx":
+    document, saved = _read_document(source)
+    try:
+        for given in filter(None, (weights, manifest)):
+            if not as_path(given).is_file():
+                raise FormatError(f"{given} does not exist")
+        for home in (source, source.resolve()):  # beside a link to the graph, and else beside the graph itself
+            blob = as_path(weights) if weights else _beside(home, saved.get("weights"))
+            index = as_path(manifest) if manifest else _beside(home, saved.get("manifest"))
+            sidecar = sidecars.Sidecar(home, blob, index, saved, chosen=bool(weights))
+            if sidecar.path or sidecar.index or not source.is_symlink():
+                break
+        return from_document(document, sidecar)
+    except FormatError as error:
+        raise _in_file(source, error) from None
+
+
+def _read_document(source: Path) -> tuple[Document, dict[str, Any]]:
+    """The contents of a graph's file, and the part of them that we add to the upstream format."""
+    head = head_of(source)  # a file of the wrong kind may be huge, so it is refused before the rest is read
+    if source.suffix.lower() == ".onnx" or is_model(source):
         raise FormatError(f"{source} is an ONNX model, not a WebNN graph. Convert it first.")
+    advice = "Give the path of the .webnn or .json file. If its weights are not beside it, pass them as weights=."
+    if WEIGHTS.matches(source) or sidecars.is_safetensors(head):
+        raise FormatError(f"{source} is a weights file, not a WebNN graph. {advice}")
+    if not is_text(head) and source.stat().st_size <= MAX_TEXT_BYTES and not GRAPH.matches(source):
+        raise FormatError(f"{source} is not text, so it may be a weights file, and is not a WebNN graph. {advice}")
     text = read_file(source)
     start = next((line.strip() for line in text.split("\n") if line.strip()[:1] not in ("", "#", "/")), "")
     if not start:
@@ -118,18 +207,16 @@ def read_graph(path: PathLike, *, weights: PathLike | None = None, manifest: Pat
     document = parse_json(text, source) if start.startswith("{") else None
     try:
         document = read_text(text) if document is None else document
-        extra = document.get(EXTRA)
-        saved = extra if isinstance(extra, dict) else {}
-        paths = [
-            as_path(given) if given else _beside(source, saved.get(key))
-            for given, key in ((weights, "weights"), (manifest, "manifest"))
-        ]
-        for given in filter(None, (weights, manifest)):
-            if not as_path(given).is_file():
-                raise FormatError(f"{given} does not exist")
-        return from_document(document, sidecars.Sidecar(source, paths[0], paths[1], saved, chosen=bool(weights)))
     except FormatError as error:
-        raise type(error)(f"{source}: {str(error).rstrip('.')}.") from None
+        raise _in_file(source, error) from None
+    if document.get("format") == "wg-weights-manifest":
+        raise FormatError(f"{source} is the manifest of a weights file, not a WebNN graph. {advice}")
+    saved = document.get(EXTRA)
+    return document, saved if isinstance(saved, dict) else {}
+
+
+def _in_file(source: Path, error: FormatError) -> FormatError:
+    return type(error)(f"{source}: {str(error).rstrip('.')}.")
 
 
 def _beside(graph: Path, name: object) -> Path | None:

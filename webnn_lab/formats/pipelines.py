@@ -2,15 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import json
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 from webnn_lab.base.errors import FormatError, LabError
-from webnn_lab.base.files import Content, PathLike, as_path, inside, read_json, write_together
+from webnn_lab.base.files import PathLike, as_path, inside, read_json
 from webnn_lab.base.frozen import FrozenDict
+from webnn_lab.base.saving import (
+    FORMAT_SUFFIXES,
+    GRAPH,
+    MANIFEST,
+    PIPELINE,
+    WEIGHTS,
+    File,
+    Files,
+    Kind,
+    marked_kind,
+    write_together,
+)
 from webnn_lab.formats.files import graph_files, read_graph
 from webnn_lab.inference.resolve import load
 from webnn_lab.lowering.stages.pipeline import Pipeline, Step
@@ -22,6 +36,16 @@ from webnn_lab.webnn.graph import Graph
 INDEX, FORMAT, VERSION = "pipeline.json", "webnn-lab-pipeline", 1
 
 
+def _tag(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:8]
+
+
+_MODULE = marked_kind("a module that webnn-lab wrote", rb"// The WebNN graph .* written by webnn-lab")
+_HOST_STEP = Kind("a host step as it was saved", lambda path: path.stem.endswith(_tag(path.read_bytes())))
+"""A host step is named by its content, which tells it from any other ONNX model."""
+_GRAPH_STEP = {".webnn": GRAPH, ".js": _MODULE, ".weights": WEIGHTS, ".manifest.json": MANIFEST}
+
+
 def _descriptor(x: Described) -> dict[str, object]:
     return {"dataType": x.dtype, "shape": [size if isinstance(size, int) else to_full_text(size) for size in x.shape]}
 
@@ -30,30 +54,52 @@ def _described(entry: dict[str, Any]) -> Described:
     return Described(entry["dataType"], tuple(n if isinstance(n, int) else parse_size(n) for n in entry["shape"]))
 
 
-def _entry(step: Step, stem: Path, files: dict[Path, Content]) -> dict[str, object]:
+def _entry(step: Step, stem: Path, files: Files) -> dict[str, object]:
     """A step's part of the index. Its files are added to `files`."""
     if isinstance(step, Noise):
         drawn = {"distribution": step.distribution, "parameters": step.parameters, "seed": step.seed}
         return {"kind": "noise", "name": step.name, "node": step.node, **_descriptor(step.tensor), **drawn}
     if isinstance(step, Graph):
         path, module = stem.with_suffix(".webnn"), stem.with_suffix(".js")
-        files |= graph_files(step, path) | {module: step.to_js()}
+        files |= graph_files(step, path) | {module: File(step.to_js(), _MODULE)}
         ends = {"inputs": list(step.inputs), "outputs": list(step.outputs)}
         return {"kind": "graph", "file": path.name, "module": module.name, **ends}
-    # No ONNX model is ever overwritten, so a host step is named by its content.
     data = step.model.to_proto().SerializeToString(deterministic=True)
-    path = stem.with_name(f"{stem.name}-{hashlib.sha256(data).hexdigest()[:8]}.onnx")
+    path = stem.with_name(f"{stem.name}-{_tag(data)}.onnx")
     if not path.is_file() or path.read_bytes() != data:
-        files[path] = lambda file: file.write(data)
+        files[path] = File(lambda file: file.write(data), _HOST_STEP)
     outputs = {name: _descriptor(x) for name, x in step.outputs.items()}
     entry = {"kind": "host", "file": path.name, "inputs": list(step.model.inputs), "outputs": outputs}
     return {**entry, "sizes": step.sizes, "cuts": step.cuts}
 
 
+def _files_of(steps: list[dict[str, Any]], folder: Path) -> dict[Path, Kind]:
+    """The files that these entries of an index stand for."""
+    found = {}
+    for step in steps:
+        name = step.get("file", "")
+        if re.fullmatch(r"step\d+\.webnn", name):
+            found |= {(folder / name).with_suffix(suffix): kind for suffix, kind in _GRAPH_STEP.items()}
+        elif re.fullmatch(r"step\d+-[0-9a-f]{8}\.onnx", name):
+            found[folder / name] = _HOST_STEP
+    return found
+
+
+def _stale_files(steps: list[dict[str, Any]], folder: Path) -> list[Path]:
+    """Those of the pipeline that is in the folder now, which the new steps do not have."""
+    earlier, kept = {}, _files_of(steps, folder)
+    with contextlib.suppress(FormatError, KeyError, TypeError, AttributeError):  # there is none, or it is damaged
+        earlier = _files_of(read_json(folder / INDEX)["steps"], folder)
+    return [path for path, kind in earlier.items() if path not in kept and path.is_file() and kind.matches(path)]
+
+
 def save_pipeline(pipeline: Pipeline, folder: PathLike) -> Path:
-    place, files = as_path(folder), dict[Path, Content]()
+    place, files = as_path(folder), Files()
     if place.is_file():
         raise FormatError(f"Cannot write the pipeline to {place}: it is a file, and a pipeline takes a folder.")
+    if place.suffix.lower() in FORMAT_SUFFIXES and not place.is_dir():
+        raise FormatError(f"A pipeline is saved as a folder, not as a {place.suffix} file. Leave the suffix out.")
+    steps = [_entry(step, place / f"step{number}", files) for number, step in enumerate(pipeline.steps)]
     index = {
         "format": FORMAT,
         "version": VERSION,
@@ -61,10 +107,11 @@ def save_pipeline(pipeline: Pipeline, folder: PathLike) -> Path:
         "inputs": {name: _descriptor(x) for name, x in pipeline.inputs.items()},
         "outputs": pipeline.outputs,
         "values": pipeline.values,
-        "steps": [_entry(step, place / f"step{number}", files) for number, step in enumerate(pipeline.steps)],
+        "steps": steps,
         "avoided": pipeline.avoided,
     }
-    write_together(files | {place / INDEX: json.dumps(index, indent=1) + "\n"})
+    files[place / INDEX] = File(json.dumps(index, indent=1) + "\n", PIPELINE)
+    write_together(files, obsolete=_stale_files(steps, place))
     return place
 
 

@@ -12,6 +12,7 @@ from typing import Any, BinaryIO
 
 from webnn_lab.base.errors import FormatError
 from webnn_lab.base.files import inside, parse_json, read_json
+from webnn_lab.base.saving import MANIFEST, WEIGHTS, File, Files
 from webnn_lab.base.text import decode_text
 from webnn_lab.symbolic.tensor import bits_of
 from webnn_lab.webnn.nodes import Operand
@@ -71,6 +72,28 @@ def write_weights(file: BinaryIO, weights: Mapping[str, Weight], safetensors: bo
     return digest.hexdigest()
 
 
+def weight_files(keys: Mapping[Operand, str], blob: Path, manifest: Path) -> Files:
+    """The stored constants as a blob with its manifest."""
+    weights = {key: x.weight for x, key in keys.items() if x.weight}
+    hashes: list[str] = []  # the files are written in order, so the manifest finds the hash here
+    return {
+        blob: File(lambda file: hashes.append(write_weights(file, weights, safetensors=False)), WEIGHTS),
+        manifest: File(lambda file: file.write(manifest_text(weights, hashes[0]).encode()), MANIFEST),
+    }
+
+
+def is_safetensors(head: bytes) -> bool:
+    return head[4:9] == b"\0\0\0\0{"
+
+
+def safetensors_header(path: Path) -> tuple[int, dict[str, Any]]:
+    """Where the data starts, and the entry of each tensor."""
+    start = 8 + int.from_bytes(b"".join(Region(path, 0, 8, None).chunks()), "little")
+    if start > _MAX_HEADER:
+        raise FormatError(f"{path} is not a safetensors file")
+    return start, dict(parse_json(decode_text(b"".join(Region(path, 8, start - 8, None).chunks()), path), path))
+
+
 def _hash_of(region: Region) -> str:
     digest = hashlib.sha256()
     for chunk in region.chunks():
@@ -107,9 +130,7 @@ class Sidecar:
 
     def _read_index(self, index: Path) -> dict[str, Any]:
         if self.safetensors:
-            self.start = 8 + int.from_bytes(b"".join(Region(index, 0, 8, None).chunks()), "little")
-            if self.start > _MAX_HEADER:
-                raise FormatError(f"{index} is not a safetensors file")
+            self.start, entries = safetensors_header(index)
             sha256 = self.recorded.get("sha256")  # older graphs have this in place of a hash for each weight
             if sha256 and self.stamp and self.stamp[0] >= self.start:
                 if _hash_of(Region(index, self.start, self.stamp[0] - self.start, self.stamp)) != sha256:
@@ -117,9 +138,7 @@ class Sidecar:
                         f"{index} does not have the hash that the graph gives, so it is damaged or from another save. "
                         + _OVERRIDE
                     )
-            return dict(
-                parse_json(decode_text(b"".join(Region(index, 8, self.start - 8, None).chunks()), index), index)
-            )
+            return entries
         manifest = read_json(index)
         if not isinstance(manifest, dict) or (manifest.get("format"), manifest.get("version")) != (
             "wg-weights-manifest",

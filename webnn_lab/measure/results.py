@@ -13,7 +13,8 @@ import numpy as np
 import pandas as pd
 
 from webnn_lab.base.errors import FormatError
-from webnn_lab.base.files import PathLike, as_path, read_json, write_together
+from webnn_lab.base.files import PathLike, as_path, read_json
+from webnn_lab.base.saving import write_text
 from webnn_lab.measure.comparison import Comparison, is_comparison
 from webnn_lab.measure.partition_table import Partitions, is_partition_table
 from webnn_lab.models.model import Model
@@ -42,6 +43,10 @@ def _unique(names: Iterable[object]) -> list[str]:
     return list(found)
 
 
+def _is_row_numbers(labels: pd.Index) -> bool:
+    return labels.name is None and (labels.empty or (pd.api.types.is_integer_dtype(labels) and not labels.hasnans))
+
+
 def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
     """The table with its index as columns, except for row numbers and for what a column already holds."""
     if not isinstance(frame, pd.DataFrame):
@@ -49,7 +54,7 @@ def _with_index(frame: pd.DataFrame) -> pd.DataFrame:
     table = pd.DataFrame(frame).reset_index(drop=True)
     for level in reversed(range(frame.index.nlevels)):
         labels = frame.index.get_level_values(level)
-        if labels.name is None and (labels.empty or pd.api.types.is_integer_dtype(labels)):
+        if _is_row_numbers(labels):
             continue
         namesakes = [column for name, column in frame.items() if name == labels.name]
         if not any(labels.equals(pd.Index(column)) for column in namesakes):
@@ -71,7 +76,8 @@ def _plain(value: object) -> object:
 def save_results(frame: pd.DataFrame, path: PathLike) -> Path:
     """Write a table as JSON, one row a line, together with its `attrs`.
 
-    The index is saved as a column, which is called "index" if it has no name. Integers without a name are left out.
+    An index of integers without a name comes back as the index. Any other index is saved as a column, which is called
+    "index" if it has no name.
     """
     table = _with_index(frame)
     columns = dict(zip(_unique(table.columns), map(str, table.dtypes)))
@@ -79,6 +85,10 @@ def save_results(frame: pd.DataFrame, path: PathLike) -> Path:
     head["order"] = list(columns)  # tools that sort an object's keys must not be able to swap columns
     if (names := [str(name) for name in table.columns]) != list(columns):
         head["names"] = names  # some are repeated
+    levels = map(frame.index.get_level_values, range(frame.index.nlevels))
+    index = [level.tolist() for level in levels if _is_row_numbers(level)]
+    if index and index != [list(range(len(frame)))]:
+        head["index"] = index
     rows = [
         [None if cell is pd.NA or (isinstance(cell, float) and cell != cell) else cell for cell in row]
         for row in table.itertuples(index=False, name=None)
@@ -88,8 +98,7 @@ def save_results(frame: pd.DataFrame, path: PathLike) -> Path:
         text = f'{json.dumps(head, indent=1, default=_plain)[:-2]},\n "rows": [\n{lines}\n]}}\n'
     except (TypeError, ValueError) as error:
         raise FormatError(f"The table cannot be written as JSON: {error}.") from None
-    write_together({as_path(path): text})
-    return as_path(path)
+    return write_text(as_path(path), text)
 
 
 def load_results(path: PathLike) -> pd.DataFrame:
@@ -108,6 +117,8 @@ def load_results(path: PathLike) -> pd.DataFrame:
             raise ValueError("the order or a row does not have one entry for each column")
         frame = pd.DataFrame(document["rows"], columns=names, dtype=object).astype(document["columns"])
         frame.columns = pd.Index(document.get("names", names))
+        if levels := document.get("index"):
+            frame.index = pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else pd.Index(levels[0])
         if is_comparison(frame):
             frame = Comparison(frame)
         elif is_partition_table(frame):
@@ -127,5 +138,4 @@ def save_csv(frame: pd.DataFrame, path: PathLike) -> Path:
 
     table = pd.DataFrame(_with_index(frame), dtype=object)
     text = table.map(inert).rename(columns=inert).to_csv(index=False, lineterminator="\r\n")
-    write_together({as_path(path): "\N{BYTE ORDER MARK}" + text})  # without the mark, Excel does not read UTF-8
-    return as_path(path)
+    return write_text(as_path(path), "\N{BYTE ORDER MARK}" + text)  # without the mark, Excel does not read UTF-8

@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 from webnn_lab.base.caps import MAX_SUBGRAPH_DEPTH
 from webnn_lab.base.errors import FormatError, LabError, unknown_name
 from webnn_lab.base.files import as_path, inside, read_file
-from webnn_lab.base.onnx_files import data_locations, note_opened
+from webnn_lab.base.onnx_files import data_locations
 from webnn_lab.base.wire import read_without_weights
 from webnn_lab.models import examples
 from webnn_lab.models.model import Model
@@ -120,7 +120,6 @@ def _from_file(path: Path, name: str = "") -> Model:
                 raise FormatError(f"{path} is not a whole ONNX file: {error}. Download or export it again.") from None
     except OSError as error:
         raise FormatError(f"Cannot open {path}: {error.strerror}.") from None
-    note_opened(path, data)
     regions = {key: Region(path, offset, length, stamp) for key, (offset, length) in places.items()}
     return Model(_parse(data, str(path)), name or path.stem, path, regions)
 

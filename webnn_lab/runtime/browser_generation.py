@@ -9,7 +9,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from webnn_lab.base.errors import BackendError
-from webnn_lab.base.files import write_together
+from webnn_lab.base.saving import write_together
 from webnn_lab.formats.decoder_graphs import DecoderGraphs
 from webnn_lab.runtime.browser import device_of
 from webnn_lab.runtime.browser_process import TURN, Browser

@@ -14,7 +14,8 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 from webnn_lab.base.card import Section, card
 from webnn_lab.base.errors import FormatError, LabError, unknown_name
-from webnn_lab.base.files import PathLike, as_path, read_file, read_json, write_together
+from webnn_lab.base.files import PathLike, as_path, read_file, read_json
+from webnn_lab.base.saving import File, json_kind, marked_kind, write_together
 from webnn_lab.evidence.vectors.checker import Difference, differences, is_skipped
 from webnn_lab.evidence.vectors.notation import RESULTS_FORMAT, VECTORS_FORMAT, VERSION, Vector
 from webnn_lab.evidence.vectors.on_builder import run_on_builder
@@ -52,7 +53,9 @@ class Vectors:
         folder = as_path(folder)
         head = f'{{"format": "{VECTORS_FORMAT}", "version": {VERSION}, "tests": [\n'
         text = head + ",\n".join(map(json.dumps, self.tests)) + "\n]}\n"
-        write_together({folder / "vectors.json": text, folder / "vectors.html": self._page()})
+        data = File(text, json_kind("a file of conformance vectors", VECTORS_FORMAT))
+        page = File(self._page(), marked_kind("the vectors' own page", rb"(?s).*<title>WebNN dynamic shapes: conform"))
+        write_together({folder / "vectors.json": data, folder / "vectors.html": page})
         return folder / "vectors.html"
 
     def _page(self) -> str:
