@@ -1,6 +1,8 @@
 """Strings that name something on the Hub, and the layout of its cache. Nothing here opens a connection."""
 
 import os
+import re
+from pathlib import Path
 
 import onnx
 import pytest
@@ -89,3 +91,48 @@ def test_a_store_that_is_itself_a_link_is_refused(cached, tmp_path):
     (tmp_path / "hub" / "blobs").symlink_to(tmp_path / "private")
     with pytest.raises(wl.FormatError, match="outside the model's folder"):
         wl.convert(cached)
+
+
+@pytest.fixture
+def asked(tmp_path, monkeypatch):
+    """What the Hub was asked for. It has nothing, and this folder has only the empty folder `work`."""
+
+    def ask(repository, *args, **options):
+        questions.append(repository)
+        raise ConnectionError
+
+    questions = []
+    monkeypatch.setattr("huggingface_hub.list_repo_files", ask)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", ask)
+    monkeypatch.chdir(tmp_path)
+    os.mkdir("work")
+    return questions
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        *["work/secret", "work/secret/m.onnx", "work/secret@2/m.onnx", "models/secret/m.onnx", "out/m.pt"],
+        *["./o/r", "o/r/a\\m.onnx", Path("o/r/m.onnx"), "./tiny_unet", Path("tiny_unet"), "tiny_unet.onnx"],
+    ],
+    ids=str,
+)
+def test_a_path_goes_neither_to_the_hub_nor_to_another_model(path, asked, tmp_path):
+    with pytest.raises(wl.FormatError, match=f"no file or folder .* in {re.escape(str(tmp_path))}"):
+        wl.load(path, fallback="tiny_unet")
+    assert not asked
+
+
+def test_an_example_does_not_stand_in_for_a_folder_or_a_broken_link(asked):
+    with pytest.raises(wl.FormatError, match="no file or folder tiny_unet"):
+        wl.load("tiny_unet", file="model.onnx")
+    os.symlink("unmounted/model.onnx", "tiny_unet")
+    with pytest.raises(wl.FormatError, match="Cannot open"):
+        wl.load("tiny_unet")
+
+
+def test_a_repository_can_be_named_beside_a_folder_of_its_owners_name(asked):
+    with pytest.raises(wl.FormatError, match=r"write hf://work/r\."):
+        wl.load("work/r")
+    assert wl.load("hf://work/r", fallback="tiny_unet").name == "tiny_unet" and asked == ["work/r"]
+    assert hub_reference("hf://work/r").spelled("m.onnx") == "hf://work/r/m.onnx"

@@ -66,7 +66,8 @@ def _explained(error: Exception, repository: str, revision: str | None, file: st
         what = f"{repository} at {revision}" if revision else repository
         local = f"There is no local file {named}, and " if file else ""
         return LabError(
-            f"{local}{what} is neither a file nor a repository that you can see on the Hub. Check its spelling."
+            f"{local}{what} is neither a file nor a repository that you can see on the Hub. Check its spelling. "
+            f"Local files were looked for in {Path.cwd()}."
         )
     if status == 404 and file:
         return FormatError(f"{repository} has no file {file}. Check its spelling, and that the upload is complete.")

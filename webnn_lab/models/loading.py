@@ -18,7 +18,7 @@ from webnn_lab.base.onnx_files import data_locations
 from webnn_lab.base.wire import read_without_weights
 from webnn_lab.models import examples
 from webnn_lab.models.model import Model
-from webnn_lab.models.references import HubReference, hub_reference
+from webnn_lab.models.references import HubReference, could_name_repository, hub_reference
 from webnn_lab.weights import Region
 
 Source: TypeAlias = Model | onnx.ModelProto | bytes | str | os.PathLike[str]
@@ -45,8 +45,8 @@ def open_model(
     if os.path.isdir(path):
         found = sorted(p.relative_to(path).as_posix() for p in path.rglob("*.onnx"))
         return _from_file(path / (file or _choose(found, source, lambda name: Path(source, name))))
-    if isinstance(source, str) and not os.path.exists(path):
-        if source in examples.EXAMPLES:
+    if isinstance(source, str) and not os.path.lexists(path):
+        if source in examples.EXAMPLES and not file:
             return Model(examples.EXAMPLES[source](), source)
         if reference := hub_reference(source):
             try:
@@ -56,9 +56,19 @@ def open_model(
                     raise
                 print(f"{error}\nGoing on with {fallback} instead.")
                 return open_model(fallback)
-        if re.fullmatch(r"\w+", source):
-            raise FormatError(f"There is no file {source}. " + unknown_name("example", source, examples.EXAMPLES))
+    if not os.path.lexists(path):
+        raise FormatError(_not_found(source, path))
     return _from_file(path)
+
+
+def _not_found(source: str | os.PathLike[str], path: Path) -> str:
+    searched = next((folder for folder in path.parents if os.path.isdir(folder)), path.parent)
+    message = f"Cannot open {os.fspath(source)}: there is no file or folder {path.relative_to(searched)} in {searched}."
+    if isinstance(source, str) and re.fullmatch(r"\w+", source) and source not in examples.EXAMPLES:
+        return f"{message} {unknown_name('example', source, examples.EXAMPLES)}"
+    if isinstance(source, str) and could_name_repository(source):
+        return f"{message} If you mean a repository on the Hugging Face Hub, write hf://{source}."
+    return message
 
 
 def _choose(files: list[str], where: object, spelled: Callable[[str], object]) -> str:

@@ -17,6 +17,7 @@ _PAGE = re.compile(
     rf"(?P<repository>{_NAME}(?:/{_NAME})??)(?:/(?:blob|resolve|raw|tree)/(?P<revision>{_REVISION})(?:/(?P<path>.*))?)?"
 )
 _FILE_SUFFIXES = (".onnx", ".onnxtxt", ".ort", ".pb", ".webnn", ".json", ".tflite", ".safetensors")
+_OTHER_FILE_SUFFIXES = (".bin", ".data", ".onnx_data", ".pbtxt", ".pt", ".pth", ".weights", ".zip")
 
 
 class HubReference(NamedTuple):
@@ -31,7 +32,16 @@ class HubReference(NamedTuple):
 
     def spelled(self, path: str) -> str:
         """The string that names another path of the same repository and revision."""
-        return f"{self.repository}@{self.revision}/{path}" if self.revision else f"{self.repository}/{path}"
+        text = f"{self.repository}@{self.revision}/{path}" if self.revision else f"{self.repository}/{path}"
+        return f"hf://{text}" if _is_path(text) else text
+
+
+def _is_path(text: str) -> bool:
+    """Whether a string that has the form of a Hub reference is meant as a local path."""
+    first, second, *_ = [*text.split("/"), ""]
+    if first == "models" or "\\" in text or second.lower().endswith(_FILE_SUFFIXES + _OTHER_FILE_SUFFIXES):
+        return True  # huggingface.co/models is the Hub's own page, so no owner has that name
+    return os.path.lexists(first)
 
 
 def hub_reference(source: str) -> HubReference | None:
@@ -39,7 +49,7 @@ def hub_reference(source: str) -> HubReference | None:
     text = source.strip()
     if text.startswith("hf://"):
         return _reference(_SHORT, text.removeprefix("hf://").removeprefix("models/"), source)
-    if text.partition("/")[0].lower() in _HOSTS:
+    if (first := text.partition("/")[0]).lower() in _HOSTS and not os.path.lexists(first):
         text = f"https://{text}"
     if text.lower().startswith(("http://", "https://")):
         try:
@@ -51,10 +61,13 @@ def hub_reference(source: str) -> HubReference | None:
                 f"{source} is a web address outside huggingface.co. Download the file, and give its path."
             )
         return _reference(_PAGE, address.path, source)
-    found = _SHORT.fullmatch(text)
-    if found is None or found["repository"].lower().endswith(_FILE_SUFFIXES) or os.path.isdir(found["repository"]):
-        return None
-    return _reference(_SHORT, text, source)
+    return _reference(_SHORT, text, source) if _SHORT.fullmatch(text) and not _is_path(text) else None
+
+
+def could_name_repository(source: str) -> bool:
+    """Whether `hf://` in front would make this path a reference to a repository."""
+    found = _SHORT.fullmatch(source)
+    return bool(found and not found["repository"].lower().endswith(_FILE_SUFFIXES) and not source.startswith("models/"))
 
 
 def _reference(form: re.Pattern[str], text: str, source: str) -> HubReference:
