@@ -282,7 +282,7 @@ class Examination:
         wider = self.jittered(truth, self.approximate_nodes(stage))[0][name]
         yield Outcome.DECLARED, "an approximate rewrite", (error <= wider) & np.isfinite(wider)
         for reason, change in (excuses.EVERYWHERE if backend == "cpu" else excuses.IN_A_BROWSER).items():
-            yield Outcome.DECLARED, reason, excuses.reached(self.reference, truth.feeds, change, name, ours, want)
+            yield Outcome.DECLARED, reason, excuses.reached(self.reference, truth.feeds, change, name, ours)
         yield Outcome.UNCHECKED, "rounding could move an element by any amount", np.isinf(allowed) | np.isinf(wider)
 
     def check_values(self, outputs, truth, stage, backend):

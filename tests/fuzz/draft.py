@@ -72,7 +72,7 @@ class Draft:
         self.special, self.empties = None, False
         """The values such as -inf that inputs are strewn with, and whether a tensor may be empty at the points."""
         self.large = False
-        """Whether inputs of int64 are strewn with LARGE_INTEGERS."""
+        """Whether inputs of int64 are strewn with LARGE_INTEGERS at some of the points."""
         self.side = None
         """The size of every axis, if all are alike. Then more operands fit, and a mixed-up axis gives no error."""
         self.nodes, self.inputs, self.constants = [], [], []
@@ -145,7 +145,7 @@ class Draft:
                 if self.special:
                     chosen = self.numpy.random(array.shape) < 0.25
                     array[chosen] = self.numpy.choice(self.special, chosen.sum())
-            elif self.large and is_data and dtype == "int64":
+            elif self.large and is_data and dtype == "int64" and self.chance(0.6):
                 chosen = self.numpy.random(array.shape) < 0.25
                 array[chosen] += self.choice(LARGE_INTEGERS) * self.numpy.choice([1, 1, -1], chosen.sum())
             return array

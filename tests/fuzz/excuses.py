@@ -33,25 +33,30 @@ IN_A_BROWSER = EVERYWHERE | {"NaN for a huge angle": nan_for_large_angles}
 """Each takes a node, its operands and a right result of floats, and returns the result that the graph may give."""
 
 
-def reached(reference, feeds, change, name, ours, want):
+def changed_run(reference, feeds, change):
+    tensors = reference.constants | feeds
+    with np.errstate(all="ignore"):
+        for step in reference.steps.values():
+            operands = [tensors[name] for name in step.reads]
+            for name, y in zip(step.node.output, step.run(tensors)):
+                tensors[name] = change(step.node, operands, y) if is_float(y) else y
+    return tensors
+
+
+def reached(reference, feeds, change, name, ours):
     """The elements of an output that differ once every node's result has gone through `change`.
 
     Where that leads to NaN, only NaN is excused, because a number there would be a wrong number.
     """
-    tensors = reference.constants | feeds
     try:
-        with np.errstate(all="ignore"):
-            for step in reference.steps.values():
-                operands = [tensors[each] for each in step.reads]
-                for output, y in zip(step.node.output, step.run(tensors)):
-                    tensors[output] = change(step.node, operands, y) if is_float(y) else y
+        changed = changed_run(reference, feeds, change)[name]
+        unchanged = changed_run(reference, feeds, lambda node, operands, y: y)[name]
     except (Rejected, Undefined):
-        return np.zeros(want.shape, bool)
-    changed = tensors[name]
-    if changed.shape != want.shape:
-        return np.zeros(want.shape, bool)
-    moved = distance(changed, want) > 0
-    return moved & (np.isnan(ours) | ~np.isnan(changed)) if is_float(want) else moved
+        return np.zeros(ours.shape, bool)
+    if not changed.shape == unchanged.shape == ours.shape:
+        return np.zeros(ours.shape, bool)
+    moved = distance(changed, unchanged) > 0
+    return moved & (np.isnan(ours) | ~np.isnan(changed)) if is_float(ours) else moved
 
 
 def computed_with(model, tensors):
