@@ -206,8 +206,10 @@ def test_safetensors_are_replaced_only_with_their_graph(weights):
         scaled(factor).save("graph/m.webnn", weights=weights)
     assert result(wl.read_graph("graph/m.webnn", weights=weights)) == 4
     assert_refused(lambda path: scaled(3).save("graph/other.webnn", weights=path), weights, "another kind")
-    safetensors.numpy.save_file({"layer.weight": np.ones(3)}, "checkpoint.safetensors")
-    assert_refused(lambda path: scaled(3).save("graph/m.webnn", weights=path), "checkpoint.safetensors", "another kind")
+    scaled(5).save("graph/other.webnn", weights="other.safetensors")
+    safetensors.numpy.save_file({"layer.weight": np.ones(3)}, weights)
+    for path in ("other.safetensors", weights):
+        assert_refused(lambda path: scaled(3).save("graph/m.webnn", weights=path), path, "another kind")
 
 
 def test_files_of_an_earlier_release_are_replaced():

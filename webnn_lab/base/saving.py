@@ -70,7 +70,7 @@ GRAPH = Kind("a WebNN graph", lambda p: _starts_with(p, "webnn_graph") or _forma
 WEIGHTS = marked_kind("the weights file of a WebNN graph", b"WGWT")
 MANIFEST = json_kind("the manifest of a WebNN graph's weights", "wg-weights-manifest")
 PIPELINE = json_kind("the index of a pipeline", "webnn-lab-pipeline")
-DOCUMENT = Kind("text", _is_document)
+DOCUMENT = Kind("text that is no model", _is_document)
 """A report, a page, a script or a table, at a path that the user gave."""
 _MODEL_PARTS = (Kind("an ONNX model", is_model), GRAPH, WEIGHTS, MANIFEST, PIPELINE)
 

@@ -141,19 +141,20 @@ def graph_files(
 
 
 def _is_safetensors_of(graph: Path, weights: Path) -> bool:
-    """Such a file has no mark of ours, so the saved graph must name it.
+    """Such a file has no mark of ours, so the saved graph must name it, and it must hold just that graph's tensors.
 
-    A graph records no path outside its own folder. There the file must hold exactly the graph's weights.
+    A graph records no path outside its own folder. There the hashes decide.
     """
     try:
         document, saved = _read_document(graph)
-        if not saved or not sidecars.is_safetensors(head_of(weights)):
+        keys = {entry["init"].get("ref") for entry in document["consts"].values()} - {None}
+        if not saved or keys != sidecars.safetensors_header(weights)[1].keys() - {"__metadata__"}:
             return False
         if "weights" in saved:
             return weights.samefile(graph.parent / saved["weights"].replace("*", graph.stem))
-        keys = {entry["init"].get("ref") for entry in document["consts"].values()} - {None}
-        return keys == sidecars.safetensors_header(weights)[1].keys() - {"__metadata__"}
-    except (FormatError, OSError, KeyError, TypeError, AttributeError):  # the graph is absent or damaged
+        from_document(document, sidecars.Sidecar(graph, weights, None, saved, chosen=False))
+        return True
+    except (FormatError, OSError, KeyError, TypeError, ValueError, AttributeError):  # a file is absent or damaged
         return False
 
 

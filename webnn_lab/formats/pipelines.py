@@ -75,7 +75,7 @@ def _entry(step: Step, stem: Path, files: Files) -> dict[str, object]:
 
 def _files_of(steps: list[dict[str, Any]], folder: Path) -> dict[Path, Kind]:
     """The files that these entries of an index stand for."""
-    found = {}
+    found: dict[Path, Kind] = {}
     for step in steps:
         name = step.get("file", "")
         if re.fullmatch(r"step\d+\.webnn", name):
