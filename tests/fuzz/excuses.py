@@ -11,7 +11,8 @@ from fuzz.reference import Rejected, Undefined
 from fuzz.rounding import distance, is_float
 
 EXACT_IN_FLOAT32 = 2**24
-LARGE_ANGLE = 1e6
+LARGE_ANGLE = 2**23
+LARGEST_OF_EXP = 2.4e38
 
 
 def as_float32(node, operands, y):
@@ -28,8 +29,26 @@ def nan_for_large_angles(node, operands, y):
     return np.where(np.abs(operands[0].astype(float)) > LARGE_ANGLE, np.nan, y).astype(y.dtype)
 
 
-EVERYWHERE = {"a float64 beyond the range of float32": as_float32}
-IN_A_BROWSER = EVERYWHERE | {"NaN for a huge angle": nan_for_large_angles}
+def nan_for_overflowing_quotients(node, operands, y):
+    if node.op_type != "Mod":
+        return y
+    quotient = operands[0].astype(np.float32) / operands[-1].astype(np.float32)
+    return np.where(np.isinf(quotient), np.nan, y).astype(y.dtype)
+
+
+def early_overflow(node, operands, y):
+    """Chromium's exp gives infinity a little before the largest float."""
+    return np.where(y.astype(float) > LARGEST_OF_EXP, np.inf, y).astype(y.dtype) if node.op_type == "Exp" else y
+
+
+EVERYWHERE = {
+    "a float64 beyond the range of float32": as_float32,
+    "NaN for a remainder whose quotient overflows": nan_for_overflowing_quotients,
+}
+IN_A_BROWSER = EVERYWHERE | {
+    "NaN for a huge angle": nan_for_large_angles,
+    "an exp that overflows early": early_overflow,
+}
 """Each takes a node, its operands and a right result of floats, and returns the result that the graph may give."""
 
 
@@ -46,7 +65,7 @@ def changed_run(reference, feeds, change):
 def reached(reference, feeds, change, name, ours):
     """The elements of an output that differ once every node's result has gone through `change`.
 
-    Where that leads to NaN, only NaN is excused, because a number there would be a wrong number.
+    Where that leads to NaN or an infinity, no finite number is excused, because it would be a wrong number.
     """
     try:
         changed = changed_run(reference, feeds, change)[name]
@@ -56,7 +75,7 @@ def reached(reference, feeds, change, name, ours):
     if not changed.shape == unchanged.shape == ours.shape:
         return np.zeros(ours.shape, bool)
     moved = distance(changed, unchanged) > 0
-    return moved & (np.isnan(ours) | ~np.isnan(changed)) if is_float(ours) else moved
+    return moved & (np.isfinite(changed) | ~np.isfinite(ours)) if is_float(ours) else moved
 
 
 def computed_with(model, tensors):
