@@ -28,6 +28,7 @@ def agree(ours, expected, quantised):
     assert_close(ours, expected, 0.25 if quantised else 1e-4)
     for name, want in expected.items():
         assert np.vdot(ours[name], want) >= 0.99 * np.linalg.norm(ours[name]) * np.linalg.norm(want), name
+        assert np.linalg.norm(ours[name]) == pytest.approx(np.linalg.norm(want), rel=0.05), name
 
 
 @QUANTISED
