@@ -17,10 +17,10 @@ from webnn_lab.base.errors import OutOfRange
 
 REAL_RUN = wl.run
 LEAST_SCORES = {
-    "NaN for a number": 0.98,
+    "NaN for a number": 0.99,
     "a number for NaN or an infinity": 0.96,
-    "elements out of place": 0.96,
-    "float16 off by 1.0%": 0.75,
+    "elements out of place": 0.97,
+    "float16 off by 1.0%": 0.78,
     "float32 off by 0.1%": 0.94,
     "integer or flag off by 1": 0.95,
 }
