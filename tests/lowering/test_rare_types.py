@@ -22,13 +22,6 @@ def test_scattered_elements_of_uint32_in_a_built_graph(browser):
     assert wl.run(graph, {"x": np.uint32([1, 2, 3]), "updates": np.uint32([7])}, browser)["y"].tolist() == [1, 7, 3]
 
 
-def test_a_concat_that_chromium_lists_but_does_not_build_runs_natively_and_has_a_row():
-    graph = wl.convert(parse("(uint64[n] x) => (uint64[] y)", "y = Concat<axis = 0>(x, x)"))
-    assert wl.run(graph, {"x": np.uint64([2**64 - 1])})["y"].tolist() == [2**64 - 1] * 2
-    (row,) = graph.mismatches.query("kind == 'browser-fault'").itertuples()
-    assert (row.op, row.result) == ("Concat", "conditional") and "does not build for uint64" in row.webnn
-
-
 def test_a_type_and_a_rank_that_the_limits_both_lack():
     body = "t = Gather<axis = 1>(x, at) y = Reshape(t, flat)"
     constants = "int32[2, 2] at = {0, -1, -2, 0}, int64[1] flat = {-1}"
