@@ -238,7 +238,7 @@ def test_a_graph_is_saved_as_onnx(limit, monkeypatch):
 
 
 def test_our_own_onnx_file_is_kept_when_it_is_the_source():
-    wl.convert("tiny_transformer").save("m.onnx")
+    scaled(1).save("m.onnx")
     assert_refused(wl.convert("m.onnx").save, "m.onnx", "the ONNX model that was converted")
 
 

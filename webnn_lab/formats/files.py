@@ -58,6 +58,8 @@ def _onnx_files(graph: Graph, target: Path) -> Files:
     data = target.with_name(f"{target.name}.data")
     is_large = sum(weight.nbytes for _, weight in weights) > onnx_export.PROTOBUF_LIMIT
     sources = {x.weight.source.path for x in graph.constants if x.weight and isinstance(x.weight.source, Region)}
+    if graph.provenance.source:
+        sources.add(graph.provenance.source)
     for path in [target, data] if is_large else [target]:
         if os.path.isfile(path) and any(source.exists() and source.samefile(path) for source in sources):
             raise FormatError(f"Cannot write {path}: it holds the ONNX model that was converted. Choose another path.")

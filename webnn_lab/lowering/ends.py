@@ -46,7 +46,7 @@ def lower(shapes: Shapes, limits: Limits, form: Form, by: type[Walk] = Walk) -> 
         True, tuple(b.ledger.rows), FrozenDict(types), FrozenDict(pinned), b.rounds_activations, FrozenDict(b.callers)
     )
     lacking = [node.blocker for node in b.nodes if isinstance(node, BlockedNode) and node.blocker]
-    return replace(graph, provenance=provenance), lacking
+    return replace(graph, provenance=replace(provenance, source=model.path)), lacking
 
 
 def _note_type(b: Lowering, name: str, x: Tensor, operand: Operand, types: dict[str, str]) -> None:

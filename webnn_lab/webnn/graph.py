@@ -53,6 +53,8 @@ class Provenance:
     """Whether the model lets products with its quantised weights round their activations to eight bits."""
     callers: Mapping[str, str] = field(default_factory=FrozenDict)
     """For each node of an inlined subgraph or function, the model's own node that holds it. It is not saved."""
+    source: Path | None = None
+    """The model's file, which `save` must not replace. It is not saved."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -284,7 +286,7 @@ class Graph(Network):
         return {name: shapes[operand.dims] for name, operand in graph.outputs.items()}
 
     def save(self, path: str | os.PathLike[str], **options: Any) -> Path:
-        """Write `m.webnn` (or `m.json`) with `m.weights` and `m.manifest.json`.
+        """Write `m.webnn` or `m.json` with `m.weights` and `m.manifest.json`, or write `m.onnx`.
 
         `weights=` and `manifest=` override those paths, and `inline_weights=True` puts the weights in the graph.
         `dialect="pywebnn"` writes a static graph as pywebnn 0.5.12 reads it rightly, or refuses.
