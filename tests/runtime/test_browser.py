@@ -70,7 +70,7 @@ def test_graphs_are_legalised_for_the_live_limits(alter, target):
     model = parse("(int64[n] i) => (int64[] y, int64[] at)", "y = Add(i, i) at = ArgMax(i)")
     graph, feeds = wl.convert(model, target=target), {"i": np.array([3, -4, 5])}
     assert_close(wl.run(graph, feeds, "browser"), session(model)(feeds))
-    with pytest.raises(wl.ShapeError, match="overflows int32"):
+    with pytest.raises(wl.OutOfRange, match="it is int64 in the model and int32 in the graph"):
         wl.run(graph, {"i": np.array([2**40])}, "browser")
 
 
@@ -84,8 +84,9 @@ def test_faults_are_still_avoided_under_other_limits(alter):
 def test_a_graph_built_by_hand_is_not_narrowed(browser):
     b = wl.Builder()
     x = b.input("x", "int64", [1])
+    assert wl.run(b.build({"y": b.abs(b.mul(x, x))}), {"x": [1 << 20]}, browser)["y"].tolist() == [1 << 40]
     with pytest.raises(wl.BackendError, match="Unsupported data type int64"):
-        wl.run(b.build({"y": b.abs(b.mul(x, x))}), {"x": [1 << 20]}, browser)
+        wl.run(b.build({"y": b.pow(x, b.constant(2, "int64"))}), {"x": [1 << 20]}, browser)
 
 
 def test_a_device_that_the_browser_does_not_name_is_unverified(alter):

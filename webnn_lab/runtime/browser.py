@@ -115,10 +115,10 @@ def serve(browser: Browser, graph: Graph) -> str:
 
 def _write(graph: Graph, browser: Browser, stem: str) -> None:
     weights = {key: operand.weight for operand, key in Names(graph).keys.items() if operand.weight}
-    (browser.folder / f"{stem}.js").write_text(graph.to_js(), "utf-8")
     with (browser.folder / f"{stem}.weights").open("wb") as file:
         sha256 = sidecars.write_weights(file, weights, safetensors=False)
     (browser.folder / f"{stem}.json").write_text(sidecars.manifest_text(weights, sha256), "utf-8")
+    (browser.folder / f"{stem}.js").write_text(graph.to_js(), "utf-8")  # last, when the weights' hashes are known
 
 
 class BrowserSession(Session):
