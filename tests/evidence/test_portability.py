@@ -111,9 +111,9 @@ def test_a_row_says_what_a_conversion_costs(tmp_path):
     rows = wl.portability(model).set_index("limits")
     assert rows.converts.to_dict() == dict.fromkeys(["chromium", "spec", "coreml", "windows-ml"], True)
     assert rows.evidence.tolist() == ["run", "read", "read", "read"]
-    assert rows.extra_nodes.tolist() == [2, 0, 0, 0]  # Chromium's CPU has int64, but no abs for it: a cast each way
-    assert rows.narrowed_types.tolist() == ["int64 as int32"] * 3 + [""]
-    assert wl.load_results(wl.save_results(rows, tmp_path / "rows.json")).nodes.tolist() == [3, 1, 1, 1]
+    assert rows.extra_nodes.tolist() == [1, 0, 0, 0]  # Chromium's CPU has int64, but no abs for it: max(x, -x)
+    assert rows.narrowed_types.tolist() == ["", "int64 as int32", "int64 as int32", ""]
+    assert wl.load_results(wl.save_results(rows, tmp_path / "rows.json")).nodes.tolist() == [2, 1, 1, 1]
 
 
 def test_the_download_is_the_module_with_its_saved_files(tmp_path):

@@ -188,7 +188,7 @@ def test_exp_and_log_keep_nan_and_infinity(backend):
         np.testing.assert_array_equal(values, [np.nan, np.inf])
 
 
-EDGES = np.float32([np.nan, np.inf, -np.inf, 3e38, -3e38, 1e38, 1e20, 1e9, 6e6, 2e-38, 0, 1, -2.5, 3, 0.5, 70])
+EDGES = np.float32([np.nan, np.inf, -np.inf, 3e38, -3e38, 1e38, 1e20, 1e19, 1e9, 6e6, 2e-38, 0, 1, -2.5, 3, 0.5, 70])
 WITH_EDGES = {
     "y = Exp(x)": np.exp,
     "y = Log(x)": np.log,
@@ -202,6 +202,8 @@ WITH_EDGES = {
     "y = ReduceLogSumExp(x, last)": lambda x: np.logaddexp.reduce(x, 3, keepdims=True),
     "y = MaxPool<kernel_shape=[1,2]>(x)": lambda x: np.maximum(x[..., 1:], x[..., :-1]),
     "y = AveragePool<kernel_shape=[1,2]>(x)": lambda x: (x[..., 1:] + x[..., :-1]) / 2,
+    "y = MaxPool<kernel_shape=[1,1], strides=[2,2]>(x)": lambda x: x[..., :1, :1],
+    "y = ReduceL2(x, last)": lambda x: np.sqrt((x * x).sum(3, keepdims=True)),
     "y = Sin(x)": np.sin,
     "y = Cos(x)": np.cos,
 }

@@ -32,8 +32,8 @@ def require_result_fits(b: Rewrite, node: Node, wide: Tensor, dtype: str, reason
     result, (low, high) = node.outputs[0], whole_numbers(dtype)
     if node.op not in _GROW or within(b.ranges.exact(result), (low, high)):
         return
-    if node.op == "div":  # only the lowest value divided by -1 does not fit
-        b.require_range(node["a"], -high, high, "narrowed", reason)
+    if node.op in ("div", "abs"):  # only the negation of the lowest value does not fit
+        b.require_range(node.operands[0], -high, high, "narrowed", reason)
     elif earlier := one_step_back(b.facts, Check(result, low, high, "narrowed", b.subject().node, reason)):
         b.add_check(earlier)
     elif not b.assume_range(wide, low, high, reason):

@@ -110,17 +110,26 @@ def _log(b: Rewrite, node: Node) -> Operand:
     return b.cast(b.where(is_huge, kept, result), x.dtype)
 
 
-def _sqrt(b: Rewrite, node: Node) -> Operand | None:
+def _root(b: Rewrite, node: Node) -> Operand | None:
     x = node["input"]
-    scaling = x.made_by("where")
+    scaling = x.made_by("where") if node.op == "sqrt" else None
     test = scaling and scaling["condition"].made_by("greater")
-    if x.dtype == "float16" or (
-        scaling and test and test["a"] is scaling["falseValue"] and b.number(test["b"]) == HUGE
-    ):
+    is_scaled = scaling and test and test["a"] is scaling["falseValue"] and b.number(test["b"]) == HUGE
+    if x.dtype == "float16" or is_scaled:
         return None
     b.note_fault("large-root")
+    if node.op == "l2Pool2d":  # its sum of squares is out of reach
+        (result,) = b.add_as_it_is(node)
+        return _or_nan(b, result, b.sqrt(b.sub(math.sqrt(HUGE), result)))
+    if node.op == "reduceL2":
+        (x,) = b.emit("reduceSumSquare", node.args)
     is_huge = b.greater(x, HUGE)
     return b.mul(b.sqrt(b.where(is_huge, b.mul(x, 1 / 16), x)), b.where(is_huge, b.scalar(4, x.dtype), 1))
+
+
+def _overflowed(b: Rewrite, x: Operand) -> Operand:
+    """For a kernel that clamps its results to the finite floats."""
+    return b.where(b.greaterOrEqual(b.abs(x), LARGEST), b.mul(x, 2), x)
 
 
 def _angle(b: Rewrite, node: Node) -> Operand | None:
@@ -146,8 +155,7 @@ def _power(b: Rewrite, node: Node) -> Operand | None:
     if any(test.op == "greaterOrEqual" and b.number(test["b"]) == LARGEST for test in tests):
         return None
     b.note_fault("power-of-infinity")
-    (result,) = b.add_as_it_is(node)
-    return b.where(b.greaterOrEqual(b.abs(result), LARGEST), b.mul(result, 2), result)
+    return _overflowed(b, b.add_as_it_is(node)[0])
 
 
 def _extreme(b: Rewrite, node: Node, doubtful: Sequence[Operand]) -> Operand:
@@ -167,15 +175,23 @@ def _pooling(b: Rewrite, node: Node) -> Operand:
     b.note_fault("pooled-nan")
     x, (result,) = node["input"], b.add_as_it_is(node)
     if node.op == "maxPool2d":
-        return _or_nan(b, result, b.sqrt(b.emit("averagePool2d", node.args | {"input": b.abs(x)})[0]))
-    return _or_nan(b, result, b.sub(result, b.emit(node.op, node.args | {"input": b.neg(x)})[0]))
+        result = _or_nan(b, result, b.sqrt(b.emit("averagePool2d", node.args | {"input": b.abs(x)})[0]))
+    else:
+        result = _or_nan(b, result, b.sub(result, b.emit(node.op, node.args | {"input": b.neg(x)})[0]))
+    steps = zip(node["strides"] or (), node["windowDimensions"] or ())
+    if x.dtype == "float32" and not all(b.facts.at_least(window, stride) for stride, window in steps):
+        b.note_fault("pooled-infinity")
+        return _overflowed(b, result)
+    return result
 
 
 _WORKAROUNDS: dict[str, Callable[[Rewrite, Node], Operand | None]] = {
     "exp": _exp,
     "log": _log,
     "reduceLogSum": _log,
-    "sqrt": _sqrt,
+    "sqrt": _root,
+    "reduceL2": _root,
+    "l2Pool2d": _root,
     "averagePool2d": _pooling,
     "maxPool2d": _pooling,
 }

@@ -23,7 +23,7 @@ _LAST_PLACES = 2**-22
 
 
 def _cuts(node: Node) -> bool:
-    if is_nan_test(node) or (node.op == "greater" and node["b"].tensor.value in [(HUGE,), (LARGEST,)]):
+    if is_nan_test(node) or (node.op.startswith("greater") and node["b"].tensor.value in [(HUGE,), (LARGEST,)]):
         return False  # these guard against other faults
     return node.op in _CUTS or (node.op == "cast" and not is_float(node["dataType"]))
 
