@@ -14,8 +14,8 @@ import numpy as np
 from common import MINILM, print_environment, spread
 
 import webnn_lab as wl
-from webnn_lab.runtime.browser import BrowserSession, serve
-from webnn_lab.runtime.browser_process import shared_browser
+from webnn_lab.backend.browser import BrowserSession, serve
+from webnn_lab.backend.browser_process import shared_browser
 
 PEER, DIMS = "onnxruntime-web@1.31.1", {"batch_size": 1, "sequence_length": 128}
 TRIALS, ROUNDS = 7, 60

@@ -35,6 +35,6 @@ def spread(figures, digits):
 
 
 def print_environment():
-    from webnn_lab.runtime.machine import environment
+    from webnn_lab.backend.machine import environment
 
     print(environment())

@@ -9,8 +9,8 @@ from common import MODELS, print_environment
 from playwright.sync_api import sync_playwright
 
 import webnn_lab as wl
-from webnn_lab.runtime.browser_process import shared_browser
-from webnn_lab.runtime.browser_worker import FLAGS
+from webnn_lab.backend.browser_process import shared_browser
+from webnn_lab.backend.browser_worker import FLAGS
 
 TYPE_AND_TIME = """async (box, texts) => {
   const times = [];

@@ -18,7 +18,7 @@ from browser import PEER, install_peer
 from common import SMOL_PROMPT, print_environment, spread
 
 import webnn_lab as wl
-from webnn_lab.runtime.browser_process import close_browser, shared_browser
+from webnn_lab.backend.browser_process import close_browser, shared_browser
 
 CACHE, TRIALS, ROUNDS = 128, 5, 16
 TITLES = {

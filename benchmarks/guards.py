@@ -13,13 +13,13 @@ from unittest import mock
 from common import MINILM, print_environment, spread
 
 import webnn_lab as wl
-from webnn_lab.runtime.browser import BrowserSession
+from webnn_lab.backend.browser import BrowserSession
 
 BUILDS, RUNS = 7, 30
 
 
 def unguarded():
-    return mock.patch("webnn_lab.passes.workarounds.keep_non_finite", lambda graph, then: graph)
+    return mock.patch("webnn_lab.passes.chromium.workarounds.keep_non_finite", lambda graph, then: graph)
 
 
 def measure(argument):

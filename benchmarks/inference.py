@@ -16,8 +16,8 @@ from common import MINILM, MODELS, print_environment, race
 from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
 
 import webnn_lab as wl
+from webnn_lab.backend.native import NativeSession
 from webnn_lab.models.model import declared_shape
-from webnn_lab.runtime.native import NativeSession
 from webnn_lab.symbolic.parse import parse_size
 from webnn_lab.symbolic.walk import Evaluator
 

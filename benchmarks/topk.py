@@ -8,7 +8,7 @@ import onnx
 from common import print_environment
 
 import webnn_lab as wl
-from webnn_lab.runtime.running import open_session
+from webnn_lab.backend.running import open_session
 
 CASES = [(50, 49_152), (300, 672_000), (300, 6_720_000)]
 

@@ -13,7 +13,7 @@ import webnn_lab as wl
 
 @pytest.fixture(scope="session")
 def browser():
-    from webnn_lab.runtime.browser_process import shared_browser
+    from webnn_lab.backend.browser_process import shared_browser
 
     try:
         shared_browser()

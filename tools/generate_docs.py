@@ -16,7 +16,7 @@ from webnn_lab.inference.registry import MICROSOFT, rule
 from webnn_lab.lowering.builder import lowers
 from webnn_lab.lowering.mismatch_kinds import KINDS
 from webnn_lab.lowering.walk import controls
-from webnn_lab.passes.faults import FAULTS
+from webnn_lab.passes.chromium.faults import FAULTS
 from webnn_lab.webnn.operators import OPERATORS
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
@@ -216,9 +216,9 @@ def limits():
 
 def browser_faults():
     yield from [NOTICE, "# Faults of Chromium 158", ""]
-    yield from prose("""These are faults of the CPU context on Linux. `webnn_lab/passes/faults.toml` has a small WebNN
-        graph for each, with the right values, and a test fails once the browser gives them. Other back ends were not
-        run.""")
+    yield from prose("""These are faults of the CPU context on Linux. `webnn_lab/passes/chromium/faults.toml` has a
+        small WebNN graph for each, with the right values, and a test fails once the browser gives them. Other back ends
+        were not run.""")
     for by, title, text in (
         ("pass", "Worked around in any graph", """A conversion for Chromium's limits works around these, and a
             `browser-fault` row of its mismatches gives the cost. `to_js()` does the same for any other graph, unless

@@ -2,7 +2,7 @@
 
 from npm_package import fetch
 
-from webnn_lab.runtime.provider_log import FILES, package_folder
+from webnn_lab.backend.provider_log import FILES, package_folder
 
 PACKAGE = "onnxruntime-web@1.31.1"
 SHA512 = "5GeH+bWQ+HxM10z7erGlsWqryrwMbSvm/1tkIsKTT48g0fI19VXVVC435t4t7VsPdSQeS7NmuZPXrQ73k82URw=="

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from webnn_lab.runtime.browser_process import shared_browser
+from webnn_lab.backend.browser_process import shared_browser
 from webnn_lab.webnn import limits as targets
 
 browser = shared_browser()

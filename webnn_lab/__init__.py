@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     # The product.
     from webnn_lab.inference.resolve import infer as infer
     from webnn_lab.lowering.convert import convert as convert
-    from webnn_lab.measure.parity import compare as compare
+    from webnn_lab.backend.parity import compare as compare
 
     # Models and their shapes.
     from webnn_lab.inference.entries import Entry as Entry
@@ -43,7 +43,7 @@ if TYPE_CHECKING:
     from webnn_lab.symbolic.tensor import Tensor as Tensor
 
     # WebNN graphs.
-    from webnn_lab.formats.decoder_graphs import convert_decoder as convert_decoder
+    from webnn_lab.decoding.graphs import convert_decoder as convert_decoder
     from webnn_lab.formats.files import read_graph as read_graph
     from webnn_lab.lowering.convert import mismatches as mismatches
     from webnn_lab.lowering.mismatch_kinds import mismatch_kind as mismatch_kind
@@ -55,30 +55,30 @@ if TYPE_CHECKING:
     from webnn_lab.webnn.interpreter import ONNX_SHAPE_OPERATORS as ONNX_SHAPE_OPERATORS
 
     # Running and measuring.
-    from webnn_lab.measure.decoding import decode as decode
-    from webnn_lab.measure.latency import sweep as sweep
-    from webnn_lab.measure.results import load_results as load_results
-    from webnn_lab.measure.results import save_csv as save_csv
-    from webnn_lab.measure.results import save_results as save_results
-    from webnn_lab.runtime.feeds import make_feeds as make_feeds
-    from webnn_lab.runtime.running import backends as backends
-    from webnn_lab.runtime.running import run as run
+    from webnn_lab.decoding.decode import decode as decode
+    from webnn_lab.backend.latency import sweep as sweep
+    from webnn_lab.backend.results import load_results as load_results
+    from webnn_lab.backend.results import save_csv as save_csv
+    from webnn_lab.backend.results import save_results as save_results
+    from webnn_lab.backend.feeds import make_feeds as make_feeds
+    from webnn_lab.backend.running import backends as backends
+    from webnn_lab.backend.running import run as run
 
     # The proposal in today's browsers.
-    from webnn_lab.display.cells import run_js as run_js
-    from webnn_lab.evidence.vectors.suite import Vectors as Vectors
-    from webnn_lab.evidence.vectors.suite import vectors as vectors
-    from webnn_lab.formats.polyfill.module import polyfill as polyfill
+    from webnn_lab.proposal.cells import run_js as run_js
+    from webnn_lab.proposal.vectors.suite import Vectors as Vectors
+    from webnn_lab.proposal.vectors.suite import vectors as vectors
+    from webnn_lab.proposal.polyfill.module import polyfill as polyfill
 
     # Evidence for the proposal.
     from webnn_lab.evidence.answers import answer as answer
     from webnn_lab.evidence.answers import details as details
     from webnn_lab.evidence.answers import unlocked as unlocked
-    from webnn_lab.evidence.chains import chain_steps as chain_steps
-    from webnn_lab.evidence.chains import shape_chains as shape_chains
-    from webnn_lab.evidence.cutting import partition_cost as partition_cost
+    from webnn_lab.analysis.chains import chain_steps as chain_steps
+    from webnn_lab.analysis.chains import shape_chains as shape_chains
+    from webnn_lab.evidence.partition_timing import partition_cost as partition_cost
     from webnn_lab.evidence.folding import folding as folding
-    from webnn_lab.evidence.memory import peak_memory as peak_memory
+    from webnn_lab.analysis.memory import peak_memory as peak_memory
     from webnn_lab.evidence.optimized import optimized as optimized
     from webnn_lab.evidence.partitions import partitions as partitions
     from webnn_lab.evidence.portability import portability as portability
@@ -134,7 +134,7 @@ if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
 
 def load_ipython_extension(shell: "InteractiveShell") -> None:
     """`%load_ext webnn_lab` adds the `%%webnn` cell magic."""
-    from webnn_lab.display.cells import register_magic
+    from webnn_lab.proposal.cells import register_magic
 
     register_magic(shell)
 

@@ -15,7 +15,7 @@ from onnx import helper
 from support import assert_close, session
 
 import webnn_lab as wl
-from webnn_lab.runtime.browser_worker import serve
+from webnn_lab.backend.browser_worker import serve
 
 NAMES = [
     'it\'s "quoted"',

@@ -11,8 +11,8 @@ import time
 import nbformat
 from playwright.sync_api import expect, sync_playwright
 
-from webnn_lab.runtime.browser_process import shared_browser
-from webnn_lab.runtime.browser_worker import FLAGS
+from webnn_lab.backend.browser_process import shared_browser
+from webnn_lab.backend.browser_worker import FLAGS
 
 
 @contextlib.contextmanager

@@ -10,8 +10,8 @@ from support import ROOT, fixture, fixture_index, needed_module, parse
 
 import webnn_lab as wl
 from webnn_lab.display.page import assets, drawings
-from webnn_lab.display.page.answers import evaluated_text
 from webnn_lab.display.page.content import Content
+from webnn_lab.display.page.queries import evaluated_text
 from webnn_lab.models.examples import EXAMPLES
 
 expect = needed_module("playwright.sync_api").expect

@@ -84,7 +84,7 @@ def test_a_report_says_when_it_counts_on_empty_tensors():
 def test_the_page_fits_a_phone(browser, tmp_path):
     from playwright.sync_api import sync_playwright
 
-    from webnn_lab.runtime.browser_process import shared_browser
+    from webnn_lab.backend.browser_process import shared_browser
 
     page_file = wl.report(fixture("zoo/lstm_vad_ts.onnx")).save(tmp_path / "r.html")
     with (

@@ -2,7 +2,7 @@ import pytest
 from support import unavailable
 
 import webnn_lab as wl
-from webnn_lab.runtime.provider_log import package_files
+from webnn_lab.backend.provider_log import package_files
 
 
 @pytest.fixture

@@ -16,8 +16,8 @@ import pytest
 from support import ROOT, hub, random_feeds, session
 
 import webnn_lab as wl
-from webnn_lab.runtime.browser_process import shared_browser
-from webnn_lab.runtime.scripts import call_in_worker
+from webnn_lab.backend.browser_process import shared_browser
+from webnn_lab.backend.scripts import call_in_worker
 
 ENTRIES = json.loads((ROOT / "data" / "models.json").read_text("utf-8"))["models"]
 LLAMA = {"batch": 2, "seq": 3, "past": 4, "total": 7}

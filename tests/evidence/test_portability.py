@@ -8,7 +8,7 @@ from support import ROOT, assert_close, fixture, fixture_index, parse, random_fe
 
 import webnn_lab as wl
 from webnn_lab.cli import main
-from webnn_lab.passes.workarounds import work_round_faults
+from webnn_lab.passes.chromium.workarounds import work_round_faults
 
 FILES = {"chromium": "chromium_158", "coreml": "coreml", "windows-ml": "windows_ml"}
 STORED = {name: json.loads((ROOT / f"webnn_lab/webnn/{file}.json").read_text("utf-8")) for name, file in FILES.items()}

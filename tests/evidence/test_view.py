@@ -3,7 +3,7 @@ import pytest
 from support import fixture, parse
 
 import webnn_lab as wl
-from webnn_lab.evidence.view import view_of
+from webnn_lab.analysis.view import view_of
 
 
 def test_nodes_edges_users_and_roles():

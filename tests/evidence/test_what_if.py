@@ -117,7 +117,7 @@ def test_a_reproducer_keeps_what_is_special():
 
 
 def test_a_reproducer_that_loses_the_finding_is_refused(monkeypatch):
-    from webnn_lab.evidence import cutting_down
+    from webnn_lab.evidence import minimise as cutting_down
 
     write = cutting_down._text
     monkeypatch.setattr(cutting_down, "_text", lambda proto: write(proto).replace("Neg", "Abs"))

@@ -8,8 +8,8 @@ import safetensors.numpy
 from support import ROOT, assert_close, session, shared
 
 import webnn_lab as wl
-from webnn_lab.runtime.browser import serve
-from webnn_lab.runtime.browser_process import shared_browser
+from webnn_lab.backend.browser import serve
+from webnn_lab.backend.browser_process import shared_browser
 
 FOREIGN = """# written as other tools write
 webnn_graph "foreign" v2 @quantized {

@@ -9,8 +9,8 @@ import pytest
 from support import fault, fixture, parse, session
 
 import webnn_lab as wl
-from webnn_lab.runtime.browser_process import shared_browser
-from webnn_lab.runtime.scripts import POLYFILL_FILE, browser_with
+from webnn_lab.backend.browser_process import shared_browser
+from webnn_lab.backend.scripts import POLYFILL_FILE, browser_with
 from webnn_lab.weights import Weight
 
 PAGE = """

@@ -255,7 +255,7 @@ def test_group_norm_against_numpy(last, backend):
 
 @pytest.mark.parametrize("case", [case for case in CASES if "MatMulNBits" in case[1]])
 def test_large_quantised_weights_are_unpacked_when_used(case, backend, monkeypatch):
-    monkeypatch.setattr("webnn_lab.passes.expansion.EXPANSION_BUDGET", 0)
+    monkeypatch.setattr("webnn_lab.passes.chromium.expansion.EXPANSION_BUDGET", 0)
     model = with_constants(*case)
     graph, feeds = wl.convert(model), random_feeds(model, {"B": 2, "S": 3})
     assert graph.mismatches.webnn.str.contains("unpacked at every dispatch").any()

@@ -7,8 +7,8 @@ import pytest
 from support import assert_close, fault, parse, random_feeds, session
 
 import webnn_lab as wl
-from webnn_lab.passes.faults import FAULTS
-from webnn_lab.passes.workarounds import work_round_faults
+from webnn_lab.passes.chromium.faults import FAULTS
+from webnn_lab.passes.chromium.workarounds import work_round_faults
 
 
 def shown(name, folder):

@@ -80,7 +80,7 @@ def test_onnxruntime_fuses_every_product_of_a_saved_graph(limits, target, tmp_pa
 
 @pytest.mark.parametrize(("attributes", "rounds"), [("", False), (", accuracy_level=4", True)])
 def test_a_timed_run_rounds_activations_only_if_the_model_does(attributes, rounds, tmp_path):
-    from webnn_lab.runtime.native import NativeSession
+    from webnn_lab.backend.native import NativeSession
 
     graph = wl.read_graph(wl.convert(tied(attributes)).save(tmp_path / "m.webnn"))
     feeds = random_feeds(tied(), DIMS, (0, ROWS - 1))
@@ -118,7 +118,7 @@ def dequantised(dtype, attributes, scales):
     ],
 )
 def test_weights_are_right_within_the_budget_and_beyond_it(model, budget, browser, monkeypatch):
-    monkeypatch.setattr("webnn_lab.passes.expansion.EXPANSION_BUDGET", budget)
+    monkeypatch.setattr("webnn_lab.passes.chromium.expansion.EXPANSION_BUDGET", budget)
     graph, feeds = wl.convert(model), random_feeds(model, DIMS, (0, ROWS - 1))
     said = graph.mismatches.webnn.str.contains("expanded to floats once" if budget else "unpacked at every dispatch")
     assert said.sum() == 1 and "$dequantized(builder" in graph.to_js()

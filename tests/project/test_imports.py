@@ -9,10 +9,11 @@ from support import ROOT
 import webnn_lab as wl
 
 PACKAGE = ROOT / "webnn_lab"
-LAYERS = "base symbolic weights models inference webnn passes lowering formats runtime measure evidence display cli"
+CORE = "base symbolic weights models inference webnn passes lowering formats analysis"
+LAYERS = f"{CORE} backend decoding proposal evidence display cli"
 LAZY = {
     *[("symbolic.expr", f"symbolic.{name}") for name in ("text", "mathml", "to_sympy", "points")],
-    ("inference.shapes", "measure.verify"),
+    ("inference.shapes", "backend.verify"),
     ("lowering.stages.pipeline", "formats.pipelines"),
     *[
         ("webnn.graph", name)

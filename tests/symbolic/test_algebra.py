@@ -12,7 +12,8 @@ import sympy
 import z3
 
 import webnn_lab as wl
-from webnn_lab.symbolic import logic, reals
+from webnn_lab.symbolic import float_sizes as reals
+from webnn_lab.symbolic import logic
 from webnn_lab.symbolic.expr import Expr, extreme, symbol
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.parse import parse_condition, parse_size

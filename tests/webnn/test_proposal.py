@@ -7,8 +7,8 @@ import pytest
 from support import assert_close, session
 
 import webnn_lab as wl
-from webnn_lab.runtime.browser import serve
-from webnn_lab.runtime.browser_process import shared_browser
+from webnn_lab.backend.browser import serve
+from webnn_lab.backend.browser_process import shared_browser
 from webnn_lab.webnn.operators import OPERATORS
 from webnn_lab.weights import unpack
 

@@ -11,8 +11,8 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from webnn_lab.base.files import head_of
+from webnn_lab.base.protobuf_scan import has_graph, read_without_weights
 from webnn_lab.base.text import decode_text
-from webnn_lab.base.wire import has_graph, read_without_weights
 
 _TEXT_FORMS = re.compile(r"""(\s|#.*\n)*(<[^>]*\b(ir_version|opset_import)|(\{\s*")?ir_?[vV]ersion"?)\s*:""")
 """The start of a model in ONNX's text syntax, in protobuf's, or in JSON."""

@@ -8,8 +8,8 @@ from typing import NamedTuple, Self
 import traitlets
 
 from webnn_lab.base.errors import ShapeError
-from webnn_lab.display.page.answers import evaluated_text
 from webnn_lab.display.page.content import Content, Json
+from webnn_lab.display.page.queries import evaluated_text
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.symbolic.constraints import Constraints, is_batch
 from webnn_lab.symbolic.intervals import Domain

@@ -10,21 +10,21 @@ from typing import Any
 import anywidget
 import traitlets
 
+from webnn_lab.backend.running import open_subject
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.base.files import PathLike, as_path
 from webnn_lab.base.saving import check_writable, write_text
 from webnn_lab.base.text import shorten
 from webnn_lab.display.controls import SizeControl, TensorTable, Text
-from webnn_lab.display.lifetime import replace_earlier
 from webnn_lab.display.page import assets
-from webnn_lab.display.page.answers import Answers
 from webnn_lab.display.page.content import Json
-from webnn_lab.display.stills import WithStill, explorer_still
+from webnn_lab.display.page.queries import Answers
+from webnn_lab.display.static_preview import WithStill, explorer_still
+from webnn_lab.display.widget_cleanup import replace_earlier
 from webnn_lab.inference import reports
 from webnn_lab.inference.resolve import ModelLike, shapes_of, typical_sizes
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.inference.typical import typical_point
-from webnn_lab.runtime.running import open_subject
 from webnn_lab.symbolic.constraints import Constraints
 from webnn_lab.symbolic.text import sizes_text
 from webnn_lab.webnn.graph import Graph

@@ -11,11 +11,11 @@ from webnn_lab.base.card import Section
 from webnn_lab.base.errors import LabError
 from webnn_lab.display import markdown
 from webnn_lab.evidence.answers import answer
-from webnn_lab.evidence.cutting_down import Excerpt
+from webnn_lab.evidence.count_architectures import Row, rows_of
 from webnn_lab.evidence.headlines import HEADLINES, Headline
+from webnn_lab.evidence.minimise import Excerpt
 from webnn_lab.evidence.questions import QUESTIONS
 from webnn_lab.evidence.reproducers import reproducer
-from webnn_lab.evidence.tally import Row, rows_of
 
 _ROWS = 8
 _LONGEST_CELL = 110

@@ -10,19 +10,19 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from webnn_lab.backend.browser import is_browser
+from webnn_lab.backend.feeds import make_feeds, model_feeds
+from webnn_lab.backend.parity import TOLERANCES, difference
+from webnn_lab.backend.running import probe, run
 from webnn_lab.base import card
 from webnn_lab.base.errors import BackendError, ConversionError, LabError, ShapeError
 from webnn_lab.base.text import clip
-from webnn_lab.display.marks import Tone, marked
 from webnn_lab.display.onnx_listing import onnx_listing
+from webnn_lab.display.verdict_html import Tone, marked
 from webnn_lab.formats.javascript import builder_calls
 from webnn_lab.inference.resolve import load
 from webnn_lab.lowering.convert import convert
 from webnn_lab.lowering.mismatch_kinds import Kind, mismatch_kind
-from webnn_lab.measure.parity import TOLERANCES, difference
-from webnn_lab.runtime.browser import is_browser
-from webnn_lab.runtime.feeds import make_feeds, model_feeds
-from webnn_lab.runtime.running import probe, run
 from webnn_lab.webnn.builder import Builder
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Operand

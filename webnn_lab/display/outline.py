@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from webnn_lab.evidence.view import GraphView, Scope, Vertex
+from webnn_lab.analysis.view import GraphView, Scope, Vertex
 
 _STRETCHES = 8
 

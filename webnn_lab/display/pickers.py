@@ -11,15 +11,15 @@ import ipywidgets as widgets
 import pandas as pd
 import traitlets
 
+from webnn_lab.analysis.chains import chain_steps
 from webnn_lab.base import card
 from webnn_lab.base.errors import LabError
 from webnn_lab.base.files import as_path
 from webnn_lab.base.text import clip
-from webnn_lab.display import lifetime
+from webnn_lab.display import widget_cleanup as lifetime
 from webnn_lab.display.explorer import Explorer
 from webnn_lab.display.page import assets
-from webnn_lab.display.stills import WithStill
-from webnn_lab.evidence.chains import chain_steps
+from webnn_lab.display.static_preview import WithStill
 from webnn_lab.inference.entries import Entry
 from webnn_lab.inference.resolve import ModelLike
 from webnn_lab.models.examples import EXAMPLES

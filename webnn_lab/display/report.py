@@ -8,23 +8,23 @@ from html import escape
 from pathlib import Path
 from typing import Self, TypeAlias
 
+from webnn_lab.analysis.chains import shape_chains
+from webnn_lab.backend.machine import environment
+from webnn_lab.backend.parity import compare
+from webnn_lab.backend.running import backend_list, probe
 from webnn_lab.base import card
 from webnn_lab.base.card import Section
 from webnn_lab.base.errors import BackendError, ConversionError, FormatError, ShapeError
 from webnn_lab.base.files import PathLike, as_path
 from webnn_lab.base.saving import check_writable, write_text
 from webnn_lab.display import markdown
-from webnn_lab.evidence.chains import shape_chains
+from webnn_lab.evidence.model_analysis import Study
 from webnn_lab.evidence.portability import portability
-from webnn_lab.evidence.study import Study
 from webnn_lab.inference.entries import Entry
 from webnn_lab.inference.inputs import Dims, Values
 from webnn_lab.inference.reports import headline
 from webnn_lab.inference.resolve import ModelLike, infer, typical_sizes
-from webnn_lab.lowering.ends import Form
-from webnn_lab.measure.parity import compare
-from webnn_lab.runtime.machine import environment
-from webnn_lab.runtime.running import backend_list, probe
+from webnn_lab.lowering.graph_io import Form
 from webnn_lab.symbolic.constraints import is_batch
 from webnn_lab.symbolic.points import plain_sizes
 

@@ -7,10 +7,10 @@ from typing import Literal, TypeAlias
 
 import pandas as pd
 
+from webnn_lab.analysis.chains import ELEVEN
 from webnn_lab.base.errors import LabError, unknown_name
-from webnn_lab.evidence.chains import ELEVEN
+from webnn_lab.evidence.count_architectures import rows_of
 from webnn_lab.evidence.questions import QUESTIONS
-from webnn_lab.evidence.tally import rows_of
 from webnn_lab.webnn.interpreter import ONNX_SHAPE_OPERATORS
 
 Style: TypeAlias = Literal["exported", "optimized", "optimized_literal", "minimal"]

@@ -8,11 +8,11 @@ from typing import Literal, TypeAlias, get_args
 
 import pandas as pd
 
-from webnn_lab.evidence.identity import identity
+from webnn_lab.analysis.identity import identity
+from webnn_lab.backend.results import stamp
 from webnn_lab.evidence.optimized import optimise, pinned_sizes
 from webnn_lab.inference.resolve import ModelLike, infer, shapes_around
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.measure.results import stamp
 from webnn_lab.models.model import Model
 from webnn_lab.models.nodes import Node
 from webnn_lab.symbolic.expr import symbols_of

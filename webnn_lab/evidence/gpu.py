@@ -10,15 +10,15 @@ from typing import Literal, NamedTuple, TypeAlias
 import huggingface_hub
 import pandas as pd
 
+from webnn_lab.backend.latency import sweep
+from webnn_lab.backend.parity import compare
+from webnn_lab.backend.results import save_results, stamp
+from webnn_lab.backend.running import is_browser, probe
 from webnn_lab.base.errors import BackendError, LabError, at_least
-from webnn_lab.evidence.cutting import partition_cost
+from webnn_lab.decoding.decode import decode
+from webnn_lab.evidence.partition_timing import partition_cost
 from webnn_lab.inference.resolve import infer, load
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.measure.decoding import decode
-from webnn_lab.measure.latency import sweep
-from webnn_lab.measure.parity import compare
-from webnn_lab.measure.results import save_results, stamp
-from webnn_lab.runtime.running import is_browser, probe
 
 GPU_BACKENDS = ("cuda", "webgpu", "browser:gpu")
 MINILM = ("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")

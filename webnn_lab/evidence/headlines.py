@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from webnn_lab.evidence.chains import ELEVEN
-from webnn_lab.evidence.study import Basis
-from webnn_lab.evidence.tally import Row, Tally, Test, some, tally
+from webnn_lab.analysis.chains import ELEVEN
+from webnn_lab.evidence.count_architectures import Row, Tally, Test, some, tally
+from webnn_lab.evidence.model_analysis import Basis
 from webnn_lab.webnn.interpreter import ONNX_SHAPE_OPERATORS
 
 _AFTER = "After onnxruntime's basic optimisations"

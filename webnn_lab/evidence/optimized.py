@@ -9,14 +9,14 @@ from pathlib import Path
 import onnx
 import onnxruntime as ort
 
+from webnn_lab.backend.ort_model import hand_over
+from webnn_lab.backend.scratch import scratch_errors
 from webnn_lab.base.errors import BackendError
 from webnn_lab.inference.inputs import Dims, named_shape
 from webnn_lab.inference.resolve import ModelLike, infer
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.model import Model, declared_shape
 from webnn_lab.models.redeclaring import with_inputs
-from webnn_lab.runtime.handover import hand_over
-from webnn_lab.runtime.scratch import scratch_errors
 
 
 def pinned_sizes(shapes: Shapes) -> dict[str, int]:

@@ -7,19 +7,19 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import pandas as pd
 
+from webnn_lab.analysis.identity import identity
+from webnn_lab.analysis.memory import bytes_of
+from webnn_lab.backend.partition_table import Partitions
+from webnn_lab.backend.provider_log import general_reason, provider_log
+from webnn_lab.backend.results import stamp
 from webnn_lab.base.errors import LabError, unknown_name
-from webnn_lab.evidence.identity import identity
-from webnn_lab.evidence.memory import bytes_of
 from webnn_lab.evidence.optimized import overridable, pinned_sizes
 from webnn_lab.evidence.web_partitions import web_partitions
 from webnn_lab.inference.inputs import Dims, Values
 from webnn_lab.inference.resolve import ModelLike, infer, typical_sizes
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.convert import Conversion
-from webnn_lab.measure.partition_table import Partitions
-from webnn_lab.measure.results import stamp
 from webnn_lab.models.nodes import Node
-from webnn_lab.runtime.provider_log import general_reason, provider_log
 from webnn_lab.symbolic.expr import Size, symbols_of, total
 from webnn_lab.webnn.limits import LimitsLike
 from webnn_lab.webnn.mismatches import MismatchKind

@@ -8,14 +8,14 @@ from typing import get_args
 
 import pandas as pd
 
+from webnn_lab.analysis.identity import identity
+from webnn_lab.backend.results import stamp
 from webnn_lab.base.errors import FormatError
-from webnn_lab.evidence.identity import identity
 from webnn_lab.formats import sidecars
 from webnn_lab.formats.names import Names
 from webnn_lab.inference.inputs import Dims, Values
 from webnn_lab.inference.resolve import ModelLike, infer
 from webnn_lab.lowering.convert import Conversion
-from webnn_lab.measure.results import stamp
 from webnn_lab.symbolic.tensor import bits_of, is_float
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.limits import LimitsLike, LimitsName, all_of_webnn, read_limits

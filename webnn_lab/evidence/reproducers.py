@@ -10,18 +10,18 @@ from dataclasses import dataclass
 
 import onnx
 
+from webnn_lab.analysis.find_sizes import Point
+from webnn_lab.backend.browser_process import shared_browser
+from webnn_lab.backend.scripts import POLYFILL_FILE, call_in_worker
 from webnn_lab.base.errors import BackendError, ConversionError, LabError, ShapeError, unknown_name
-from webnn_lab.evidence.cutting_down import Excerpt, check_on_onnxruntime, cut_down, differs, input_shapes
+from webnn_lab.evidence.minimise import Excerpt, check_on_onnxruntime, cut_down, differs, input_shapes
+from webnn_lab.evidence.model_analysis import Study
 from webnn_lab.evidence.questions.operators import direction
-from webnn_lab.evidence.study import Study
-from webnn_lab.evidence.witnesses import Point
 from webnn_lab.formats.javascript import builder_calls
 from webnn_lab.inference.inputs import Dims, Values
 from webnn_lab.inference.resolve import ModelLike, infer
 from webnn_lab.lowering.convert import convert
 from webnn_lab.models.model import Model
-from webnn_lab.runtime.browser_process import shared_browser
-from webnn_lab.runtime.scripts import POLYFILL_FILE, call_in_worker
 from webnn_lab.symbolic.expr import Expr
 from webnn_lab.symbolic.logic import all_of, any_of, eq, lt
 from webnn_lab.symbolic.points import plain_sizes

@@ -18,18 +18,18 @@ import numpy as np
 import onnx
 import pandas as pd
 
+from webnn_lab.analysis.identity import identity
+from webnn_lab.backend.machine import cache_folder, processor, versions
+from webnn_lab.backend.results import stamp
 from webnn_lab.base.errors import FormatError, LabError
 from webnn_lab.base.files import PathLike, as_path, read_json
 from webnn_lab.base.progress import progress_bar
 from webnn_lab.base.saving import write_text
-from webnn_lab.evidence.identity import identity
+from webnn_lab.evidence.model_analysis import EXPLAINER, OPTIMIZED
 from webnn_lab.evidence.questions import QUESTIONS, Study
-from webnn_lab.evidence.study import EXPLAINER, OPTIMIZED
 from webnn_lab.inference.entries import Entry
 from webnn_lab.inference.resolve import ModelLike
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.measure.results import stamp
-from webnn_lab.runtime.machine import cache_folder, processor, versions
 
 Row: TypeAlias = dict[str, Any]
 _HEAD = ["model", "status", "note", "sha256", "weights", "nodes", "converts", "converts_for_proposal"]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from webnn_lab.runtime.provider_log import Offer, Verdict
+from webnn_lab.backend.provider_log import Offer, Verdict
 
 
 class WebPartition(NamedTuple):

@@ -6,8 +6,8 @@ import json
 from collections.abc import Iterable, Mapping
 from importlib import resources
 
-from webnn_lab.passes import expansion
-from webnn_lab.webnn.decoder_layout import Layout, NotADecoder, layout_of
+from webnn_lab.decoding.layout import Layout, NotADecoder, layout_of
+from webnn_lab.passes.chromium import expansion
 from webnn_lab.webnn.graph import Graph
 
 

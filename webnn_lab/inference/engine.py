@@ -7,9 +7,10 @@ from collections.abc import Hashable, Iterator, Sequence
 
 from webnn_lab.base.caps import MAX_DEPTH
 from webnn_lab.base.errors import FormatError, ShapeError
-from webnn_lab.inference import folding, functions
+from webnn_lab.inference import constant_fallback as folding
+from webnn_lab.inference import functions
+from webnn_lab.inference.blame import CRASHES, fault_of
 from webnn_lab.inference.context import Context, Unresolved
-from webnn_lab.inference.faults import CRASHES, fault_of
 from webnn_lab.inference.ranks import check_ranks
 from webnn_lab.inference.registry import rule
 from webnn_lab.inference.state import DiagnosticKind, Scope

@@ -10,7 +10,7 @@ from pathlib import Path
 from webnn_lab.base.errors import FormatError, LabError
 from webnn_lab.base.files import PathLike, as_path, read_json
 from webnn_lab.inference.inputs import Dims, Values, dims_dict, read_values
-from webnn_lab.inference.narrowing import shapes_under
+from webnn_lab.inference.refine import shapes_under
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.loading import Source, open_model
 from webnn_lab.models.model import Model

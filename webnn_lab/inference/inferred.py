@@ -11,7 +11,8 @@ from typing import Any, Literal, TypeAlias, cast
 import numpy as np
 
 from webnn_lab.base.errors import FormatError, LabError, ShapeError, unknown_name
-from webnn_lab.inference import declared, engine, traced
+from webnn_lab.inference import data_dependent as traced
+from webnn_lab.inference import declared, engine
 from webnn_lab.inference.context import Context
 from webnn_lab.inference.inputs import Dims, Values, declare_inputs, read_values
 from webnn_lab.inference.rules.control import either

@@ -20,8 +20,8 @@ from webnn_lab.models.nodes import Node
 from webnn_lab.symbolic import scalars
 from webnn_lab.symbolic.expr import Expr, Size, symbol, symbols_of
 from webnn_lab.symbolic.facts import Facts, UnknownKind
+from webnn_lab.symbolic.float_sizes import Number, Real
 from webnn_lab.symbolic.logic import Truth
-from webnn_lab.symbolic.reals import Number, Real
 from webnn_lab.symbolic.tensor import FLOAT_BITS, Tensor, unranked
 
 How: TypeAlias = Literal["input", "constant", "copied", "computed"]

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from webnn_lab.base.card import FEW_ROWS, Section
 from webnn_lab.base.errors import ShapeError, unknown_name
 from webnn_lab.base.text import shorten
+from webnn_lab.inference.data_dependent import upper_bounds
 from webnn_lab.inference.inferred import Inferred, UnknownTensor
-from webnn_lab.inference.traced import upper_bounds
 from webnn_lab.symbolic.mathml import Formula
 from webnn_lab.symbolic.points import size_grid
 from webnn_lab.symbolic.text import shape_text, sizes_text

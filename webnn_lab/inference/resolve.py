@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from webnn_lab.inference.entries import Entry
 from webnn_lab.inference.inputs import Dims, Values, dims_dict
-from webnn_lab.inference.narrowing import shapes_under
+from webnn_lab.inference.refine import shapes_under
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.loading import Source, open_model
 from webnn_lab.models.model import Model

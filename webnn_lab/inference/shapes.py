@@ -74,7 +74,7 @@ class Shapes(Inferred):
         self, sizes: Sequence[Mapping[str, int]] | None = None, feeds: Mapping[str, Any] | None = None
     ) -> pd.DataFrame:
         """Run onnxruntime, at boundary sizes by default, and compare every tensor. A row for each set of sizes."""
-        from webnn_lab.measure.verify import verify
+        from webnn_lab.backend.verify import verify
 
         return verify(self, sizes, feeds)
 

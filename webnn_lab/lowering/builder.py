@@ -11,7 +11,7 @@ from webnn_lab.base.caps import MAX_TAPS
 from webnn_lab.inference.registry import Registry
 from webnn_lab.lowering.mismatch_kinds import KINDS
 from webnn_lab.lowering.step import Step
-from webnn_lab.passes.composer import Composer
+from webnn_lab.passes.builder_helpers import Composer
 from webnn_lab.symbolic.expr import Size
 from webnn_lab.symbolic.logic import ne
 from webnn_lab.symbolic.tensor import Tensor, is_integer

@@ -9,15 +9,15 @@ from webnn_lab.base.errors import ConversionError, LabError, ShapeError, unknown
 from webnn_lab.inference.inputs import Dims, Values
 from webnn_lab.inference.resolve import ModelLike, infer
 from webnn_lab.inference.shapes import Shapes
+from webnn_lab.lowering.blocked_model_report import Examination, Findings
 from webnn_lab.lowering.blockers import NeverValid, causes, conversion_error
-from webnn_lab.lowering.ends import Form, lower
-from webnn_lab.lowering.examining import Examination, Findings
-from webnn_lab.lowering.overall import overall_mismatches
+from webnn_lab.lowering.graph_io import Form, lower
+from webnn_lab.lowering.graph_mismatches import overall_mismatches
 from webnn_lab.models.nodes import paused_collector
 from webnn_lab.passes.dynamic import make_dynamic
 from webnn_lab.passes.empties import doubtful_sizes
 from webnn_lab.passes.legalise import blockers
-from webnn_lab.passes.order import finish, fit
+from webnn_lab.passes.pipeline import finish, fit
 from webnn_lab.passes.plain import on_both_forms
 from webnn_lab.webnn.graph import Graph, Target
 from webnn_lab.webnn.limits import LimitsLike, read_limits

@@ -12,8 +12,8 @@ from onnx import TensorProto
 
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.inference import engine, functions
+from webnn_lab.inference.blame import CRASHES, fault_of
 from webnn_lab.inference.context import Unresolved
-from webnn_lab.inference.faults import CRASHES, fault_of
 from webnn_lab.inference.registry import Handler, Registry
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering import advice, attributes

@@ -15,7 +15,7 @@ from webnn_lab.base.caps import MAX_SUBGRAPH_DEPTH
 from webnn_lab.base.errors import FormatError, LabError, unknown_name
 from webnn_lab.base.files import as_path, inside, read_file
 from webnn_lab.base.onnx_files import data_locations
-from webnn_lab.base.wire import read_without_weights
+from webnn_lab.base.protobuf_scan import read_without_weights
 from webnn_lab.models import examples
 from webnn_lab.models.model import Model
 from webnn_lab.models.references import HubReference, could_name_repository, hub_reference

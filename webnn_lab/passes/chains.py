@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from webnn_lab.base.errors import ConversionError
-from webnn_lab.symbolic import reals
+from webnn_lab.symbolic import float_sizes as reals
 from webnn_lab.symbolic.expr import Atom, Expr, Size, symbol, symbols_of
 from webnn_lab.symbolic.text import find_remainder
 from webnn_lab.symbolic.walk import Walker

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-from webnn_lab.passes.composer import does_nothing, permutation_of
+from webnn_lab.passes.builder_helpers import does_nothing, permutation_of
 from webnn_lab.passes.folding import fold_node
 from webnn_lab.passes.rewrite import Rewrite, rewrite
 from webnn_lab.symbolic.expr import product

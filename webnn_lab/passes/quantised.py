@@ -11,7 +11,7 @@ import functools
 
 import numpy as np
 
-from webnn_lab.passes.composer import permutation_of
+from webnn_lab.passes.builder_helpers import permutation_of
 from webnn_lab.passes.rewrite import Rewrite, rewrite
 from webnn_lab.symbolic.expr import product
 from webnn_lab.symbolic.tensor import bits_of

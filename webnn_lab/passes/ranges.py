@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import TypeAlias
 
-from webnn_lab.symbolic import ramps
-from webnn_lab.symbolic.effort import Effort
+from webnn_lab.symbolic import index_ranges as ramps
+from webnn_lab.symbolic.budget import Effort
 from webnn_lab.symbolic.expr import Expr, Size, product
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.intervals import Intervals

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 
-from webnn_lab.passes.composer import permutation_of
+from webnn_lab.passes.builder_helpers import permutation_of
 from webnn_lab.passes.rewrite import Rewrite
 from webnn_lab.symbolic.expr import Shape, Size, product
 from webnn_lab.webnn.arguments import named_operands

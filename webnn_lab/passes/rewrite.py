@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-from webnn_lab.passes.composer import Composer
-from webnn_lab.passes.faults import FAULTS
+from webnn_lab.passes.builder_helpers import Composer
+from webnn_lab.passes.chromium.faults import FAULTS
 from webnn_lab.passes.ranges import Ranges, formulas_of_extremes, one_step_back
 from webnn_lab.symbolic.expr import Size, product
 from webnn_lab.symbolic.logic import all_of, any_of, eq, ge, le

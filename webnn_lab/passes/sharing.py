@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Hashable
 
-from webnn_lab.passes.composer import SMALL_BYTES
+from webnn_lab.passes.builder_helpers import SMALL_BYTES
 from webnn_lab.passes.rewrite import Replacement, Rewrite, rewrite
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Node, Operand

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, overload
 
 from webnn_lab.base.card import FEW_ROWS, Section, card
 from webnn_lab.base.errors import ShapeError, unknown_name
-from webnn_lab.symbolic.effort import Effort
+from webnn_lab.symbolic.budget import Effort
 from webnn_lab.symbolic.expr import Size, of, symbol, symbols_of, terms_of, weight_of
 from webnn_lab.symbolic.facts import Constraint, Facts
 from webnn_lab.symbolic.intervals import INF, Domain

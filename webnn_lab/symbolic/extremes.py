@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from webnn_lab.symbolic import ramps, scalars
+from webnn_lab.symbolic import index_ranges as ramps
+from webnn_lab.symbolic import scalars
 from webnn_lab.symbolic.expr import Size, floordiv, total
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.logic import any_of, ge, gt, lt

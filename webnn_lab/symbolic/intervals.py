@@ -6,8 +6,8 @@ import math
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
-from webnn_lab.symbolic import reals
-from webnn_lab.symbolic.effort import Effort
+from webnn_lab.symbolic import float_sizes as reals
+from webnn_lab.symbolic.budget import Effort
 from webnn_lab.symbolic.expr import Atom, Expr, Size, atoms_of, exact_quotient, is_deep, split
 from webnn_lab.symbolic.logic import Cond
 from webnn_lab.symbolic.walk import atoms_in_order

@@ -11,7 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from webnn_lab.symbolic import extremes, ramps, reals, scalars
+from webnn_lab.symbolic import extremes, scalars
+from webnn_lab.symbolic import float_sizes as reals
+from webnn_lab.symbolic import index_ranges as ramps
 from webnn_lab.symbolic.expr import Shape, Size, bounded, ceildiv, floordiv, product, total
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.logic import any_of, eq, ge, gt, ne

@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 
 from webnn_lab.base.caps import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH
 from webnn_lab.base.errors import FormatError, ShapeError
-from webnn_lab.symbolic import logic, reals
+from webnn_lab.symbolic import float_sizes as reals
+from webnn_lab.symbolic import logic
 from webnn_lab.symbolic.expr import (
     Expr,
     Junction,

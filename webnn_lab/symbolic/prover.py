@@ -17,7 +17,7 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from webnn_lab.symbolic import logic, periodic
-from webnn_lab.symbolic.effort import Effort
+from webnn_lab.symbolic.budget import Effort
 from webnn_lab.symbolic.expr import (
     Atom,
     Expr,

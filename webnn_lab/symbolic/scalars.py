@@ -7,11 +7,11 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from webnn_lab.symbolic import reals
+from webnn_lab.symbolic import float_sizes as reals
 from webnn_lab.symbolic.expr import Expr, Size, floordiv, product, terms_of
 from webnn_lab.symbolic.facts import Facts
+from webnn_lab.symbolic.float_sizes import Real
 from webnn_lab.symbolic.logic import COMPARISONS, Truth, all_of, any_of, ge, gt, le, lt, ne, negate, select
-from webnn_lab.symbolic.reals import Real
 from webnn_lab.symbolic.tensor import FLOAT_BITS, bits_of, integer_range, is_integer
 
 _ORDINARY_SIZE = 1 << 16

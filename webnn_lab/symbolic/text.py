@@ -20,7 +20,7 @@ from webnn_lab.symbolic.expr import (
     terms_of,
     weight_of,
 )
-from webnn_lab.symbolic.reals import Real
+from webnn_lab.symbolic.float_sizes import Real
 from webnn_lab.symbolic.walk import Walker, atoms_in_order
 
 CHOICE, OR, AND, COMPARISON, SUM, DIVISION, PRODUCT, TIGHT = range(8)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import sympy
 
-from webnn_lab.symbolic import reals
+from webnn_lab.symbolic import float_sizes as reals
 from webnn_lab.symbolic.expr import Atom, Expr
 from webnn_lab.symbolic.text import find_remainder
 from webnn_lab.symbolic.walk import Walker

@@ -8,7 +8,8 @@ from typing import Any
 
 from webnn_lab.base.caps import MAX_NUMBER_BITS
 from webnn_lab.base.errors import ShapeError
-from webnn_lab.symbolic import logic, reals
+from webnn_lab.symbolic import float_sizes as reals
+from webnn_lab.symbolic import logic
 from webnn_lab.symbolic.expr import Atom, Expr, Size, bounded, extreme, floordiv, of, product, symbol, total
 
 

@@ -9,7 +9,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from webnn_lab.symbolic import kernels, ramps, reals, scalars
+from webnn_lab.symbolic import float_sizes as reals
+from webnn_lab.symbolic import index_ranges as ramps
+from webnn_lab.symbolic import kernels, scalars
 from webnn_lab.symbolic.expr import Shape, Size, ceildiv, floordiv, product, total
 from webnn_lab.symbolic.facts import Facts, UnknownKind
 from webnn_lab.symbolic.logic import all_of, any_of, eq, ge, le, lt

@@ -8,13 +8,13 @@ from typing import TypeAlias
 
 import onnx
 
+from webnn_lab.analysis.view import Vertex, view_of
 from webnn_lab.base.text import clip
 from webnn_lab.display.growth import Growths
 from webnn_lab.display.outline import Outline
 from webnn_lab.display.page.program import Program
-from webnn_lab.evidence.view import Vertex, view_of
+from webnn_lab.inference.data_dependent import upper_formula
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.inference.traced import upper_formula
 from webnn_lab.models.nodes import Body, Node
 from webnn_lab.symbolic.expr import Size, symbols_of
 from webnn_lab.symbolic.facts import Constraint

@@ -9,8 +9,8 @@ import importlib.util
 import json
 from typing import Literal, NamedTuple, TypeAlias
 
+from webnn_lab.analysis.view import Edge, Vertex
 from webnn_lab.display.page.content import SHOWN_VALUES, Content, Json
-from webnn_lab.evidence.view import Edge, Vertex
 
 MOST_BOXES, MOST_LINKS, MOST_CROSSED_ROWS = 300, 900, 4000
 """Beyond these a layout takes seconds, and cannot be read anyway."""

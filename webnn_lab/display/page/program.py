@@ -10,7 +10,7 @@ import json
 from collections.abc import Hashable
 
 from webnn_lab.symbolic.expr import Atom, Expr
-from webnn_lab.symbolic.reals import Real
+from webnn_lab.symbolic.float_sizes import Real
 from webnn_lab.symbolic.walk import Walker
 
 

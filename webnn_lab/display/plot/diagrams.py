@@ -10,13 +10,13 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.text import Text
 
+from webnn_lab.analysis.chains import Chain, Step, chains_of, value_text
+from webnn_lab.backend.running import Subject
 from webnn_lab.base.errors import LabError, unknown_name
 from webnn_lab.base.text import ending
 from webnn_lab.display.plot.axes import COLOURS, axes, legend_above, need_columns, plain
-from webnn_lab.evidence.chains import Chain, Step, chains_of, value_text
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.stages.pipeline import Pipeline, describe
-from webnn_lab.runtime.running import Subject
 
 _MAX_STEPS = 24
 _END = object()

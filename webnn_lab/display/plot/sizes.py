@@ -6,11 +6,11 @@ from collections.abc import Iterable, Mapping
 
 from matplotlib.axes import Axes
 
+from webnn_lab.analysis.find_sizes import Point, Witnesses
+from webnn_lab.analysis.memory import bytes_of, is_activation, peak_memory
 from webnn_lab.base.errors import LabError, ShapeError
 from webnn_lab.base.text import ending
 from webnn_lab.display.plot.axes import COLOURS, axes, legend_above, plain, size_axis, styles
-from webnn_lab.evidence.memory import bytes_of, is_activation, peak_memory
-from webnn_lab.evidence.witnesses import Point, Witnesses
 from webnn_lab.inference.resolve import ModelLike, shapes_of
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.inference.typical import main_size

@@ -16,9 +16,9 @@ from webnn_lab.display.growth import Pace
 from webnn_lab.display.outline import Layer
 from webnn_lab.display.page.content import Content
 from webnn_lab.display.plot.axes import COLOURS, axes, plain, size_axis
+from webnn_lab.inference.data_dependent import upper_bounds
 from webnn_lab.inference.reports import measure
 from webnn_lab.inference.resolve import ModelLike, shapes_of
-from webnn_lab.inference.traced import upper_bounds
 from webnn_lab.symbolic.expr import Size
 from webnn_lab.symbolic.points import size_grid
 from webnn_lab.symbolic.text import sizes_text

@@ -7,11 +7,11 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
+from webnn_lab.analysis.chains import ELEVEN, SIZE_INPUTS, size_operands
+from webnn_lab.analysis.find_sizes import UINT32_MAX, Point
 from webnn_lab.base.text import clip
-from webnn_lab.evidence.chains import ELEVEN, SIZE_INPUTS, size_operands
 from webnn_lab.evidence.folding import shape_nodes
-from webnn_lab.evidence.study import Figures, Study, question
-from webnn_lab.evidence.witnesses import UINT32_MAX, Point
+from webnn_lab.evidence.model_analysis import Figures, Study, question
 from webnn_lab.models import nodes
 from webnn_lab.symbolic.expr import Expr, Size
 from webnn_lab.symbolic.logic import Truth, all_of, gt, lt

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from typing import Literal, TypeAlias, get_args
 
+from webnn_lab.analysis.find_sizes import Point
 from webnn_lab.base.text import clip
-from webnn_lab.evidence.study import Figures, Study, question
-from webnn_lab.evidence.witnesses import Point
+from webnn_lab.evidence.model_analysis import Figures, Study, question
 from webnn_lab.models.nodes import Node
 from webnn_lab.symbolic.expr import Expr
 from webnn_lab.symbolic.logic import all_of, any_of, ne

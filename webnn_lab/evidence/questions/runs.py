@@ -6,14 +6,14 @@ import statistics
 import time
 
 from webnn_lab.base.errors import ShapeError
+from webnn_lab.decoding.decode import STRATEGIES, decode
+from webnn_lab.decoding.layout import NotADecoder
 from webnn_lab.evidence.folding import folding
+from webnn_lab.evidence.model_analysis import Figures, Study, question
 from webnn_lab.evidence.questions.sizes import data_starts
-from webnn_lab.evidence.study import Figures, Study, question
-from webnn_lab.measure.decoding import STRATEGIES, decode
 from webnn_lab.symbolic.expr import Atom, Expr, Size, symbol
 from webnn_lab.symbolic.logic import Truth
 from webnn_lab.symbolic.walk import Evaluator, Walker
-from webnn_lab.webnn.decoder_layout import NotADecoder
 from webnn_lab.webnn.draft import Checks, Draft, Settings, Validation
 from webnn_lab.webnn.graph import Graph, Method
 from webnn_lab.webnn.nodes import Arguments, Node, Operand

@@ -8,15 +8,15 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
+from webnn_lab.analysis.find_sizes import Point
+from webnn_lab.analysis.memory import peak_memory
+from webnn_lab.backend.feeds import make_feeds
+from webnn_lab.backend.native import NativeSession
 from webnn_lab.base.errors import ConversionError, LabError
 from webnn_lab.base.text import clip
-from webnn_lab.evidence.memory import peak_memory
-from webnn_lab.evidence.study import Figures, Study, question
-from webnn_lab.evidence.witnesses import Point
+from webnn_lab.evidence.model_analysis import Figures, Study, question
 from webnn_lab.lowering.stages.split import split
 from webnn_lab.models.nodes import Node
-from webnn_lab.runtime.feeds import make_feeds
-from webnn_lab.runtime.native import NativeSession
 from webnn_lab.symbolic.expr import Size
 from webnn_lab.symbolic.logic import all_of, any_of, eq
 from webnn_lab.symbolic.text import shape_text, sizes_text, to_full_text

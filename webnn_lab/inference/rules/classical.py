@@ -9,7 +9,7 @@ from webnn_lab.inference.context import Context
 from webnn_lab.inference.registry import rule
 from webnn_lab.inference.rules.containers import sequence
 from webnn_lab.models.nodes import DTYPES
-from webnn_lab.symbolic import ramps
+from webnn_lab.symbolic import index_ranges as ramps
 from webnn_lab.symbolic.expr import Size, product
 from webnn_lab.symbolic.logic import ge
 from webnn_lab.symbolic.tensor import Tensor

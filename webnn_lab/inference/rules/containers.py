@@ -8,7 +8,8 @@ from webnn_lab.inference.context import Context, Unresolved
 from webnn_lab.inference.registry import rule
 from webnn_lab.inference.rules.layout import concat, unsqueeze
 from webnn_lab.models.nodes import DTYPES
-from webnn_lab.symbolic import kernels, ramps
+from webnn_lab.symbolic import index_ranges as ramps
+from webnn_lab.symbolic import kernels
 from webnn_lab.symbolic.expr import ceildiv, total
 from webnn_lab.symbolic.logic import eq, ge
 from webnn_lab.symbolic.tensor import MAX_VALUES, Repeated, Tensor, unranked

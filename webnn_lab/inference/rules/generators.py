@@ -11,7 +11,8 @@ import onnx
 from webnn_lab.inference.context import Context, Ints, Unresolved
 from webnn_lab.inference.registry import rule
 from webnn_lab.models.nodes import DTYPES
-from webnn_lab.symbolic import kernels, ramps
+from webnn_lab.symbolic import index_ranges as ramps
+from webnn_lab.symbolic import kernels
 from webnn_lab.symbolic.expr import Shape, product
 from webnn_lab.symbolic.logic import all_of, ge
 from webnn_lab.symbolic.tensor import Ramp, Tensor, from_array, is_float, small_count, static, unranked

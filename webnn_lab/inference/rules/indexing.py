@@ -8,7 +8,8 @@ import numpy as np
 
 from webnn_lab.inference.context import Context, Ints, Unresolved
 from webnn_lab.inference.registry import MICROSOFT, rule
-from webnn_lab.symbolic import kernels, ramps, scalars
+from webnn_lab.symbolic import index_ranges as ramps
+from webnn_lab.symbolic import kernels, scalars
 from webnn_lab.symbolic.expr import Shape, Size, ceildiv, product, total
 from webnn_lab.symbolic.logic import all_of, eq, ge, gt, le, lt, ne
 from webnn_lab.symbolic.tensor import Ramp, Tensor, from_array, static

@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from webnn_lab.inference.context import MAY_CRASH, Context, Ints
 from webnn_lab.inference.registry import MICROSOFT, rule
 from webnn_lab.models.nodes import DTYPES
-from webnn_lab.symbolic import kernels, ramps
+from webnn_lab.symbolic import index_ranges as ramps
+from webnn_lab.symbolic import kernels
 from webnn_lab.symbolic.logic import all_of, any_of, eq, ge, le
 from webnn_lab.symbolic.tensor import Tensor, is_float, small_count
 

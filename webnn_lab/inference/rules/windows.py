@@ -9,7 +9,9 @@ from typing import Any, NamedTuple
 from webnn_lab.inference.context import MAY_CRASH, Context
 from webnn_lab.inference.registry import MICROSOFT, rule
 from webnn_lab.inference.rules.generators import checked_sizes
-from webnn_lab.symbolic import kernels, ramps, reals, scalars
+from webnn_lab.symbolic import float_sizes as reals
+from webnn_lab.symbolic import index_ranges as ramps
+from webnn_lab.symbolic import kernels, scalars
 from webnn_lab.symbolic.expr import Expr, Shape, Size, ceildiv, floordiv, product
 from webnn_lab.symbolic.logic import all_of, any_of, eq, ge, gt, le, lt, ne
 from webnn_lab.symbolic.tensor import Tensor

@@ -10,7 +10,7 @@ from typing import TypeAlias
 from webnn_lab.inference.rules.windows import resize_scales
 from webnn_lab.lowering.advice import pinning
 from webnn_lab.lowering.builder import Lowering, lowers
-from webnn_lab.symbolic import reals
+from webnn_lab.symbolic import float_sizes as reals
 from webnn_lab.symbolic.expr import Size, symbols_of
 from webnn_lab.symbolic.logic import Truth, all_of, eq
 from webnn_lab.symbolic.tensor import Tensor, is_float

@@ -8,7 +8,7 @@ import numpy as np
 
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.lowering.ops.indexing import check_tuples, flat_places, flat_rows, note_elements
-from webnn_lab.symbolic import ramps
+from webnn_lab.symbolic import index_ranges as ramps
 from webnn_lab.symbolic.expr import Shape, Size, product
 from webnn_lab.symbolic.tensor import Ramp, static
 from webnn_lab.webnn.arguments import MAX_SIZE

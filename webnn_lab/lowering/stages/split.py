@@ -10,13 +10,13 @@ from webnn_lab.inference.inputs import Dims, Values
 from webnn_lab.inference.resolve import ModelLike
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.convert import Conversion, Style, for_any_data, form_of, shapes_to_convert
-from webnn_lab.lowering.stages.dense import without_masks
-from webnn_lab.lowering.stages.division import Division, declared, is_light
+from webnn_lab.lowering.stages.assign_nodes import Division, declared, is_light
 from webnn_lab.lowering.stages.pipeline import Pipeline, Step
 from webnn_lab.lowering.stages.steps import Described, HostStep, Noise
+from webnn_lab.lowering.stages.unmask import without_masks
 from webnn_lab.models.editing import part
 from webnn_lab.models.nodes import Node
-from webnn_lab.passes.cutting import cut, earliest
+from webnn_lab.passes.split_graph import cut, earliest
 from webnn_lab.symbolic.expr import symbols_of
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.webnn.graph import Graph, Target

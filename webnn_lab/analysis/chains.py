@@ -1,0 +1,208 @@
+"""`shape_chains` and `chain_steps`: how a model or a graph computes the sizes that its operators take."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import pandas as pd
+
+from webnn_lab.analysis.identity import identity
+from webnn_lab.backend.running import open_subject
+from webnn_lab.base.errors import LabError, ShapeError
+from webnn_lab.base.text import clip
+from webnn_lab.inference.entries import Entry
+from webnn_lab.inference.resolve import ModelLike, shapes_of
+from webnn_lab.inference.shapes import Shapes
+from webnn_lab.models.nodes import Node
+from webnn_lab.symbolic.expr import Expr
+from webnn_lab.symbolic.facts import Facts
+from webnn_lab.symbolic.tensor import Tensor
+from webnn_lab.symbolic.text import shape_text
+from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.interpreter import Interpreter, shape_operands
+from webnn_lab.webnn.interpreter import chain as chain_to
+from webnn_lab.webnn.nodes import Node as Call
+from webnn_lab.webnn.nodes import Operand
+
+SIZE_INPUTS: dict[str, dict[int, str]] = {
+    "Reshape": {1: "shape"}, "Expand": {1: "shape"}, "ConstantOfShape": {0: "shape"}, "Tile": {1: "repeats"},
+    "Slice": {1: "starts", 2: "ends", 3: "axes", 4: "steps"}, "Range": {0: "start", 1: "limit", 2: "delta"},
+    "Pad": {1: "pads"}, "Split": {1: "split"}, "Resize": {2: "scales", 3: "sizes"}, "Upsample": {1: "scales"},
+    "TopK": {1: "k"}, "OneHot": {1: "depth"}, "Trilu": {1: "k"}, "Squeeze": {1: "axes"}, "Unsqueeze": {1: "axes"},
+    "CenterCropPad": {1: "shape"}, "AffineGrid": {1: "size"}, "GroupQueryAttention": {6: "total_sequence_length"},
+}  # fmt: skip
+"""The inputs of ONNX operators whose values are sizes."""
+ELEVEN = frozenset({"Add", "Cast", "Concat", "Gather", "Mul", "Shape", "Size", "Slice", "Squeeze", "Sub", "Unsqueeze"})
+"""The operators that ONNX's own data propagation follows."""
+_ROUTING = {
+    "shape", "gather", "slice", "concat", "cast", "squeeze", "unsqueeze", "reshape", "identity", "split", "transpose",
+    "flatten",
+}  # fmt: skip
+
+_COLUMNS = [
+    "consumer", "consumer_op", "operand", "operators", "length", "source", "formula", "min", "max", "role", "repeats",
+]  # fmt: skip
+
+
+class Step(NamedTuple):
+    """One operator on a chain. `node` tells it from others, and `reads` are the nodes before it."""
+
+    node: object
+    op: str
+    result: Tensor
+    reads: Sequence[object]
+
+
+class Chain(NamedTuple):
+    consumer: str
+    consumer_op: str
+    operand: str
+    steps: list[Step]
+    end: Tensor
+    """What the consumer takes."""
+    sources: list[str]
+    from_data: bool
+
+    @property
+    def values(self) -> list[Tensor]:
+        return [step.result for step in self.steps[:-1]] + [self.end]
+
+
+def size_operands(shapes: Shapes) -> Iterator[tuple[Node, str, str]]:
+    """Each node of a model that takes a size, with the name of that parameter and of the tensor that it is given."""
+    for node in shapes.model.body.walk():
+        for index, operand in SIZE_INPUTS.get(node.op, {}).items():
+            if index < len(node.inputs) and node.inputs[index] in shapes and node.outputs[0] in shapes:
+                yield node, operand, node.inputs[index]
+
+
+def _of_model(shapes: Shapes) -> Iterator[Chain]:
+    order = {node: step for step, node in enumerate(shapes.model.body.walk())}
+    for consumer, operand, end in size_operands(shapes):
+        found: dict[Node, Step] = {}
+        sources, data, pending = [], False, [end]
+        while pending:
+            name = pending.pop()
+            node, x = shapes.producers.get(name), shapes.tensors.get(name)
+            if x is not None and x.data and x.value is None and (name != end or node is None):
+                sources.append(name)
+                data = True
+            elif x is not None and node is not None and node.op != "Constant" and node not in found:
+                starts = node.op in ("Shape", "Size")
+                found[node] = Step(node, node.op, x, [] if starts else list(map(shapes.producers.get, node.inputs)))
+                (sources if starts else pending).extend(filter(None, node.inputs))
+        if found or data:
+            steps = [found[node] for node in sorted(found, key=order.__getitem__)]
+            yield Chain(consumer.name, consumer.op, operand, steps, shapes.tensors[end], sources, data)
+
+
+def _of_graph(graph: Graph) -> Iterator[Chain]:
+    for consumer in graph.nodes:
+        for operand, end in shape_operands(consumer).items():
+            if end.weight is None:
+                nodes = chain_to(graph, [end])
+                read = {node: () if node.op == "shape" else node.operands for node in nodes}
+                leaves = [end, *[x for operands in read.values() for x in operands]]
+                data = [x.name for x in leaves if x.node is None and x.weight is None]
+                sources = [node["input"].name for node in nodes if node.op == "shape"] + data
+                steps = [Step(node, node.op, node.outputs[0].tensor, [x.node for x in read[node]]) for node in nodes]
+                yield Chain(consumer.label, consumer.op, operand, steps, end.tensor, sources, bool(data))
+
+
+def _opened(subject: ModelLike | Graph) -> Shapes | Graph:
+    opened = subject if isinstance(subject, Entry | Shapes) else open_subject(subject)
+    return opened if isinstance(opened, Graph) else shapes_of(opened)
+
+
+def chains_of(subject: ModelLike | Graph) -> tuple[list[Chain], Facts]:
+    """The chains of a model or a graph, and what is known about the sizes in them."""
+    opened = _opened(subject)
+    if isinstance(opened, Graph):
+        return list(_of_graph(opened.with_formulas)), opened.with_formulas.facts
+    return list(_of_model(opened)), opened.facts
+
+
+def value_text(x: Tensor, facts: Facts) -> str:
+    return "unknown" if x.value is None else shape_text(map(facts.simplify, x.value))
+
+
+def _row(chain: Chain, facts: Facts) -> dict[str, object]:
+    elements = [facts.simplify(v) for x in chain.values if x.dtype != "bool" for v in x.value or [None]]
+    ranges = [facts.intervals.tight(v) for v in set(elements) if isinstance(v, int | Expr)]
+    complete, operators = bool(ranges) and None not in elements, [step.op for step in chain.steps]
+    role = "routes" if {op.lower() for op in operators} <= _ROUTING else "computes"
+    return {
+        "consumer": chain.consumer,
+        "consumer_op": chain.consumer_op,
+        "operand": chain.operand,
+        "operators": " ".join(operators),
+        "length": len(operators),
+        "source": ", ".join(dict.fromkeys(chain.sources)) or "constants",
+        "formula": value_text(chain.end, facts),
+        "min": float(min(low for low, _ in ranges)) if complete else None,
+        "max": float(max(high for _, high in ranges)) if complete else None,
+        "role": "data" if chain.from_data else role,
+    }
+
+
+def shape_chains(subject: ModelLike | Graph) -> pd.DataFrame:
+    """A row for each computed operand that gives an operator a size, in an ONNX model or a WebNN graph.
+
+    `min` and `max` bound every integer along the chain, at all valid sizes. `role` says whether the chain only
+    "routes" sizes, "computes" new ones, or reads tensor "data". `repeats` counts the chains with the same operators
+    and formula.
+    """
+    opened = _opened(subject)
+    chains, facts = chains_of(opened)
+    rows = [_row(chain, facts) for chain in chains]
+    counts = Counter((row["operators"], row["formula"]) for row in rows)
+    rows = [row | {"repeats": counts[row["operators"], row["formula"]]} for row in rows]
+    about = identity(opened) if isinstance(opened, Shapes) else {"model": opened.name, "dims": ""}
+    return pd.DataFrame(rows, columns=_COLUMNS).assign(**about)
+
+
+def _interpreted(graph: Graph, input_shapes: Mapping[str, Sequence[int]]) -> tuple[Interpreter, Call | None, str]:
+    """The concrete pass as far as it gets, with the node at which it stops and why. Bad inputs raise as usual."""
+    try:
+        graph.compute_shapes(input_shapes, method="interpreter")
+    except ShapeError as refusal:
+        try:
+            interpreter = graph.interpreter(graph.sizes_of(input_shapes))
+        except (ShapeError, TypeError, AttributeError):
+            raise refusal from None
+        try:
+            interpreter.run()
+        except ShapeError as error:
+            return interpreter, next(n for n in graph.nodes if n.outputs[0] not in interpreter.new), str(error)
+        raise
+    interpreter = graph.interpreter(graph.sizes_of(input_shapes))
+    interpreter.run()
+    return interpreter, None, ""
+
+
+def chain_steps(graph: Graph, input_shapes: Mapping[str, Sequence[int]]) -> pd.DataFrame:
+    """The proposal's shape interpreter at work: a row for each operator on a chain, and for each that ends one.
+
+    `reads` and `result` are values at these input shapes, or shapes for tensors whose values are not computed. If
+    an operator refuses what it is given, it is the last row, and its `result` is the error.
+    """
+    if not isinstance(graph, Graph):
+        raise LabError('chain_steps takes a WebNN graph, such as one from convert(model, target="proposal").')
+    interpreter, failed, problem = _interpreted(graph, input_shapes)
+    ends = {node: shape_operands(node).values() for node in graph.nodes}
+    on_chain = set(chain_to(graph, [x for operands in ends.values() for x in operands]))
+
+    def shown(operand: Operand) -> str:
+        x = interpreter.operand(operand)
+        return clip(x.tensor.array().tolist(), 80) if x.tensor.known else repr(x)
+
+    def row(node: Call, result: str) -> tuple[str, ...]:
+        return node.op, ", ".join(map(shown, node.operands)), node.options_text(), node.outputs[0].dtype, result
+
+    done = [node for node in graph.nodes if node.outputs[0] in interpreter.new]
+    rows = [row(node, shown(node.outputs[0])) for node in done if node in on_chain or ends[node]]
+    if failed is not None:
+        rows.append(row(failed, f"Error: {problem}"))
+    return pd.DataFrame(rows, columns=["op", "reads", "options", "dtype", "result"]).rename_axis("step")

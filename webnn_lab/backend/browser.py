@@ -1,0 +1,216 @@
+"""Sessions on a browser's WebNN, through the JavaScript module that users get."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import weakref
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any, Literal, TypeAlias, TypedDict, get_args
+
+import numpy as np
+
+from webnn_lab.backend.bisection import blame, failing_node
+from webnn_lab.backend.browser_process import TURN, Browser, PageError, shared_browser
+from webnn_lab.backend.relegalise import fitted
+from webnn_lab.backend.scratch import need_room, scratch_errors
+from webnn_lab.backend.session import UNVERIFIED, Feeds, Outputs, Placement, Session, Timing
+from webnn_lab.base.errors import BackendError, LabError, unknown_name
+from webnn_lab.formats import sidecars
+from webnn_lab.formats.names import Names
+from webnn_lab.symbolic.walk import Evaluator
+from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.limits import Limits, read_limits
+from webnn_lab.weights import Array, byte_length, numpy_type, pack, unpack
+
+_KEPT_GRAPHS = 2
+_serial = itertools.count()
+
+
+Device: TypeAlias = Literal["cpu", "gpu", "npu"]
+_DEVICES: dict[str, Device] = {device: device for device in get_args(Device)}
+
+
+class _Built(TypedDict):
+    """What the page says of a build. A tensor is its name, type and shape."""
+
+    seconds: float
+    devices: list[str] | None
+    inputs: list[tuple[str, str, list[int]]]
+    outputs: list[tuple[str, str, list[int]]]
+
+
+class GraphFailed(PageError):
+    """The browser cannot build or dispatch a graph."""
+
+
+def is_browser(backend: str) -> bool:
+    if not isinstance(backend, str):
+        raise BackendError(f'A back end is a name such as "cpu" or "browser", not {backend!r}.')
+    return backend.partition(":")[0] in ("browser", "polyfill")
+
+
+def device_of(backend: str) -> Device:
+    device = backend.partition(":")[2] or "cpu"
+    if device not in _DEVICES:
+        raise BackendError(unknown_name("WebNN device", device, _DEVICES))
+    return _DEVICES[device]
+
+
+def live_limits(backend: str) -> Limits:
+    """What the back end's context reports. It does not report its faults, so the known ones are still avoided."""
+    device = device_of(backend)
+    with TURN:
+        live, recorded = read_limits(shared_browser().call("limits", device=device)), read_limits("chromium")
+    if (live.table, live.max_bytes) == (recorded.table, recorded.max_bytes):
+        return recorded
+    return replace(live, name=f"this browser's {device} context", has_chromium_faults=True)
+
+
+def for_context(graph: Graph, dims: Mapping[str, int], backend: str) -> Graph:
+    """The graph that a back end's context can build."""
+    if graph.target == "proposal":  # no browser has it yet
+        graph = graph.specialize(dims)
+    return fitted(graph, live_limits(backend))
+
+
+def placement_in(browser: Browser, asked: Device, devices: list[str] | None) -> Placement:
+    """Where a built graph runs, by its `devices`. It is an error if that is not where it was asked to."""
+    if devices and asked not in devices:
+        raise BackendError(
+            f"The browser's {asked} context runs on the {' and '.join(devices)}: it has no {asked} for WebNN."
+        )
+    return Placement(
+        provider=f"WebNN in Chromium {browser.version}",
+        device="+".join(devices or [UNVERIFIED]),
+        nodes_elsewhere=0 if devices == [asked] else None,
+        software_adapter=False if devices == ["cpu"] else None,
+    )
+
+
+def _remove(browser: Browser, stem: str) -> None:
+    for path in browser.folder.glob(f"{stem}.*"):
+        path.unlink(missing_ok=True)
+
+
+def serve(browser: Browser, graph: Graph) -> str:
+    """Put a graph's module and weights in the browser's folder, once, and return the files' stem."""
+    with TURN:
+        for known, stem in browser.served:
+            if known() is graph:
+                return stem
+        while len(browser.served) >= _KEPT_GRAPHS:
+            _, oldest = browser.served.pop(0)
+            browser.call("forget", stem=oldest)
+            _remove(browser, oldest)
+        stem = f"graph{next(_serial)}"
+        with scratch_errors(), contextlib.ExitStack() as undo:
+            undo.callback(_remove, browser, stem)
+            _write(graph, browser, stem)
+            undo.pop_all()
+        browser.served.append((weakref.ref(graph), stem))
+        return stem
+
+
+def _write(graph: Graph, browser: Browser, stem: str) -> None:
+    weights = {key: operand.weight for operand, key in Names(graph).keys.items() if operand.weight}
+    with (browser.folder / f"{stem}.weights").open("wb") as file:
+        sha256 = sidecars.write_weights(file, weights, safetensors=False)
+    (browser.folder / f"{stem}.json").write_text(sidecars.manifest_text(weights, sha256), "utf-8")
+    (browser.folder / f"{stem}.js").write_text(graph.to_js(), "utf-8")  # last, when the weights' hashes are known
+
+
+class BrowserSession(Session):
+    """A graph, fitted to the context's limits and built at one set of sizes. A failure is traced to a node.
+
+    That takes more builds, of parts of the graph. Such a `trial` is taken as it is, and is not traced further.
+    """
+
+    def __init__(self, graph: Graph, dims: Mapping[str, int], backend: str = "browser", *, trial: bool = False) -> None:
+        device = device_of(backend)
+        if not trial:
+            graph = for_context(graph, dims, backend)
+        self.graph, self.backend, self.trial = graph, backend, trial
+        self.dims = dict(dims)
+        self.id = f"run{next(_serial)}"
+        self._feeds: Feeds | None = None
+        at = Evaluator(dims)
+        self._shapes = {name: tuple(map(at, x.dims)) for name, x in graph.outputs.items()}
+        self.built = _Built(seconds=0.0, devices=None, inputs=[], outputs=[])
+        with TURN:
+            self.browser = shared_browser()
+            if any(0 not in shape for shape in self._shapes.values()):
+                stem = serve(self.browser, graph)
+                self.browser.call("prepare", stem=stem, device=device)
+                self.built = self._call_on_graph("build", stem=stem, dims=self.dims, device=device)
+        self.build_seconds = self.built["seconds"]
+        try:
+            self.placement = placement_in(self.browser, device, self.built["devices"])
+        except BackendError:
+            self.close()
+            raise
+        if not self.built["devices"]:
+            self.note = f"The browser was asked for its {device}, but does not say which device it used."
+
+    def _call_on_graph(self, function: Literal["build", "run"], **args: Any) -> Any:
+        try:
+            return self.browser.call(function, id=self.id, **args)
+        except PageError as error:
+            reason = error.reason
+        # The browser keeps a copy of the weights on disk, and does not say when that is what failed.
+        need_room(self.browser.folder.parent, sum(x.weight.nbytes for x in self.graph.constants if x.weight))
+        if not self.trial and self.graph.nodes:
+            with TURN, contextlib.suppress(LabError):  # if the search itself fails, the first error still stands
+                reason += "\n  " + blame(self.graph, failing_node(self.graph, self._fails))
+        raise GraphFailed(reason)
+
+    def _fails(self, part: Graph) -> bool:
+        """Whether a part of the graph fails too, when it is taken as far as the whole was."""
+        try:
+            with BrowserSession(part, self.dims or {}, self.backend, trial=True) as trial:
+                if self._feeds is not None and trial.built["outputs"]:
+                    trial.first(self._feeds)
+        except GraphFailed:
+            return True
+        return False
+
+    def first(self, feeds: Feeds) -> float:
+        self._bind(feeds)
+        return self.time().run
+
+    def _bind(self, feeds: Feeds) -> None:
+        self._feeds = feeds
+        with scratch_errors(), (self.browser.folder / f"{self.id}.in").open("wb") as file:
+            for name, dtype, _ in self.built["inputs"]:
+                file.write(pack(feeds[name].astype(numpy_type(dtype), copy=False)))
+        self.browser.call("bind", id=self.id)
+
+    def time(self) -> Timing:
+        return Timing(self._call_on_graph("run", keep=False), None)
+
+    def run(self, feeds: Feeds) -> Outputs:
+        computed = self._computed(feeds) if self.built["outputs"] else {}
+        results = {}
+        for name, dtype in self.graph.types(self.graph.outputs).items():
+            if name in computed:
+                results[name] = computed[name].astype(numpy_type(dtype))
+            else:  # WebNN has no empty tensors
+                results[name] = np.empty(self._shapes[name], numpy_type(dtype))
+        return results
+
+    def _computed(self, feeds: Feeds) -> dict[str, Array]:
+        self._bind(feeds)
+        self.run_seconds = self._call_on_graph("run", keep=True)
+        self.browser.call("store", id=self.id)
+        with scratch_errors(), (self.browser.folder / f"{self.id}.out").open("rb") as file:
+            return {
+                name: unpack(file.read(byte_length(dtype, tuple(shape))), dtype, tuple(shape))
+                for name, dtype, shape in self.built["outputs"]
+            }
+
+    def close(self) -> None:
+        if self.browser.alive:
+            with contextlib.suppress(BackendError):
+                self.browser.call("close", id=self.id)
+            _remove(self.browser, self.id)

@@ -1,0 +1,201 @@
+"""Keeps one browser with working WebNN running for this Python process, which all its threads share."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import importlib.util
+import json
+import os
+import queue
+import re
+import shutil
+import subprocess
+import sys
+import tempfile
+import threading
+import warnings
+import weakref
+from pathlib import Path
+from typing import Any
+
+from webnn_lab.backend.browser_options import Options, read_options
+from webnn_lab.backend.browser_paths import HOW_TO_GET, candidates
+from webnn_lab.backend.browser_worker import kill_tree
+from webnn_lab.backend.scratch import ScratchError, need_room, scratch_errors
+from webnn_lab.base.errors import BackendError
+from webnn_lab.webnn.graph import Graph
+
+TURN = threading.RLock()
+"""Held by the thread that is using the shared browser. One that crashes it then spoils no other thread's run."""
+
+
+class PageError(BackendError):
+    """A call failed in the page, or took the page or its WebNN context down. `reason` has the browser's words."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return f"The browser failed: {self.reason}"
+
+
+def _timeout() -> float:
+    given = os.environ.get("WEBNN_LAB_TIMEOUT") or "300"
+    if not re.fullmatch(r"\d+(\.\d*)?", given):
+        raise BackendError(f"WEBNN_LAB_TIMEOUT must be a number of seconds, not {given!r}.")
+    return min(float(given), threading.TIMEOUT_MAX)
+
+
+class Browser:
+    """One browser with one page. Any failure that leaves its state in doubt closes it."""
+
+    def __init__(self, executable: str, options: Options, sandbox: bool) -> None:
+        self.executable, self.options = executable, options
+        self.served: list[tuple[weakref.ref[Graph], str]] = []
+        """The graphs whose files are in the folder, each with the stem of those files, oldest first."""
+        self._pid: int | None = None
+        self._lines: queue.Queue[str] = queue.Queue()
+        with scratch_errors(), contextlib.ExitStack() as undo:
+            self.folder = Path(tempfile.mkdtemp(prefix="webnn-lab-"))
+            undo.callback(shutil.rmtree, self.folder, ignore_errors=True)
+            shutil.copy(Path(__file__).with_name("page.js"), self.folder)
+            (self.folder / "index.html").write_text("<!doctype html><title>webnn-lab</title>", "utf-8")
+            undo.pop_all()
+        launch = json.dumps(
+            {
+                "executable_path": executable,
+                "args": options.flags,
+                "headless": options.headless,
+                "chromium_sandbox": sandbox,
+            }
+        )
+        self._child = subprocess.Popen(
+            [sys.executable, "-P", str(Path(__file__).with_name("browser_worker.py")), str(self.folder), launch],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            encoding="utf-8",
+            env=os.environ | {"TMPDIR": str(self.folder.parent)},  # Python passes over a folder that is full
+            start_new_session=True,
+        )
+        threading.Thread(target=self._listen, daemon=True).start()
+        started = self._exchange(None)
+        self._pid = started["pid"]
+        self.version = str(started["version"])
+
+    @property
+    def alive(self) -> bool:
+        return self._child.poll() is None
+
+    def _listen(self) -> None:
+        assert self._child.stdout is not None
+        with self._child.stdout as lines:
+            for line in lines:
+                self._lines.put(line)
+        self._lines.put(json.dumps({"error": "its process ended", "fatal": True}))
+
+    def call(self, function: str, module: str = "page.js", **args: Any) -> Any:
+        """Call a function that a module in the folder exports."""
+        return self._exchange(json.dumps({"module": f"./{module}", "call": function, "args": args}))
+
+    def _exchange(self, request: str | None) -> Any:
+        timeout = _timeout()
+        with TURN:
+            try:
+                if request is not None and self._child.stdin is not None:
+                    print(request, file=self._child.stdin, flush=True)
+                answer = json.loads(self._lines.get(timeout=timeout))
+            except BaseException as error:  # a timeout, a broken pipe or an interrupt
+                self.close(patience=0)
+                if isinstance(error, queue.Empty):
+                    raise BackendError(
+                        f"The browser did not answer in {timeout:g} s, and was closed. "
+                        "WEBNN_LAB_TIMEOUT sets that limit."
+                    ) from None
+                if isinstance(error, OSError | ValueError):
+                    raise BackendError("The browser has closed. The next call starts another.") from None
+                raise
+            if "error" in answer:
+                try:
+                    need_room(self.folder.parent)
+                finally:
+                    if answer["fatal"]:
+                        self.close()
+                raise PageError(answer["error"])
+        return answer["result"]
+
+    def close(self, patience: float = 5) -> None:
+        with contextlib.suppress(OSError):
+            if self._child.stdin is not None:
+                self._child.stdin.close()
+        try:
+            self._child.wait(patience)
+        except subprocess.TimeoutExpired:
+            for leader in filter(None, (self._pid, self._child.pid)):
+                kill_tree(leader)
+            self._child.wait()
+        self._pid = None
+        shutil.rmtree(self.folder, ignore_errors=True)
+
+
+_running: list[Browser] = []
+
+
+def shared_browser() -> Browser:
+    """The running browser, or the first on this machine that can create a WebNN context."""
+    found, options = candidates(), read_options()
+    with TURN:
+        if not any(
+            browser.alive and browser.executable in found and browser.options == options for browser in _running
+        ):
+            close_browser()
+            _running.append(_start(found, options))
+        return _running[0]
+
+
+def _launch(executable: str, options: Options) -> tuple[Browser, str]:
+    """The browser, and the reason if it failed to start with its sandbox. Chromium has no sandbox for root."""
+    if sys.platform == "linux" and os.geteuid() == 0:
+        return Browser(executable, options, sandbox=False), ""
+    try:
+        return Browser(executable, options, sandbox=True), ""
+    except PageError as error:
+        return Browser(executable, options, sandbox=False), error.reason.rstrip(".")
+
+
+def _start(executables: list[str], options: Options) -> Browser:
+    _timeout()  # before anything is started
+    if importlib.util.find_spec("playwright") is None:
+        raise BackendError(
+            f'The browser back end needs Playwright: pip install ".[browser]" in the checkout. {HOW_TO_GET}'
+        )
+    tried = []
+    for executable in executables:
+        try:
+            with contextlib.ExitStack() as undo:
+                browser, problem = _launch(executable, options)
+                undo.callback(browser.close)
+                browser.call("limits", device="cpu")  # navigator.ml may exist without a back end
+                if problem:
+                    warnings.warn(
+                        f"{Path(executable).name} runs without its sandbox, because it cannot start with one here "
+                        f"({problem}). Run only models and scripts that you trust in it.",
+                        stacklevel=1,
+                    )
+                undo.pop_all()
+            return browser
+        except ScratchError:
+            raise
+        except BackendError as error:
+            reason = error.reason if isinstance(error, PageError) else str(error)
+            tried.append(f" {Path(executable).name}: {reason.rstrip('.')}.")
+    raise BackendError(f"No browser with working WebNN was found.{''.join(tried)} {HOW_TO_GET}")
+
+
+@atexit.register
+def close_browser() -> None:
+    """End the shared browser. The next use starts another."""
+    while _running:
+        _running.pop().close()

@@ -1,0 +1,289 @@
+"""Inputs: made up so that they are valid, or checked when the user gives them."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from webnn_lab.backend.index_ranges import index_ranges
+from webnn_lab.backend.size_inputs import size_values, through_graphs
+from webnn_lab.base.errors import ShapeError, at_least, unknown_name
+from webnn_lab.base.text import clip
+from webnn_lab.inference.inputs import Values, named_shape
+from webnn_lab.inference.resolve import ModelLike, shapes_of, typical_sizes
+from webnn_lab.inference.shapes import Shapes
+from webnn_lab.lowering.stages.pipeline import Pipeline
+from webnn_lab.lowering.stages.steps import HostStep, Noise
+from webnn_lab.models.model import Model
+from webnn_lab.models.nodes import DTYPES
+from webnn_lab.symbolic.expr import Shape
+from webnn_lab.symbolic.points import plain_sizes
+from webnn_lab.symbolic.tensor import bits_of, integer_range, is_float, is_integer
+from webnn_lab.symbolic.text import shape_text
+from webnn_lab.symbolic.walk import Evaluator
+from webnn_lab.webnn.arguments import MAX_SIZE
+from webnn_lab.webnn.graph import Graph
+from webnn_lab.weights import Array, numpy_type
+
+_LENGTH = re.compile(r"len(?![a-z])|lens|length|mask_index")
+"""In the name of an input. It must not find a calendar or a silence."""
+_PADDING = re.compile(r"attention|attn|pad|input_mask")
+"""In the name of a mask that marks the real tokens. Fused attention operators need those to come first."""
+_MOST_RATES = 4
+"""A float input of up to this many numbers is usually a rate or a scale."""
+
+
+class _Maker:
+    """Draws the values of one input after another, so that masks, positions and lengths agree."""
+
+    def __init__(self, ranges: Mapping[str, range], past: int | None, tokens: int, seed: int) -> None:
+        self.ranges, self.past, self.tokens = ranges, past, tokens
+        self.random = np.random.default_rng(seed)
+
+    def values(self, name: str, dtype: str, shape: tuple[int, ...]) -> Array:
+        word = name.lower()
+        is_length = bool(_LENGTH.search(word)) and len(shape) <= 1
+        if "mask" in word and shape and name not in self.ranges and not is_length and dtype != "string":
+            pads = _PADDING.search(word) or (dtype != "bool" and len(shape) == 2 and self.ranges)
+            return self._padding(shape) if pads else self._flags(shape)
+        if is_float(dtype):
+            if len(shape) < 2 and math.prod(shape) <= _MOST_RATES:
+                return self.random.uniform(0.6, 1, shape)
+            return self.random.normal(size=shape)
+        if dtype == "bool":
+            if math.prod(shape) == 1:
+                return np.full(shape, bool(self.past)) if "cache" in word else self.random.integers(0, 2, shape)
+            return self._flags(shape)
+        if dtype == "string":
+            return np.full(shape, "text")
+        if "position" in word and shape:
+            rows = self.ranges.get(name, range(1 << 30))
+            return np.broadcast_to((np.arange(shape[-1]) + (self.past or 0)) % len(rows) + rows.start, shape)
+        if is_length:
+            return np.full(shape, self._length(word))
+        low, high = integer_range(dtype)
+        if name in self.ranges and self.ranges[name].start <= high:
+            rows = self.ranges[name]
+            return _with_repeats(self.random.integers(rows.start, min(rows.stop, high + 1), shape))
+        if bits_of(dtype) > 8:  # narrower ones are quantised values or pixels
+            low, high = 0, 1
+        return self.random.integers(low, high + 1, shape)
+
+    def _padding(self, shape: tuple[int, ...]) -> Array:
+        """The first row ends in padding. Beside a cache that is one position, so that the cache still fits the mask."""
+        mask = np.ones(shape, np.int8)
+        kept = (shape[-1] + 1) // 2 if self.past is None else max(shape[-1] - 1, 1)
+        np.atleast_2d(mask)[:1, ..., kept:] = 0
+        return mask
+
+    def _flags(self, shape: tuple[int, ...]) -> Array:
+        """Random, with a 0 between two 1s. Each row starts with a 1, so that attention always has a position to see."""
+        rows = self.random.integers(0, 2, [size for size in shape if size != 1] or [1])
+        rows[..., :1], rows.flat[1:2], rows.flat[2:3] = 1, 0, 1
+        return rows.reshape(shape)
+
+    def _length(self, word: str) -> int:
+        past = self.past or 0
+        if "seqlens" in word:
+            return past + self.tokens - 1
+        if "past" in word:
+            return past
+        return past + self.tokens if "total" in word else self.tokens
+
+
+def _with_repeats(indices: Array) -> Array:
+    """An index occurs twice along each axis, and so does a whole tuple of indices where there are more than two."""
+    if indices.size:
+        for axis in reversed(range(indices.ndim)):
+            first = (0,) * (indices.ndim - (indices.shape[axis] > 2 and axis < indices.ndim - 1))
+            indices[(*first[:axis], -1, *first[axis + 1 :])] = indices[first]
+    return indices
+
+
+def _declared_inputs(subject: Shapes | Graph) -> dict[str, tuple[str, Shape]]:
+    """The type and the shape of each input."""
+    if isinstance(subject, Graph):
+        found = {name: (dtype, subject.inputs[name].shape) for name, dtype in subject.types(subject.inputs).items()}
+    else:
+        found = {name: (subject.tensors[name].dtype or "", subject[name].shape) for name in subject.model.inputs}
+    declared = {}
+    for name, (dtype, shape) in found.items():
+        if shape is None or not dtype:
+            raise ShapeError(
+                f"The input {name} has no declared rank, so no feed can be made up for it. "
+                "Pass your own feeds, or give its shape with load(..., inputs=)."
+            )
+        declared[name] = dtype, shape
+    return declared
+
+
+def make_feeds(
+    subject: ModelLike | Graph | Pipeline, dims: Mapping[str, int] | None = None, *, seed: int = 0
+) -> dict[str, Array]:
+    """Seeded inputs that a model or graph accepts. Sizes that are left out get small valid values.
+
+    Indices range over their whole tables, and some repeat. Masks hold both 0 and 1. Inputs named like masks, positions
+    and lengths agree with each other and with the cache. An input that sets a size gets a value that the model accepts.
+    """
+    at_least(0, seed=seed)
+    if isinstance(subject, Pipeline):
+        return _feeds_for_steps(subject, dims, seed)
+    known = subject if isinstance(subject, Graph) else shapes_of(subject)
+    if dims is None and isinstance(known, Shapes):
+        dims = typical_sizes(subject, known)
+    sizes = known.constraints.example(dims)
+    at, declared = Evaluator(sizes), _declared_inputs(known)
+    shapes = {name: tuple(map(at, shape)) for name, (_, shape) in declared.items()}
+    for name, numbers in shapes.items():
+        if math.prod(numbers) > MAX_SIZE:
+            raise ShapeError(f"The input {name} would be {list(numbers)}, over 2^31 - 1 elements. Use smaller sizes.")
+    every = {name: at(size) for name, size in known.constraints.aliases.items()} | sizes
+    past = next((value for name, value in every.items() if "past" in name.lower() and name.isidentifier()), None)
+    tokens = next((shape[1] for name, shape in shapes.items() if len(shape) == 2 and is_integer(declared[name][0])), 1)
+    maker = _Maker(index_ranges(known, at), past, tokens, seed)
+    pinned = {flag: sizes[flag] for flag in known.constraints.flags if flag in sizes} | dict(pinned_values(known))
+    feeds = {}
+    for name, (dtype, _) in declared.items():
+        values = np.reshape(pinned[name], shapes[name]) if name in pinned else maker.values(name, dtype, shapes[name])
+        feeds[name] = np.array(values, numpy_type(dtype), order="C")
+    if isinstance(known, Shapes):
+        named = {name for name in feeds if _LENGTH.search(name.lower())}
+        feeds |= size_values(known, sizes, feeds, named)
+    return feeds
+
+
+def _feeds_for_steps(pipeline: Pipeline, dims: Mapping[str, int] | None, seed: int) -> dict[str, Array]:
+    """Each input is made for the first step that reads it, at the sizes that the earlier steps chose."""
+    if not isinstance(sizes := plain_sizes({} if dims is None else dims), Mapping):
+        raise ShapeError(f"Sizes are given as a dict from name to number, not as {dims!r}.")
+    steps = [step for step in pipeline.steps if not isinstance(step, Noise)]
+    parts = [shapes_of(step.model) if isinstance(step, HostStep) else step for step in steps]
+    names = [[*part.constraints.minimums, *part.constraints.aliases, *part.constraints.flags] for part in parts]
+    for name in set(sizes).difference(*names):
+        raise ShapeError(unknown_name("size", name, dict.fromkeys(itertools.chain(*names))))
+    feeds: dict[str, Array] = {}
+    for part, own in zip(parts, names):
+        if wanted := [name for name in _declared_inputs(part) if name in pipeline.inputs and name not in feeds]:
+            chosen = part.constraints.example({name: sizes[name] for name in own if name in sizes})
+            made, sizes = make_feeds(part, chosen, seed=seed), {**sizes, **chosen}
+            feeds |= {name: made[name] for name in wanted}
+        if isinstance(part, Shapes):
+            feeds |= through_graphs(part, pipeline.graphs, feeds)
+    return feeds
+
+
+def pinned_values(subject: Shapes | Graph) -> Values:
+    return subject.provenance.values if isinstance(subject, Graph) else subject.pinned_values
+
+
+def _typed(name: str, value: ArrayLike, dtype: str, also: str | None = None) -> Array:
+    wanted = numpy_type(dtype)
+    if isinstance(value, np.ndarray | np.generic):
+        if value.dtype != wanted and value.dtype.name != also and not (dtype == "string" and value.dtype.kind == "U"):
+            raise ShapeError(
+                f"The feed {name} is {value.dtype}, but it must be {dtype}. Convert it with .astype({dtype!r})."
+            )
+        return np.asarray(value, wanted, order="C")
+    try:
+        array = np.array(value, wanted)
+    except (ValueError, TypeError, OverflowError) as error:
+        raise ShapeError(f"The feed {name} is not an array of {dtype}: {error}") from None
+    if not is_float(dtype) and not np.array_equal(array, value):
+        raise ShapeError(f"The feed {name} has values that {dtype} cannot hold.")
+    return array
+
+
+def _check_names(feeds: Mapping[str, object], known: list[str], needed: list[str]) -> None:
+    if not isinstance(feeds, Mapping):
+        raise ShapeError(f"Feeds are a dict from each input's name to an array: {', '.join(needed)}.")
+    for name in feeds:
+        if name not in known:
+            raise ShapeError(unknown_name("input", name, known))
+    if missing := [name for name in needed if name not in feeds]:
+        raise ShapeError(f"No feed is given for {', '.join(missing[:12])}. make_feeds() makes valid ones.")
+
+
+def with_pinned(subject: Shapes | Graph, feeds: Mapping[str, Any]) -> Mapping[str, Any]:
+    """The feeds, and the pinned value of each input that they leave out. What is no dict is left to be refused."""
+    return {**pinned_values(subject), **feeds} if isinstance(feeds, Mapping) else feeds
+
+
+def _check_pinned(subject: Shapes | Graph, arrays: Mapping[str, Array]) -> None:
+    made = "graph was converted" if isinstance(subject, Graph) else "shapes were inferred"
+    for name, value in pinned_values(subject).items():
+        if name in arrays:
+            pinned = np.array(value, arrays[name].dtype)
+            if not np.array_equal(arrays[name], pinned, equal_nan=pinned.dtype.kind == "f"):
+                raise ShapeError(f"The {made} with {name} pinned to {clip(pinned.tolist(), 80)}, but the feed differs.")
+
+
+def graph_feeds(graph: Graph, feeds: Values) -> tuple[dict[str, Array], dict[str, int]]:
+    """Checked feeds for every input of a graph, and the sizes that they give. Unused inputs may be left out."""
+    _check_names(feeds, list(graph.inputs), [name for name, x in graph.inputs.items() if x in graph.consumers])
+    types = graph.types(graph.inputs)
+    arrays = {name: _typed(name, value, types[name], graph.inputs[name].dtype) for name, value in feeds.items()}
+    _check_pinned(graph, arrays)
+    shapes = {name: array.shape for name, array in arrays.items()}
+    graph.compute_shapes(shapes)
+    dims = graph.sizes_of(shapes)
+    for name in graph.inputs.keys() - arrays.keys():
+        arrays[name] = np.zeros(tuple(map(Evaluator(dims), graph.inputs[name].dims)), numpy_type(types[name]))
+    return arrays, dims
+
+
+def pipeline_feeds(pipeline: Pipeline, feeds: Values) -> dict[str, Array]:
+    """Typed feeds for the inputs of a pipeline, and any noise that is given. Its steps check the shapes."""
+    described = {**pipeline.inputs, **{noise.name: noise.tensor for noise in pipeline.noise}}
+    needed = [name for name in pipeline.inputs if name not in pipeline.values]
+    _check_names(feeds, [*described, *pipeline.values], needed)
+    given = {**pipeline.values, **feeds}
+    return {
+        name: _typed(name, x, described[name].dtype) if name in described else np.asarray(x)
+        for name, x in given.items()
+    }
+
+
+def model_feeds(model: Model, feeds: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, int]]:
+    """Checked feeds for a model, and the sizes that they give."""
+    types = {value.name: value.type for value in model.skeleton.graph.input}
+    _check_names(feeds, list(types), [name for name, t in model.inputs.items() if not t.HasField("optional_type")])
+    arrays, dims = dict(feeds), {}
+    for name, value in feeds.items():
+        if types[name].HasField("tensor_type"):
+            arrays[name] = array = _typed(name, value, DTYPES[types[name].tensor_type.elem_type])
+            declared = named_shape(name, types[name])
+            if declared is not None and (
+                len(declared) != array.ndim or any(isinstance(a, int) and a != b for a, b in zip(declared, array.shape))
+            ):
+                raise ShapeError(
+                    f"The feed {name} has the shape {list(array.shape)}, but it must be {shape_text(declared)}."
+                )
+            dims.update(
+                {a: b for a, b in zip(declared or (), array.shape) if isinstance(a, str) and name in model.inputs}
+            )
+    return arrays, dims
+
+
+def shapes_feeds(shapes: Shapes, feeds: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, int]]:
+    """As `model_feeds`, within the `dims` and `values` that the shapes were inferred with."""
+    arrays, dims = model_feeds(shapes.model, with_pinned(shapes, feeds))
+    _check_pinned(shapes, arrays)
+    broken = shapes.constraints.broken(shapes.constraints.read(dims))
+    if broken is not None and not broken.node:  # the model's own limits are left to the runtime
+        raise ShapeError(f"The feeds' sizes {dims} are not valid. {broken.explain()}")
+    return arrays, dims
+
+
+def check_agreement(model: Model, feeds: Mapping[str, Any]) -> None:
+    """Raise if two feeds give one name different sizes. onnxruntime does not insist on it, so neither does `run`."""
+    first: dict[str, tuple[str, int]] = {}
+    for name, type_proto in model.inputs.items():
+        for size, given in zip(named_shape(name, type_proto) or (), getattr(feeds.get(name), "shape", ())):
+            if isinstance(size, str) and (earlier := first.setdefault(size, (name, given)))[1] != given:
+                raise ShapeError(f"The feeds disagree: {size} is {earlier[1]} in {earlier[0]}, but {given} in {name}.")

@@ -1,0 +1,221 @@
+"""`sweep`: latency across sizes, back ends and variants."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple, TypeAlias, get_args
+
+import numpy as np
+import pandas as pd
+
+from webnn_lab.backend.feeds import make_feeds
+from webnn_lab.backend.graphs import Graphs
+from webnn_lab.backend.results import stamp
+from webnn_lab.backend.running import Subject, backend_list, graph_in, is_browser, open_session, probe
+from webnn_lab.backend.session import Feeds, Placement, Session, Timing
+from webnn_lab.backend.sweep_points import DimsOrSizes, Plan, Point, Sizes, read_plan
+from webnn_lab.base.errors import LabError, ShapeError, at_least, unknown_name
+from webnn_lab.base.progress import with_progress
+from webnn_lab.inference.inputs import Values
+from webnn_lab.inference.resolve import infer, typical_sizes
+from webnn_lab.inference.shapes import Shapes
+from webnn_lab.passes.dynamic import make_dynamic
+from webnn_lab.symbolic.walk import whole_number
+from webnn_lab.webnn.graph import Graph
+
+Variant: TypeAlias = Literal["original", "pinned", "dynamic"]
+VARIANTS: tuple[Variant, ...] = get_args(Variant)
+Row: TypeAlias = dict[str, object]
+_MEASURES = ["build_ms", "first_ms", "median_ms", "q1_ms", "q3_ms", "spread_ms", "transfer_ms"]
+_COLUMNS = ["backend", "variant", *_MEASURES, "repeats", *Placement._fields, "status", "note"]
+"""Those after the model and the sizes."""
+_TYPES = {
+    **dict.fromkeys(_MEASURES, "float64"),
+    "repeats": "Int64",
+    "nodes_elsewhere": "Int64",
+    "software_adapter": "boolean",
+}
+
+
+class Contender(NamedTuple):
+    backend: str
+    variant: Variant
+
+
+def interleaved(
+    sessions: Mapping[Contender, Session], repeats: int, warmup: int
+) -> dict[Contender, list[Timing] | LabError]:
+    """Time bound sessions in turns, so that a change in the machine's load meets all alike."""
+    timings: dict[Contender, list[Timing]] = {key: [] for key in sessions}
+    errors: dict[Contender, LabError] = {}
+    order = list(sessions)
+    for _ in range(warmup + repeats):
+        for key in order:
+            if key not in errors:
+                try:
+                    timings[key].append(sessions[key].time())
+                except LabError as error:
+                    errors[key] = error
+        order.reverse()
+    return {key: errors.get(key, timings[key][warmup:]) for key in sessions}
+
+
+def summarise(timings: Sequence[Timing]) -> Row:
+    low, median, high = np.percentile([1e3 * timing.run for timing in timings], [25, 50, 75])
+    transfers = [1e3 * timing.transfer for timing in timings if timing.transfer is not None]
+    return {
+        "median_ms": median, "q1_ms": low, "q3_ms": high, "spread_ms": high - low,
+        "transfer_ms": np.median(transfers) if transfers else np.nan, "repeats": len(timings),
+    }  # fmt: skip
+
+
+class _Sweep:
+    def __init__(self, subject: Shapes | Graph, pins: Point, repeats: int, warmup: int, tf32: bool) -> None:
+        self.subject, self.graphs = subject, Graphs(subject, pins)
+        self.repeats, self.warmup, self.tf32 = int(repeats), int(warmup), tf32
+        self.shared: dict[Contender, Session] = {}
+        """The sessions that serve all sizes."""
+
+    def session(self, contender: Contender, sizes: Point, stack: contextlib.ExitStack) -> tuple[Session, float]:
+        """A session, and the seconds that building it took at this point."""
+        backend, variant = contender
+        if contender in self.shared:
+            return self.shared[contender], 0
+        if variant == "original" and isinstance(self.subject, Shapes):
+            session = open_session(self.subject.model, sizes, backend, optimize=True, tf32=self.tf32)
+            self.shared[contender] = session
+            return session, session.build_seconds
+        graph, start = self.graphs[backend], time.perf_counter()
+        sizes = {name: size for name, size in sizes.items() if name not in self.subject.constraints.flags}
+        if variant == "dynamic":
+            session = open_session(make_dynamic(graph.with_formulas), sizes, backend, optimize=True, tf32=self.tf32)
+            if session.dims is None:
+                self.shared[contender] = session
+            else:  # onnxruntime could not take it with open sizes
+                stack.enter_context(session)
+            return session, session.build_seconds
+        if not is_browser(backend):  # a browser's module takes the sizes itself
+            graph = graph.specialize(sizes)
+        specialising = time.perf_counter() - start
+        session = stack.enter_context(open_session(graph, sizes, backend, optimize=True, tf32=self.tf32))
+        return session, specialising + session.build_seconds
+
+    def point(self, contenders: list[Contender], sizes: Point, feeds: Feeds) -> list[Row]:
+        rows: dict[Contender, Row] = {key: {**key._asdict(), "status": "ok"} for key in contenders}
+        sessions = {}
+        with contextlib.ExitStack() as stack:
+            for key, row in rows.items():
+                try:
+                    session, seconds = self.session(key, sizes, stack)
+                    row.update(first_ms=1e3 * session.first(feeds), build_ms=1e3 * seconds)
+                    row.update(session.placement._asdict(), note=session.note)
+                    sessions[key] = session
+                except LabError as error:
+                    row.update(status="failed", note=str(error))
+            for key, timings in interleaved(sessions, self.repeats, self.warmup).items():
+                if isinstance(timings, LabError):
+                    rows[key].update(status="failed", note=str(timings))
+                else:
+                    rows[key].update(summarise(timings))
+        return list(rows.values())
+
+    def close(self) -> None:
+        for session in self.shared.values():
+            session.close()
+
+
+def _resolve(subject: Subject, plan: Plan, values: Values | None) -> tuple[Shapes | Graph, list[Point]]:
+    """What to measure, and at which points."""
+    known = subject if isinstance(subject, Graph) else graph_in(subject)
+    if known is None:
+        assert not isinstance(subject, Graph)
+        shapes = infer(plan.applied_to(subject), plan.dims, values=values)
+        return shapes, [dict(typical_sizes(subject, shapes))] if plan.points == [{}] else plan.points
+    pins = {name: dim for name, dim in plan.dims.items() if isinstance(dim, int)}
+    for name in plan.dims.keys() - pins.keys():
+        raise LabError(f"A graph takes no new bound or formula for {name}. Give it to convert, or sweep the model.")
+    for point in plan.points:
+        for name in point.keys() & pins.keys():
+            if point[name] != pins[name]:
+                raise LabError(f"sizes has {name} = {point[name]}, but dims pins it to {pins[name]}.")
+    return known, [pins | point for point in plan.points]
+
+
+def _contenders(known: Shapes | Graph, backends: list[str], variants: str | Iterable[str] | None) -> list[Contender]:
+    offered = {str(variant): variant for variant in VARIANTS if variant != "original" or isinstance(known, Shapes)}
+    if variants is None:
+        variants = offered
+    chosen = [variants] if isinstance(variants, str) else list(variants)
+    for name in chosen:
+        if name not in offered:
+            raise LabError(unknown_name("variant", name, offered))
+    found = [Contender(b, offered[v]) for b in backends for v in chosen if v == "pinned" or not is_browser(b)]
+    if not found:
+        raise LabError('There is nothing to measure: a browser runs only the "pinned" variant.')
+    return found
+
+
+def _size_column(name: str) -> str:
+    return f"{name} (size)" if name == "model" or name in _COLUMNS else name
+
+
+def sweep(
+    subject: Subject,
+    dims: DimsOrSizes | None = None,
+    *,
+    sizes: Sizes | None = None,
+    backends: str | Iterable[str] = "cpu",
+    variants: Variant | Iterable[Variant] | None = None,
+    values: Values | None = None,
+    repeats: int = 15,
+    warmup: int = 3,
+    tf32: bool = False,
+    seed: int = 0,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Measure latency at each combination of `sizes`, such as `{"batch": 1, "length": [8, 64, 512]}`.
+
+    `dims` and `values` constrain the model, as for `infer`. Without `sizes`, the numbers and lists in `dims` are the
+    points. The variants are the "original" model, its WebNN graph "pinned" and built for each size, and the "dynamic"
+    graph of the proposal. A browser has only the second. `build_ms` is 0 where an earlier build is reused, and
+    `spread_ms` is the range between the quartiles. A point that fails is a row with its reason. Sizes that the model
+    does not accept are skipped, and listed in `attrs["skipped"]`. If interrupted, this returns the rows so far.
+    """
+    at_least(1, repeats=repeats)
+    at_least(0, warmup=warmup)
+    plan = read_plan(dims, sizes)
+    known, points = _resolve(subject, plan, values)
+    contenders = _contenders(known, backend_list(backends), variants)
+    for backend in dict(contenders):
+        probe(backend)
+    constraints, model = known.constraints, known.model if isinstance(known, Shapes) else None
+    pins = {name: size for name, size in constraints.aliases.items() if isinstance(size, int)}
+    for point in points:
+        for name, size in point.items():  # a misspelt name is an error, not a point to skip
+            whole_number(name, size)
+            constraints.read({name: pins.get(name, size)})
+    label = known.model.name if isinstance(known, Shapes) else known.name
+    rows, skipped, interrupted = [], [], False
+    with contextlib.closing(_Sweep(known, plan.pins, repeats, warmup, tf32)) as work:
+        try:
+            for point in with_progress(points, "sweep", "point", progress):
+                try:
+                    complete = constraints.example(point)
+                except ShapeError as error:
+                    skipped.append({"sizes": {name: int(size) for name, size in point.items()}, "reason": str(error)})
+                    continue
+                feeds = make_feeds(known, complete, seed=seed)
+                if isinstance(known, Shapes):  # with values that replace initializers
+                    feeds |= known.pinned_values
+                head = {_size_column(name): size for name, size in (pins | point | complete).items()}
+                rows += [{"model": label, **head, **row} for row in work.point(contenders, complete, feeds)]
+        except KeyboardInterrupt:
+            interrupted = True
+    names = dict.fromkeys([*constraints.minimums, *[name for point in points for name in point], *pins])
+    frame = pd.DataFrame(rows, columns=["model", *map(_size_column, names), *_COLUMNS]).astype(_TYPES)
+    if not rows:
+        frame = frame.astype(dict.fromkeys(map(_size_column, names), "int64"))
+    stamp(frame, model, warmup=warmup, tf32=tf32, skipped=skipped, interrupted=interrupted)
+    return frame

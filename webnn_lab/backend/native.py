@@ -1,0 +1,193 @@
+"""Sessions on onnxruntime."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import tempfile
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import onnxruntime as ort
+
+from webnn_lab.backend import cuda
+from webnn_lab.backend.device import DeviceBinding
+from webnn_lab.backend.ort_model import CARRIERS, as_stored, hand_over
+from webnn_lab.backend.providers import PROVIDERS, find_provider
+from webnn_lab.backend.scratch import scratch_errors
+from webnn_lab.backend.session import Feeds, Outputs, Placement, Session, Timing
+from webnn_lab.base.errors import BackendError
+from webnn_lab.models.model import Model
+from webnn_lab.webnn.graph import Graph
+from webnn_lab.weights import Array, numpy_type
+
+
+class OnnxRuntimeError(BackendError):
+    """onnxruntime itself refused a model or a run."""
+
+
+class DoesNotLoad(OnnxRuntimeError):
+    """onnxruntime refused the model itself, whatever the feeds."""
+
+
+@contextlib.contextmanager
+def _wrapped(what: str, kind: type[OnnxRuntimeError] = OnnxRuntimeError) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # onnxruntime's errors share no base class
+        raise kind(f"onnxruntime {what}: {str(error).strip()}") from None
+
+
+class NativeSession(Session):
+    """`expose` adds tensors of a model to its outputs. `overrides` are onnxruntime's free dimension overrides.
+
+    onnxruntime's optimiser changes some results and breaks some graphs, so `optimize` is only for timing.
+    Where it breaks the graph, the session does without it, and says so in its `note`.
+    A `frugal` session runs each Shape node as early as it can, so that no tensor is kept alive just for its shape.
+    """
+
+    def __init__(
+        self,
+        subject: Model | Graph,
+        backend: str = "cpu",
+        *,
+        expose: Sequence[str] = (),
+        optimize: bool = True,
+        tf32: bool = False,
+        overrides: Mapping[str, int] | None = None,
+        save_optimized: Path | None = None,
+        frugal: bool = False,
+    ) -> None:
+        self.provider = find_provider(backend)
+        self._is_export, self._tf32 = isinstance(subject, Graph), tf32
+        self._rounds = isinstance(subject, Graph) and subject.provenance.rounds_activations
+        self._overrides, self._save_optimized, self._frugal = overrides or {}, save_optimized, frugal
+        self._device: DeviceBinding | None = None
+        start = time.perf_counter()
+        with scratch_errors():
+            self._folder = tempfile.TemporaryDirectory(prefix="webnn-lab-", ignore_cleanup_errors=True)
+            exact = not optimize and self.provider.name == PROVIDERS["cpu"]
+            self._source, self.outputs, self._carried = hand_over(subject, expose, Path(self._folder.name), exact)
+        self._export_seconds = time.perf_counter() - start
+        try:
+            self._load(optimize)
+        except OnnxRuntimeError:
+            if not optimize or save_optimized:
+                raise
+            self._load_unoptimised()
+        if not self._optimized:
+            self._source = b""  # it will not be loaded again
+
+    def _options(self, optimize: bool) -> ort.SessionOptions:
+        options = ort.SessionOptions()
+        options.log_severity_level = 4
+        options.add_session_config_entry("session.force_spinning_stop", "1")  # idle threads would slow other sessions
+        if self._is_export:  # four-bit products are fused, and round their activations only if the model's own do
+            options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "4" if self._rounds else "0")
+        if not optimize:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        if self._frugal:
+            options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
+            options.enable_mem_pattern = False  # it would take a second block of memory for sizes that repeat
+        if self._save_optimized:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
+            options.optimized_model_filepath = str(self._save_optimized)
+        for name, size in self._overrides.items():
+            options.add_free_dimension_override_by_name(name, size)
+        options.enable_profiling = self.provider.name != PROVIDERS["cpu"]
+        options.profile_file_prefix = str(Path(self._folder.name, "profile"))
+        return options
+
+    def _load(self, optimize: bool) -> None:
+        provider, options, start = self.provider, self._options(optimize), time.perf_counter()
+        # With static shapes onnxruntime picks this fusion, whose CPU kernel is slower than the two operators.
+        unwanted = ["SkipLayerNormFusion"] if self._is_export and provider.name == PROVIDERS["cpu"] else []
+        if self._is_export:  # this one would quantise a layer that was converted as floats, and change the result
+            unwanted.append("WeightBiasQuantization")
+        settings = {"use_tf32": int(self._tf32)} if provider.name == PROVIDERS["cuda"] else {}
+        with _wrapped(f"cannot load this on {provider.name}", DoesNotLoad):
+            if provider.handle is not None:
+                options.add_provider_for_devices([provider.handle], {})
+                session = ort.InferenceSession(self._source, options, enable_fallback=0)
+            else:
+                session = ort.InferenceSession(
+                    self._source, options, [(provider.name, settings)], enable_fallback=0, disabled_optimizers=unwanted
+                )
+        if provider.name not in session.get_providers():
+            advice = cuda.requirements() if provider.name == PROVIDERS["cuda"] else "Check the driver."
+            raise BackendError(f"{provider.name} is installed but did not start, so the CPU would be used. {advice}")
+        session.disable_fallback()
+        self.session, self._optimized, self._profiling, self.note = session, optimize, options.enable_profiling, ""
+        self.build_seconds = self._export_seconds + time.perf_counter() - start
+        self.placement = Placement(provider.name, provider.device, None if self._profiling else 0, provider.software)
+
+    def _load_unoptimised(self) -> None:
+        self._load(optimize=False)
+        self.note = "onnxruntime's optimiser breaks this graph, so it ran without."
+
+    def _input(self, x: Array) -> Array | ort.OrtValue:
+        if not isinstance(x, np.ndarray) or x.dtype.name not in CARRIERS:
+            return x
+        return x.astype(CARRIERS[x.dtype.name]) if self._is_export else as_stored(x)
+
+    def _inputs(self, feeds: Feeds) -> dict[str, Array | ort.OrtValue]:
+        return {name: self._input(x) for name, x in feeds.items()}
+
+    def run(self, feeds: Feeds) -> Outputs:
+        try:
+            return self._run(feeds)
+        except OnnxRuntimeError:
+            if not self._optimized:
+                raise
+        try:
+            self._load_unoptimised()
+            return self._run(feeds)
+        except OnnxRuntimeError:  # the optimiser was not the cause
+            self._load(optimize=True)
+            raise
+
+    def _run(self, feeds: Feeds) -> Outputs:
+        inputs = self._inputs(feeds)
+        with _wrapped(f"failed on {self.provider.name}"):
+            start = time.perf_counter()
+            results = dict(zip(self.outputs, self.session.run(None, inputs)))
+            self.run_seconds = time.perf_counter() - start
+        if self._profiling:
+            self._read_profile()
+        for name in results.keys() & self._carried.keys():
+            results[name] = results[name].astype(numpy_type(self._carried[name]))
+        return results
+
+    def _read_profile(self) -> None:
+        """The profile of the first run names the provider of every node."""
+        self._profiling = False
+        with _wrapped("left no profile to tell where the nodes ran"):
+            events = json.loads(Path(self.session.end_profiling()).read_text("utf-8"))
+        nodes = {e["name"]: e["args"] for e in events if e.get("cat") == "Node" and "provider" in e.get("args", {})}
+        elsewhere = sum(args["provider"] != self.provider.name for args in nodes.values())
+        self.placement = self.placement._replace(nodes_elsewhere=elsewhere)
+        if nodes and elsewhere == len(nodes):
+            raise BackendError(f"{self.provider.name} took none of the {len(nodes)} nodes: all ran on the CPU.")
+
+    def first(self, feeds: Feeds) -> float:
+        self._feeds, self._device = dict(feeds), None
+        results = self.run(feeds)
+        # Text and sequences cannot lie in a GPU's memory.
+        numeric = all(isinstance(x, np.ndarray) and x.dtype != object for x in [*feeds.values(), *results.values()])
+        if self.provider.memory is not None and numeric:
+            with _wrapped(f"cannot keep the tensors on {self.provider.device}"):
+                self._device = DeviceBinding(self.session, self.provider.memory, self._inputs(feeds))
+        return self.run_seconds
+
+    def time(self) -> Timing:
+        if self._device is None:
+            self.run(self._feeds)
+            return Timing(self.run_seconds, None)
+        with _wrapped(f"failed on {self.provider.name}"):
+            return self._device.time()
+
+    def close(self) -> None:
+        self._device = self.session = None
+        self._folder.cleanup()

@@ -1,0 +1,223 @@
+"""`compare`: does the converted graph compute what the model does, and if not, where does it first go wrong?"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import numbers
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from webnn_lab.backend.comparison import Comparison
+from webnn_lab.backend.difference import INCONCLUSIVE, NOT_COMPARABLE, Difference, OwnError
+from webnn_lab.backend.difference import difference as difference
+from webnn_lab.backend.divergence import first_divergence
+from webnn_lab.backend.feeds import make_feeds, model_feeds, shapes_feeds, with_pinned
+from webnn_lab.backend.graphs import Graphs
+from webnn_lab.backend.native import DoesNotLoad, NativeSession, OnnxRuntimeError
+from webnn_lab.backend.pipelines import run_pipeline
+from webnn_lab.backend.randomness import random_tensors, seeded
+from webnn_lab.backend.reference_error import FOURIER, quantises, reference_errors
+from webnn_lab.backend.results import stamp
+from webnn_lab.backend.running import Subject, backend_list, execute, graph_in, is_browser, open_model, pipeline_in
+from webnn_lab.backend.session import Outputs
+from webnn_lab.backend.sweep_points import DimsOrSizes, Point, Sizes, read_plan, valid_for_both
+from webnn_lab.base.errors import BackendError, LabError, ShapeError
+from webnn_lab.inference.inputs import Values
+from webnn_lab.inference.resolve import ModelLike, infer, typical_sizes
+from webnn_lab.inference.shapes import Shapes
+from webnn_lab.lowering.stages.pipeline import Pipeline
+from webnn_lab.models.model import Model
+from webnn_lab.symbolic.text import sizes_text
+from webnn_lab.webnn.graph import Graph
+
+TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
+"""Relative to the largest value of an output. Integers and booleans must be equal."""
+
+
+class _Reference:
+    """The model's outputs on onnxruntime's CPU provider for one set of feeds, and what other runs are held to."""
+
+    def __init__(
+        self,
+        known: Model | Shapes,
+        feeds: Mapping[str, Any],
+        tolerance: float | None,
+        noise: Sequence[str] = (),
+        seed: int = 0,
+    ) -> None:
+        self.known = known
+        if isinstance(known, Shapes):
+            self.model, (self.feeds, self.sizes) = known.model, shapes_feeds(known, feeds)
+        else:
+            self.model, (self.feeds, self.sizes) = known, model_feeds(known, feeds)
+        self.noise: Outputs = {}
+        """What the model drew in this very run. A pipeline is given the same."""
+        self.as_run = seeded(self.model, seed) if noise else self.model
+        if noise:
+            with NativeSession(self.as_run, expose=noise, optimize=False) as session:
+                self.noise = session.run(self.feeds)
+            self.outputs = {name: self.noise[name] for name in self.model.outputs}
+        else:
+            self.outputs = execute(self.model, self.feeds, "cpu").outputs
+        self.random = random_tensors(known, self.feeds, self.sizes, noise)
+        weights = self.model.skeleton.graph.initializer
+        half_outputs = any(x.dtype == np.float16 for x in self.outputs.values())
+        self.half = half_outputs or any(tensor.data_type == tensor.FLOAT16 for tensor in weights)
+        self.tolerance = TOLERANCES["float16" if self.half else "float32"] if tolerance is None else tolerance
+        self.lenient = tolerance is None and (not self.half or quantises(self.model))
+        """Whether its own error is allowed for. The tolerance for float16 already covers the approximated functions."""
+
+    def _errors_in(self, model: Model, tensors: Outputs) -> dict[str, OwnError]:
+        if not self.lenient:
+            return {}
+        magnifies = bool(self.noise) or quantises(model) or not FOURIER.isdisjoint(model.operators)
+        return reference_errors(model, self.feeds, tensors, self.half, magnifies)
+
+    @functools.cached_property
+    def own_errors(self) -> dict[str, OwnError]:
+        return self._errors_in(self.as_run, self.outputs)
+
+    def _judge(self, name: str, outputs: Outputs) -> tuple[Difference, float]:
+        """The difference in one output, and the reference's own error if that had to be measured."""
+        if name not in outputs:
+            raise LabError(f"The graph has no output {name}, so it was not converted from this model.")
+        ours, expected = outputs[name], self.outputs[name]
+        found = difference(ours, expected, self.tolerance)
+        if name in self.random:
+            if self.random[name] or ours.shape == expected.shape:
+                found = Difference(math.nan, math.nan, math.nan, found.tolerance, None, NOT_COMPARABLE)
+        elif not found.agrees and (own := self.own_errors.get(name)) is not None:
+            return difference(ours, expected, self.tolerance, own), own.deviation.largest
+        return found, math.nan
+
+    def rows(self, graph: Graph | Pipeline | None, backend: str) -> list[dict[str, object]]:
+        """A row for each output of the graph, or else of the model itself, on a back end."""
+        if isinstance(graph, Pipeline):
+            outputs, placement = run_pipeline(graph, self.feeds, backend, execute, self.noise)
+        else:
+            outputs, placement = execute(graph or self.model, self.feeds, backend)
+        judged = {name: self._judge(name, outputs) for name in self.outputs}
+        wrong = {name for name, (found, _) in judged.items() if found.agrees is False and found.verdict != INCONCLUSIVE}
+        first = ""
+        if wrong and not isinstance(graph, Pipeline):
+            with contextlib.suppress(BackendError, ShapeError):
+                first = first_divergence(
+                    self.known, graph, self.feeds, backend, self.tolerance, self._errors_in, self.random
+                )
+        return [
+            {
+                "model": self.model.name,
+                "sizes": sizes_text(self.sizes),
+                "backend": backend,
+                "subject": "original" if graph is None else "converted",
+                "output": name,
+                "dtype": self.outputs[name].dtype.name,
+                **found._asdict(),
+                "first_divergence": (first or "unknown") if name in wrong else "",
+                **placement._asdict(),
+                "reference_error": own_error,
+            }
+            for name, (found, own_error) in judged.items()
+        ]
+
+
+@contextlib.contextmanager
+def _advising(made_up: bool) -> Iterator[None]:
+    """Around the run of the reference, which shows whether the feeds suit the model at all."""
+    try:
+        yield
+    except OnnxRuntimeError as error:
+        if not made_up or isinstance(error, DoesNotLoad):
+            raise
+        advice = "The model does not run on the inputs that were made up for it. Give your own with feeds=."
+        raise OnnxRuntimeError(f"{advice} {error}") from None
+
+
+def _table(rows: list[dict[str, object]], model: Model, seed: int) -> Comparison:
+    result = Comparison(rows)
+    if result["agrees"].isna().any():
+        result["agrees"] = result["agrees"].astype("boolean")
+    stamp(result, model, seed=seed, tf32=False)
+    return result
+
+
+def _made_feeds(known: Model | Shapes, graph: Graph, point: Point, seed: int) -> Values:
+    if isinstance(known, Model):
+        return {**graph.provenance.values, **make_feeds(graph, point, seed=seed)}
+    feeds = make_feeds(known, valid_for_both(point, known.constraints, graph.constraints), seed=seed)
+    return {**feeds, **graph.provenance.values, **known.pinned_values}
+
+
+def _pipeline_feeds(shapes: Shapes, pipeline: Pipeline, point: Point, seed: int) -> Values:
+    first = next(iter(pipeline.graphs), None)
+    if first is None:
+        return make_feeds(shapes, point, seed=seed)
+    sizes = valid_for_both(point, shapes.constraints, first.constraints)
+    return make_feeds(shapes, {name: size for name, size in sizes.items() if name in shapes.symbols}, seed=seed)
+
+
+def compare(
+    model: ModelLike,
+    graph: Subject | Pipeline | None = None,
+    *,
+    dims: DimsOrSizes | None = None,
+    sizes: Sizes | None = None,
+    backends: str | Iterable[str] = "cpu",
+    feeds: Mapping[str, Any] | None = None,
+    values: Values | None = None,
+    seed: int = 0,
+    tolerance: float | None = None,
+) -> Comparison:
+    """Run a model and its converted graph on some back ends, against the model on onnxruntime's CPU provider.
+
+    `dims` and `values` constrain the model, as for `infer`. Without `graph`, it is converted for each back end.
+    `sizes` are the points to run at: a list of dicts, or one dict whose values may be lists. Without `sizes`, the
+    numbers and lists in `dims` are the points. The feeds are made from `seed`, unless `feeds` gives your own.
+    onnxruntime's optimiser and TF32 are off. `graph` may be a pipeline, which gets the noise that the model drew.
+    An output that depends on other random numbers is "not comparable". One whose difference is large, but could come
+    from the model's own rounding, is "inconclusive", and then the comparison is not `ok`.
+    """
+    if tolerance is not None and not (isinstance(tolerance, numbers.Real) and float(tolerance) >= 0):
+        raise LabError(f"tolerance must be a number of at least 0, such as 1e-3, not {tolerance!r}.")
+    plan, places = read_plan(dims, sizes), backend_list(backends)
+    if not plan.points and feeds is None:
+        raise LabError("There are no sizes to compare at. Leave them out for small valid ones.")
+    rows: list[dict[str, object]] = []
+    if graph is not None and (pipeline := pipeline_in(graph)) is not None:
+        shapes = infer(model, plan.dims, values={**pipeline.values, **(values or {})})
+        every = [_pipeline_feeds(shapes, pipeline, point, seed) for point in plan.points] if feeds is None else [feeds]
+        noise = [entry.name for entry in pipeline.noise]
+        for each in every:
+            with _advising(feeds is None):
+                reference = _Reference(shapes, each, tolerance, noise, seed)
+            rows += [row for place in places for row in reference.rows(pipeline, place)]
+        return _table(rows, shapes.model, seed)
+    assert not isinstance(graph, Pipeline)
+    model = plan.applied_to(model)
+    known: Model | Shapes
+    if graph is None:
+        known = infer(model, plan.dims, values=values)
+        graphs = Graphs(known, plan.pins)
+    elif (given := graph_in(graph)) is not None:
+        known, graphs = open_model(model, plan.dims, values), Graphs(given)
+    else:
+        raise LabError("The second argument of compare is the WebNN graph. Leave it out to convert the model.")
+    points = plan.points
+    if feeds is not None:
+        points = [{}]
+    elif points == [{}] and graph is None and isinstance(known, Shapes):
+        points = [dict(typical_sizes(model, known))]
+    first_graph = graphs[places[0]]
+    for point in points:
+        given_feeds = _made_feeds(known, first_graph, point, seed) if feeds is None else with_pinned(first_graph, feeds)
+        with _advising(feeds is None):
+            reference = _Reference(known, given_feeds, tolerance)
+        for backend in places:
+            if backend != "cpu" and not is_browser(backend):
+                rows += reference.rows(None, backend)
+            rows += reference.rows(graphs[backend], backend)
+    return _table(rows, reference.model, seed)

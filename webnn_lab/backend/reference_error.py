@@ -1,0 +1,131 @@
+"""How far onnxruntime's own results are off, or move under rounding that another runtime may do otherwise.
+
+Its Sigmoid is right to about 1e-7, however small the true value is, and 1 + Erf(x) cancels in the same way. An output
+that lies wholly in such a tail cannot be judged by a tolerance relative to its size. And where a model quantises its
+activations, a last-bit difference near a tie becomes a whole step, which later layers spread.
+
+So the model runs again: with an accurate Sigmoid, with the last bits of the other functions disturbed, and with
+everything that it quantises moved slightly. An output that does not move gains nothing.
+"""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+import onnx
+from onnx.helper import make_node
+
+from webnn_lab.backend.difference import Deviation, OwnError, deviation
+from webnn_lab.backend.native import NativeSession, OnnxRuntimeError
+from webnn_lab.backend.session import Feeds, Outputs
+from webnn_lab.base.onnx_files import graphs_of
+from webnn_lab.models.model import Model
+
+_LAST_BITS = 2.0**-21
+_OFF_BY_RESULT = {"Erf", "Tanh"}
+_OFF_BY_INPUT = {"BiasGelu", "FastGelu", "Gelu", "Mish", "QuickGelu", "Swish"}
+"""These multiply their input by a function with such a tail."""
+FOURIER = {"DFT", "STFT"}
+"""Each bin is off by the last bits of the largest. The phase or the logarithm of an empty bin magnifies that."""
+_APPROXIMATED = {"Sigmoid", *_OFF_BY_RESULT, *_OFF_BY_INPUT, *FOURIER}
+_QUANTISERS = {
+    0: "QuantizeLinear DynamicQuantizeLinear DynamicQuantizeMatMul QLinearConcat",
+    3: "QLinearAveragePool QLinearGlobalAveragePool QLinearLeakyRelu QLinearReduceMean QLinearSigmoid QLinearSoftmax",
+    6: "QLinearAdd QLinearConv QLinearMatMul QLinearMul",
+    7: "QGemm QLinearWhere",
+}
+"""By the position of the input that decides their rounding: the floats themselves, or the scale of the result."""
+_ROUNDED_INPUT = {op: position for position, names in _QUANTISERS.items() for op in names.split()}
+_RUNS = 4
+"""For a model that quantises. Each second run moves the other way, so that a near tie falls on both sides."""
+_NEAR_TIE = {False: 2.0**-15, True: 2.0**-9}
+"""How far the input of a quantiser is moved, relative to its value: in float32, and in a model with float16."""
+_ONE_STEP = 2.0**-6
+"""The same for an LSTM that rounds its input and state to 8 bits inside, where WebNN's lstm does not round at all."""
+
+
+def _rounded_inputs(node: onnx.NodeProto) -> list[int]:
+    positions = (0, 5) if node.op_type == "DynamicQuantizeLSTM" else (_ROUNDED_INPUT.get(node.op_type),)
+    return [position for position, name in enumerate(node.input) if name and position in positions]
+
+
+def _accuracy_levels(node: onnx.NodeProto) -> list[onnx.AttributeProto]:
+    """With such an attribute, MatMulNBits may round its activations. It need not, and other runtimes do not."""
+    return [attribute for attribute in node.attribute if attribute.name == "accuracy_level" and attribute.i > 1]
+
+
+def _nodes(model: Model) -> list[onnx.NodeProto]:
+    return [node for graph in graphs_of(model.skeleton) for node in graph.node]
+
+
+def quantises(model: Model) -> bool:
+    """Whether the model rounds activations to few bits."""
+    return any(_rounded_inputs(node) or _accuracy_levels(node) for node in _nodes(model))
+
+
+def _moved(x: str, by: str, result: str, share: float, seed: int) -> list[onnx.NodeProto]:
+    """Nodes for x + by * u, where u is random within `share`. They need no constant, so they serve any type."""
+    u, step = f"webnn-lab noise for {result}", f"webnn-lab step for {result}"
+    return [
+        make_node("RandomUniformLike", [x], [u], low=-abs(share), high=abs(share), seed=float(seed)),
+        make_node("Mul", [by, u], [step]),
+        make_node("Add" if share > 0 else "Sub", [x, step], [result]),
+    ]
+
+
+def _replacement(node: onnx.NodeProto, seed: int, near_tie: float) -> list[onnx.NodeProto]:
+    if node.domain not in ("", "ai.onnx", "com.microsoft"):
+        return [node]
+    for attribute in _accuracy_levels(node):
+        attribute.i = 0
+    a, b, c = (f"webnn-lab step {step} of {''.join(node.output)}" for step in range(3))
+    if node.op_type not in _APPROXIMATED:
+        share = math.copysign(_ONE_STEP, near_tie) if node.op_type == "DynamicQuantizeLSTM" else near_tie
+        before = []
+        for position, moved in zip(_rounded_inputs(node), (a, b)):
+            before += _moved(node.input[position], node.input[position], moved, share, seed)
+            node.input[position] = moved
+        return [*before, node]
+    x, y = node.input[0], node.output[0]
+    if node.op_type == "Sigmoid":
+        steps = [("Neg", x, a), ("Softplus", a, b), ("Neg", b, c), ("Exp", c, y)]
+        return [make_node(op, [source], [result]) for op, source, result in steps]
+    node.output[0] = a
+    if node.op_type in FOURIER:
+        largest = [make_node("Abs", [a], [b]), make_node("ReduceMax", [b], [c])]
+        return [node, *largest, *_moved(a, c, y, _LAST_BITS, seed)]
+    return [node, *_moved(a, a if node.op_type in _OFF_BY_RESULT else x, y, _LAST_BITS, seed)]
+
+
+def _disturbed(model: Model, run: int, half: bool) -> Model:
+    proto = onnx.ModelProto()
+    proto.CopyFrom(model.skeleton)
+    for body in reversed(list(graphs_of(proto))):  # inner graphs first, since rewriting a graph copies its nodes
+        near_tie = _NEAR_TIE[half] * (-1) ** run
+        seeds = range(run // 2, _RUNS * len(body.node), _RUNS)
+        nodes = [new for node, seed in zip(body.node, seeds) for new in _replacement(node, seed, near_tie)]
+        del body.node[:]
+        body.node.extend(nodes)
+    return Model(proto, model.name, model.path, model.regions)
+
+
+def reference_errors(
+    model: Model, feeds: Feeds, reference: Outputs, half: bool = False, magnifies: bool = False
+) -> dict[str, OwnError]:
+    """How far each tensor of `reference` moves. One of which nothing is known is left out.
+
+    `half` says that the model computes in float16. `magnifies` goes into each result.
+    """
+    runs = _RUNS if quantises(model) else int(any(node.op_type in _APPROXIMATED for node in _nodes(model)))
+    moved: dict[str, list[Deviation]] = {}
+    for run in range(runs):
+        try:
+            with NativeSession(_disturbed(model, run, half), expose=list(reference), optimize=False) as session:
+                again = session.run(feeds)
+        except OnnxRuntimeError:
+            return {}
+        for name, first in reference.items():
+            if isinstance(first, np.ndarray) and first.dtype != object:
+                moved.setdefault(name, []).append(deviation(again[name], first))
+    return {name: OwnError(Deviation(*map(max, zip(*each))), magnifies) for name, each in moved.items()}

@@ -1,0 +1,215 @@
+"""`decode`: what dynamic shapes are worth to a decoder whose cache grows with every token."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from pathlib import Path
+from typing import Any, NamedTuple, get_args
+
+import numpy as np
+import pandas as pd
+
+from webnn_lab.backend.graphs import limits_for
+from webnn_lab.backend.polyfilled import NOT_FOR_TIMING, is_polyfill
+from webnn_lab.backend.results import stamp
+from webnn_lab.backend.running import backend_list, is_browser, probe
+from webnn_lab.backend.scratch import scratch_errors
+from webnn_lab.base.errors import BackendError, LabError, at_least, unknown_name
+from webnn_lab.decoding.generation import Contender, Strategy, Task, Trace
+from webnn_lab.decoding.graphs import DecoderGraphs, Role, decoder_shapes, graphs_for, layout_in
+from webnn_lab.decoding.in_browser import served
+from webnn_lab.decoding.layout import Layout
+from webnn_lab.decoding.on_onnxruntime import NativeRun, prepared
+from webnn_lab.decoding.task import check_reach, constant_feeds, prompt_ids
+from webnn_lab.inference.resolve import ModelLike
+from webnn_lab.inference.shapes import Shapes
+from webnn_lab.symbolic.walk import whole_number
+
+STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
+_PADDED = ("buckets", "fixed")
+_CANNOT_PAD = "has no mask and positions to hide padding with"
+
+
+class _Entrant(NamedTuple):
+    backend: str
+    strategy: Contender
+    generate: Callable[[], Trace]
+    converting: float
+    """The seconds of our work that all its repeats share."""
+
+
+def _chosen(strategies: Strategy | Iterable[Strategy]) -> list[Strategy]:
+    chosen = [strategies] if isinstance(strategies, str) or not isinstance(strategies, Iterable) else list(strategies)
+    for strategy in chosen:
+        if strategy not in STRATEGIES:
+            raise LabError(unknown_name("strategy", strategy, STRATEGIES))
+    return chosen
+
+
+def _convert_for(backends: Sequence[str], shapes: Mapping[Role, Shapes]) -> dict[str, tuple[DecoderGraphs, float]]:
+    """The graphs for each back end, and the seconds that converting took. Equal limits share one conversion."""
+    limits = {backend: limits_for(backend) for backend in backends}
+    found: dict[str, tuple[DecoderGraphs, float]] = {}
+    for backend in backends:
+        earlier = next((found[other] for other in found if limits[other] == limits[backend]), None)
+        start = time.perf_counter()
+        found[backend] = earlier or (graphs_for(shapes, limits[backend]), time.perf_counter() - start)
+    return found
+
+
+def _entrants(
+    stack: contextlib.ExitStack,
+    task: Task,
+    shapes: Mapping[Role, Shapes],
+    backend: str,
+    converted: tuple[DecoderGraphs, float],
+    strategies: Sequence[Strategy],
+) -> list[_Entrant]:
+    (graphs, converting), start = converted, time.perf_counter()
+    generate: Callable[[Strategy], Trace]
+    if is_browser(backend):
+        generate = functools.partial(stack.enter_context(served(graphs, task)).generate, backend)
+        strategies = [strategy for strategy in strategies if strategy != "dynamic"]
+    else:
+        with scratch_errors():
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="webnn-lab-", ignore_cleanup_errors=True))
+        forms = prepared(graphs, Path(folder))
+
+        def generate(strategy: Strategy) -> Trace:
+            return NativeRun(task, graphs, forms, shapes, backend, strategy).generate()
+
+    converting += time.perf_counter() - start
+    return [_Entrant(backend, strategy, functools.partial(generate, strategy), converting) for strategy in strategies]
+
+
+def _padded_work(task: Task, layout: Layout, strategy: Contender) -> float:
+    needed = attended = filled = 0
+    for count in [*map(len, task.prompt_steps(layout)), *[1] * (task.tokens - 1)]:
+        needed += (filled + count) * count
+        attended += ((task.capacity(strategy, filled) or filled) + count) * count
+        filled += count
+    return 1 - needed / attended
+
+
+def _agreement(traces: Sequence[Trace], original: Trace) -> dict[str, object]:
+    """Where the tokens first differ in any repeat, and by how much the original prefers its own token there."""
+    differences = [
+        (step, token) for trace in traces for step, token in enumerate(trace.tokens) if token != original.tokens[step]
+    ]
+    if not differences:
+        return {"same_tokens": True, "differs_at": None, "margin": np.nan}
+    step, token = min(differences)
+    logits = original.logits[step]
+    return {"same_tokens": False, "differs_at": step, "margin": float(logits.max() - logits[token])}
+
+
+def _times(traces: Sequence[Trace]) -> dict[str, object]:
+    def median(figure: Callable[[Trace], float]) -> float:
+        return statistics.median(map(figure, traces))
+
+    building, running = median(lambda trace: sum(trace.building)), median(lambda trace: sum(trace.running))
+    steps = 1e3 * np.array([trace.running[1:] for trace in traces])
+    low, middle, high = np.percentile(steps, [25, 50, 75]) if steps.size else [np.nan] * 3
+    return {
+        "tokens_per_second": len(traces[0].tokens) / (building + running),
+        "builds": traces[0].builds,
+        "build_s": building,
+        "run_s": running,
+        "first_token_s": median(lambda trace: trace.building[0] + trace.running[0]),
+        "step_ms": middle,
+        "step_q1_ms": low,
+        "step_q3_ms": high,
+        "step_ms_by_length": np.median(steps, axis=0).round(3).tolist(),
+    }
+
+
+def _row(task: Task, layout: Layout, entrant: _Entrant, traces: Sequence[Trace], original: Trace) -> dict[str, object]:
+    first = traces[0]
+    assert first.placement is not None
+    return {
+        "backend": entrant.backend,
+        "strategy": entrant.strategy,
+        **_times(traces),
+        "cache_lengths": list(range(len(task.prompt), len(task.prompt) + task.tokens - 1)),
+        "convert_s": entrant.converting + statistics.median(trace.converting for trace in traces),
+        "repeats": len(traces),
+        "padded_work": _padded_work(task, layout, entrant.strategy),
+        "tokens": first.tokens,
+        **first.placement._asdict(),
+        "note": first.note,
+        **_agreement(traces, original),
+    }
+
+
+def decode(
+    model: ModelLike,
+    prompt: int | Sequence[int] = 8,
+    tokens: int = 16,
+    *,
+    backends: str | Iterable[str] = "cpu",
+    strategies: Strategy | Iterable[Strategy] = STRATEGIES,
+    bucket: int = 16,
+    maximum: int | None = None,
+    seed: int = 0,
+    repeats: int = 3,
+    encoder: ModelLike | None = None,
+    feeds: Mapping[str, Any] | None = None,
+) -> pd.DataFrame:
+    """Decode greedily after a prompt (token ids, or a number of random ones), under each strategy for a growing cache.
+
+    "rebuild" builds for every shape. "buckets" pads the cache to the next multiple of `bucket`, and "fixed" to
+    `maximum` (by default just enough); each also builds once for the prompt, and a model that cannot be padded goes
+    without them. "dynamic" is one graph of the proposal, which no browser runs. The first row is the "original" model
+    on the CPU. The rows take turns, `repeats` times. `feeds` are the inputs of the `encoder`, or without one the
+    encoder's results; by default they are made up.
+
+    Times are medians: `convert_s` is our own work, `build_s` the back end's builds, and `run_s` all the rest, with the
+    handling of the cache. `tokens_per_second` and `first_token_s` count the last two. `step_ms` is the time for each
+    later token, between its quartiles, and `step_ms_by_length` gives it at each of the `cache_lengths`. `padded_work`
+    is the share of attended positions that were padding. If the tokens are not the original's, `differs_at` is the
+    first that differs, from 0, and `margin` is by how much the original's logits prefer their own token there.
+    """
+    start = time.perf_counter()
+    shapes = decoder_shapes(model, encoder=encoder)
+    inferring, chosen, name = time.perf_counter() - start, _chosen(strategies), shapes["step"].model.name
+    count = len(prompt) if isinstance(prompt, Sized) else prompt
+    at_least(1, tokens=tokens, bucket=bucket, repeats=repeats, prompt=count)
+    tokens, bucket = whole_number("tokens", tokens), whole_number("bucket", bucket)
+    declared = layout_in(shapes["prompt"])
+    ids = prompt_ids(shapes["prompt"], declared, prompt, seed)
+    longest = len(ids) + tokens - 2
+    maximum = longest if maximum is None else maximum
+    at_least(longest, maximum=maximum)
+    task = Task(ids, constant_feeds(shapes, declared, feeds, seed), tokens, bucket, whole_number("maximum", maximum))
+    places = backend_list(backends)
+    for backend in places:
+        if is_polyfill(backend):
+            raise BackendError(NOT_FOR_TIMING)
+        probe(backend)
+    converted = _convert_for(places, shapes)
+    graphs = converted[places[0]][0]
+    left_out = [strategy for strategy in chosen if strategy in _PADDED and graphs.layout.padding is None]
+    chosen = [strategy for strategy in chosen if strategy not in left_out]
+    if left_out and not chosen:
+        raise LabError(f"{name} {_CANNOT_PAD}. Choose rebuild or dynamic.")
+    check_reach(graphs, task, ["original", *chosen])
+
+    def original() -> Trace:
+        return NativeRun(task, graphs, graphs.graphs, shapes, "cpu", "original").generate()
+
+    with contextlib.ExitStack() as stack:
+        entrants = [_Entrant("cpu", "original", original, 0.0)]
+        for backend, (own, seconds) in converted.items():
+            entrants += _entrants(stack, task, shapes, backend, (own, inferring + seconds), chosen)
+        rounds = [[entrant.generate() for entrant in entrants] for _ in range(repeats)]
+    rows = [_row(task, graphs.layout, entrant, traces, rounds[0][0]) for entrant, *traces in zip(entrants, *rounds)]
+    if left_out:
+        rows[0]["note"] = f"{rows[0]['note']} It {_CANNOT_PAD}, so there is no row for {' or '.join(left_out)}.".strip()
+    frame = pd.DataFrame([{"model": name} | row for row in rows]).astype({"differs_at": "Int64"})
+    stamp(frame, shapes["step"].model, prompt=ids, bucket=bucket, maximum=int(maximum), tf32=False, left_out=left_out)
+    return frame

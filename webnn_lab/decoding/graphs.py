@@ -1,0 +1,172 @@
+"""`convert_decoder`: the graphs that generating text takes, with one module and one file of weights."""
+
+from __future__ import annotations
+
+import functools
+import textwrap
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from webnn_lab.base.card import Section, card
+from webnn_lab.base.errors import FormatError, ShapeError
+from webnn_lab.base.files import PathLike, as_path
+from webnn_lab.base.saving import GRAPH, File, Files, write_together
+from webnn_lab.decoding.layout import Layout, NotADecoder, find_layout, layout_of
+from webnn_lab.formats import sidecars
+from webnn_lab.formats.javascript import Module, module_of
+from webnn_lab.formats.js_runtime import decoder_parts
+from webnn_lab.formats.names import Identifiers, Names
+from webnn_lab.formats.text import EXTRA, write_text
+from webnn_lab.formats.writing import to_document
+from webnn_lab.inference.inputs import Dims
+from webnn_lab.inference.resolve import ModelLike, infer
+from webnn_lab.inference.shapes import Shapes
+from webnn_lab.lowering.convert import convert
+from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.limits import LimitsLike
+from webnn_lab.webnn.nodes import Operand
+
+Role: TypeAlias = Literal["encoder", "prompt", "step"]
+
+
+def decoder_shapes(model: ModelLike, dims: Dims | None = None, encoder: ModelLike | None = None) -> dict[Role, Shapes]:
+    """The shapes for each role. A merged decoder has a flag that chooses its branch; any other serves both roles."""
+    whole = infer(model, dims)
+    flags = [name for name in whole.model.inputs if "cache" in name and whole.tensors[name].dtype == "bool"]
+    found: dict[Role, Shapes] = {"prompt": whole, "step": whole}
+    if flags and flags[0] not in whole.pinned_values:
+        shape = [size if isinstance(size, int) else 1 for size in whole.tensors[flags[0]].shape]
+        found = {
+            "prompt": infer(whole, values={flags[0]: np.full(shape, False)}),
+            "step": infer(whole, values={flags[0]: np.full(shape, True)}),
+        }
+    elif flags and not whole.pinned_values[flags[0]].all():
+        raise NotADecoder(f"With {flags[0]} pinned to false, {whole.model.name} reads no cache. Leave it open.")
+    layout = layout_in(found["prompt"])
+    if encoder is None:
+        return found
+    if layout.states is None:
+        raise NotADecoder(f"{whole.model.name} has no input for an encoder's hidden states, so it takes no encoder.")
+    source = infer(encoder)
+    _check_fit(source, whole, layout.states)
+    return {"encoder": source, **found}
+
+
+def _check_fit(encoder: Shapes, decoder: Shapes, states: str) -> None:
+    given, wanted = encoder[encoder.model.outputs[0]], decoder[states]
+    pairs = list(zip(given.shape or (), wanted.shape or ()))
+    differ = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in pairs)
+    if differ or len(given.shape or ()) != len(wanted.shape or ()):
+        raise ShapeError(f"The encoder {encoder.model.name} gives {given}, but the decoder's {states} is {wanted}.")
+
+
+def layout_in(shapes: Shapes) -> Layout:
+    model = shapes.model
+    inputs = [name for name in model.inputs if name not in shapes.pinned_values]
+    ends = [
+        {name: shapes.tensors[name]._replace(shape=shapes[name].shape or ()) for name in names}
+        for names in (inputs, model.outputs)
+    ]
+    return find_layout(model.name, ends[0], ends[1], "GroupQueryAttention" in model.operators)
+
+
+def convert_decoder(
+    model: ModelLike, dims: Dims | None = None, *, encoder: ModelLike | None = None, limits: LimitsLike = None
+) -> DecoderGraphs:
+    """Convert a decoder with a cache, and its `encoder` if it has one, for generating text in a page.
+
+    Both branches of a merged decoder are converted. The graphs share one module and one file of weights, in which
+    equal tensors are stored once. `dims` are the decoder's, and `limits` is as for `convert`.
+    """
+    return graphs_for(decoder_shapes(model, dims, encoder), limits)
+
+
+def graphs_for(shapes: Mapping[Role, Shapes], limits: LimitsLike) -> DecoderGraphs:
+    graphs: dict[Role, Graph] = {}
+    for role, own in shapes.items():
+        is_repeated = role == "step" and own is shapes["prompt"]
+        graphs[role] = graphs["prompt"] if is_repeated else convert(own, limits=limits)
+    return DecoderGraphs(graphs)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class DecoderGraphs:
+    """Made by `convert_decoder`. `graphs` has a "prompt" and a "step" graph, which may be one, and any "encoder"."""
+
+    graphs: Mapping[Role, Graph]
+
+    @functools.cached_property
+    def layout(self) -> Layout:
+        return layout_of(self.graphs["prompt"])
+
+    @property
+    def source_mask(self) -> str | None:
+        """The encoder's own mask."""
+        inputs = self.graphs["encoder"].inputs if "encoder" in self.graphs else {}
+        return next((name for name in inputs if "mask" in name), None)
+
+    @functools.cached_property
+    def _keys(self) -> dict[Operand, str]:
+        """The key of each stored constant of every graph."""
+        graphs = list(dict.fromkeys(self.graphs.values()))
+        if len(graphs) == 1:
+            return dict(Names(graphs[0]).keys)
+        identifiers, by_contents, keys = Identifiers(), dict[Hashable, str](), {}
+        for graph in graphs:
+            for x, own_key in Names(graph).keys.items():
+                assert x.weight is not None
+                contents = x.dtype, x.weight.shape, x.weight.hash()
+                if contents not in by_contents:
+                    by_contents[contents] = identifiers.make(own_key)
+                keys[x] = by_contents[contents]
+        return keys
+
+    def to_js(self) -> str:
+        """A JavaScript module whose `Decoder` generates tokens. Its other exports are those of the step graph."""
+        step = module_of(self.graphs["step"], keys=self._keys)
+        others = {
+            role: module_of(graph, keys=self._keys)
+            for role, graph in self.graphs.items()
+            if graph is not self.graphs["step"]
+        }
+        code = {role: _nested(others[role]) if role in others else "$GRAPH" for role in self.graphs}
+        parts = decoder_parts(self.layout, {str(role): text for role, text in code.items()}, self.source_mask)
+        return step.text(parts, expands=any(module.expanded for module in others.values()))
+
+    def page_files(self, module: Path) -> Files:
+        """What a page needs: the module, and beside it the weights and their manifest."""
+        files = sidecars.weight_files(self._keys, module.with_suffix(".weights"), module.with_suffix(".manifest.json"))
+        return files | {module: File(self.to_js())}
+
+    def save(self, path: PathLike) -> Path:
+        """Write `m.js` with `m.weights` and `m.manifest.json`, and each graph as `m.step.webnn` and so on."""
+        module = as_path(path)
+        if module.suffix not in (".js", ".mjs"):
+            raise FormatError(f"A decoder is saved under the name of its module, such as decoder.js, not {module}.")
+        files = self.page_files(module)
+        for role, graph in self.graphs.items():
+            document = to_document(graph, Names(graph, self._keys))
+            document[EXTRA] |= {"weights": f"{module.stem}.weights", "manifest": f"{module.stem}.manifest.json"}
+            document[EXTRA]["hashes"] = sidecars.hashes_of({x: self._keys[x] for x in Names(graph).keys})
+            files[module.with_suffix(f".{role}.webnn")] = File(write_text(document), GRAPH)
+        write_together(files)
+        return module
+
+    def __repr__(self) -> str:
+        rows = [f"  {role}: {graph.headline()}" for role, graph in self.graphs.items()]
+        return "\n".join([f"Decoder {self.graphs['step'].name}", *rows])
+
+    def _repr_html_(self) -> str:
+        rows = [(role, graph.headline()) for role, graph in self.graphs.items()]
+        cache = "its cache can be padded" if self.layout.padding else "its cache cannot be padded"
+        return card(f"Decoder {self.graphs['step'].name}", cache, Section("Graphs", ["role", "graph"], rows, True))
+
+
+def _nested(module: Module) -> str:
+    """An expression for a second graph in a module, with its functions in a scope of their own."""
+    body = "\n".join([*module.functions(export=""), "return $GRAPH;\n"])
+    return f"(() => {{\n{textwrap.indent(body, '    ')}  }})()"

@@ -1,0 +1,107 @@
+"""What `decode` is to generate: its prompt and other inputs, made up or checked."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from webnn_lab.backend.feeds import make_feeds, shapes_feeds
+from webnn_lab.base.errors import LabError, ShapeError, unknown_name
+from webnn_lab.decoding.generation import Contender, Task, input_shapes
+from webnn_lab.decoding.graphs import DecoderGraphs, Role
+from webnn_lab.decoding.layout import Layout
+from webnn_lab.inference.shapes import Shapes
+from webnn_lab.symbolic.expr import Size
+from webnn_lab.weights import Array
+
+
+def _named(pairs: Iterable[tuple[Size, int]]) -> dict[str, int]:
+    return {str(size): number for size, number in pairs if not isinstance(size, int)}
+
+
+def _first_feeds(shapes: Shapes, layout: Layout, count: int, seed: int) -> dict[str, Array]:
+    """Feeds for one row of `count` tokens with an empty cache."""
+    batch, length = shapes[layout.ids].shape or ()
+    past = (shapes[layout.caches[0].input].shape or ())[2]
+    return make_feeds(shapes, _named([(batch, 1), (length, count), (past, 0)]), seed=seed)
+
+
+def prompt_ids(shapes: Shapes, layout: Layout, prompt: int | Sequence[int], seed: int) -> list[int]:
+    if not isinstance(prompt, Iterable):
+        seeds = range(seed, seed + (prompt if layout.one_at_a_time else 1))
+        return [token for own in seeds for token in _first_feeds(shapes, layout, prompt, own)[layout.ids][0].tolist()]
+    for token in prompt:
+        if not isinstance(token, numbers.Integral) or not 0 <= int(token) < (layout.vocabulary or np.inf):
+            ids = f" from 0 to {layout.vocabulary - 1}" if layout.vocabulary else ""
+            raise LabError(f"The prompt must be token ids{ids}, but it holds {token!r}.")
+    return [int(token) for token in prompt]
+
+
+def _encoder_feeds(shapes: Shapes, given: Mapping[str, Any] | None, seed: int) -> dict[str, Array]:
+    names = [name for name in shapes.model.inputs if name not in shapes.pinned_values]
+    if given is None:
+        return make_feeds(shapes, _named([((shapes[names[0]].shape or (1,))[0], 1)]), seed=seed)
+    feeds = dict(given)
+    for name in names:
+        if "mask" in name and name not in feeds and feeds:
+            feeds[name] = np.ones(np.shape(next(iter(given.values())))[:2], shapes.tensors[name].dtype)
+    return shapes_feeds(shapes, feeds)[0]
+
+
+def constant_feeds(
+    shapes: Mapping[Role, Shapes], layout: Layout, given: Mapping[str, Any] | None, seed: int
+) -> dict[str, Array]:
+    """The encoder's inputs, or without an encoder those of the decoder that stand for its results."""
+    if given is not None and not isinstance(given, Mapping):
+        raise LabError(f"feeds must be a dict from names to arrays, not a {type(given).__name__}.")
+    if "encoder" in shapes:
+        feeds = _encoder_feeds(shapes["encoder"], given, seed)
+    else:
+        needed = [name for name in (layout.states, *[c.input for c in layout.cross if c.output is None]) if name]
+        allowed = [name for name in (*needed, layout.states_mask) if name]
+        for name in given or {}:
+            if name not in allowed:
+                raise LabError(unknown_name("input that stays the same at every step", name, allowed))
+        made_up = _first_feeds(shapes["prompt"], layout, 1, seed)
+        if given and (missing := [name for name in needed if name not in given]):
+            raise LabError(f"feeds lacks {', '.join(missing)}.")
+        feeds = shapes_feeds(shapes["prompt"], made_up | dict(given or {}))[0]
+        feeds = {name: feeds[name] for name in given or needed}
+    for name, x in feeds.items():
+        if x.ndim > 1 and len(x) != 1:
+            raise LabError(f"decode drives one row, but the feed {name} has {len(x)}.")
+    return feeds
+
+
+def _source_length(graphs: DecoderGraphs, feeds: Mapping[str, Array]) -> int:
+    layout = graphs.layout
+    if "encoder" in graphs.graphs:
+        shapes = graphs.graphs["encoder"].compute_shapes({name: x.shape for name, x in feeds.items()})
+        return next(iter(shapes.values()))[1]
+    if layout.states is not None:
+        return int(feeds[layout.states].shape[1])
+    return int(feeds[layout.cross[0].input].shape[2]) if layout.cross else 0
+
+
+def check_reach(graphs: DecoderGraphs, task: Task, strategies: Iterable[Contender]) -> None:
+    """Raise now if the model does not take the prompt, or the last step of some strategy."""
+    layout, source = graphs.layout, _source_length(graphs, task.feeds)
+    longest = len(task.prompt) + task.tokens - 2
+    if layout.position_count is not None and longest >= layout.position_count:
+        name = graphs.graphs["step"].name
+        raise ShapeError(
+            f"The prompt and the tokens need {longest + 1} positions, but {name} has {layout.position_count}."
+        )
+    steps: list[tuple[Role, int, int | None, int]] = [("prompt", 0, None, len(task.prompt_steps(layout)[0]))]
+    if task.tokens > 1:
+        steps += [("step", longest, task.capacity(strategy, longest), 1) for strategy in strategies]
+    for role, filled, capacity, count in steps:
+        graph, plan = graphs.graphs[role], layout.plan(filled, capacity, count)
+        try:
+            graph.checked_sizes(graph.sizes_of(input_shapes(layout, graph, count, plan.past, len(plan.mask), source)))
+        except ShapeError as error:
+            what = "the prompt" if role == "prompt" else f"a cache of {capacity or filled} tokens"
+            raise ShapeError(f"{graph.name} does not take {what}. {error}") from None

@@ -1,0 +1,232 @@
+"""What the questions share about one model, computed once."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+
+from webnn_lab.analysis.chains import Chain, chains_of
+from webnn_lab.analysis.find_sizes import UINT32_MAX, Point, Witnesses
+from webnn_lab.base.errors import ConversionError, LabError
+from webnn_lab.evidence.minimise import check_on_onnxruntime, cut_down
+from webnn_lab.evidence.optimized import optimise, pinned_sizes
+from webnn_lab.inference.branches import without_decided_branches
+from webnn_lab.inference.resolve import infer
+from webnn_lab.inference.shapes import Shapes
+from webnn_lab.lowering.blocked_model_report import Findings
+from webnn_lab.lowering.convert import Conversion
+from webnn_lab.lowering.graph_io import Form
+from webnn_lab.lowering.mismatch_kinds import KINDS
+from webnn_lab.models.nodes import Node
+from webnn_lab.symbolic.expr import Expr, Size, symbols_of
+from webnn_lab.symbolic.logic import Truth
+from webnn_lab.symbolic.tensor import bits_of
+from webnn_lab.symbolic.walk import Evaluator
+from webnn_lab.webnn.arguments import MAX_SIZE
+from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.mismatches import Result, mismatch_frame
+
+Figures: TypeAlias = dict[str, Any]
+Measure: TypeAlias = Literal["elements", "bytes"]
+Basis: TypeAlias = Literal["measured", "proved", "found by search", "modelled"]
+"""Counted in a file or seen in a run; true at all valid sizes; true at sizes that we found, where finding none proves
+nothing; or true of our own converter or of an ideal framework, and not of any real one."""
+Answer: TypeAlias = "Callable[[Study], Figures]"
+EXPLAINER = "miaobin/webnn@30f248f8ad2bc9f28a740026fc4fea79efe37ced"
+"""The revision of dynamic-shape-explainer.md, of pull request 945, that the questions are about."""
+OPTIMIZED = "optimized_"
+_EXAMPLES_TRIED = 4
+
+
+class Question(NamedTuple):
+    title: str
+    function: Answer
+    on_optimized: Answer | None
+    """Its figures for the graph that onnxruntime offers to WebNN. Their names get a prefix."""
+    bases: Mapping[str, Basis]
+
+    def basis(self, figure: str) -> Basis | None:
+        return self.bases.get(figure.removeprefix(OPTIMIZED))
+
+
+QUESTIONS: dict[int, Question] = {}
+
+
+def question(
+    number: int, title: str, bases: Mapping[Basis, str], on_optimized: Answer | None = None
+) -> Callable[[Answer], Answer]:
+    """`bases` lists the figures of each basis. An `example` was always run."""
+    by_figure: dict[str, Basis] = {name: basis for basis, names in bases.items() for name in names.split()}
+
+    def register(function: Answer) -> Answer:
+        QUESTIONS[number] = Question(title, function, on_optimized, {**by_figure, "example": "measured"})
+        return function
+
+    return register
+
+
+class Study:
+    def __init__(self, shapes: Shapes, typical: Mapping[str, int] | None = None) -> None:
+        self.whole, self._typical = shapes, typical
+        self.shapes = without_decided_branches(shapes)
+        self.nodes: list[Node] = [
+            node
+            for node in self.shapes.model.body.walk()
+            if node.op != "Constant" and any(map(self.shapes.__contains__, node.outputs))
+        ]
+        """The nodes that can run."""
+        self.tensors = [
+            *self.shapes.model.inputs,
+            *[n for node in self.nodes for n in node.outputs if n in self.shapes],
+        ]
+        """The inputs, and what those nodes compute."""
+        self._conversions: dict[Form, Conversion] = {}
+        self._converted: dict[Form, Graph | ConversionError] = {}
+        self._findings: dict[Form, Findings] = {}
+        self._crossings: dict[tuple[str, str], tuple[Point, Point] | None] = {}
+
+    @functools.cached_property
+    def optimized(self) -> Study | LabError:
+        """The same model after onnxruntime's basic optimisations, or why that cannot be had."""
+        try:
+            model = optimise(self.shapes.model, pinned_sizes(self.shapes))
+            dims = {name: dim for name, dim in self.whole.input_dims.items() if not isinstance(dim, int)}
+            shapes = infer(model, dims, values=self.whole.pinned_values)
+        except LabError as error:
+            return error
+        return Study(shapes, {name: n for name, n in self.witnesses.typical.items() if name in shapes.symbols})
+
+    def conversion(self, style: Form) -> Conversion:
+        if style not in self._conversions:
+            self._conversions[style] = Conversion(self.whole, None, style)
+        return self._conversions[style]
+
+    def converted(self, style: Form) -> Graph | ConversionError:
+        """The graph for the "spec" as it is, or the proposal's in the "minimal" or "literal" style; or the error."""
+        if style not in self._converted:
+            try:
+                self._converted[style] = self.conversion(style).graph()
+            except ConversionError as error:
+                self._converted[style] = error
+        return self._converted[style]
+
+    def graph(self, style: Form = "minimal") -> Graph | None:
+        graph = self.converted(style)
+        return graph if isinstance(graph, Graph) else None
+
+    def findings(self, style: Form) -> Findings:
+        """The bridges and the blockers of the whole model, whether or not it converts."""
+        if style not in self._findings:
+            conversion, graph = self.conversion(style), self.graph(style)
+            if conversion.blockers:
+                self._findings[style] = conversion.findings()
+            else:
+                self._findings[style] = Findings(list((graph or conversion.unfinished()).bridges), [], [])
+        return self._findings[style]
+
+    def bridges(self) -> list[dict[Any, Any]]:
+        """Each kind of mismatch in the conversion for the specification, with its result, counts and first use.
+
+        The worst results come first. `blocks_proposal` counts the uses whose nodes block under the proposal.
+        """
+        frame = mismatch_frame(self.findings("spec")._replace(left_out=[]).rows())
+        frame["blocks_proposal"] = frame["node"].isin({blocker.node for blocker in self.findings("minimal").blockers})
+        firsts = {name: (name, "first") for name in ("node", "op", "onnx", "webnn")}
+        summed = frame.groupby(["kind", "result"], sort=False).agg(
+            uses=("node", "size"),
+            nodes_added=("nodes_added", "sum"),
+            **firsts,
+            blocks_proposal=("blocks_proposal", "sum"),
+        )
+        rows = summed.reset_index().to_dict("records")
+        return sorted(rows, key=lambda row: (-get_args(Result).index(row["result"]), -row["nodes_added"], -row["uses"]))
+
+    def blockers(self, style: Form) -> list[dict[Any, Any]]:
+        """What stops a conversion, by kind, operator and reason."""
+        groups: dict[tuple[str, str, str, str], list[str]] = {}
+        for blocker in self.findings(style).blockers:
+            advice = blocker.advice or KINDS[blocker.kind].advice
+            groups.setdefault((blocker.kind, blocker.op, blocker.reason, advice), []).append(blocker.node)
+        return [
+            {"kind": kind, "op": op, "nodes": len(names), "node": names[0], "reason": reason, "advice": advice}
+            for (kind, op, reason, advice), names in groups.items()
+        ]
+
+    def example(self, candidates: Iterable[tuple[str, Point | None]], from_data: bool = False) -> list[Figures]:
+        """The shortest reproducer that onnxruntime confirms, of the first few tensors, each at its sizes.
+
+        Unless `from_data` is the finding, tensors whose size depends on data are passed over.
+        """
+        found = []
+        candidates = (each for each in candidates if from_data or self.shapes[each[0]].kind != "data-dependent")
+        for tensor, point in itertools.islice(candidates, _EXAMPLES_TRIED):
+            with contextlib.suppress(LabError, MemoryError):  # the figures stand without it
+                excerpt = cut_down(self.shapes, tensor, point or self.witnesses.typical)
+                check_on_onnxruntime(excerpt)
+                found.append({"tensor": tensor, **excerpt._asdict()})
+        return sorted(found, key=lambda example: len(example["text"]))[:1]
+
+    @functools.cached_property
+    def witnesses(self) -> Witnesses:
+        return Witnesses(self.shapes.constraints, self._typical)
+
+    @functools.cached_property
+    def chains(self) -> list[Chain]:
+        """The model's chains that carry an open size. Those on numbers alone fold, and those on data are no chains."""
+        return [
+            chain
+            for chain in chains_of(self.shapes)[0]
+            if not chain.from_data and any(symbols_of(*self.values(x.value)) for x in chain.values)
+        ]
+
+    def values(self, sizes: tuple[Any, ...] | None) -> list[Any]:
+        return [self.shapes.facts.simplify(size) for size in sizes or ()]
+
+    def is_open(self, name: str) -> bool:
+        """Whether the elements of a tensor are not all numbers."""
+        x = self.shapes.tensors.get(name)
+        return x is not None and (not x.known or bool(symbols_of(*self.values(x.value))))
+
+    @functools.cached_property
+    def computed_sizes(self) -> dict[Size, str]:
+        """For each size that is a formula and no input's axis, the first tensor that has it."""
+        found: dict[Size, str] = {}
+        for name in self.tensors:
+            for size in self.shapes[name].shape or ():
+                if isinstance(size, Expr) and size.name is None:
+                    found.setdefault(size, name)
+        return {size: name for size, name in found.items() if name in self.shapes.producers}
+
+    def when(self, name: str) -> Truth:
+        return self.shapes.when.get(name, True)
+
+    @functools.cached_property
+    def _distinct(self) -> dict[tuple[tuple[Size, ...], str, Truth], str]:
+        infos = [(self.shapes[name].shape, self.shapes.tensors[name].dtype, name) for name in reversed(self.tensors)]
+        return {(shape, dtype, self.when(name)): name for shape, dtype, name in infos if shape and dtype}
+
+    def oversized(self, point: Point, limit: Measure) -> str:
+        """A tensor that at these sizes has more "elements" than WebNN allows, or more "bytes" than 32 bits count."""
+        at = functools.cache(Evaluator(point))
+        for (shape, dtype, when), name in reversed(self._distinct.items()):
+            if at(when) is True and None not in (sizes := list(map(at, shape))):
+                count = math.prod(sizes)
+                most = MAX_SIZE if limit == "elements" else 8 * UINT32_MAX // bits_of(dtype)
+                if count > most:
+                    return name
+        return ""
+
+    @functools.cached_property
+    def largest(self) -> list[Point]:
+        """For each size alone, the last sizes at which WebNN can hold every tensor."""
+        return [pair[0] for size in self.witnesses.free if (pair := self.crossing(size, "elements"))]
+
+    def crossing(self, size: str, limit: Measure) -> tuple[Point, Point] | None:
+        """The sizes just before and at which a tensor becomes `oversized`, as one size grows."""
+        if (size, limit) not in self._crossings:
+            self._crossings[size, limit] = self.witnesses.crossing(size, lambda at: bool(self.oversized(at, limit)))
+        return self._crossings[size, limit]

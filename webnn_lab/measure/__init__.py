@@ -1,1 +1,0 @@
-"""Comparing, verifying and timing, and the tables of results."""

@@ -1,0 +1,173 @@
+"""Working round Chromium's faults, which `faults.toml` lists.
+
+Each replacement is right in every browser, and does not match its own pattern, so the pass may run again.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+
+from webnn_lab.passes.chromium import transposes
+from webnn_lab.passes.chromium.faults import FAULTS
+from webnn_lab.passes.chromium.non_finite import keep_non_finite
+from webnn_lab.passes.chromium.overwriting import guard_overwriting
+from webnn_lab.passes.chromium.requantising import (
+    CANNOT_READ,
+    RELAID,
+    after_dequantising,
+    before_gemm,
+    before_quantising,
+    before_reading,
+    is_depthwise,
+)
+from webnn_lab.passes.chromium.shared_bytes import untie_scales
+from webnn_lab.passes.chromium.whole_numbers import keep_whole_numbers
+from webnn_lab.passes.folding import fold_node
+from webnn_lab.passes.legalise import legal_form
+from webnn_lab.passes.rewrite import Replacement, Rewrite, Rule, rewrite
+from webnn_lab.symbolic.expr import Size
+from webnn_lab.symbolic.tensor import is_float
+from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.limits import read_limits
+from webnn_lab.webnn.nodes import Node, Operand
+from webnn_lab.webnn.rules import relaid
+
+
+def work_round_faults(graph: Graph, *, folding: bool = True) -> Graph:
+    """Without `folding`, the graph keeps its stored constants, so that its weights file still fits."""
+    limits = read_limits("chromium")
+    then: list[Rule] = [fold_node, legal_form(limits)] if folding else [legal_form(limits)]
+    graph = keep_non_finite(rewrite(graph, _replacement, then=then), then)
+    graph = keep_whole_numbers(graph, then)
+    graph = rewrite(transposes.open_circles(graph), untie_scales, then=then)
+    graph = rewrite(rewrite(graph, _keep_apart, then=then), _note_spreading)
+    return guard_overwriting(graph, limits)  # last, since the others may add reshapes
+
+
+def _replacement(b: Rewrite, node: Node) -> Replacement:
+    if node.op not in _WORKAROUNDS or any(x.shape is None for x in node.operands):
+        return None
+    return _WORKAROUNDS[node.op](b, node)
+
+
+def _keep_apart(b: Rewrite, node: Node) -> Replacement:
+    if node.op == "quantizeLinear":
+        return before_quantising(b, node)
+    if node.op in CANNOT_READ:
+        return before_reading(b, node)
+    if node.op == "gemm":
+        return before_gemm(b, node)
+    return after_dequantising(b, node) if node.op in ("reshape", "transpose", *RELAID) else None
+
+
+def _softplus(b: Rewrite, node: Node) -> Operand | None:
+    x = node["input"]
+    if (negated := x.made_by("neg")) and negated["input"].made_by("abs"):
+        return None
+    b.note_fault("softplus-limit")
+    return b.add(b.relu(x), b.softplus(b.neg(b.abs(x))))
+
+
+def _log_sum_exp(b: Rewrite, node: Node) -> Operand:
+    b.note_fault("log-sum-exp-limit")
+    x, options = b.cast(node["input"], "float32"), {"axes": node["axes"], "keepDimensions": True}
+    peak = b.reduceMax(x, **options)
+    is_infinite = b.equal(b.abs(peak), math.inf)
+    shift = b.where(is_infinite, 0, peak)
+    result = b.where(is_infinite, peak, b.add(b.reduceLogSum(b.exp(b.sub(x, shift)), **options), shift))
+    return b.cast(b.reshape(result, node.outputs[0].dims), node["input"].dtype)
+
+
+def _triangular(b: Rewrite, node: Node) -> Operand | None:
+    x = node["input"]
+    if not is_float(x.dtype):
+        return None
+    b.note_fault("triangular-infinity")
+    ones = b.max(b.cast(b.notEqual(x, x), "int32"), 1)  # made from x, so that the graph need not know its sizes
+    (kept,) = b.emit("triangular", node.args | {"input": ones})
+    return b.where(b.cast(kept, "uint8"), x, 0)
+
+
+def _flags(b: Rewrite, node: Node) -> Operand | None:
+    x = node["a"]
+    if not is_float(x.dtype):
+        return None
+    b.note_fault("moved-flags")
+    return b.notEqual(x, x) if node.op == "isNaN" else b.equal(b.abs(x), math.inf)
+
+
+def _explicit_padding(b: Rewrite, node: Node) -> dict[int, tuple[Size, Size]]:
+    """By axis, the padding with which rounding down gives as many windows as the pooling has."""
+    layout, x = node["layout"], node["input"]
+    padding, amounts = node["padding"], {}
+    for i, axis in enumerate(map(layout.index, "hw")):
+        kernel = (node["windowDimensions"] or relaid(x.dims, layout, "hw"))[i]
+        stride, dilation = ((node[name] or (1, 1))[i] for name in ("strides", "dilations"))
+        before, after = padding[2 * i : 2 * i + 2]
+        if node["outputShapeRounding"] == "ceil" or node["outputSizes"] is not None:
+            covered = (node.outputs[0].dims[axis] - 1) * stride + (kernel - 1) * dilation + 1
+            after = b.facts.max(covered - x.dims[axis] - before, 0)
+        amounts[axis] = before, after
+    return amounts
+
+
+def _pooling(b: Rewrite, node: Node) -> Operand | None:
+    x, layout = node["input"], node["layout"]
+    if not is_float(x.dtype) or all(amount == 0 for amount in node["padding"] or ()):
+        return None
+    amounts = _explicit_padding(b, node)
+    options = {name: node[name] for name in ("strides", "dilations", "layout") if name in node.args}
+    options["windowDimensions"] = node["windowDimensions"] or relaid(x.dims, layout, "hw")
+    if node.op == "maxPool2d":
+        b.note_fault("padded-max-pool")
+        return b.maxPool2d(b.padded(x, amounts, -math.inf), **options)
+    b.note_fault("padded-average-pool")
+    ones = b.full([size if axis in amounts else 1 for axis, size in enumerate(x.dims)], 1, x.dtype)
+    total, share = (b.averagePool2d(b.padded(image, amounts), **options) for image in (x, ones))
+    return b.div(total, share)
+
+
+def _scatter(b: Rewrite, node: Node) -> Operand | None:
+    if node["input"].dtype != "uint32":
+        return None
+    b.note_fault("unsigned-scatter")
+    wide = {name: b.cast(node[name], "int64") for name in ("input", "updates")}
+    return b.cast(b.emit(node.op, node.args | wide)[0], "uint32")
+
+
+def _copied_output(b: Rewrite, node: Node) -> Operand | None:
+    """A concat is a copy when all its operands but one are empty, as at a decoder's first step."""
+    if node.outputs[0].dtype != "float16" or not b.is_output(b.original.outputs[0]):
+        return None
+    always_filled = [x for x in node.operands if all(b.facts.at_least(size, 1) for size in x.dims)]
+    if len(always_filled) > 1 or all(x.node is None for x in node.operands):
+        return None
+    b.note_fault("copied-half-output")
+    return b.mul(b.add_as_it_is(node)[0], 1)
+
+
+_WORKAROUNDS: dict[str, Callable[[Rewrite, Node], Replacement]] = {
+    "softplus": _softplus,
+    "softmax": transposes.enclosed_softmax,
+    "reduceLogSumExp": _log_sum_exp,
+    "triangular": _triangular,
+    "matmul": transposes.product_with_itself,
+    "layerNormalization": transposes.computed_parameters,
+    "isNaN": _flags,
+    "isInfinite": _flags,
+    "maxPool2d": _pooling,
+    "averagePool2d": _pooling,
+    "concat": _copied_output,
+    "identity": _copied_output,
+    "reshape": transposes.reshaped_constant,
+    "transpose": transposes.transposed_output,
+    "scatterND": _scatter,
+    "scatterElements": _scatter,
+}
+
+
+def _note_spreading(b: Rewrite, node: Node) -> None:
+    """To spread a NaN hides nothing, and a workaround would take four times as long as the convolution."""
+    if node.op == "conv2d" and is_depthwise(node):
+        b.note("browser-fault", "NaN stays in its windows", f"In Chromium: {FAULTS['spread-nan'].fault}", "conditional")

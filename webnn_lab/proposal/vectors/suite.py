@@ -1,0 +1,158 @@
+"""`vectors`: the conformance vectors as one object, which saves them, runs them and checks results."""
+
+from __future__ import annotations
+
+import base64
+import functools
+import json
+import string
+from collections import Counter
+from collections.abc import Mapping
+from importlib import resources
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+
+from webnn_lab.backend.scripts import POLYFILL_FILE, call_in_worker
+from webnn_lab.base.card import Section, card
+from webnn_lab.base.errors import FormatError, LabError, unknown_name
+from webnn_lab.base.files import PathLike, as_path, read_file, read_json
+from webnn_lab.base.saving import File, json_kind, marked_kind, write_together
+from webnn_lab.proposal.polyfill.module import polyfill
+from webnn_lab.proposal.vectors.checker import Difference, differences, is_skipped
+from webnn_lab.proposal.vectors.notation import RESULTS_FORMAT, VECTORS_FORMAT, VERSION, Vector
+from webnn_lab.proposal.vectors.on_builder import run_on_builder
+from webnn_lab.proposal.vectors.operator_cases import operator_cases
+from webnn_lab.proposal.vectors.validation_cases import validation_cases
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Implementation: TypeAlias = Literal["builder", "polyfill", "browser"]
+Results: TypeAlias = Mapping[str, Any]
+"""The contents of a results file."""
+
+
+class Vectors:
+    """Conformance vectors for the dynamic shape proposal, in the shape of web-platform-tests' WebNN vectors.
+
+    `tests` holds them as plain data. `save` writes them with a page that runs them in any browser, `run` runs them
+    here, and `check` holds any implementation's results against them.
+    """
+
+    def __init__(self, tests: list[Vector]) -> None:
+        self.tests = tests
+
+    def __len__(self) -> int:
+        return len(self.tests)
+
+    def _file(self) -> dict[str, object]:
+        return {"format": VECTORS_FORMAT, "version": VERSION, "tests": self.tests}
+
+    def save(self, folder: PathLike) -> Path:
+        """Write `vectors.json`, and `vectors.html`, which needs no other file. Returns the page's path."""
+        folder = as_path(folder)
+        head = f'{{"format": "{VECTORS_FORMAT}", "version": {VERSION}, "tests": [\n'
+        text = head + ",\n".join(map(json.dumps, self.tests)) + "\n]}\n"
+        data = File(text, json_kind("a file of conformance vectors", VECTORS_FORMAT))
+        page = File(self._page(), marked_kind("the vectors' own page", rb"(?s).*<title>WebNN dynamic shapes: conform"))
+        write_together({folder / "vectors.json": data, folder / "vectors.html": page})
+        return folder / "vectors.html"
+
+    def _page(self) -> str:
+        modules = {name: _asset(name) for name in ("controls.js", "judge.js", "runner.js")}
+        addresses = {
+            f"vectors/{name}": _address(code) for name, code in (modules | {POLYFILL_FILE: polyfill()}).items()
+        }
+        return string.Template(_asset("page.html")).substitute(
+            vectors=json.dumps(self._file()).replace("<", r"\u003c"), modules=json.dumps({"imports": addresses})
+        )
+
+    def run(self, implementation: Implementation | PathLike) -> Results:
+        """The results of `"builder"` (ours, under the proposal's names, on onnxruntime), `"polyfill"` or `"browser"`.
+
+        The path of a JavaScript module that exports `install()` runs that in place of our polyfill.
+        """
+        if implementation == "builder":
+            results = {vector["name"]: run_on_builder(vector, "names") for vector in self.tests}
+            return {"format": RESULTS_FORMAT, "version": VERSION, "implementation": "wl.Builder", "results": results}
+        if implementation == "browser":
+            address = None
+        elif implementation == "polyfill":
+            address = f"./{POLYFILL_FILE}"
+        elif as_path(implementation).suffix in (".js", ".mjs"):
+            address = _address(read_file(as_path(implementation)))
+        else:
+            raise LabError(unknown_name("implementation", implementation, get_args(Implementation)))
+        arguments = {"vectors": self._file(), "implementation": Path(implementation).name, "polyfill": address}
+        file: Results = call_in_worker(_asset("runner.js"), "runWith", arguments)
+        return file
+
+    def check(self, results: Results | PathLike) -> pd.DataFrame:
+        """A row for each difference between the vectors and some results, or a file of them. No rows is a pass.
+
+        The columns are `test`, `run`, `stage`, `expected`, `got`, and `explainer_is_silent`, which says what the
+        explainer leaves open if the vector depends on that. `attrs["skipped"]` names the vectors that were skipped.
+        """
+        import pandas as pd
+
+        by_name = _read_results(results)
+        rows = [
+            (vector["name"], *difference, vector.get("explainerIsSilent", ""))
+            for vector in self.tests
+            for difference in differences(vector, by_name.get(vector["name"]))
+        ]
+        table = pd.DataFrame(rows, columns=["test", *Difference._fields, "explainer_is_silent"])
+        table.attrs["skipped"] = [v["name"] for v in self.tests if is_skipped(v, by_name.get(v["name"]))]
+        return table
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row for each vector: its runs, the stages at which it must fail, and what the explainer leaves open."""
+        import pandas as pd
+
+        rows = []
+        for vector in self.tests:
+            stages = dict.fromkeys(filter(None, [vector.get("mustFail"), *[r.get("mustFail") for r in vector["runs"]]]))
+            rows.append((vector["name"], len(vector["runs"]), ", ".join(stages), vector.get("explainerIsSilent", "")))
+        return pd.DataFrame(rows, columns=["test", "runs", "must_fail_at", "explainer_is_silent"])
+
+    def _open_questions(self) -> Counter[str]:
+        return Counter(vector["explainerIsSilent"] for vector in self.tests if "explainerIsSilent" in vector)
+
+    def headline(self) -> str:
+        runs = sum(len(vector["runs"]) for vector in self.tests)
+        return f"{len(self)} graphs with {runs} runs; on {self._open_questions().total()} the explainer is silent"
+
+    def __repr__(self) -> str:
+        return f"Vectors: {self.headline()}"
+
+    def _repr_html_(self) -> str:
+        questions = Section("What the explainer leaves open", ["", "vectors"], self._open_questions().most_common())
+        return card("Conformance vectors", self.headline(), questions)
+
+
+def vectors() -> Vectors:
+    """Conformance vectors for the proposal's 14 operators, `computeShapes` and deferred validation."""
+    return Vectors([case.vector for case in (*operator_cases(), *validation_cases())])
+
+
+@functools.cache
+def _asset(name: str) -> str:
+    return resources.files(__package__).joinpath(name).read_text("utf-8")
+
+
+def _address(module: str) -> str:
+    """A JavaScript module as an address that holds it. A page from a file may import no other file."""
+    return "data:text/javascript;base64," + base64.b64encode(module.encode()).decode()
+
+
+def _read_results(results: Results | PathLike) -> Mapping[str, object]:
+    where = "The results" if isinstance(results, Mapping) else str(results)
+    file = results if isinstance(results, Mapping) else read_json(as_path(results))
+    if not isinstance(file, Mapping) or file.get("format") != RESULTS_FORMAT:
+        raise FormatError(f'{where} must be a JSON object whose "format" is "{RESULTS_FORMAT}".')
+    if file.get("version") != VERSION:
+        raise FormatError(f"{where} has version {file.get('version')!r}, but this release reads version {VERSION}.")
+    if not isinstance(file.get("results"), Mapping):
+        raise FormatError(f'{where} needs "results": an object with an entry for each vector\'s name.')
+    by_name: Mapping[str, object] = file["results"]
+    return by_name

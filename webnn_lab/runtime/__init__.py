@@ -1,1 +1,0 @@
-"""Running models and graphs, natively and in a browser."""
