@@ -4,16 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import pandas as pd
-
-from webnn_lab.analysis.identity import identity
-from webnn_lab.backend.running import open_subject
+from webnn_lab.analysis.opening import Subject, identity, shapes_or_graph
 from webnn_lab.base.errors import LabError, ShapeError
 from webnn_lab.base.text import clip
-from webnn_lab.inference.entries import Entry
-from webnn_lab.inference.resolve import ModelLike, shapes_of
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.nodes import Node
 from webnn_lab.symbolic.expr import Expr
@@ -25,6 +20,9 @@ from webnn_lab.webnn.interpreter import Interpreter, shape_operands
 from webnn_lab.webnn.interpreter import chain as chain_to
 from webnn_lab.webnn.nodes import Node as Call
 from webnn_lab.webnn.nodes import Operand
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 SIZE_INPUTS: dict[str, dict[int, str]] = {
     "Reshape": {1: "shape"}, "Expand": {1: "shape"}, "ConstantOfShape": {0: "shape"}, "Tile": {1: "repeats"},
@@ -46,7 +44,7 @@ _COLUMNS = [
 ]  # fmt: skip
 
 
-class Step(NamedTuple):
+class ChainStep(NamedTuple):
     """One operator on a chain. `node` tells it from others, and `reads` are the nodes before it."""
 
     node: object
@@ -59,7 +57,7 @@ class Chain(NamedTuple):
     consumer: str
     consumer_op: str
     operand: str
-    steps: list[Step]
+    steps: list[ChainStep]
     end: Tensor
     """What the consumer takes."""
     sources: list[str]
@@ -81,7 +79,7 @@ def size_operands(shapes: Shapes) -> Iterator[tuple[Node, str, str]]:
 def _of_model(shapes: Shapes) -> Iterator[Chain]:
     order = {node: step for step, node in enumerate(shapes.model.body.walk())}
     for consumer, operand, end in size_operands(shapes):
-        found: dict[Node, Step] = {}
+        found: dict[Node, ChainStep] = {}
         sources, data, pending = [], False, [end]
         while pending:
             name = pending.pop()
@@ -91,7 +89,9 @@ def _of_model(shapes: Shapes) -> Iterator[Chain]:
                 data = True
             elif x is not None and node is not None and node.op != "Constant" and node not in found:
                 starts = node.op in ("Shape", "Size")
-                found[node] = Step(node, node.op, x, [] if starts else list(map(shapes.producers.get, node.inputs)))
+                found[node] = ChainStep(
+                    node, node.op, x, [] if starts else list(map(shapes.producers.get, node.inputs))
+                )
                 (sources if starts else pending).extend(filter(None, node.inputs))
         if found or data:
             steps = [found[node] for node in sorted(found, key=order.__getitem__)]
@@ -107,18 +107,15 @@ def _of_graph(graph: Graph) -> Iterator[Chain]:
                 leaves = [end, *[x for operands in read.values() for x in operands]]
                 data = [x.name for x in leaves if x.node is None and x.weight is None]
                 sources = [node["input"].name for node in nodes if node.op == "shape"] + data
-                steps = [Step(node, node.op, node.outputs[0].tensor, [x.node for x in read[node]]) for node in nodes]
+                steps = [
+                    ChainStep(node, node.op, node.outputs[0].tensor, [x.node for x in read[node]]) for node in nodes
+                ]
                 yield Chain(consumer.label, consumer.op, operand, steps, end.tensor, sources, bool(data))
 
 
-def _opened(subject: ModelLike | Graph) -> Shapes | Graph:
-    opened = subject if isinstance(subject, Entry | Shapes) else open_subject(subject)
-    return opened if isinstance(opened, Graph) else shapes_of(opened)
-
-
-def chains_of(subject: ModelLike | Graph) -> tuple[list[Chain], Facts]:
+def chains_of(subject: Subject) -> tuple[list[Chain], Facts]:
     """The chains of a model or a graph, and what is known about the sizes in them."""
-    opened = _opened(subject)
+    opened = shapes_or_graph(subject)
     if isinstance(opened, Graph):
         return list(_of_graph(opened.with_formulas)), opened.with_formulas.facts
     return list(_of_model(opened)), opened.facts
@@ -147,20 +144,26 @@ def _row(chain: Chain, facts: Facts) -> dict[str, object]:
     }
 
 
-def shape_chains(subject: ModelLike | Graph) -> pd.DataFrame:
+def chain_rows(subject: Subject) -> list[dict[str, object]]:
+    """The rows of `shape_chains`, without pandas."""
+    chains, facts = chains_of(subject)
+    rows = [_row(chain, facts) for chain in chains]
+    counts = Counter((row["operators"], row["formula"]) for row in rows)
+    return [row | {"repeats": counts[row["operators"], row["formula"]]} for row in rows]
+
+
+def shape_chains(subject: Subject) -> pd.DataFrame:
     """A row for each computed operand that gives an operator a size, in an ONNX model or a WebNN graph.
 
     `min` and `max` bound every integer along the chain, at all valid sizes. `role` says whether the chain only
     "routes" sizes, "computes" new ones, or reads tensor "data". `repeats` counts the chains with the same operators
     and formula.
     """
-    opened = _opened(subject)
-    chains, facts = chains_of(opened)
-    rows = [_row(chain, facts) for chain in chains]
-    counts = Counter((row["operators"], row["formula"]) for row in rows)
-    rows = [row | {"repeats": counts[row["operators"], row["formula"]]} for row in rows]
+    import pandas as pd
+
+    opened = shapes_or_graph(subject)
     about = identity(opened) if isinstance(opened, Shapes) else {"model": opened.name, "dims": ""}
-    return pd.DataFrame(rows, columns=_COLUMNS).assign(**about)
+    return pd.DataFrame(chain_rows(opened), columns=_COLUMNS).assign(**about)
 
 
 def _interpreted(graph: Graph, input_shapes: Mapping[str, Sequence[int]]) -> tuple[Interpreter, Call | None, str]:
@@ -188,6 +191,8 @@ def chain_steps(graph: Graph, input_shapes: Mapping[str, Sequence[int]]) -> pd.D
     `reads` and `result` are values at these input shapes, or shapes for tensors whose values are not computed. If
     an operator refuses what it is given, it is the last row, and its `result` is the error.
     """
+    import pandas as pd
+
     if not isinstance(graph, Graph):
         raise LabError('chain_steps takes a WebNN graph, such as one from convert(model, target="proposal").')
     interpreter, failed, problem = _interpreted(graph, input_shapes)

@@ -13,14 +13,14 @@ from webnn_lab.symbolic.expr import symbols_of
 from webnn_lab.symbolic.logic import Truth
 from webnn_lab.symbolic.walk import Evaluator
 
-Point: TypeAlias = dict[str, int]
+SizePoint: TypeAlias = dict[str, int]
 _NEARBY = [*range(66), 127, 128, 255, 256, 1023]
 """How many steps above its least value each size is tried."""
 _FAR = 2**32
 UINT32_MAX = 2**32 - 1
 
 
-class Witnesses:
+class SizeFinder:
     """Varies one size at a time, with the others at `typical` values. By default those are small, with a batch of 1."""
 
     def __init__(self, constraints: Constraints, typical: Mapping[str, int] | None = None) -> None:
@@ -29,12 +29,12 @@ class Witnesses:
         self.typical = constraints.example(typical) if typical else constraints.nearest(wishes)
         self.free = [name for name in constraints.minimums if name not in constraints.followers]
 
-    def along(self, name: str, value: int, start: Point | None = None) -> Point | None:
+    def along(self, name: str, value: int, start: SizePoint | None = None) -> SizePoint | None:
         """The typical sizes with one of them changed, or None if that is not valid."""
         point = self.constraints.follow({**(start or self.typical), name: value})
         return None if self.constraints.outside(point) or self.constraints.broken(point) else point
 
-    def spread(self, name: str, count: int = 41) -> list[Point]:
+    def spread(self, name: str, count: int = 41) -> list[SizePoint]:
         """Valid sizes at even distances, from the least value of one size to its limit, or well past the typical."""
         low, high, step = self.constraints.range(name)
         turns = ((high or max(1024, 4 * self.typical[name])) - low) // step
@@ -42,14 +42,14 @@ class Witnesses:
         return list(filter(None, (self.along(name, value) for value in values)))
 
     @functools.cached_property
-    def points(self) -> list[Point]:
+    def points(self) -> list[SizePoint]:
         """The typical sizes, the least, and many with one size changed; under each value of a flag."""
         constraints, starts = self.constraints, []
         for flags in [dict.fromkeys(constraints.flags, value) for value in (0, 1)]:
             for wishes in (self.typical, dict.fromkeys(self.typical, 0), constraints.example()):
                 with contextlib.suppress(ShapeError):
                     starts.append(constraints.nearest(wishes | flags, keep=flags))
-        found: list[Point | None] = list(starts)
+        found: list[SizePoint | None] = list(starts)
         for name in self.free:
             low, high, step = constraints.range(name)
             values = [low + step * turns for turns in _NEARBY]
@@ -59,18 +59,18 @@ class Witnesses:
         return list({tuple(point.items()): point for point in found if point is not None}.values())
 
     @functools.cached_property
-    def evaluators(self) -> list[tuple[Point, Callable[[Any], Any]]]:
+    def evaluators(self) -> list[tuple[SizePoint, Callable[[Any], Any]]]:
         return [(point, functools.cache(Evaluator(point))) for point in self.points]
 
-    def find(self, cond: Truth, further: Iterable[Point] = ()) -> Point | None:
+    def find(self, cond: Truth, further: Iterable[SizePoint] = ()) -> SizePoint | None:
         """Valid sizes at which a condition holds, those that it mentions first."""
         if cond is False:
             return None
-        tried: list[tuple[Point, Callable[[Any], Any]]] = [*self.evaluators, *[(p, Evaluator(p)) for p in further]]
+        tried: list[tuple[SizePoint, Callable[[Any], Any]]] = [*self.evaluators, *[(p, Evaluator(p)) for p in further]]
         point = next((point for point, at in tried if at(cond) is True), None)
         return point and dict(sorted(point.items(), key=lambda item: item[0] not in symbols_of(cond)))
 
-    def crossing(self, name: str, passes: Callable[[Point], bool]) -> tuple[Point, Point] | None:
+    def crossing(self, name: str, passes: Callable[[SizePoint], bool]) -> tuple[SizePoint, SizePoint] | None:
         """Two neighbouring valid values of a size: one at which a test does not pass yet, and one at which it does."""
         low, high, step = self.constraints.range(name)
 

@@ -21,8 +21,8 @@ from webnn_lab.symbolic.tensor import Tensor, static
 from webnn_lab.webnn import nodes as webnn_nodes
 from webnn_lab.webnn.graph import Graph
 
-Scope: TypeAlias = tuple[str, ...]
-Role: TypeAlias = Literal["input", "activation", "shape", "folded", "constant"]
+ScopePath: TypeAlias = tuple[str, ...]
+TensorRole: TypeAlias = Literal["input", "activation", "shape", "folded", "constant"]
 """An "activation" is computed at every run. "shape" is shape arithmetic, and "folded" follows from constants alone."""
 _MODULES = "pkg.torch.onnx.name_scopes"
 _DEEPEST = 16
@@ -30,7 +30,7 @@ _DEEPEST = 16
 
 class Edge(NamedTuple):
     tensor: Tensor
-    role: Role
+    role: TensorRole
     when: Truth = True
     """The condition under which it exists, inside a branch."""
 
@@ -41,7 +41,7 @@ class Vertex:
 
     name: str
     op: str
-    scope: Scope
+    scope: ScopePath
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     source: onnx_nodes.Node | webnn_nodes.Node
@@ -81,9 +81,9 @@ class GraphView:
         return found
 
     @functools.cached_property
-    def scopes(self) -> Mapping[Scope, Sequence[Vertex]]:
+    def scopes(self) -> Mapping[ScopePath, Sequence[Vertex]]:
         """The nodes in each scope, with those of the scopes inside it. `()` is the whole graph."""
-        found: dict[Scope, list[Vertex]] = {(): []}
+        found: dict[ScopePath, list[Vertex]] = {(): []}
         for node in self.nodes:
             for depth in range(len(node.scope) + 1):
                 found.setdefault(node.scope[:depth], []).append(node)
@@ -102,12 +102,12 @@ def view_of(subject: Shapes | Graph) -> GraphView:
     return _of_graph(subject) if isinstance(subject, Graph) else _of_model(subject)
 
 
-def _named_scope(name: str) -> Scope:
+def _named_scope(name: str) -> ScopePath:
     """Exporters write a node's place as a path, such as /encoder/layer.0/MatMul."""
     return tuple(filter(None, name.split("/")[:-1]))
 
 
-def _recorded_scope(node: onnx_nodes.Node) -> Scope:
+def _recorded_scope(node: onnx_nodes.Node) -> ScopePath:
     """PyTorch's newer exporter lists the enclosing modules by their full names, and then the operator."""
     recorded = next((entry.value for entry in node.proto.metadata_props if entry.key == _MODULES), None)
     if recorded is None:
@@ -119,11 +119,11 @@ def _recorded_scope(node: onnx_nodes.Node) -> Scope:
     return tuple(name.removeprefix(f"{outer}.") for outer, name in zip(["", *modules], modules))
 
 
-def _onnx_scope(node: onnx_nodes.Node) -> Scope:
+def _onnx_scope(node: onnx_nodes.Node) -> ScopePath:
     return _recorded_scope(node) or _named_scope(node.proto.name) or _named_scope(node.outputs[0])
 
 
-def _computed_role(shapes: Shapes, name: str) -> Role:
+def _computed_role(shapes: Shapes, name: str) -> TensorRole:
     if is_activation(shapes, name):
         return "activation"
     return "shape" if shapes.tensors[name].known else "folded"
@@ -131,13 +131,13 @@ def _computed_role(shapes: Shapes, name: str) -> Role:
 
 def _of_model(shapes: Shapes) -> GraphView:
     nodes: list[Vertex] = []
-    roles: dict[str, Role] = {}
+    roles: dict[str, TensorRole] = {}
 
-    def read(body: onnx_nodes.Body, label: str, place: Scope, outer: Mapping[str, str]) -> list[str]:
+    def read(body: onnx_nodes.Body, label: str, place: ScopePath, outer: Mapping[str, str]) -> list[str]:
         """Add a graph, and return its outputs. `outer` maps the names in it to those that `shapes` lists."""
         visible = dict(outer)
 
-        def define(name: str, role: Role | None) -> list[str]:
+        def define(name: str, role: TensorRole | None) -> list[str]:
             listed = f"{label}/{name}" if label and f"{label}/{name}" in shapes else name
             if listed not in shapes or listed in roles:  # a branch that never runs lists nothing
                 return []
@@ -179,7 +179,7 @@ def _of_graph(graph: Graph) -> GraphView:
     wanted |= {operand: name for name, operand in graph.inputs.items()}
     counts: dict[str, int] = {}
 
-    def add(operand: webnn_nodes.Operand, role: Role, hint: str) -> str:
+    def add(operand: webnn_nodes.Operand, role: TensorRole, hint: str) -> str:
         name = stem = wanted.get(operand, hint)
         while name in edges or (operand not in wanted and name in graph.outputs):
             counts[stem] = counts.get(stem, 1) + 1
@@ -187,7 +187,7 @@ def _of_graph(graph: Graph) -> GraphView:
         names[operand], edges[name] = name, Edge(operand.tensor, role)
         return name
 
-    def role_of(operand: webnn_nodes.Operand, inputs: Sequence[str]) -> Role:
+    def role_of(operand: webnn_nodes.Operand, inputs: Sequence[str]) -> TensorRole:
         if operand.tensor.known:
             return "shape"
         varies = any(edges[name].role in ("input", "activation") for name in inputs)

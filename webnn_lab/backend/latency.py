@@ -10,10 +10,11 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 import numpy as np
 import pandas as pd
 
+from webnn_lab.analysis.opening import Subject, graph_in
 from webnn_lab.backend.feeds import make_feeds
 from webnn_lab.backend.graphs import Graphs
 from webnn_lab.backend.results import stamp
-from webnn_lab.backend.running import Subject, backend_list, graph_in, is_browser, open_session, probe
+from webnn_lab.backend.running import backend_list, is_browser, open_session, probe
 from webnn_lab.backend.session import Feeds, Placement, Session, Timing
 from webnn_lab.backend.sweep_points import DimsOrSizes, Plan, Point, Sizes, read_plan
 from webnn_lab.base.errors import LabError, ShapeError, at_least, unknown_name

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from webnn_lab.analysis.opening import Subject, graph_in, open_model, pipeline_in
 from webnn_lab.backend.comparison import Comparison
 from webnn_lab.backend.difference import INCONCLUSIVE, NOT_COMPARABLE, Difference, OwnError
 from webnn_lab.backend.difference import difference as difference
@@ -22,7 +23,7 @@ from webnn_lab.backend.pipelines import run_pipeline
 from webnn_lab.backend.randomness import random_tensors, seeded
 from webnn_lab.backend.reference_error import FOURIER, quantises, reference_errors
 from webnn_lab.backend.results import stamp
-from webnn_lab.backend.running import Subject, backend_list, execute, graph_in, is_browser, open_model, pipeline_in
+from webnn_lab.backend.running import backend_list, execute, is_browser
 from webnn_lab.backend.session import Outputs
 from webnn_lab.backend.sweep_points import DimsOrSizes, Point, Sizes, read_plan, valid_for_both
 from webnn_lab.base.errors import BackendError, LabError, ShapeError

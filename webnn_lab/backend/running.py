@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import os
 import weakref
 from collections.abc import Container, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from webnn_lab.analysis.opening import Subject, graph_in, open_model, pipeline_in
 from webnn_lab.backend import providers
 from webnn_lab.backend.browser import BrowserSession, for_context
 from webnn_lab.backend.browser import is_browser as is_browser
@@ -20,12 +20,8 @@ from webnn_lab.backend.pipelines import run_pipeline
 from webnn_lab.backend.polyfilled import NOT_FOR_TIMING, is_polyfill, run_polyfilled
 from webnn_lab.backend.session import UNVERIFIED, Feeds, Outputs, Placement, Run, Session
 from webnn_lab.base.errors import BackendError
-from webnn_lab.formats.files import read_graph
 from webnn_lab.formats.onnx_writer import NeedsSizes
-from webnn_lab.formats.pipelines import is_saved_pipeline, read_pipeline
-from webnn_lab.inference.entries import Entry
-from webnn_lab.inference.inputs import Dims, Values
-from webnn_lab.inference.resolve import ModelLike, infer, load
+from webnn_lab.inference.resolve import infer
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.stages.pipeline import Pipeline
 from webnn_lab.models.model import Model
@@ -37,7 +33,6 @@ from webnn_lab.webnn.graph import Graph
 if TYPE_CHECKING:
     import pandas as pd
 
-Subject: TypeAlias = ModelLike | Graph
 BROWSERS = ("browser", "browser:gpu", "browser:npu")
 _last_session: weakref.WeakKeyDictionary[Model | Graph, tuple[str, Session]] = weakref.WeakKeyDictionary()
 
@@ -47,36 +42,6 @@ def backend_list(backends: str | Iterable[str]) -> list[str]:
     if not chosen:
         raise BackendError("No back end is given. backends() shows those of this machine.")
     return chosen
-
-
-def graph_in(subject: Subject) -> Graph | None:
-    """The graph that a subject is or names, if it is not a model."""
-    if isinstance(subject, str | os.PathLike) and os.fspath(subject).endswith((".webnn", ".json")):
-        return read_graph(subject)
-    return subject if isinstance(subject, Graph) else None
-
-
-def pipeline_in(subject: Subject | Pipeline) -> Pipeline | None:
-    """The pipeline that a subject is, or whose folder or index it names."""
-    if isinstance(subject, str | os.PathLike) and is_saved_pipeline(subject):
-        return read_pipeline(subject)
-    return subject if isinstance(subject, Pipeline) else None
-
-
-def open_subject(subject: Subject) -> Model | Graph:
-    """A graph, or a model without any dims and values."""
-    return subject if isinstance(subject, Graph) else graph_in(subject) or load(subject)
-
-
-def open_model(model: ModelLike, dims: Dims | None = None, values: Values | None = None) -> Model | Shapes:
-    """Shapes where there are dims or values to keep to. Otherwise nothing is inferred, so any model can run."""
-    if (
-        dims
-        or values
-        or (isinstance(model, Entry) and (model.dims or model.values or isinstance(model.source, Shapes)))
-    ):
-        return infer(model, dims, values=values)
-    return model if isinstance(model, Shapes) else load(model)
 
 
 def open_session(

@@ -10,7 +10,7 @@ from typing import Any
 import anywidget
 import traitlets
 
-from webnn_lab.backend.running import open_subject
+from webnn_lab.analysis.opening import open_subject
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.base.files import PathLike, as_path
 from webnn_lab.base.saving import check_writable, write_text

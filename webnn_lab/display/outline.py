@@ -7,13 +7,13 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from webnn_lab.analysis.view import GraphView, Scope, Vertex
+from webnn_lab.analysis.view import GraphView, ScopePath, Vertex
 
 _STRETCHES = 8
 
 
 class Folder(NamedTuple):
-    scope: Scope
+    scope: ScopePath
     label: str
     parent: int | None
     nodes: Sequence[Vertex]
@@ -34,11 +34,11 @@ class Outline:
     def __init__(self, view: GraphView) -> None:
         self.view = view
         wrappers = {scope[:-1] for scope, nodes in view.scopes.items() if scope and nodes == view.scopes[scope[:-1]]}
-        root: Scope = ()
+        root: ScopePath = ()
         while root in wrappers:
             root = view.nodes[0].scope[: len(root) + 1]
         self.folders = [Folder(root, view.name, None, view.nodes)]
-        nearest: dict[Scope, int] = {(): 0}
+        nearest: dict[ScopePath, int] = {(): 0}
         for scope, nodes in view.scopes.items():  # each comes after the one that it is in
             if scope:
                 parent = nearest[scope] = nearest[scope[:-1]]
@@ -47,7 +47,7 @@ class Outline:
                     self.folders.append(Folder(scope, self._path(scope, parent), parent, nodes))
         self.folder_of = {node: nearest[node.scope] for node in view.nodes}
 
-    def _path(self, scope: Scope, within: int) -> str:
+    def _path(self, scope: ScopePath, within: int) -> str:
         return "/".join(scope[len(self.folders[within].scope) :])
 
     def ancestry(self, node: Vertex) -> list[int]:

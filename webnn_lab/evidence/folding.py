@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias, get_args
 
 import pandas as pd
 
-from webnn_lab.analysis.identity import identity
+from webnn_lab.analysis.opening import identity
 from webnn_lab.backend.results import stamp
 from webnn_lab.evidence.optimized import optimise, pinned_sizes
 from webnn_lab.inference.resolve import ModelLike, infer, shapes_around

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from webnn_lab.analysis.find_sizes import UINT32_MAX, Point
+from webnn_lab.analysis.find_sizes import UINT32_MAX, SizePoint
 from webnn_lab.backend.native import NativeSession
 from webnn_lab.base.errors import BackendError, LabError
 from webnn_lab.inference.branches import inline_branches
@@ -40,13 +40,13 @@ class Excerpt(NamedTuple):
     """A small model whose output is `y`, and what that is at some sizes. None is a size that data decides."""
 
     text: str
-    sizes: Point
+    sizes: SizePoint
     shape: tuple[int | None, ...] | None
     value: list[Any] | None
     shows: str
 
 
-def input_shapes(model: Model, sizes: Point) -> dict[str, list[int]]:
+def input_shapes(model: Model, sizes: SizePoint) -> dict[str, list[int]]:
     return {
         name: [size if isinstance(size, int) else sizes[str(size)] for size in declared_shape(declared) or ()]
         for name, declared in model.inputs.items()
@@ -56,10 +56,10 @@ def input_shapes(model: Model, sizes: Point) -> dict[str, list[int]]:
 class _Writer:
     """Keeps a node and the shape arithmetic before it. Tensor data becomes inputs, and computed sizes new names."""
 
-    def __init__(self, shapes: Shapes, point: Point, last: Node) -> None:
+    def __init__(self, shapes: Shapes, point: SizePoint, last: Node) -> None:
         self.shapes, self.at = shapes, Evaluator(point)
         self.graph = onnx.GraphProto(name="excerpt")
-        self.sizes: Point = {}
+        self.sizes: SizePoint = {}
         self._size_names: dict[Size, str] = {}
         self._names: dict[str, str] = {}
         self._counts: Counter[str] = Counter()
@@ -164,11 +164,11 @@ def _where_it_starts(shapes: Shapes, tensor: str) -> str:
     return next((node.outputs[0] for node in shapes.model.body.nodes if node.name in starts), tensor)
 
 
-def _shape_at(shapes: Shapes, tensor: str, point: Point) -> list[int | None]:
+def _shape_at(shapes: Shapes, tensor: str, point: SizePoint) -> list[int | None]:
     return list(map(Evaluator(point), shapes[tensor].shape or ()))
 
 
-def _first_use(shapes: Shapes, tensor: str, point: Point) -> str:
+def _first_use(shapes: Shapes, tensor: str, point: SizePoint) -> str:
     """The result of the first node that reads a tensor. An empty one is followed to where it meets one that is not."""
     reached, results = {tensor}, []
     for node in shapes.model.body.nodes:
@@ -199,7 +199,7 @@ def _remark(writer: _Writer, node: Node, shape: tuple[int | None, ...] | None, v
     return f"{said}, which uint32 cannot hold" if min(value) < 0 or max(value) > UINT32_MAX else said
 
 
-def cut_down(shapes: Shapes, tensor: str, point: Point) -> Excerpt:
+def cut_down(shapes: Shapes, tensor: str, point: SizePoint) -> Excerpt:
     """`point` gives valid sizes. For an input or a weight, the excerpt is of the first node that reads it."""
     if tensor in shapes.when:
         model = inline_branches(shapes.model, shapes.branches_taken(point))
@@ -227,7 +227,7 @@ def cut_down(shapes: Shapes, tensor: str, point: Point) -> Excerpt:
     return Excerpt(text, writer.sizes, shape, value, f"{start} {subject} {_remark(writer, node, shape, value)}.")
 
 
-def _feeds(model: Model, sizes: Point, fill: int) -> dict[str, Array]:
+def _feeds(model: Model, sizes: SizePoint, fill: int) -> dict[str, Array]:
     """An input of which only the shape is read is left as untouched pages, so it may be huge."""
     read = {name for node in model.body.nodes if node.op not in _READ_SHAPES for name in node.inputs}
     feeds = {}

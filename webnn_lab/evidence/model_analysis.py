@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 from webnn_lab.analysis.chains import Chain, chains_of
-from webnn_lab.analysis.find_sizes import UINT32_MAX, Point, Witnesses
+from webnn_lab.analysis.find_sizes import UINT32_MAX, SizeFinder, SizePoint
 from webnn_lab.base.errors import ConversionError, LabError
 from webnn_lab.evidence.minimise import check_on_onnxruntime, cut_down
 from webnn_lab.evidence.optimized import optimise, pinned_sizes
@@ -87,7 +87,7 @@ class Study:
         self._conversions: dict[Form, Conversion] = {}
         self._converted: dict[Form, Graph | ConversionError] = {}
         self._findings: dict[Form, Findings] = {}
-        self._crossings: dict[tuple[str, str], tuple[Point, Point] | None] = {}
+        self._crossings: dict[tuple[str, str], tuple[SizePoint, SizePoint] | None] = {}
 
     @functools.cached_property
     def optimized(self) -> Study | LabError:
@@ -156,7 +156,7 @@ class Study:
             for (kind, op, reason, advice), names in groups.items()
         ]
 
-    def example(self, candidates: Iterable[tuple[str, Point | None]], from_data: bool = False) -> list[Figures]:
+    def example(self, candidates: Iterable[tuple[str, SizePoint | None]], from_data: bool = False) -> list[Figures]:
         """The shortest reproducer that onnxruntime confirms, of the first few tensors, each at its sizes.
 
         Unless `from_data` is the finding, tensors whose size depends on data are passed over.
@@ -171,8 +171,8 @@ class Study:
         return sorted(found, key=lambda example: len(example["text"]))[:1]
 
     @functools.cached_property
-    def witnesses(self) -> Witnesses:
-        return Witnesses(self.shapes.constraints, self._typical)
+    def witnesses(self) -> SizeFinder:
+        return SizeFinder(self.shapes.constraints, self._typical)
 
     @functools.cached_property
     def chains(self) -> list[Chain]:
@@ -209,7 +209,7 @@ class Study:
         infos = [(self.shapes[name].shape, self.shapes.tensors[name].dtype, name) for name in reversed(self.tensors)]
         return {(shape, dtype, self.when(name)): name for shape, dtype, name in infos if shape and dtype}
 
-    def oversized(self, point: Point, limit: Measure) -> str:
+    def oversized(self, point: SizePoint, limit: Measure) -> str:
         """A tensor that at these sizes has more "elements" than WebNN allows, or more "bytes" than 32 bits count."""
         at = functools.cache(Evaluator(point))
         for (shape, dtype, when), name in reversed(self._distinct.items()):
@@ -221,11 +221,11 @@ class Study:
         return ""
 
     @functools.cached_property
-    def largest(self) -> list[Point]:
+    def largest(self) -> list[SizePoint]:
         """For each size alone, the last sizes at which WebNN can hold every tensor."""
         return [pair[0] for size in self.witnesses.free if (pair := self.crossing(size, "elements"))]
 
-    def crossing(self, size: str, limit: Measure) -> tuple[Point, Point] | None:
+    def crossing(self, size: str, limit: Measure) -> tuple[SizePoint, SizePoint] | None:
         """The sizes just before and at which a tensor becomes `oversized`, as one size grows."""
         if (size, limit) not in self._crossings:
             self._crossings[size, limit] = self.witnesses.crossing(size, lambda at: bool(self.oversized(at, limit)))

@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pandas as pd
 
-from webnn_lab.analysis.identity import identity
+from webnn_lab.analysis.opening import identity
 from webnn_lab.backend.feeds import make_feeds
 from webnn_lab.backend.latency import summarise
 from webnn_lab.backend.native import NativeSession

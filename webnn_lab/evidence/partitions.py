@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import pandas as pd
 
-from webnn_lab.analysis.identity import identity
 from webnn_lab.analysis.memory import bytes_of
+from webnn_lab.analysis.opening import identity
 from webnn_lab.backend.partition_table import Partitions
 from webnn_lab.backend.provider_log import general_reason, provider_log
 from webnn_lab.backend.results import stamp

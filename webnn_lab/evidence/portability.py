@@ -8,7 +8,7 @@ from typing import get_args
 
 import pandas as pd
 
-from webnn_lab.analysis.identity import identity
+from webnn_lab.analysis.opening import identity
 from webnn_lab.backend.results import stamp
 from webnn_lab.base.errors import FormatError
 from webnn_lab.formats import sidecars

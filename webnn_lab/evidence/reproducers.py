@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import onnx
 
-from webnn_lab.analysis.find_sizes import Point
+from webnn_lab.analysis.find_sizes import SizePoint
 from webnn_lab.backend.browser_process import shared_browser
 from webnn_lab.backend.scripts import POLYFILL_FILE, call_in_worker
 from webnn_lab.base.errors import BackendError, ConversionError, LabError, ShapeError, unknown_name
@@ -56,7 +56,7 @@ class Reproducer:
     """A finding in small. Its `str` is Markdown. The output that `shows` the finding at `sizes` is called `y`."""
 
     shows: str
-    sizes: Point
+    sizes: SizePoint
     onnx: str
     """The model in ONNX's text syntax."""
     javascript: str | None
@@ -141,7 +141,7 @@ def reproducer(excerpt: Excerpt, browser: bool) -> Reproducer:
     return Reproducer(excerpt.shows, excerpt.sizes, excerpt.text, script, tuple(checked), note)
 
 
-def _telling_sizes(study: Study, tensor: str) -> Point:
+def _telling_sizes(study: Study, tensor: str) -> SizePoint:
     """Valid sizes at which a tensor is negative, or empty, or an Expand goes both ways. Otherwise small ones."""
     shapes, when = study.shapes, study.when(tensor)
     negative = any_of(*[lt(v, 0) for v in study.values(shapes.tensors[tensor].value) if isinstance(v, Expr)])

@@ -18,7 +18,7 @@ import numpy as np
 import onnx
 import pandas as pd
 
-from webnn_lab.analysis.identity import identity
+from webnn_lab.analysis.opening import identity
 from webnn_lab.backend.machine import cache_folder, processor, versions
 from webnn_lab.backend.results import stamp
 from webnn_lab.base.errors import FormatError, LabError

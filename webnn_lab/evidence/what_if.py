@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import pandas as pd
 
-from webnn_lab.analysis.find_sizes import UINT32_MAX, Point
-from webnn_lab.analysis.identity import identity
+from webnn_lab.analysis.find_sizes import UINT32_MAX, SizePoint
+from webnn_lab.analysis.opening import identity
 from webnn_lab.backend.results import stamp
 from webnn_lab.base.errors import LabError, unknown_name
 from webnn_lab.base.progress import progress_bar
@@ -43,7 +43,7 @@ class Obstacle(NamedTuple):
     basis: Basis | None
     node: str
     reason: str
-    sizes: Point | None = None
+    sizes: SizePoint | None = None
     tensor: str = ""
 
 

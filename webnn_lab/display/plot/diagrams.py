@@ -10,8 +10,8 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.text import Text
 
-from webnn_lab.analysis.chains import Chain, Step, chains_of, value_text
-from webnn_lab.backend.running import Subject
+from webnn_lab.analysis.chains import Chain, ChainStep, chains_of, value_text
+from webnn_lab.analysis.opening import Subject
 from webnn_lab.base.errors import LabError, unknown_name
 from webnn_lab.base.text import ending
 from webnn_lab.display.plot.axes import COLOURS, axes, legend_above, need_columns, plain
@@ -32,7 +32,7 @@ def _choose(chains: list[Chain], consumer: str | None) -> Chain:
     return max(found, key=lambda each: (len(each.steps) <= _MAX_STEPS // 2, bool(each.sources), len(each.steps)))
 
 
-def _colour(step: Step) -> str:
+def _colour(step: ChainStep) -> str:
     if step.node is _END:
         return "#F5D9A8"
     return "#CFE6F5" if step.op in ("Shape", "Size", "shape") else "#F0F0F0"
@@ -53,13 +53,13 @@ def chain(subject: Subject | Shapes, consumer: str | None = None, ax: Axes | Non
     chosen = _choose(chains, consumer)
     steps = [
         *chosen.steps[-_MAX_STEPS:],
-        Step(_END, chosen.consumer_op, chosen.end, [s.node for s in chosen.steps[-1:]]),
+        ChainStep(_END, chosen.consumer_op, chosen.end, [s.node for s in chosen.steps[-1:]]),
     ]
     heights: dict[object, int] = {_END: 0}
     for step in reversed(steps):  # each sits just above the first step that reads it
         for node in step.reads:
             heights[node] = max(heights.get(node, 0), heights.get(step.node, 0) + 1)
-    rows: dict[int, list[Step]] = {}
+    rows: dict[int, list[ChainStep]] = {}
     for step in steps:
         rows.setdefault(heights.get(step.node, 1), []).append(step)
     widest = max(map(len, rows.values()))

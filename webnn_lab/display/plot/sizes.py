@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 
 from matplotlib.axes import Axes
 
-from webnn_lab.analysis.find_sizes import Point, Witnesses
+from webnn_lab.analysis.find_sizes import SizeFinder, SizePoint
 from webnn_lab.analysis.memory import bytes_of, is_activation, peak_memory
 from webnn_lab.base.errors import LabError, ShapeError
 from webnn_lab.base.text import ending
@@ -21,10 +21,10 @@ from webnn_lab.symbolic.walk import Evaluator
 
 def _points(
     shapes: Shapes, dim: str | None, values: Iterable[int] | None, sizes: Mapping[str, int] | None
-) -> tuple[str, list[Point], str]:
+) -> tuple[str, list[SizePoint], str]:
     """The size that varies, the valid points, and a label for its axis that names the other sizes."""
     start = shapes.typical(sizes)
-    witnesses = Witnesses(shapes.constraints, start)
+    witnesses = SizeFinder(shapes.constraints, start)
     if not witnesses.free:
         raise LabError(f"{shapes.model.name} has no open size to plot against.")
     dim = main_size(shapes.constraints, start, dim)

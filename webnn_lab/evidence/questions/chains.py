@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from webnn_lab.analysis.chains import ELEVEN, SIZE_INPUTS, size_operands
-from webnn_lab.analysis.find_sizes import UINT32_MAX, Point
+from webnn_lab.analysis.find_sizes import UINT32_MAX, SizePoint
 from webnn_lab.base.text import clip
 from webnn_lab.evidence.folding import shape_nodes
 from webnn_lab.evidence.model_analysis import Figures, Study, question
@@ -130,7 +130,7 @@ def different(values: Iterable[ChainValue]) -> list[ChainValue]:
     return list(found.values())
 
 
-def fit(study: Study, each: ChainValue, low: int = 0, high: int = UINT32_MAX) -> tuple[Fit, Point | None]:
+def fit(study: Study, each: ChainValue, low: int = 0, high: int = UINT32_MAX) -> tuple[Fit, SizePoint | None]:
     """Whether a value stays within a range, with sizes at which a formula does not."""
     value = each.value
     if isinstance(value, int):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from typing import Literal, TypeAlias, get_args
 
-from webnn_lab.analysis.find_sizes import Point
+from webnn_lab.analysis.find_sizes import SizePoint
 from webnn_lab.base.text import clip
 from webnn_lab.evidence.model_analysis import Figures, Study, question
 from webnn_lab.models.nodes import Node
@@ -44,7 +44,7 @@ def unranked(study: Study) -> Figures:
     }
 
 
-def direction(study: Study, node: Node) -> tuple[Direction, Point | None]:
+def direction(study: Study, node: Node) -> tuple[Direction, SizePoint | None]:
     """Of an Expand, with sizes at which it goes both ways, unless it always does."""
     result, target = study.shapes[node.outputs[0]].shape, study.shapes.tensors[node.inputs[1]]
     if result is None or not target.known:

@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from onnx import helper, shape_inference
 
-from webnn_lab.analysis.find_sizes import Point
+from webnn_lab.analysis.find_sizes import SizePoint
 from webnn_lab.base.text import clip
 from webnn_lab.evidence.model_analysis import Figures, Study, question
 from webnn_lab.evidence.partitions import alternating, fallback_reasons
@@ -36,7 +36,7 @@ class Miss(NamedTuple):
     reading: str
     guess: int | None
     real: int
-    point: Point
+    point: SizePoint
 
 
 def _misses(study: Study, output: Axis, inputs: Sequence[Axis]) -> Iterator[Miss]:

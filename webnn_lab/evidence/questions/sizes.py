@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 
-from webnn_lab.analysis.find_sizes import Point
+from webnn_lab.analysis.find_sizes import SizePoint
 from webnn_lab.analysis.memory import peak_memory
 from webnn_lab.backend.feeds import make_feeds
 from webnn_lab.backend.native import NativeSession
@@ -25,7 +25,7 @@ from webnn_lab.symbolic.walk import Evaluator
 Emptiness: TypeAlias = Literal["always", "at some sizes", "from data", "undecided", "never"]
 
 
-def _emptiness(study: Study, name: str) -> tuple[Emptiness, Point | None]:
+def _emptiness(study: Study, name: str) -> tuple[Emptiness, SizePoint | None]:
     facts, info = study.shapes.facts, study.shapes[name]
     doubtful = [size for size in info.shape or () if not facts.at_least(size, 1)]
     if info.kind == "unknown rank":
@@ -37,11 +37,11 @@ def _emptiness(study: Study, name: str) -> tuple[Emptiness, Point | None]:
     return "from data" if info.kind == "data-dependent" else "undecided", None
 
 
-def emptiness(study: Study) -> dict[str, tuple[Emptiness, Point | None]]:
+def emptiness(study: Study) -> dict[str, tuple[Emptiness, SizePoint | None]]:
     """For each output, computed tensor, and input that a node reads: whether it can be empty, and where."""
     outputs = study.shapes.model.outputs
     used = {*outputs, *[name for node in study.nodes for name in node.inputs]}
-    verdicts: dict[object, tuple[Emptiness, Point | None]] = {}
+    verdicts: dict[object, tuple[Emptiness, SizePoint | None]] = {}
     found = {}
     for name in [*study.tensors, *outputs]:
         if name in used or name in study.shapes.producers:
@@ -66,7 +66,7 @@ def _empty_in_a_run(study: Study, names: list[str]) -> list[str] | None:
     return [name for name in visible if np.size(results[name]) == 0]
 
 
-def _meetings(study: Study, empty: dict[str, Point | None]) -> Iterator[tuple[str, Point | None]]:
+def _meetings(study: Study, empty: dict[str, SizePoint | None]) -> Iterator[tuple[str, SizePoint | None]]:
     """The results that are not empty, of the nodes that read a tensor which is empty at some sizes."""
     for node in study.nodes:
         if node.outputs[0] not in empty and node.op != "Shape":
@@ -107,7 +107,7 @@ def empty(study: Study) -> Figures:
     }
 
 
-def _at_their_limits(study: Study) -> Iterator[tuple[str, Point]]:
+def _at_their_limits(study: Study) -> Iterator[tuple[str, SizePoint]]:
     """The results of the nodes that give a size its maximum, with that size at it."""
     constraints, results = study.shapes.constraints, {node.name: node.outputs[0] for node in study.nodes}
     for size in study.witnesses.free:
