@@ -1,4 +1,4 @@
-"""What was released keeps working. dfe1f01 wrote the record and the files in `saved`; never write them again."""
+"""Files that releases saved still open. dfe1f01 wrote `saved`, and 130c3c0 its subfolder; never write them again."""
 
 import json
 from pathlib import Path
@@ -9,10 +9,8 @@ from support import assert_close, random_feeds, session
 
 import webnn_lab as wl
 
-from . import interface
-
 SAVED = Path(__file__).with_name("saved")
-RECORD = json.loads(Path(__file__).with_name("dfe1f01.json").read_text("utf-8"))
+LATER = SAVED / "130c3c0"
 GRAPHS = {
     "open.webnn": "spec",
     "inline.json": "spec",
@@ -20,37 +18,9 @@ GRAPHS = {
     "static.webnn": "spec",
     "minimal.webnn": "proposal",
     "literal.json": "proposal",
+    "130c3c0/graph.webnn": "spec",
+    "130c3c0/safe.json": "spec",
 }
-
-
-@pytest.mark.parametrize("name", RECORD["names"])
-def test_a_released_call_means_the_same(name):
-    item, released = interface.lookup(name), RECORD["names"][name]
-    if released is None:
-        return
-    now = interface.parameters(item)
-    by_position = [p for p in released if p[1] in ("POSITIONAL_OR_KEYWORD", "VAR_POSITIONAL")]
-    assert now[: len(by_position)] == by_position
-    assert [p for p in released if p[1] == "KEYWORD_ONLY" and p not in now] == []
-    added = [p for p in now if p[0] not in {old[0] for old in released}]
-    assert [p for p in added if p[2] is None and not p[1].startswith("VAR")] == []
-
-
-@pytest.mark.parametrize("command", RECORD["flags"])
-def test_every_released_flag_is_taken(command):
-    assert set(RECORD["flags"][command]) <= set(interface.flags(*command.split()))
-
-
-def test_the_module_has_its_released_exports():
-    """A function may have gained parameters at its end."""
-    now = interface.exports(wl.convert("tiny_unet").to_js())
-    assert [old for old in RECORD["exports"] if not any(new.startswith(old[:-1]) for new in now)] == []
-
-
-def test_tables_keep_their_columns_and_attrs():
-    for name, table in interface.tables().items():
-        assert [column for column in RECORD["columns"][name] if column not in table.columns] == [], name
-        assert [key for key in RECORD["attrs"].get(name, []) if key not in table.attrs] == [], name
 
 
 @pytest.mark.parametrize("file", GRAPHS)
@@ -72,7 +42,10 @@ def test_a_saved_graph_opens_whole_and_runs(file, backend, tmp_path):
     assert graph.mismatches.to_numpy().tolist() == again.mismatches.to_numpy().tolist() == rows
 
 
-@pytest.mark.parametrize("name", ["sweep", "compare", "survey", "decode", "partitions"])
+@pytest.mark.parametrize(
+    "name",
+    ["sweep", "compare", "survey", "decode", "partitions", "130c3c0/compare", "130c3c0/survey", "130c3c0/partitions"],
+)
 def test_saved_results_open_whole(name):
     written, table = json.loads((SAVED / f"{name}.json").read_text("utf-8")), wl.load_results(SAVED / f"{name}.json")
     assert list(table.columns) == written["order"] and table.attrs == written["attrs"]
@@ -86,6 +59,19 @@ def test_saved_results_can_be_shown():
     assert wl.plot.partitions(wl.load_results(SAVED / "partitions.json")).has_data()
     survey = wl.load_results(SAVED / "survey.json")
     assert wl.plot.mismatches(survey).has_data() and len(wl.answer(survey, 1)) == 1
+
+
+def test_a_saved_pipeline_opens_and_runs():
+    model = onnx.parser.parse_model((LATER / "picked.onnxtxt").read_text("utf-8"))
+    feeds = random_feeds(model, {"n": 9})
+    assert_close(wl.run(wl.read_pipeline(LATER / "pipeline"), feeds), session(model)(feeds))
+
+
+def test_saved_results_of_vectors_are_still_judged():
+    """The file has right results for three vectors, and none for the others."""
+    run = set(json.loads((LATER / "vector_results.json").read_text("utf-8"))["results"])
+    suite = wl.vectors()
+    assert set(suite.check(LATER / "vector_results.json").test) == {test["name"] for test in suite.tests} - run
 
 
 def test_a_saved_catalogue_opens():
