@@ -12,10 +12,10 @@ from support import assert_close, fault, fixture, fixture_index, parse, random_f
 import webnn_lab as wl
 from webnn_lab.inference import engine
 from webnn_lab.lowering.mismatch_kinds import KINDS
-from webnn_lab.passes.folding import fold
 from webnn_lab.passes.fusions import fuse
 from webnn_lab.passes.legalise import blockers, legalise
 from webnn_lab.passes.sharing import share
+from webnn_lab.passes.simplify import fold
 from webnn_lab.webnn.limits import read_limits
 from webnn_lab.webnn.mismatches import MismatchKind
 

@@ -10,8 +10,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from webnn_lab.base.errors import ShapeError
-from webnn_lab.passes.folding import fold_node
 from webnn_lab.passes.rewrite import Replacement, Rewrite, rewrite
+from webnn_lab.passes.simplify import fold_node
 from webnn_lab.symbolic.expr import Size, product
 from webnn_lab.symbolic.logic import all_of, any_of, eq, ge
 from webnn_lab.webnn.graph import Graph

@@ -6,8 +6,8 @@ import math
 from collections.abc import Sequence
 
 from webnn_lab.passes.builder_helpers import does_nothing, permutation_of
-from webnn_lab.passes.folding import fold_node
 from webnn_lab.passes.rewrite import Rewrite, rewrite
+from webnn_lab.passes.simplify import fold_node
 from webnn_lab.symbolic.expr import product
 from webnn_lab.symbolic.tensor import is_float
 from webnn_lab.webnn.graph import Graph

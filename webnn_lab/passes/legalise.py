@@ -9,10 +9,10 @@ from dataclasses import replace
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.base.frozen import FrozenDict
 from webnn_lab.passes.constants import is_stand_in
-from webnn_lab.passes.folding import fold_node
+from webnn_lab.passes.legalise_types import retyped
 from webnn_lab.passes.reranking import reranked
-from webnn_lab.passes.retyping import retyped
 from webnn_lab.passes.rewrite import Replacement, Rewrite, Rule, rewrite
+from webnn_lab.passes.simplify import fold_node
 from webnn_lab.webnn.arguments import named_operands
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.limits import Limits

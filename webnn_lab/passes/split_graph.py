@@ -9,8 +9,8 @@ from webnn_lab.base.frozen import FrozenDict
 from webnn_lab.symbolic.expr import Expr, symbols_of
 from webnn_lab.webnn.draft import Draft
 from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.interpreter import Replay
 from webnn_lab.webnn.nodes import Check, Network, Node, Operand, leaves
-from webnn_lab.webnn.replay import Replay
 
 
 def _sizes_in(node: Node) -> frozenset[str]:

@@ -23,10 +23,9 @@ from webnn_lab.symbolic.text import shape_text
 from webnn_lab.symbolic.walk import Evaluator, whole_number
 from webnn_lab.webnn.checks import Exposed, agreement, type_checks
 from webnn_lab.webnn.draft import Draft, Settings
-from webnn_lab.webnn.interpreter import Interpreter, check_chains
+from webnn_lab.webnn.interpreter import Interpreter, Replay, check_chains
 from webnn_lab.webnn.mismatches import Mismatch, mismatch_frame
 from webnn_lab.webnn.nodes import Check, Network, Node, Operand, reachable
-from webnn_lab.webnn.replay import Replay
 
 if TYPE_CHECKING:
     import onnx
@@ -178,7 +177,7 @@ class Graph(Network):
 
     def specialize(self, dims: Mapping[str, int] | None = None) -> Graph:
         """A fully static graph for today's WebNN."""
-        from webnn_lab.passes.specialise import specialise
+        from webnn_lab.passes.specialize import specialise
 
         return specialise(self, {} if dims is None else dims)
 

@@ -16,8 +16,8 @@ from webnn_lab.symbolic.logic import Truth
 from webnn_lab.symbolic.walk import Evaluator, Walker
 from webnn_lab.webnn.draft import Checks, Draft, Settings, Validation
 from webnn_lab.webnn.graph import Graph, Method
+from webnn_lab.webnn.interpreter import Replay
 from webnn_lab.webnn.nodes import Arguments, Node, Operand
-from webnn_lab.webnn.replay import Replay
 
 
 class _Counting(Checks):

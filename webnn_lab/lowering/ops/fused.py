@@ -9,7 +9,7 @@ from webnn_lab.inference.registry import MICROSOFT
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.lowering.ops import elementwise
 from webnn_lab.lowering.ops.convolution import conv
-from webnn_lab.lowering.ops.linalg import gemm
+from webnn_lab.lowering.ops.layers import gemm
 from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from webnn_lab.passes.chromium.non_finite import HUGE, LARGEST, is_nan_test
+from webnn_lab.passes.chromium.floats import HUGE, LARGEST, is_nan_test
 from webnn_lab.passes.rewrite import Rewrite, Rule, rewrite
 from webnn_lab.symbolic.tensor import is_float
 from webnn_lab.webnn.graph import Graph

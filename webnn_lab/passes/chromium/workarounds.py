@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from webnn_lab.passes.chromium import transposes
 from webnn_lab.passes.chromium.faults import FAULTS
-from webnn_lab.passes.chromium.non_finite import keep_non_finite
+from webnn_lab.passes.chromium.floats import keep_non_finite
 from webnn_lab.passes.chromium.overwriting import guard_overwriting
 from webnn_lab.passes.chromium.requantising import (
     CANNOT_READ,
@@ -23,9 +23,9 @@ from webnn_lab.passes.chromium.requantising import (
 )
 from webnn_lab.passes.chromium.shared_bytes import untie_scales
 from webnn_lab.passes.chromium.whole_numbers import keep_whole_numbers
-from webnn_lab.passes.folding import fold_node
 from webnn_lab.passes.legalise import legal_form
 from webnn_lab.passes.rewrite import Replacement, Rewrite, Rule, rewrite
+from webnn_lab.passes.simplify import fold_node
 from webnn_lab.symbolic.expr import Size
 from webnn_lab.symbolic.tensor import is_float
 from webnn_lab.webnn.graph import Graph

@@ -10,7 +10,7 @@ from webnn_lab.inference.registry import MICROSOFT
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.lowering.ops.attention import attend_to_projected
 from webnn_lab.lowering.ops.convolution import conv
-from webnn_lab.lowering.ops.linalg import matmul
+from webnn_lab.lowering.ops.layers import matmul
 from webnn_lab.lowering.ops.quantisation import dynamic_quantize
 from webnn_lab.lowering.ops.recurrent import recurrent
 from webnn_lab.symbolic.expr import Size, product
