@@ -13,7 +13,7 @@ import webnn_lab as wl
 import webnn_lab.lowering.ops  # registers the lowerings
 from webnn_lab.inference import forms
 from webnn_lab.inference.registry import MICROSOFT, rule
-from webnn_lab.lowering.attributes import is_covered
+from webnn_lab.lowering.blockers import is_covered
 from webnn_lab.lowering.builder import lowers
 from webnn_lab.lowering.walk import controls
 from webnn_lab.models.nodes import attribute_value

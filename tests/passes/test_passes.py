@@ -14,8 +14,7 @@ from webnn_lab.inference import engine
 from webnn_lab.lowering.mismatch_kinds import KINDS
 from webnn_lab.passes.fusions import fuse
 from webnn_lab.passes.legalise import blockers, legalise
-from webnn_lab.passes.sharing import share
-from webnn_lab.passes.simplify import fold
+from webnn_lab.passes.simplify import fold, share
 from webnn_lab.webnn.limits import read_limits
 from webnn_lab.webnn.mismatches import MismatchKind
 

@@ -18,8 +18,8 @@ LAZY = {
     *[
         ("webnn.graph", name)
         for name in (
-            "passes.specialise",
-            "passes.checking",
+            "passes.specialize",
+            "passes.simplify",
             "formats.files",
             "formats.javascript",
             "formats.onnx_export",

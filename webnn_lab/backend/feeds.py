@@ -18,8 +18,7 @@ from webnn_lab.base.text import clip
 from webnn_lab.inference.inputs import Values, named_shape
 from webnn_lab.inference.resolve import ModelLike, shapes_of, typical_sizes
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.lowering.stages.pipeline import Pipeline
-from webnn_lab.lowering.stages.steps import HostStep, Noise
+from webnn_lab.lowering.stages.pipeline import HostStep, Noise, Pipeline
 from webnn_lab.models.model import Model
 from webnn_lab.models.nodes import DTYPES
 from webnn_lab.symbolic.expr import Shape

@@ -10,8 +10,7 @@ from webnn_lab.backend.feeds import pipeline_feeds
 from webnn_lab.backend.session import Feeds, Run
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.inference.inputs import Values
-from webnn_lab.lowering.stages.pipeline import Pipeline
-from webnn_lab.lowering.stages.steps import Described, HostStep, Noise
+from webnn_lab.lowering.stages.pipeline import Described, HostStep, Noise, Pipeline
 from webnn_lab.models.model import Model
 from webnn_lab.symbolic.expr import Expr
 from webnn_lab.symbolic.text import shape_text

@@ -17,11 +17,11 @@ from webnn_lab.base.files import PathLike, as_path
 from webnn_lab.base.saving import GRAPH, File, Files, write_together
 from webnn_lab.decoding.layout import Layout, NotADecoder, find_layout, layout_of
 from webnn_lab.formats import sidecars
+from webnn_lab.formats.document import to_document
 from webnn_lab.formats.javascript import Module, module_of
 from webnn_lab.formats.js_runtime import decoder_parts
 from webnn_lab.formats.names import Identifiers, Names
 from webnn_lab.formats.text import EXTRA, write_text
-from webnn_lab.formats.writing import to_document
 from webnn_lab.inference.inputs import Dims
 from webnn_lab.inference.resolve import ModelLike, infer
 from webnn_lab.inference.shapes import Shapes

@@ -14,10 +14,9 @@ from webnn_lab.base.files import PathLike, as_path, head_of, inside, is_text, pa
 from webnn_lab.base.onnx_files import data_locations, is_model, skeleton_of
 from webnn_lab.base.saving import FORMAT_SUFFIXES, GRAPH, WEIGHTS, File, Files, Kind, check_writable, write_together
 from webnn_lab.formats import onnx_export, sidecars
-from webnn_lab.formats.document import from_document
+from webnn_lab.formats.document import from_document, to_document
 from webnn_lab.formats.names import Names
 from webnn_lab.formats.text import EXTRA, Document, read_text, write_text
-from webnn_lab.formats.writing import to_document
 from webnn_lab.passes.pywebnn import for_pywebnn
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.weights import Region, Weight

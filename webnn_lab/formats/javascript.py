@@ -14,8 +14,7 @@ from webnn_lab.formats.js_runtime import own_decoder_parts, runtime_parts
 from webnn_lab.formats.names import Names
 from webnn_lab.formats.sidecars import hashes_of
 from webnn_lab.passes.chromium.expansion import activations, expandable
-from webnn_lab.passes.chromium.strides import cap_strides
-from webnn_lab.passes.chromium.workarounds import work_round_faults
+from webnn_lab.passes.chromium.workarounds import cap_strides, work_round_faults
 from webnn_lab.passes.dynamic import make_dynamic
 from webnn_lab.symbolic.expr import Atom, Expr, Size, symbols_of
 from webnn_lab.symbolic.logic import Truth, all_of, any_of, ge

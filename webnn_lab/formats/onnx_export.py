@@ -1,19 +1,28 @@
-"""A WebNN graph as an ONNX model, which is how it runs natively."""
+"""A WebNN graph as an ONNX model, which is how it runs on onnxruntime.
+
+Matrix multiplications, normalisations, windows and recurrent layers are here. The rest is in `onnx_tensors.py`.
+"""
 
 from __future__ import annotations
 
+import math
+from typing import Any
+
+import numpy as np
 import onnx
 
 from webnn_lab.base.errors import ConversionError, FormatError
-from webnn_lab.formats import onnx_layers, onnx_tensors  # noqa: F401 (they fill the table)
-from webnn_lab.formats.onnx_writer import EXPORTS, NeedsSizes, Writer
+from webnn_lab.formats import onnx_tensors
+from webnn_lab.formats.onnx_writer import EXPORTS, NeedsSizes, Writer, exports
 from webnn_lab.models.nodes import DTYPE_CODES
 from webnn_lab.passes.dynamic import make_dynamic
 from webnn_lab.passes.plain import plain_form
 from webnn_lab.passes.quantised import for_fusion, gather_first
 from webnn_lab.symbolic.expr import Expr
+from webnn_lab.symbolic.tensor import is_float, static
 from webnn_lab.webnn.graph import Graph
-from webnn_lab.webnn.nodes import Operand
+from webnn_lab.webnn.nodes import Node, Operand
+from webnn_lab.webnn.rules import relaid
 from webnn_lab.weights import Weight
 
 OPSET = 21
@@ -83,3 +92,187 @@ def to_onnx(graph: Graph) -> onnx.ModelProto:
     for tensor, weight in weights:
         tensor.raw_data = b"".join(weight.chunks())
     return model
+
+
+@exports("gemm")
+def gemm(w: Writer, node: Node) -> str:
+    factors = {name: float(node[name]) for name in ("alpha", "beta")}
+    return w(
+        "Gemm",
+        node["a"],
+        node["b"],
+        node["c"],
+        transA=int(node["aTranspose"]),
+        transB=int(node["bTranspose"]),
+        **factors,
+    )
+
+
+def _parameter(w: Writer, given: Operand | None, fill: float, shape: str) -> str:
+    return w("Expand", w.literal(fill, "float32"), shape) if given is None else w.cast(given, "float32")
+
+
+@exports("batchNormalization")
+def batch_norm(w: Writer, node: Node) -> str:
+    x = node["input"]
+    shape = w.literal([-1] + [1] * (w.rank(x) - node["axis"] - 1))
+    mean, variance, scale, bias = (
+        w("Reshape", _parameter(w, node[name], name == "scale", w.literal([1])), shape)
+        for name in ("mean", "variance", "scale", "bias")
+    )
+    unit = w(
+        "Div",
+        w("Sub", w.cast(x, "float32"), mean),
+        w("Sqrt", w("Add", variance, w.literal(node["epsilon"], "float32"))),
+    )
+    return w.cast(w("Add", w("Mul", unit, scale), bias), x.dtype, "float32")
+
+
+@exports("instanceNormalization")
+def instance_norm(w: Writer, node: Node) -> str:
+    x, layout = node["input"], node["layout"]
+    channels = w.shape(x, layout.index("c"), layout.index("c") + 1)
+    affine = [_parameter(w, node[name], name == "scale", channels) for name in ("scale", "bias")]
+    result = w(
+        "InstanceNormalization", w.transposed(w.cast(x, "float32"), layout, "nchw"), *affine, epsilon=node["epsilon"]
+    )
+    return w.cast(w.transposed(result, "nchw", layout), x.dtype, "float32")
+
+
+@exports("layerNormalization")
+def layer_norm(w: Writer, node: Node) -> str:
+    x = node["input"]
+    rank, data = w.rank(x), w.cast(x, "float32")
+    axes = list(range(1, rank) if node["axes"] is None else node["axes"])
+    if not axes:  # each element is its own mean
+        return w.cast(w("Add", w("Sub", data, data), _parameter(w, node["bias"], 0, w.literal([]))), x.dtype, "float32")
+    letters = "".join(map(chr, range(rank)))
+    order = "".join(map(chr, [axis for axis in range(rank) if axis not in axes] + axes))
+    data = w.transposed(data, letters, order)
+    sizes = static(x.dims[axis] for axis in axes)
+    shape = ""
+    if not node["scale"]:
+        shape = w("Shape", data, start=rank - len(axes)) if sizes is None else w.literal(sizes)
+    bias = node["bias"] and w.cast(node["bias"], "float32")
+    result = w(
+        "LayerNormalization",
+        data,
+        _parameter(w, node["scale"], 1, shape),
+        *filter(None, [bias]),
+        axis=-len(axes),
+        epsilon=node["epsilon"],
+    )
+    return w.cast(w.transposed(result, order, letters), x.dtype, "float32")
+
+
+def _window(w: Writer, node: Node) -> dict[str, Any]:
+    top, bottom, left, right = w.numbers(node["padding"] or [0] * 4)
+    return {
+        "pads": [top, left, bottom, right],
+        "strides": node["strides"] or [1, 1],
+        "dilations": node["dilations"] or [1, 1],
+    }
+
+
+@exports("conv2d", "convTranspose2d")
+def conv(w: Writer, node: Node) -> str:
+    x, layout, attributes = node["input"], node["inputLayout"], _window(w, node)
+    transposed = node.op == "convTranspose2d"
+    if transposed:
+        attributes["output_padding"] = node["outputPadding"]
+    if transposed and node["outputSizes"] is not None:
+        sides, kernel = relaid(x.dims, layout, "hw"), relaid(node["filter"].dims, node["filterLayout"], "hw")
+        pads, strides, dilations = (attributes[name] for name in ("pads", "strides", "dilations"))
+        least = [
+            (sides[i] - 1) * strides[i] + (kernel[i] - 1) * dilations[i] + 1 - pads[i] - pads[i + 2] for i in (0, 1)
+        ]
+        attributes["output_padding"] = w.numbers([size - low for size, low in zip(node["outputSizes"], least)])
+    filter_ = w.transposed(node["filter"], node["filterLayout"], "iohw" if transposed else "oihw")
+    inputs = [w.transposed(x, layout, "nchw"), filter_, *filter(None, [node["bias"]])]
+    return w.transposed(
+        w("ConvTranspose" if transposed else "Conv", *inputs, group=node["groups"], **attributes), "nchw", layout
+    )
+
+
+@exports("averagePool2d", "l2Pool2d", "maxPool2d")
+def pool(w: Writer, node: Node) -> str:
+    x, layout, op = node["input"], node["layout"], node.operator.onnx or ""
+    dtype = "float32" if is_float(x.dtype) else "float64"
+    data, attributes = w.transposed(w.cast(x, dtype), layout, "nchw"), _window(w, node)
+    w.rank(x)
+    sides, counts = relaid(x.dims, layout, "hw"), relaid(node.outputs[0].dims, layout, "hw")
+    pads, strides, dilations = (attributes[name] for name in ("pads", "strides", "dilations"))
+    if node["windowDimensions"] is None and not any(pads) and is_float(x.dtype):
+        return w.cast(w.transposed(w(f"Global{op}", data), "nchw", layout), x.dtype, dtype)
+    kernel = w.numbers(node["windowDimensions"] or sides)
+    if (
+        node["outputShapeRounding"] == "ceil" or node["outputSizes"] is not None
+    ):  # rounding up is more padding at the end
+        ends = [(counts[i] - 1) * strides[i] + (kernel[i] - 1) * dilations[i] + 1 - sides[i] - pads[i] for i in (0, 1)]
+        pads[2:] = [max(end, 0) for end in w.numbers(ends)]
+    if all(pad < size for pad, size in zip(pads, kernel * 2)):
+        result = w(op, data, kernel_shape=kernel, **attributes)
+    else:  # onnxruntime refuses windows that lie wholly in the padding. They give 0.
+        amounts = w.literal([0, 0, *pads[:2], 0, 0, *pads[2:]])
+        attributes.update(pads=None, kernel_shape=kernel)
+        zero = w.literal(0, dtype)
+        inside = w(
+            "AveragePool", w("Pad", w("Expand", w.literal(1, "float32"), w("Shape", data)), amounts), **attributes
+        )
+        result = w(op, w("Pad", data, amounts, w.literal(-math.inf, dtype) if op == "MaxPool" else zero), **attributes)
+        result = w("Div", result, inside) if op == "AveragePool" else result
+        result = w("Where", w("Greater", inside, w.literal(0, "float32")), result, zero)
+    return w.cast(w.transposed(result, "nchw", layout), x.dtype, dtype)
+
+
+@exports("resample2d", "resample2dDynamic")
+def resample(w: Writer, node: Node) -> str:
+    x, axes, sizes = node["input"], list(node["axes"] or (2, 3)), node["sizes"]
+    if sizes is None:
+        scales = np.array(node["scales"] or [1, 1], np.float32)
+        exact = w("Mul", w.cast(w("Gather", w.shape(x), w.literal(axes)), "float64"), w.literal(scales, "float64"))
+        target = w.cast(exact, "int64")
+    else:
+        target = w.sizes(sizes)
+    letters, order = "0123", "".join(map(str, [axis for axis in range(4) if axis not in axes] + axes))
+    data = w.transposed(w.cast(x, "float32"), letters, order)
+    mode = "linear" if node["mode"] == "linear" else "nearest"
+    result = w("Resize", data, None, None, w("Concat", w("Shape", data, end=2), target, axis=0), mode=mode)
+    result = result if is_float(x.dtype) else w("Round", result)
+    return w.cast(w.transposed(result, order, letters), x.dtype, "float32")
+
+
+@exports("gru", "gruCell", "lstm", "lstmCell")
+def recurrent(w: Writer, node: Node) -> list[str]:
+    is_lstm, is_cell = node.op.startswith("lstm"), node.op.endswith("Cell")
+    hidden, dtype = node["hiddenSize"], node["input"].dtype
+    direction = "forward" if is_cell else node["direction"]
+    directions = 2 if direction == "both" else 1
+
+    def given(name: str) -> str | None:
+        x = node.args.get(name) and w.cast(node[name], "float32")
+        return w("Unsqueeze", x, w.literal([0])) if x and is_cell else x
+
+    def gates(name: str) -> str:
+        """In ONNX's order: "iofc" for LSTM, whose c is WebNN's g, and "zrh" for GRU."""
+        wanted = "iofg" if is_lstm else "zrn"
+        x = given(name) or w.literal(np.zeros((directions, len(wanted) * hidden)), "float32")
+        rows = np.concatenate([node["layout"].index(gate) * hidden + np.arange(hidden) for gate in wanted])
+        return x if node["layout"] == wanted else w("Gather", x, w.literal(rows), axis=1)
+
+    states = [
+        given(name if is_cell else "initial" + name[0].upper() + name[1:]) for name in ("hiddenState", "cellState")
+    ]
+    bias = w("Concat", gates("bias"), gates("recurrentBias"), axis=1)
+    inputs = [given("input"), gates("weight"), gates("recurrentWeight"), bias, None, states[0]]
+    attributes = {
+        "hidden_size": hidden,
+        "direction": {"backward": "reverse", "both": "bidirectional"}.get(direction, direction),
+        "activations": node["activations"] and [name.capitalize() for name in node["activations"]] * directions,
+    }
+    if is_lstm:
+        sequence, *results = w.many("LSTM", [*inputs, states[1], given("peepholeWeight")], 3, **attributes)
+    else:
+        sequence, *results = w.many("GRU", inputs, 2, linear_before_reset=int(node["resetAfter"]), **attributes)
+    results = [w("Squeeze", x, w.literal([0])) for x in results] if is_cell else [*results, sequence]
+    return [w.cast(x, dtype, "float32") for x in results[: len(node.outputs)]]

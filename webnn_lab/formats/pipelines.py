@@ -27,8 +27,7 @@ from webnn_lab.base.saving import (
 )
 from webnn_lab.formats.files import graph_files, read_graph
 from webnn_lab.inference.resolve import load
-from webnn_lab.lowering.stages.pipeline import Pipeline, Step
-from webnn_lab.lowering.stages.steps import Cut, Described, HostStep, Noise
+from webnn_lab.lowering.stages.pipeline import Cut, Described, HostStep, Noise, Pipeline, Step
 from webnn_lab.symbolic.parse import parse_size
 from webnn_lab.symbolic.text import to_full_text
 from webnn_lab.webnn.graph import Graph

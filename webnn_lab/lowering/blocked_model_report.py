@@ -11,8 +11,7 @@ from webnn_lab.inference.resolve import infer
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.blockers import causes
 from webnn_lab.lowering.graph_io import Form, lower
-from webnn_lab.lowering.graph_mismatches import overall_mismatches
-from webnn_lab.lowering.mismatch_kinds import KINDS
+from webnn_lab.lowering.mismatch_kinds import KINDS, overall_mismatches
 from webnn_lab.lowering.walk import Value, Walk
 from webnn_lab.models.nodes import Node, paused_collector
 from webnn_lab.passes.legalise import blockers

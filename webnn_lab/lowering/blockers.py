@@ -1,12 +1,22 @@
-"""What cannot be converted, and the one error that lists it all."""
+"""What cannot be converted, what to try about it, and the one error that lists it all.
+
+Each kind of mismatch has general advice in its table. Advice that depends on the case is decided here. A node is also
+refused if its lowering was not written for its version or for one of its attributes.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 
 from webnn_lab.base.errors import ConversionError, ShapeError
+from webnn_lab.inference import forms
+from webnn_lab.inference.registry import MICROSOFT, Handler
 from webnn_lab.lowering.mismatch_kinds import KINDS
-from webnn_lab.webnn.mismatches import Blocker, Mismatch, mismatch_frame
+from webnn_lab.models.nodes import Node
+from webnn_lab.symbolic.tensor import static
+from webnn_lab.webnn.mismatches import Blocked, Blocker, Mismatch, MismatchKind, mismatch_frame
+from webnn_lab.webnn.nodes import BlockedNode, Operand
 
 MAX_NAMED = 5
 """The message names this many nodes for one reason. The error's table has them all."""
@@ -46,3 +56,130 @@ def conversion_error(name: str, blockers: Sequence[Blocker], mismatches: Sequenc
     blocked = [Mismatch(b.kind, b.node, b.op, KINDS[b.kind].onnx, b.reason, 0, "blocked") for b in blockers]
     error.mismatches = mismatch_frame([*mismatches, *blocked])
     return error
+
+
+MAX_SETTING = 64
+"""An input of up to this many elements may be a setting, which a caller can give once. A larger one is real data."""
+INFERENCE_MODE = "export the model in inference mode."
+_RANDOM = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Multinomial")
+_COUNT_THEIR_RESULTS = ("NonZero", "NonMaxSuppression", "Unique")
+_CLASSICAL = "ai.onnx.ml"
+
+
+def _first(step: str, kind: MismatchKind) -> str:
+    return f"{step}, or {KINDS[kind].advice}"
+
+
+def advice_to_fix(sizes: Iterable[str], kind: MismatchKind) -> str:
+    """Advice to pin these open sizes. It is empty if there are none, which leaves the kind's own."""
+    names = ", ".join(sorted(sizes))
+    return _first(f"pin {names} with dims=", kind) if names else ""
+
+
+def sources(operands: Iterable[Operand]) -> list[Operand]:
+    """The inputs of the model, and the results of blocked nodes, that these operands are computed from."""
+    seen, pending, found = set(), list(operands), []
+    while pending:
+        x = pending.pop()
+        if x in seen or x.weight is not None:
+            continue
+        seen.add(x)
+        if x.node is None or isinstance(x.node, BlockedNode):
+            found.append(x)
+        else:
+            pending += x.node.operands
+    return found
+
+
+def advice_to_give(inputs: list[Operand], kind: MismatchKind) -> str:
+    """Advice to give the values of these `sources`, if they are all settings."""
+    shapes = [static(x.dims) if x.node is None else None for x in inputs]
+    if not inputs or any(shape is None or math.prod(shape) > MAX_SETTING for shape in shapes):
+        return ""
+    step = f"give {', '.join(sorted(x.name for x in inputs))} with values="
+    if any(x.name == "use_cache_branch" for x in inputs):  # Optimum's name in a merged decoder
+        step += ", or convert both branches with convert_decoder"
+    return _first(step, kind)
+
+
+def lacking(domain: str, op: str, reads_data: bool) -> Blocked:
+    """Why an operator that has no lowering blocks, and what to try."""
+    reason = "WebNN has no such operator, and there is no bridge"
+    if (domain, op) == (_CLASSICAL, "ZipMap"):
+        advice = 'export the model without ZipMap; in skl2onnx that is options={"zipmap": False}.'
+        return Blocked("non-tensor-value", "it makes a list of maps, and WebNN has only tensors", advice)
+    if domain == _CLASSICAL:
+        return Blocked("function-or-domain", reason, "run this classical model with onnxruntime, outside WebNN.")
+    if domain in (MICROSOFT, f"{MICROSOFT}.nchwc", "com.ms.internal.nhwc"):
+        advice = _first("convert the model as it was before onnxruntime's tools rewrote it", "function-or-domain")
+        return Blocked("function-or-domain", reason, advice)
+    if domain:
+        advice = _first(f"define {domain}.{op} as a function in the model", "function-or-domain")
+        return Blocked("function-or-domain", reason, advice)
+    if op in _RANDOM:
+        return Blocked("random-or-training", "WebNN has no random numbers")
+    if op in _COUNT_THEIR_RESULTS and reads_data:
+        return Blocked("data-dependent-shape", f"{op} takes this size from the values in a tensor")
+    return Blocked("no-primitive", reason)
+
+
+_WINDOW = "auto_pad dilations kernel_shape pads strides"
+_READ_ELSEWHERE = {
+    # The lowering takes them as a dictionary.
+    "Conv ConvInteger QLinearConv FusedConv DeformConv Col2Im": f"{_WINDOW} group",
+    "ConvTranspose": f"{_WINDOW} output_padding output_shape",
+    "MaxPool AveragePool LpPool NhwcMaxPool QLinearAveragePool": f"{_WINDOW} ceil_mode count_include_pad",
+    "RNN GRU LSTM DynamicQuantizeLSTM": "activations clip direction input_forget linear_before_reset",
+    # They decide only the shape or the type of the result, which the lowering takes from inference.
+    "ArgMax ArgMin": "keepdims",
+    "BlackmanWindow HammingWindow HannWindow MelWeightMatrix": "output_datatype",
+    "Cast": "to",
+    "CenterCropPad": "axes",
+    "DequantizeLinear QuantizeLinear": "output_dtype",
+    "EyeLike SequenceEmpty": "dtype",
+    "Flatten": "axis",
+    "MaxUnpool": "kernel_shape pads strides",
+    "Optional": "type",
+    "Reshape": "allowzero",
+    "Shape": "start end",
+    "STFT": "onesided",
+}
+_WITHOUT_EFFECT = {
+    "Attention": "rotary_embedding_dim",  # only with do_rotary, which is refused
+    "Cast CastLike QuantizeLinear": "saturate round_mode",  # only for floats of 8 bits, which are refused
+    "Dropout": "seed",  # only in training mode, which is refused
+    "Gemm": "broadcast",  # it allows what later opsets always allow
+    "GroupNormalization LayerNormalization": "stash_type",  # the statistics are float32, so only rounding differs
+    "GroupQueryAttention": "qk_norm_epsilon q_norm_epsilon k_norm_epsilon",  # only with inputs that are refused
+    # The weights give the hidden size, and the activations that have parameters are refused.
+    "RNN GRU LSTM DynamicQuantizeLSTM": "hidden_size output_sequence activation_alpha activation_beta",
+    "TopK": "sorted",  # an unsorted result may have any order
+}
+_COVERED = {
+    (op, name)
+    for ops, names in [*_READ_ELSEWHERE.items(), *_WITHOUT_EFFECT.items()]
+    for op in ops.split()
+    for name in names.split()
+}
+
+
+def is_covered(op: str, name: str, handler: Handler) -> bool:
+    """Whether the lowering is right for any value of an attribute. consumed_inputs was a hint on reusing memory."""
+    return name in handler.named or (op, name) in _COVERED or name == "consumed_inputs" or name.startswith("__")
+
+
+def refusal(node: Node, opsets: Mapping[str, int], handler: Handler | None) -> Blocked | None:
+    """Without a `handler` the node is a constant, is inlined from the function that ONNX defines for it, or blocks."""
+    kind: MismatchKind = "function-or-domain" if node.domain else "operator-variant"
+    if reason := forms.unknown_version(node, opsets):
+        return Blocked(kind, reason, "export the model at an older opset, or upgrade onnx and webnn-lab.")
+    opset = opsets.get(node.domain, 1)
+    if handler is None and not forms.attributes_of(node.domain, node.op, opset):
+        return None  # the operator itself may be unknown, which is the plainer thing to report
+    advice = "export the model without that attribute, or with its default value."
+    if reason := forms.unknown_form(node, opsets):
+        return Blocked(kind, reason, advice)
+    for name in node.attributes:
+        if handler and not is_covered(node.op, name, handler) and not forms.is_default(node, name, opset):
+            return Blocked(kind, f"its attribute {name} has no lowering", advice)
+    return None

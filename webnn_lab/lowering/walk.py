@@ -16,9 +16,8 @@ from webnn_lab.inference.blame import CRASHES, fault_of
 from webnn_lab.inference.context import Unresolved
 from webnn_lab.inference.registry import Handler, Registry
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.lowering import advice, attributes
-from webnn_lab.lowering.builder import WIDENED, Lowering, lowers
-from webnn_lab.lowering.step import Step
+from webnn_lab.lowering import blockers
+from webnn_lab.lowering.builder import WIDENED, Lowering, Step, lowers
 from webnn_lab.models.nodes import Body, Node
 from webnn_lab.symbolic.expr import Expr, symbols_of
 from webnn_lab.symbolic.logic import eq
@@ -185,7 +184,7 @@ class Walk:
             handler, control = (
                 table.find(node.domain, node.op, c.opsets.get(node.domain, 1)) for table in (lowers, controls)
             )
-            refused = attributes.refusal(node, c.opsets, handler or control)
+            refused = blockers.refusal(node, c.opsets, handler or control)
         name, c.node = c.prefix + node.name, node
         if not (handler or control or refused) and node.op != "Constant":
             if expansion := functions.expand(c.walk.model, node, given, c.opsets):
@@ -239,17 +238,17 @@ class Walk:
     def advice(self, kind: MismatchKind, *deciding: Value) -> str:
         """What would make these values known: giving the inputs that they come from, or pinning their sizes."""
         if from_data := [value.operand for value in deciding if value.tensor.data and value.operand]:
-            return advice.giving(advice.sources(from_data), kind)
+            return blockers.advice_to_give(blockers.sources(from_data), kind)
         if deciding and all(value.tensor.known for value in deciding):
             sizes = [self.context.facts.simplify(v) for value in deciding for v in value.tensor.value or ()]
         else:  # which of the open sizes matter is not known
             sizes = [size for x in self.b.inputs.values() for size in x.dims]
-        return advice.pinning(symbols_of(*sizes) & self.b.facts.declared.keys(), kind)
+        return blockers.advice_to_fix(symbols_of(*sizes) & self.b.facts.declared.keys(), kind)
 
     def _hidden_by(self, deciding: Sequence[Value]) -> Blocker | None:
         """The blocker behind values that might well follow from shapes, if those shapes were known."""
         for value in deciding:
-            for x in advice.sources([value.operand] if value.operand else []):
+            for x in blockers.sources([value.operand] if value.operand else []):
                 if (x in self._after_unranked or not value.tensor.data) and (cause := _blocker_of(x)):
                     return cause
         return None
@@ -284,7 +283,7 @@ class Walk:
         """The lowering, or the reason why the node cannot have one."""
         b = self.b
         if handler is None:
-            raise advice.lacking(node.domain, node.op, self.context.from_data(*b.step.inputs))
+            raise blockers.lacking(node.domain, node.op, self.context.from_data(*b.step.inputs))
         if not any(self._is_open(x and self.simplified(x)) for x in b.step.inputs):
             self._check_shapes(handler)
         elif not (handler.partial and b.proposal and not self.context.facts.unknowns):

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from webnn_lab.passes.checking import simplify_checks
 from webnn_lab.passes.chromium.expansion import note_expansion
 from webnn_lab.passes.chromium.workarounds import work_round_faults
 from webnn_lab.passes.empties import guard_empties
 from webnn_lab.passes.fusions import fuse
 from webnn_lab.passes.legalise import legalise
-from webnn_lab.passes.narrowing import without_int64
+from webnn_lab.passes.legalise_types import without_int64
 from webnn_lab.passes.plain import remember
 from webnn_lab.passes.quantised import for_fusion, keep_tied
-from webnn_lab.passes.sharing import share
-from webnn_lab.passes.simplify import fold
+from webnn_lab.passes.simplify import fold, share, simplify_checks
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.limits import Limits
 

@@ -9,9 +9,9 @@ import numpy as np
 
 from webnn_lab.base.caps import MAX_FOLDED_BYTES
 from webnn_lab.base.errors import ShapeError
+from webnn_lab.passes.builder_helpers import remainder
 from webnn_lab.passes.constants import empty_like, evaluate, known_values
 from webnn_lab.passes.plain import on_both_forms
-from webnn_lab.passes.remainder import remainder
 from webnn_lab.symbolic.expr import Size
 from webnn_lab.symbolic.tensor import static
 from webnn_lab.webnn.builder import Builder
@@ -87,7 +87,7 @@ class _Specialiser(Interpreter):
         return b.add_node(node)
 
 
-def specialise(graph: Graph, dims: Mapping[str, int]) -> Graph:
+def specialize(graph: Graph, dims: Mapping[str, int]) -> Graph:
     check_chains(graph, None)
     sizes = graph.checked_sizes(dims)
     return on_both_forms(graph, lambda form: _at_sizes(form, sizes))

@@ -115,7 +115,7 @@ class Graph(Network):
     @functools.cached_property
     def exposed(self) -> Exposed[Graph]:
         """What a run has to look at for the checks."""
-        from webnn_lab.passes.checking import expose_checks
+        from webnn_lab.passes.simplify import expose_checks
 
         return expose_checks(self)
 
@@ -177,9 +177,9 @@ class Graph(Network):
 
     def specialize(self, dims: Mapping[str, int] | None = None) -> Graph:
         """A fully static graph for today's WebNN."""
-        from webnn_lab.passes.specialize import specialise
+        from webnn_lab.passes.specialize import specialize
 
-        return specialise(self, {} if dims is None else dims)
+        return specialize(self, {} if dims is None else dims)
 
     def checked_sizes(self, dims: Mapping[str, int]) -> dict[str, int]:
         values = self.constraints.complete(dims)

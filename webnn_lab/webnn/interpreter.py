@@ -1,4 +1,4 @@
-"""The proposal's shape interpreter, and the shape chains that it evaluates."""
+"""Validates a graph again, node by node. At given sizes that is the proposal's shape interpreter."""
 
 from __future__ import annotations
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from webnn_lab.base.caps import MAX_UNROLLED
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.inference.rules.containers import position_in, sequence
-from webnn_lab.lowering.advice import pinning
+from webnn_lab.lowering.blockers import advice_to_fix
 from webnn_lab.lowering.ops.layout import cut_up, joined
 from webnn_lab.lowering.walk import Value, Walk, controls
 from webnn_lab.models.nodes import Body
@@ -89,7 +89,7 @@ def _turns(w: Walk, count: Size | None, source: Value | None = None) -> range:
             f"only a fixed count of 1 to {MAX_UNROLLED} turns can be unrolled, not {'data' if count is None else count}"
         )
         open_sizes = symbols_of(count) & w.b.facts.declared.keys()
-        advice = pinning(open_sizes, "control-flow") if source is None else w.advice("control-flow", source)
+        advice = advice_to_fix(open_sizes, "control-flow") if source is None else w.advice("control-flow", source)
         raise Blocked("control-flow", reason, advice)
     w.b.note("control-flow", w.b.step.op, "unrolled", "exact")
     return range(count)
@@ -183,7 +183,7 @@ def split_to_sequence(
     if parts is None:
         open_sizes = symbols_of(x.tensor.shape[axis]) & b.facts.declared.keys()
         reason = "the length of the sequence is not a number"
-        raise Blocked("non-tensor-value", reason, pinning(open_sizes, "non-tensor-value"))
+        raise Blocked("non-tensor-value", reason, advice_to_fix(open_sizes, "non-tensor-value"))
     axis = b.axis(axis, x.tensor.rank)
     b.check_open(sizes := [part.shape[axis] if split or keepdims else 1 for part in parts])
     return _sequence(

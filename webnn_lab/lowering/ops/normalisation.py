@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from webnn_lab.inference.registry import MICROSOFT
-from webnn_lab.lowering.advice import INFERENCE_MODE
+from webnn_lab.lowering.blockers import INFERENCE_MODE
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.lowering.ops.attention import looked_up
 from webnn_lab.symbolic.expr import product

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from webnn_lab.base.caps import MAX_UNROLLED
-from webnn_lab.lowering.advice import pinning
+from webnn_lab.lowering.blockers import advice_to_fix
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.lowering.ops.layout import joined
 from webnn_lab.symbolic.expr import symbols_of
@@ -71,7 +71,7 @@ def _unrolled(
     steps, batch, _ = x.dims
     if not isinstance(steps, int) or steps > MAX_UNROLLED:
         reason = f"this form must be unrolled, which takes a fixed number of at most {MAX_UNROLLED} steps"
-        raise Blocked("rnn-feature", reason, pinning(symbols_of(steps), "rnn-feature"))
+        raise Blocked("rnn-feature", reason, advice_to_fix(symbols_of(steps), "rnn-feature"))
     w, r, w_bias, r_bias, peepholes = weights
     projected = b.add(b.matmul(x, b.transpose(w, permutation=[1, 0])), w_bias)
     rows = []

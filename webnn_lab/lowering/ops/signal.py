@@ -9,7 +9,7 @@ import numpy as np
 
 from webnn_lab.inference.rules.windows import Window
 from webnn_lab.lowering.builder import Lowering, lowers
-from webnn_lab.lowering.ops.convolution import convolve
+from webnn_lab.lowering.ops.layers import convolve
 from webnn_lab.symbolic.expr import Size, product
 from webnn_lab.symbolic.tensor import Tensor
 from webnn_lab.webnn.nodes import Operand

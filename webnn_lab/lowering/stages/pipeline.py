@@ -1,4 +1,4 @@
-"""`Pipeline`: WebNN graphs with host steps between them."""
+"""`Pipeline` and its steps: WebNN graphs with host steps between them."""
 
 from __future__ import annotations
 
@@ -7,16 +7,56 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from numpy.typing import ArrayLike
 
 from webnn_lab.base import card
 from webnn_lab.base.text import clip
-from webnn_lab.lowering.stages.steps import Cut, Described, HostStep, Noise
+from webnn_lab.models.model import Model
+from webnn_lab.symbolic.expr import Shape
 from webnn_lab.webnn.checks import agreement
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.mismatches import mismatch_frame
+
+
+class Cut(NamedTuple):
+    """A node that WebNN cannot run, or that would have needed a cut, and why."""
+
+    node: str
+    op: str
+    reason: str
+
+
+class Described(NamedTuple):
+    """The type of a tensor, and a number or a formula for each axis."""
+
+    dtype: str
+    shape: Shape
+
+
+@dataclass(frozen=True)
+class HostStep:
+    """A small ONNX model that runs outside WebNN. The shapes of its outputs give the `sizes` their values."""
+
+    model: Model
+    cuts: tuple[Cut, ...]
+    outputs: dict[str, Described]
+    sizes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Noise:
+    """An input that the host fills with random numbers, in place of the model's `node`."""
+
+    name: str
+    node: str
+    tensor: Described
+    distribution: Literal["normal", "uniform"]
+    parameters: tuple[float, float]
+    """The mean and the standard deviation, or the lower and the upper end."""
+    seed: float | None
+
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -11,8 +11,7 @@ from webnn_lab.inference.resolve import ModelLike
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.convert import Conversion, Style, for_any_data, form_of, shapes_to_convert
 from webnn_lab.lowering.stages.assign_nodes import Division, declared, is_light
-from webnn_lab.lowering.stages.pipeline import Pipeline, Step
-from webnn_lab.lowering.stages.steps import Described, HostStep, Noise
+from webnn_lab.lowering.stages.pipeline import Described, HostStep, Noise, Pipeline, Step
 from webnn_lab.lowering.stages.unmask import without_masks
 from webnn_lab.models.editing import part
 from webnn_lab.models.nodes import Node

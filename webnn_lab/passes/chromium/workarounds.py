@@ -6,12 +6,11 @@ Each replacement is right in every browser, and does not match its own pattern, 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from webnn_lab.passes.chromium import transposes
 from webnn_lab.passes.chromium.faults import FAULTS
-from webnn_lab.passes.chromium.floats import keep_non_finite
-from webnn_lab.passes.chromium.overwriting import guard_overwriting
+from webnn_lab.passes.chromium.floats import keep_non_finite, keep_whole_numbers
 from webnn_lab.passes.chromium.requantising import (
     CANNOT_READ,
     RELAID,
@@ -20,16 +19,15 @@ from webnn_lab.passes.chromium.requantising import (
     before_quantising,
     before_reading,
     is_depthwise,
+    untie_scales,
 )
-from webnn_lab.passes.chromium.shared_bytes import untie_scales
-from webnn_lab.passes.chromium.whole_numbers import keep_whole_numbers
 from webnn_lab.passes.legalise import legal_form
 from webnn_lab.passes.rewrite import Replacement, Rewrite, Rule, rewrite
 from webnn_lab.passes.simplify import fold_node
 from webnn_lab.symbolic.expr import Size
 from webnn_lab.symbolic.tensor import is_float
 from webnn_lab.webnn.graph import Graph
-from webnn_lab.webnn.limits import read_limits
+from webnn_lab.webnn.limits import Limits, read_limits
 from webnn_lab.webnn.nodes import Node, Operand
 from webnn_lab.webnn.rules import relaid
 
@@ -171,3 +169,98 @@ def _note_spreading(b: Rewrite, node: Node) -> None:
     """To spread a NaN hides nothing, and a workaround would take four times as long as the convolution."""
     if node.op == "conv2d" and is_depthwise(node):
         b.note("browser-fault", "NaN stays in its windows", f"In Chromium: {FAULTS['spread-nan'].fault}", "conditional")
+
+
+_LAYOUTS = {"conv2d": "inputLayout", "averagePool2d": "layout", "l2Pool2d": "layout", "maxPool2d": "layout"}
+
+
+def cap_strides(graph: Graph) -> Graph:
+    """Chromium refuses a stride or a dilation beyond the input's size, although it means the same as that size.
+
+    A capped stride may be a formula, which only a JavaScript module can hold. So the result is only printed.
+    """
+    return rewrite(graph, _capped)
+
+
+def _extent(node: Node) -> Sequence[Size] | None:
+    if node.op == "slice":
+        sizes: Sequence[Size] = node["sizes"]
+        return sizes
+    if node.op not in _LAYOUTS or node.args.get("outputShapeRounding") == "ceil" or "outputSizes" in node.args:
+        return None
+    top, bottom, left, right = node["padding"] or (0, 0, 0, 0)
+    height, width = relaid(node["input"].dims, node[_LAYOUTS[node.op]], "hw")
+    return height + top + bottom, width + left + right
+
+
+def _capped(b: Rewrite, node: Node) -> Replacement:
+    steps = {name: node[name] for name in ("strides", "dilations") if name in node.args}
+    if not steps or (extent := _extent(node)) is None:
+        return None
+    capped = {name: tuple(b.facts.min(k, b.facts.max(n, 1)) for k, n in zip(ks, extent)) for name, ks in steps.items()}
+    return None if capped == steps else b.add_as_it_is(node.with_args(node.args | capped))
+
+
+_TYPES = ("int32", "int64", "uint32")
+_RESHAPES = ("reshape", "reshapeDynamic", "squeeze", "unsqueeze", "reshapeTo2d")
+_IN_PLACE = ("add", "sub", "mul", "div", "triangular", "modulusFloor", "modulusTruncate")
+_END_IN_A_RESHAPE = ("argMax", "argMin")
+
+
+def _may_vanish(graph: Graph, node: Node) -> bool:
+    """Whether Chromium may drop the node, and join what comes before it to what comes after."""
+    if node.op == "concat":
+        return sum(all(graph.facts.at_least(size, 1) for size in x.dims) for x in node.operands) <= 1
+    if node.op == "transpose":  # two may cancel
+        neighbours = [node["input"].node, *graph.consumers.get(node.outputs[0], ())]
+        return any(other is not None and other.op == "transpose" for other in neighbours)
+    return node.op == "identity" or (node.op == "reverse" and node["axes"] == ())
+
+
+def _reshapes_at_risk(graph: Graph) -> set[Node]:
+    nodes = [node for node in graph.nodes if node.outputs[0].dtype in _TYPES]
+    if graph.target == "proposal":  # the interpreter computes these
+        nodes = [node for node in nodes if not node.outputs[0].tensor.known]
+    outputs = set(graph.outputs.values())
+    borrowing: set[Operand] = set()  # may lie in the memory of an earlier tensor
+    exposed: set[Operand] = set()  # may lie in the memory of a borrowing tensor that has another reader
+    written: set[Operand] = set()  # may be written over
+    for node in nodes:
+        (result, *_), vanishes = node.outputs, _may_vanish(graph, node)
+        if vanishes:
+            borrows = not borrowing.isdisjoint(node.operands)
+        elif node.op in _IN_PLACE or node.op in _RESHAPES:
+            borrows = any(x.node is not None and x.node.op != "constant" for x in node.operands)
+        else:
+            borrows = node.op in _END_IN_A_RESHAPE
+        if borrows:
+            borrowing.add(result)
+            has_two_readers = len(graph.consumers.get(result, ())) + (result in outputs) > 1
+            if has_two_readers or ((vanishes or node.op in _RESHAPES) and not exposed.isdisjoint(node.operands)):
+                exposed.add(result)
+    for node in reversed(nodes):
+        if node.op in _IN_PLACE or (node.outputs[0] in written and _may_vanish(graph, node)):
+            written.update(node.operands)
+    return {node for node in nodes if node.op in _RESHAPES and node["input"] in exposed and node.outputs[0] in written}
+
+
+def guard_overwriting(graph: Graph, limits: Limits) -> Graph:
+    """Keep Chromium from overwriting an integer tensor that is still needed.
+
+    Its CPU back end lets integer arithmetic write over its operand, and lets a reshape share its operand's memory. It
+    checks only that the first tensor in such a chain has no other reader, so one in the middle that has two is lost.
+    """
+    at_risk = _reshapes_at_risk(graph)
+
+    def rule(b: Rewrite, node: Node) -> Replacement:
+        if b.original not in at_risk:
+            return None
+        b.note_fault("integer-overwrite")
+        x = node["input"]
+        if limits.refusal("max", "a", x) and x.shape is not None:
+            (copy,) = b.add_node(b.check("expand", {"input": x, "newShape": x.dims}))
+        else:
+            copy = b.max(x, x)
+        return b.add_node(node.with_args(node.args | {"input": copy}))
+
+    return rewrite(graph, rule) if at_risk else graph
