@@ -76,8 +76,8 @@ if TYPE_CHECKING:
     from webnn_lab.evidence.answers import unlocked as unlocked
     from webnn_lab.analysis.chains import chain_steps as chain_steps
     from webnn_lab.analysis.chains import shape_chains as shape_chains
-    from webnn_lab.evidence.partition_timing import partition_cost as partition_cost
-    from webnn_lab.evidence.folding import folding as folding
+    from webnn_lab.evidence.partitions import partition_cost as partition_cost
+    from webnn_lab.evidence.optimized import folding as folding
     from webnn_lab.analysis.memory import peak_memory as peak_memory
     from webnn_lab.evidence.optimized import optimized as optimized
     from webnn_lab.evidence.partitions import partitions as partitions

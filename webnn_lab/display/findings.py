@@ -10,8 +10,7 @@ import pandas as pd
 from webnn_lab.base.card import Section
 from webnn_lab.base.errors import LabError
 from webnn_lab.display import markdown
-from webnn_lab.evidence.answers import answer
-from webnn_lab.evidence.count_architectures import Row, rows_of
+from webnn_lab.evidence.answers import SurveyRow, answer, rows_of
 from webnn_lab.evidence.headlines import HEADLINES, Headline
 from webnn_lab.evidence.minimise import Excerpt
 from webnn_lab.evidence.questions import QUESTIONS
@@ -61,7 +60,7 @@ def _table(headline: Headline) -> list[str]:
     return [markdown.table(Section("", ["Model", "Weights", *headline.columns], rows)), " ".join(named)]
 
 
-def _example(rows: list[Row], browser: bool) -> str:
+def _example(rows: list[SurveyRow], browser: bool) -> str:
     """The shortest reproducer among these models, from a trained one if there is one."""
     examples = [(row, each) for row in rows for each in row.get("optimized_example") or row.get("example") or ()]
     if not examples:

@@ -16,7 +16,7 @@ from webnn_lab.backend.results import save_results, stamp
 from webnn_lab.backend.running import is_browser, probe
 from webnn_lab.base.errors import BackendError, LabError, at_least
 from webnn_lab.decoding.decode import decode
-from webnn_lab.evidence.partition_timing import partition_cost
+from webnn_lab.evidence.partitions import partition_cost
 from webnn_lab.inference.resolve import infer, load
 from webnn_lab.inference.shapes import Shapes
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from webnn_lab.analysis.chains import ELEVEN
-from webnn_lab.evidence.count_architectures import Row, Tally, Test, some, tally
+from webnn_lab.evidence.answers import SurveyRow, Tally, Test, some, tally
 from webnn_lab.evidence.model_analysis import Basis
 from webnn_lab.webnn.interpreter import ONNX_SHAPE_OPERATORS
 
@@ -27,7 +27,7 @@ class Headline(NamedTuple):
     sentence: str
     basis: Basis
     tally: Tally
-    columns: dict[str, Callable[[Row], object]]
+    columns: dict[str, Callable[[SurveyRow], object]]
     caveat: str
     telling: Test = bool
     """Whether a model's reproducer is one to prefer."""
@@ -38,16 +38,16 @@ def _commonest(lists: Iterable[Iterable[str]], most: int = 5) -> str:
     return ", ".join(f"`{name}` ({count})" for name, count in counts.most_common(most))
 
 
-def _shortest(cases: list[Row] | None, field: str, **wanted: object) -> Row:
+def _shortest(cases: list[SurveyRow] | None, field: str, **wanted: object) -> SurveyRow:
     chosen = [case for case in cases or () if wanted.items() <= case.items()]
     return min(chosen, key=lambda case: len(case[field]), default={})
 
 
-def _operators(rows: list[Row]) -> Headline:
-    def beyond(row: Row) -> list[str]:
+def _operators(rows: list[SurveyRow]) -> Headline:
+    def beyond(row: SurveyRow) -> list[str]:
         return sorted({*row["optimized_operators"]} - ELEVEN)
 
-    def lowered(row: Row) -> str:
+    def lowered(row: SurveyRow) -> str:
         operators = row["optimized_literal_operators"]
         return "does not convert" if operators is None else ", ".join(sorted({*operators} - ONNX_SHAPE_OPERATORS))
 
@@ -66,8 +66,8 @@ def _operators(rows: list[Row]) -> Headline:
     )
 
 
-def _uint32(rows: list[Row]) -> Headline:
-    def case(row: Row) -> Row:
+def _uint32(rows: list[SurveyRow]) -> Headline:
+    def case(row: SurveyRow) -> SurveyRow:
         return _shortest(row["optimized_values"], "value", verdict="negative")
 
     found = tally(rows, some("optimized_negative", unless_unknown=("optimized_undecided",)))
@@ -85,8 +85,8 @@ def _uint32(rows: list[Row]) -> Headline:
     )
 
 
-def _empty(rows: list[Row]) -> Headline:
-    def case(row: Row) -> Row:
+def _empty(rows: list[SurveyRow]) -> Headline:
+    def case(row: SurveyRow) -> SurveyRow:
         return _shortest(row["cases"], "shape", empty="at some sizes") or _shortest(row["cases"], "shape")
 
     found = tally(rows, some("always", "at_some_sizes", "in_a_run", unless_unknown=("from_data", "undecided")))
@@ -104,7 +104,7 @@ def _empty(rows: list[Row]) -> Headline:
     )
 
 
-def _bounds(rows: list[Row]) -> Headline:
+def _bounds(rows: list[SurveyRow]) -> Headline:
     found = tally(rows, some("maximums"))
     return Headline(
         f"In {found}, the graph itself gives an open size a maximum.",
@@ -116,8 +116,8 @@ def _bounds(rows: list[Row]) -> Headline:
     )
 
 
-def _names(rows: list[Row]) -> Headline:
-    def fewer(row: Row) -> bool | None:
+def _names(rows: list[SurveyRow]) -> Headline:
+    def fewer(row: SurveyRow) -> bool | None:
         if row.get("deferred_with_names") is None:
             return None
         return bool(row["deferred_with_expressions"] < row["deferred_with_names"])
@@ -139,7 +139,7 @@ def _names(rows: list[Row]) -> Headline:
     )
 
 
-def _from_data(rows: list[Row]) -> Headline:
+def _from_data(rows: list[SurveyRow]) -> Headline:
     found = tally(rows, some("from_data", unless_unknown=("unknown",)))
     return Headline(
         f"{found} take a size from tensor data, which the proposal leaves out.",
@@ -154,7 +154,7 @@ def _from_data(rows: list[Row]) -> Headline:
     )
 
 
-def _unranked(rows: list[Row]) -> Headline:
+def _unranked(rows: list[SurveyRow]) -> Headline:
     found = tally(rows, some("rank_is_open", unless_unknown=("unranked_tensors",)))
     bare = tally(rows, some("without_axes"))
     return Headline(
@@ -170,8 +170,8 @@ def _unranked(rows: list[Row]) -> Headline:
     )
 
 
-def _expand(rows: list[Row]) -> Headline:
-    def case(row: Row) -> Row:
+def _expand(rows: list[SurveyRow]) -> Headline:
+    def case(row: SurveyRow) -> SurveyRow:
         return _shortest(row["optimized_cases"], "input")
 
     found = tally(rows, some("optimized_two_way", unless_unknown=("optimized_undecided",)))
@@ -185,8 +185,8 @@ def _expand(rows: list[Row]) -> Headline:
     )
 
 
-def _sentinels(rows: list[Row]) -> Headline:
-    def each(row: Row) -> str:
+def _sentinels(rows: list[SurveyRow]) -> Headline:
+    def each(row: SurveyRow) -> str:
         nodes = row["optimized_own_nodes"]
         return "does not convert" if nodes is None else f"{nodes / row['optimized_reshapes']:.1f}"
 
@@ -207,14 +207,14 @@ def _sentinels(rows: list[Row]) -> Headline:
     )
 
 
-def _decoding(rows: list[Row]) -> Headline:
-    def runs(row: Row) -> dict[str, Row]:
+def _decoding(rows: list[SurveyRow]) -> Headline:
+    def runs(row: SurveyRow) -> dict[str, SurveyRow]:
         return {run["strategy"]: run for run in row["runs"]}
 
-    def builds(strategy: str) -> Callable[[Row], object]:
+    def builds(strategy: str) -> Callable[[SurveyRow], object]:
         return lambda row: runs(row).get(strategy, {}).get("builds") or "cannot"
 
-    def same(row: Row) -> str:
+    def same(row: SurveyRow) -> str:
         return ", ".join(name for name, run in runs(row).items() if run["same_tokens"] and name != "original")
 
     found = tally([row for row in rows if row.get("runs")], lambda row: bool(runs(row)["dynamic"]["same_tokens"]))
@@ -230,7 +230,7 @@ def _decoding(rows: list[Row]) -> Headline:
     )
 
 
-def _shape_type(rows: list[Row]) -> Headline:
+def _shape_type(rows: list[SurveyRow]) -> Headline:
     found = tally(rows, some("optimized_places"))
     return Headline(
         f"{_AFTER}, {found} pass a value that is computed from open sizes to an operator on tensor data.",
@@ -245,8 +245,8 @@ def _shape_type(rows: list[Row]) -> Headline:
     )
 
 
-def _unsayable(rows: list[Row]) -> Headline:
-    def needs(row: Row) -> str:
+def _unsayable(rows: list[SurveyRow]) -> Headline:
+    def needs(row: SurveyRow) -> str:
         return ", ".join(text for name, text in _NEEDS.items() if row[name])
 
     found = tally(rows, some(*_NEEDS))
@@ -261,7 +261,7 @@ def _unsayable(rows: list[Row]) -> Headline:
     )
 
 
-def _survivors(rows: list[Row]) -> Headline:
+def _survivors(rows: list[SurveyRow]) -> Headline:
     found = tally(rows, some("onnxruntime_left"))
     return Headline(
         f"With every input size pinned, onnxruntime's folding leaves shape nodes in {found}.",
@@ -277,12 +277,12 @@ def _survivors(rows: list[Row]) -> Headline:
     )
 
 
-def _guessing(rows: list[Row]) -> Headline:
-    def computed(row: Row) -> list[Row]:
+def _guessing(rows: list[SurveyRow]) -> Headline:
+    def computed(row: SurveyRow) -> list[SurveyRow]:
         """The cases that read as arithmetic. A bare number or name makes a poor example."""
         return [case for case in row["optimized_cases"] if not re.fullmatch(r"\w+", case["size"])]
 
-    def case(row: Row) -> Row:
+    def case(row: SurveyRow) -> SurveyRow:
         return _shortest(computed(row) or row["optimized_cases"], "size", reading="any_axis")
 
     found = tally(rows, some("optimized_wrong", unless_unknown=("optimized_unknown", "optimized_from_data")))
@@ -304,7 +304,7 @@ def _guessing(rows: list[Row]) -> Headline:
     )
 
 
-HEADLINES: dict[int, Callable[[list[Row]], Headline]] = {
+HEADLINES: dict[int, Callable[[list[SurveyRow]], Headline]] = {
     1: _operators, 2: _uint32, 3: _empty, 4: _bounds, 5: _names, 6: _from_data, 7: _unranked, 8: _expand,
     9: _sentinels, 10: _decoding, 11: _shape_type, 12: _unsayable, 13: _survivors, 14: _guessing,
 }  # fmt: skip

@@ -1,28 +1,82 @@
-"""`partitions`: what falls back from WebNN to another back end, and what crosses between the two."""
+"""`partitions` and `partition_cost`: what falls back from WebNN to another back end, and what that costs."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
+import numpy as np
+import onnx
 import pandas as pd
 
 from webnn_lab.analysis.memory import bytes_of
 from webnn_lab.analysis.opening import identity
+from webnn_lab.backend.feeds import make_feeds
+from webnn_lab.backend.latency import summarise
+from webnn_lab.backend.native import NativeSession
+from webnn_lab.backend.parity import difference
 from webnn_lab.backend.partition_table import Partitions
-from webnn_lab.backend.provider_log import general_reason, provider_log
+from webnn_lab.backend.provider_log import Offer, Verdict, general_reason, provider_log
 from webnn_lab.backend.results import stamp
-from webnn_lab.base.errors import LabError, unknown_name
-from webnn_lab.evidence.optimized import overridable, pinned_sizes
-from webnn_lab.evidence.web_partitions import web_partitions
-from webnn_lab.inference.inputs import Dims, Values
-from webnn_lab.inference.resolve import ModelLike, infer, typical_sizes
+from webnn_lab.backend.running import is_browser
+from webnn_lab.backend.session import Timing
+from webnn_lab.base.errors import BackendError, LabError, at_least, unknown_name
+from webnn_lab.evidence.optimized import overridable, pinned_sizes, shape_nodes
+from webnn_lab.inference.inputs import Dims, Values, dims_dict
+from webnn_lab.inference.resolve import ModelLike, infer, shapes_around, typical_sizes
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.convert import Conversion
-from webnn_lab.models.nodes import Node
+from webnn_lab.models.model import Model
+from webnn_lab.models.nodes import DTYPE_CODES, Node
 from webnn_lab.symbolic.expr import Size, symbols_of, total
+from webnn_lab.symbolic.text import sizes_text
 from webnn_lab.webnn.limits import LimitsLike
 from webnn_lab.webnn.mismatches import MismatchKind
+from webnn_lab.weights import Array
+
+
+class WebPartition(NamedTuple):
+    verdicts: list[Verdict]
+    input_bytes: dict[str, int] | None
+    """The inputs of its WebNN graph. None for nodes that fall back."""
+
+
+def _node_of(label: str, nodes: set[str]) -> str:
+    """The provider labels an operator with its node's name, and may add an underscore and a part's name."""
+    while label and label not in nodes:
+        label = label.rpartition("_")[0]
+    return label
+
+
+def web_partitions(offer: Offer) -> tuple[list[WebPartition], list[str]]:
+    """The WebNN partitions, each after the nodes that fall back before its first one in the log.
+
+    The second result names the nodes that WebNN takes, but that left no label in any graph. Each is counted with the
+    partition before it in the log.
+    """
+    taken = {verdict.node for verdict in offer.verdicts if verdict.supported}
+    places = {_node_of(label, taken): index for index, built in enumerate(offer.built) for label in built.labels}
+    on_webnn: list[list[Verdict]] = [[] for _ in offer.built]
+    before: list[list[Verdict]] = [[] for _ in range(len(offer.built) + 1)]
+    current = begun = 0
+    for verdict in offer.verdicts:
+        if verdict.supported:
+            current = places.get(verdict.node, current)
+            begun = max(begun, current + 1)
+            on_webnn[current].append(verdict)
+        else:
+            before[begun].append(verdict)
+
+    def in_order() -> Iterator[WebPartition]:
+        for index, fallbacks in enumerate(before):
+            if fallbacks:
+                yield WebPartition(fallbacks, None)
+            if index < len(offer.built):
+                yield WebPartition(on_webnn[index], offer.built[index].input_bytes)
+
+    return list(in_order()), sorted(taken - places.keys()) if len(offer.built) > 1 else []
+
 
 Support: TypeAlias = Literal["onnxruntime-web", "ideal", "today", "overrides", "proposal"]
 _TYPES = {"partition": int, "side": str, "nodes": int, "reasons": str, "tensors_in": int}
@@ -162,3 +216,74 @@ def partitions(
     result = Partitions(frame.assign(**identity(shapes), support=support))
     result.attrs = {**frame.attrs, "support": support}
     return result
+
+
+def _piece(shapes: Shapes, nodes: list[Node], wanted: set[str]) -> Model:
+    """Some nodes as a model of their own, with the constants that they read."""
+    model = shapes.model
+    made = [name for node in nodes for name in node.outputs if name]
+    read = [name for name in dict.fromkeys(n for node in nodes for n in node.reads()) if name and name not in made]
+    proto = onnx.ModelProto(ir_version=max(model.skeleton.ir_version, 4), opset_import=model.skeleton.opset_import)
+    proto.functions.extend(model.skeleton.functions)
+    for name in read:
+        producer, sizes = shapes.producers.get(name), shapes[name].shape
+        if name in model.body.initializers:
+            proto.graph.initializer.append(model.body.initializers[name])
+        elif producer is not None and producer.op == "Constant":
+            proto.graph.node.append(producer.proto)
+        else:
+            named = [size if isinstance(size, int) else str(size) for size in sizes or ()]
+            dtype = DTYPE_CODES[shapes.tensors[name].dtype or ""]
+            proto.graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, None if sizes is None else named))
+    proto.graph.node.extend(node.proto for node in nodes)
+    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in [n for n in made if n in wanted] or made[-1:])
+    return Model(proto, model.name, model.path, model.regions)
+
+
+def partition_cost(
+    model: ModelLike, dims: Mapping[str, int] | None = None, *, backend: str = "cpu", repeats: int = 15, warmup: int = 3
+) -> pd.DataFrame:
+    """Latency of a model whole, and cut into the fewest partitions that keep its shape operators on the CPU.
+
+    The other partitions run on `backend`, a provider of onnxruntime. Both times include the copies to and from the
+    host, since those are what cutting costs on a GPU. The two take turns.
+    """
+    if is_browser(backend):
+        raise BackendError("partition_cost runs ONNX partitions, so it needs one of onnxruntime's providers.")
+    at_least(1, repeats=repeats)
+    at_least(0, warmup=warmup)
+    shapes = shapes_around(model, dims_dict(dims))
+    sizes = shapes.constraints.example(dims_dict(dims) or typical_sizes(model, shapes))
+    whole, on_cpu, feeds = shapes.model, set(shape_nodes(shapes)), make_feeds(shapes, sizes)
+    parts = alternating({node: node not in on_cpu for node in whole.body.nodes if node.op != "Constant"})
+    cut = []
+    for index, (on_backend, nodes) in enumerate(parts):
+        wanted = {
+            *whole.outputs,
+            *[name for later in parts[index + 1 :] for node in later.nodes for name in node.reads()],
+        }
+        cut.append((_piece(shapes, nodes, wanted), backend if on_backend else "cpu"))
+    timings: dict[str, list[Timing]] = {"whole": [], "cut": []}
+    results: dict[str, dict[str, Array]] = {}
+    with contextlib.ExitStack() as stack:
+        plans = {
+            variant: [(piece, stack.enter_context(NativeSession(piece, place))) for piece, place in pieces]
+            for variant, pieces in (("whole", [(whole, backend)]), ("cut", cut))
+        }
+        for _ in range(warmup + repeats):
+            for variant, plan in plans.items():
+                results[variant] = known = dict(feeds)
+                for piece, session in plan:
+                    known.update(session.run({name: known[name] for name in piece.inputs}))
+                timings[variant].append(Timing(sum(session.run_seconds for _, session in plan), None))
+    computed = [name for name in whole.outputs if name in results["cut"]]
+    errors = [difference(results["cut"][name], results["whole"][name], 1).relative_error for name in computed]
+    rows = [
+        {"variant": variant, "partitions": len(plan), **summarise(timings[variant][warmup:])}
+        | {"relative_error": np.max(errors) if variant == "cut" else 0.0, "backend": backend}
+        | plans["whole"][0][1].placement._asdict()
+        for variant, plan in plans.items()
+    ]
+    frame = pd.DataFrame(rows).drop(columns="transfer_ms").assign(**identity(shapes), sizes=sizes_text(sizes))
+    stamp(frame, whole, sizes=sizes, warmup=warmup, tf32=False)
+    return frame

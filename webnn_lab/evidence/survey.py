@@ -12,7 +12,7 @@ import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias, cast
+from typing import Any, cast
 
 import numpy as np
 import onnx
@@ -25,13 +25,12 @@ from webnn_lab.base.errors import FormatError, LabError
 from webnn_lab.base.files import PathLike, as_path, read_json
 from webnn_lab.base.progress import progress_bar
 from webnn_lab.base.saving import write_text
-from webnn_lab.evidence.model_analysis import EXPLAINER, OPTIMIZED
+from webnn_lab.evidence.model_analysis import EXPLAINER, OPTIMIZED, Figures
 from webnn_lab.evidence.questions import QUESTIONS, Study
 from webnn_lab.inference.entries import Entry
 from webnn_lab.inference.resolve import ModelLike
 from webnn_lab.inference.shapes import Shapes
 
-Row: TypeAlias = dict[str, Any]
 _HEAD = ["model", "status", "note", "sha256", "weights", "nodes", "converts", "converts_for_proposal"]
 _TAIL = ["processor", "cached", "dims", "architecture", "not_examined", "not_optimized"]
 
@@ -40,7 +39,7 @@ def _why(error: BaseException) -> str:
     return str(error) if isinstance(error, LabError) else repr(error)
 
 
-def _identify(entry: Entry) -> Row:
+def _identify(entry: Entry) -> Figures:
     """The model's name and hash, and as `content` all that its figures depend on."""
     model = entry.load()
     layers = [(entry.dims, entry.values)]
@@ -51,7 +50,7 @@ def _identify(entry: Entry) -> Row:
     return {"name": model.name, "sha256": model.sha256, "content": content}
 
 
-def _on_optimized(study: Study, number: int) -> Row:
+def _on_optimized(study: Study, number: int) -> Figures:
     function = QUESTIONS[number].on_optimized
     if function is None:
         return {}
@@ -60,10 +59,10 @@ def _on_optimized(study: Study, number: int) -> Row:
     return {f"q{number}_{OPTIMIZED}{name}": value for name, value in function(study.optimized).items()}
 
 
-def _measure(entry: Entry, questions: list[int]) -> Row:
+def _measure(entry: Entry, questions: list[int]) -> Figures:
     """The figures for one model. A question that fails leaves its figures unknown, and a note."""
     study = Study(entry.infer(), entry.sizes)
-    row: Row = {
+    row: Figures = {
         "dims": identity(study.whole)["dims"],
         "nodes": sum(study.whole.model.operators.values()),
         "converts": study.graph("spec") is not None,
@@ -80,7 +79,9 @@ def _measure(entry: Entry, questions: list[int]) -> Row:
         except Exception as error:  # the other questions still have answers
             notes.append(f"Question {number}: {_why(error)}")
     row |= {"status": "partial" if notes else "ok", "note": "\n".join(notes)}
-    plain: Row = json.loads(json.dumps(row, default=np.generic.item))  # the same whether it comes from the cache or not
+    plain: Figures = json.loads(
+        json.dumps(row, default=np.generic.item)
+    )  # the same whether it comes from the cache or not
     return plain
 
 
@@ -102,13 +103,13 @@ class _Cache:
         key = repr((content, self.questions, _fingerprint()))
         return self.folder and self.folder / f"{hashlib.sha256(key.encode()).hexdigest()[:40]}.json"
 
-    def read(self, content: str) -> Row | None:
+    def read(self, content: str) -> Figures | None:
         with contextlib.suppress(FormatError):  # absent or damaged: it is computed again
             row = (path := self.path(content)) and read_json(path)
             return row if isinstance(row, dict) and row.get("status") == "ok" else None
         return None
 
-    def write(self, content: str, row: Row) -> None:
+    def write(self, content: str, row: Figures) -> None:
         if row["status"] == "ok" and (path := self.path(content)):
             try:
                 write_text(path, json.dumps(row))
@@ -140,7 +141,7 @@ def entries_of(models: ModelLike | Iterable[ModelLike] | Mapping[str, ModelLike]
     return [_entry(model) for model in models]
 
 
-def _source(entry: Entry, row: Row) -> str:
+def _source(entry: Entry, row: Figures) -> str:
     """How a command would name the model, without the folders of this machine."""
     source = entry.source
     if isinstance(source, os.PathLike) or (isinstance(source, str) and os.path.isabs(source)):
@@ -170,19 +171,19 @@ class _Run:
         self, entries: list[Entry], executor: futures.Executor, cache: _Cache, advance: Callable[[], object]
     ) -> None:
         self.entries, self.executor, self.cache, self.advance = entries, executor, cache, advance
-        self.rows: list[Row] = [
+        self.rows: list[Figures] = [
             {"model": entry.label, "weights": entry.weights or None, "architecture": entry.architecture or None}
             for entry in entries
         ]
-        self.pending: dict[futures.Future[Row], int] = {}
+        self.pending: dict[futures.Future[Figures], int] = {}
 
-    def start(self, index: int, task: Callable[..., Row], *args: object) -> None:
+    def start(self, index: int, task: Callable[..., Figures], *args: object) -> None:
         try:
             self.pending[self.executor.submit(task, self.entries[index], *args)] = index
         except futures.BrokenExecutor as error:
             self.finish(index, {"status": "failed", "note": _why(error)})
 
-    def finish(self, index: int, figures: Row) -> None:
+    def finish(self, index: int, figures: Figures) -> None:
         self.rows[index] |= figures
         self.advance()
 
@@ -192,7 +193,7 @@ class _Run:
             for future in done:
                 self.receive(self.pending.pop(future), future)
 
-    def receive(self, index: int, future: futures.Future[Row]) -> None:
+    def receive(self, index: int, future: futures.Future[Figures]) -> None:
         entry, row = self.entries[index], self.rows[index]
         try:
             result = future.result()

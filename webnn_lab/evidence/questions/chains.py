@@ -10,8 +10,8 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 from webnn_lab.analysis.chains import ELEVEN, SIZE_INPUTS, size_operands
 from webnn_lab.analysis.find_sizes import UINT32_MAX, SizePoint
 from webnn_lab.base.text import clip
-from webnn_lab.evidence.folding import shape_nodes
 from webnn_lab.evidence.model_analysis import Figures, Study, question
+from webnn_lab.evidence.optimized import shape_nodes
 from webnn_lab.models import nodes
 from webnn_lab.symbolic.expr import Expr, Size
 from webnn_lab.symbolic.logic import Truth, all_of, gt, lt

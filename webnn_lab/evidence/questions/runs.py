@@ -8,8 +8,8 @@ import time
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.decoding.decode import STRATEGIES, decode
 from webnn_lab.decoding.layout import NotADecoder
-from webnn_lab.evidence.folding import folding
 from webnn_lab.evidence.model_analysis import Figures, Study, question
+from webnn_lab.evidence.optimized import folding
 from webnn_lab.evidence.questions.sizes import data_starts
 from webnn_lab.symbolic.expr import Atom, Expr, Size, symbol
 from webnn_lab.symbolic.logic import Truth
