@@ -89,7 +89,6 @@ if TYPE_CHECKING:
 
     # Notebooks and reports.
     from webnn_lab.display import plot as plot
-    from webnn_lab.display.exercises import check_answer as check_answer
     from webnn_lab.display.explorer import explore as explore
     from webnn_lab.display.findings import finding as finding
     from webnn_lab.display.lessons import show_mismatch as show_mismatch

@@ -1,6 +1,11 @@
+import runpy
+
 import pytest
+from support import ROOT
 
 import webnn_lab as wl
+
+check_answer = runpy.run_path(str(ROOT / "notebooks" / "exercises.py"))["check_answer"]
 
 
 def sizes(b, *numbers):
@@ -54,7 +59,7 @@ WRONG = [
 
 @pytest.mark.parametrize(("exercise", "answer", "message"), WRONG)
 def test_a_wrong_answer_is_told_what_is_wrong(exercise, answer, message):
-    feedback = wl.check_answer(exercise, answer)
+    feedback = check_answer(exercise, answer)
     assert not feedback.ok and message in feedback.message
     assert "Not yet" in repr(feedback) and "✗ Not yet" in feedback._repr_html_()
 
@@ -66,15 +71,15 @@ def test_other_right_answers_than_the_notebooks():
     def amount(b, length, block):
         return b.sub(b.mul(b.div(b.add(length, sizes(b, 23)), block), block), length)
 
-    assert wl.check_answer("flatten", flattened(rows)).ok
-    assert wl.check_answer("pad_to_block", padded(amount)).ok
-    assert wl.check_answer("broadcast", {"a": 9, "b": 1}).ok
-    assert wl.check_answer("keep_rank", lambda b, x: b.reshapeTo2d(x)).ok
+    assert check_answer("flatten", flattened(rows)).ok
+    assert check_answer("pad_to_block", padded(amount)).ok
+    assert check_answer("broadcast", {"a": 9, "b": 1}).ok
+    assert check_answer("keep_rank", lambda b, x: b.reshapeTo2d(x)).ok
 
 
 @pytest.mark.parametrize(("exercise", "answer"), [("broadcast", {"a": ..., "b": 1}), ("flatten", lambda b, x: ...)])
 def test_dots_are_no_answer(exercise, answer):
-    feedback = wl.check_answer(exercise, answer)
+    feedback = check_answer(exercise, answer)
     assert not feedback.ok and repr(feedback).startswith("No answer yet")
 
 
@@ -82,7 +87,7 @@ def test_a_wrong_chain_shows_its_steps_up_to_the_error():
     answer = flattened(lambda b, shape: b.reduceSum(b.slice(shape, [0], [2]), keepDimensions=True))
     b = wl.Builder("names")
     graph = b.build({"y": b.relu(answer(b, b.input("x", "float32", ["batch", "seq", 32])))})
-    for steps in (wl.chain_steps(graph, {"x": [2, 37, 32]}), wl.check_answer("flatten", answer).steps):
+    for steps in (wl.chain_steps(graph, {"x": [2, 37, 32]}), check_answer("flatten", answer).steps):
         assert list(steps.op) == ["shape", "slice", "reduceSum", "concat", "reshapeDynamic"]
         assert list(steps.result[:4]) == ["[2, 37, 32]", "[2, 37]", "[39]", "[39, 32]"]
         assert steps.result[4].startswith("Error: ") and "number of elements" in steps.result[4]
@@ -95,4 +100,4 @@ def test_a_wrong_chain_shows_its_steps_up_to_the_error():
 
 def test_an_unknown_exercise():
     with pytest.raises(wl.LabError, match="flatten"):
-        wl.check_answer("flaten", 1)
+        check_answer("flaten", 1)
