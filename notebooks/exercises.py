@@ -14,9 +14,9 @@ import pandas as pd
 from webnn_lab.analysis.chains import chain_steps
 from webnn_lab.backend.running import run
 from webnn_lab.base import card
+from webnn_lab.base.card import Tone, marked
 from webnn_lab.base.errors import LabError, ShapeError, unknown_name
 from webnn_lab.base.text import clip
-from webnn_lab.display.verdict_html import Tone, marked
 from webnn_lab.webnn.builder import Builder
 from webnn_lab.webnn.draft import Validation
 from webnn_lab.webnn.graph import Graph

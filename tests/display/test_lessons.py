@@ -4,7 +4,7 @@ import struct
 import pytest
 
 import webnn_lab as wl
-from webnn_lab.display.onnx_listing import onnx_listing
+from webnn_lab.display.lessons import onnx_listing
 from webnn_lab.lowering.mismatch_kinds import KINDS
 
 

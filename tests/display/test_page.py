@@ -9,7 +9,8 @@ from base.test_untrusted import NAMES, named
 from support import ROOT, fixture, fixture_index, needed_module, parse
 
 import webnn_lab as wl
-from webnn_lab.display.page import assets, drawings
+from webnn_lab.display.page import document as assets
+from webnn_lab.display.page import drawings
 from webnn_lab.display.page.content import Content
 from webnn_lab.display.page.queries import evaluated_text
 from webnn_lab.models.examples import EXAMPLES

@@ -8,7 +8,7 @@ import pytest
 from support import fixture, needed_module, parse
 
 import webnn_lab as wl
-from webnn_lab.display.growth import Growths
+from webnn_lab.display.grouping import Growths
 from webnn_lab.display.page.queries import Answers
 
 LLAMA = fixture("models/llama_torchscript.onnx")

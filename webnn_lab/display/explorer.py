@@ -16,11 +16,10 @@ from webnn_lab.base.files import PathLike, as_path
 from webnn_lab.base.saving import check_writable, write_text
 from webnn_lab.base.text import shorten
 from webnn_lab.display.controls import SizeControl, TensorTable, Text
-from webnn_lab.display.page import assets
+from webnn_lab.display.page import document as assets
 from webnn_lab.display.page.content import Json
 from webnn_lab.display.page.queries import Answers
-from webnn_lab.display.static_preview import WithStill, explorer_still
-from webnn_lab.display.widget_cleanup import replace_earlier
+from webnn_lab.display.widget_base import WithStill, explorer_still, replace_earlier
 from webnn_lab.inference import reports
 from webnn_lab.inference.resolve import ModelLike, shapes_of, typical_sizes
 from webnn_lab.inference.shapes import Shapes

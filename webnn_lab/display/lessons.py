@@ -9,16 +9,17 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
+import onnx
+from onnx import helper, numpy_helper
 
 from webnn_lab.backend.browser import is_browser
 from webnn_lab.backend.feeds import make_feeds, model_feeds
 from webnn_lab.backend.parity import TOLERANCES, difference
 from webnn_lab.backend.running import probe, run
 from webnn_lab.base import card
+from webnn_lab.base.card import Tone, marked
 from webnn_lab.base.errors import BackendError, ConversionError, LabError, ShapeError
 from webnn_lab.base.text import clip
-from webnn_lab.display.onnx_listing import onnx_listing
-from webnn_lab.display.verdict_html import Tone, marked
 from webnn_lab.formats.javascript import builder_calls
 from webnn_lab.inference.resolve import load
 from webnn_lab.lowering.convert import convert
@@ -153,3 +154,65 @@ def show_mismatch(
             results["direct"], sources["direct"] = _outcome(unbridged, arrays, expected, backend), provider
     calls = builder_calls(graph, base64=kind == _ABOUT_BASE64)
     return Lesson(entry, listing, "\n".join(calls), results, provider, sources)
+
+
+def onnx_listing(model: onnx.ModelProto) -> str:
+    """A line for each input, constant and node. Types are spelled as ONNX's own definitions spell them."""
+    versions = {entry.domain: entry.version for entry in model.opset_import}
+    return "\n".join(_lines(model.graph, versions))
+
+
+def _lines(graph: onnx.GraphProto, versions: dict[str, int]) -> Iterator[str]:
+    for value in graph.input:
+        yield f"{value.name}: {_type(value.type)}"
+    for tensor in graph.initializer:
+        yield f"{tensor.name}: {_tensor(tensor)}"
+    for node in graph.node:
+        bodies = [attribute for attribute in node.attribute if attribute.type == onnx.AttributeProto.GRAPH]
+        plain = ", ".join(f"{a.name} = {_attribute(a)}" for a in node.attribute if a.type != onnx.AttributeProto.GRAPH)
+        op = f"{node.op_type}<{plain}>" if plain else node.op_type
+        yield f"{', '.join(node.output)} = {op}({', '.join(_operands(node, versions))})"
+        for body in bodies:
+            yield f"  {body.name}:"
+            yield from (f"    {line}" for line in _lines(body.g, versions))
+
+
+def _operands(node: onnx.NodeProto, versions: dict[str, int]) -> list[str]:
+    """The first operand is the data. Each of the others follows its role, unless that is only a letter."""
+    roles = []
+    if onnx.defs.has(node.op_type, node.domain):
+        schema = onnx.defs.get_schema(node.op_type, versions[node.domain], node.domain)
+        roles = [parameter.name for parameter in schema.inputs]
+    operands = list(node.input[:1])
+    for position, name in enumerate(node.input[1:], 1):
+        role = roles[position] if position < len(roles) else ""
+        if name:
+            operands.append(f"{role}: {name}" if len(role) > 1 else name)
+    return operands
+
+
+def _type(type_proto: onnx.TypeProto) -> str:
+    if not type_proto.HasField("tensor_type"):
+        return "not a tensor"
+    tensor = type_proto.tensor_type
+    sizes = [size.dim_param or str(size.dim_value) for size in tensor.shape.dim]
+    return f"{onnx.TensorProto.DataType.Name(tensor.elem_type)}[{', '.join(sizes)}]"
+
+
+def _tensor(tensor: onnx.TensorProto) -> str:
+    numbers = ", ".join(map(str, numpy_helper.to_array(tensor).ravel()))
+    return f"{onnx.TensorProto.DataType.Name(tensor.data_type)}{list(tensor.dims)} = {{{numbers}}}"
+
+
+def _attribute(attribute: onnx.AttributeProto) -> str:
+    return _constant(helper.get_attribute_value(attribute))
+
+
+def _constant(value: object) -> str:
+    if isinstance(value, list):
+        return f"[{', '.join(map(_constant, value))}]"
+    if isinstance(value, onnx.TensorProto):
+        return _tensor(value)
+    if isinstance(value, bytes):
+        return f'"{value.decode()}"'
+    return f"{value:g}" if isinstance(value, float) else str(value)

@@ -16,10 +16,9 @@ from webnn_lab.base import card
 from webnn_lab.base.errors import LabError
 from webnn_lab.base.files import as_path
 from webnn_lab.base.text import clip
-from webnn_lab.display import widget_cleanup as lifetime
 from webnn_lab.display.explorer import Explorer
-from webnn_lab.display.page import assets
-from webnn_lab.display.static_preview import WithStill
+from webnn_lab.display.page import document as assets
+from webnn_lab.display.widget_base import WithStill, close, replace_earlier
 from webnn_lab.inference.entries import Entry
 from webnn_lab.inference.resolve import ModelLike
 from webnn_lab.models.examples import EXAMPLES
@@ -79,7 +78,7 @@ class Picker(WithStill, widgets.VBox):  # type: ignore[misc]
         earlier, self.explorer = self.explorer, explorer
         self.children = [self._chooser] if explorer is None else [self._chooser, explorer]
         if earlier is not None:
-            lifetime.close(earlier)
+            close(earlier)
 
     def _open_typed(self, source: str) -> str:
         """Returns a note for the user. Of several files, the standard one opens by itself."""
@@ -133,7 +132,7 @@ def pick(models: Mapping[str, ModelLike | Graph] | None = None) -> Picker:
 
     A folder or a repository with several models offers them as a list. `.explorer` is the one that is shown.
     """
-    lifetime.replace_earlier(picker := Picker(models or {name: name for name in EXAMPLES}))
+    replace_earlier(picker := Picker(models or {name: name for name in EXAMPLES}))
     return picker
 
 
@@ -163,5 +162,5 @@ def step_through(graph: Graph, input_shapes: Mapping[str, Sequence[int]]) -> Ste
     steps = chain_steps(graph, input_shapes).reset_index()
     if steps.empty:
         raise LabError('This graph has no shape chain. Build one with shape(), or convert with target="proposal".')
-    lifetime.replace_earlier(stepper := Stepper(steps))
+    replace_earlier(stepper := Stepper(steps))
     return stepper

@@ -3,24 +3,58 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Sequence
+import json
+from collections.abc import Hashable, Iterable, Sequence
 from typing import TypeAlias
 
 import onnx
 
 from webnn_lab.analysis.view import Vertex, view_of
 from webnn_lab.base.text import clip
-from webnn_lab.display.growth import Growths
-from webnn_lab.display.outline import Outline
-from webnn_lab.display.page.program import Program
+from webnn_lab.display.grouping import Growths, Outline
 from webnn_lab.inference.data_dependent import upper_formula
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.nodes import Body, Node
-from webnn_lab.symbolic.expr import Size, symbols_of
+from webnn_lab.symbolic.expr import Atom, Expr, Size, symbols_of
 from webnn_lab.symbolic.facts import Constraint
+from webnn_lab.symbolic.float_sizes import Real
 from webnn_lab.symbolic.tensor import Tensor, bits_of, is_integer
 from webnn_lab.symbolic.text import definitions, shape_text
+from webnn_lab.symbolic.walk import Walker
 from webnn_lab.webnn.graph import Graph
+
+
+class Program(Walker):
+    """Call it with a size or a condition to get the position of its step. Steps refer to earlier ones by position."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._positions: dict[tuple[Hashable, ...], int] = {}
+
+    @property
+    def steps(self) -> list[tuple[Hashable, ...]]:
+        return list(self._positions)
+
+    def _step(self, *step: Hashable) -> int:
+        return self._positions.setdefault(step, len(self._positions))
+
+    def constant(self, number: float) -> int:
+        if isinstance(number, bool):
+            return self._step("truth", number)
+        return self._step("integer" if isinstance(number, int) else "float", json.dumps(number))
+
+    def symbol(self, name: str) -> int:
+        return self._step("size", name)
+
+    def polynomial(self, size: Expr) -> int:
+        terms = [(self.constant(c), *[self.done[atom] for atom in monomial]) for monomial, c in size.terms]
+        return self._step("sum", *terms)
+
+    def apply(self, atom: Atom, args: list[int]) -> int:
+        if isinstance(atom, Real):
+            return self._step("real", atom.bits, atom.operation, *args)
+        return self._step(atom.op, *args)
+
 
 Json: TypeAlias = dict[str, object]
 SHOWN_VALUES = 8

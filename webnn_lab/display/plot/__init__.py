@@ -2,10 +2,8 @@
 
 from webnn_lab.display.plot.axes import COLOURS
 from webnn_lab.display.plot.diagrams import chain, partitions, pipeline
-from webnn_lab.display.plot.latency import latency
-from webnn_lab.display.plot.results import decoding, figures, mismatches, steps
-from webnn_lab.display.plot.sizes import growth, memory
-from webnn_lab.display.plot.traces import trace
+from webnn_lab.display.plot.results import decoding, figures, latency, mismatches, steps
+from webnn_lab.display.plot.sizes import growth, memory, trace
 
 __all__ = [
     "COLOURS",

@@ -2,19 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
+import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from webnn_lab.analysis.find_sizes import SizeFinder, SizePoint
 from webnn_lab.analysis.memory import bytes_of, is_activation, peak_memory
 from webnn_lab.base.errors import LabError, ShapeError
-from webnn_lab.base.text import ending
+from webnn_lab.base.text import bytes_text, ending
+from webnn_lab.display.grouping import Layer, Pace
+from webnn_lab.display.page.content import Content
 from webnn_lab.display.plot.axes import COLOURS, axes, legend_above, plain, size_axis, styles
+from webnn_lab.inference.data_dependent import upper_bounds
+from webnn_lab.inference.reports import measure
 from webnn_lab.inference.resolve import ModelLike, shapes_of
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.inference.typical import main_size
 from webnn_lab.symbolic.expr import Size, symbols_of
+from webnn_lab.symbolic.points import size_grid
 from webnn_lab.symbolic.text import shape_text, sizes_text
 from webnn_lab.symbolic.walk import Evaluator
 
@@ -98,3 +108,118 @@ def memory(
     ax.set(xlabel=label, ylabel="peak activation memory (bytes)")
     legend_above(ax)
     return ax
+
+
+_MARKERS: dict[Pace, str] = {"constant": "_", "linear": "o", "quadratic": "^", "faster": "*", "unknown": "x"}
+_PACE_WORDS = {"faster": "cubic or more", "unknown": "at a supposed size"}
+_NAMED, _MOST_TICKS = 3, 14
+
+
+def trace(
+    shapes: ModelLike,
+    sizes: Mapping[str, int | Sequence[int]] | Sequence[Mapping[str, int]] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """The bytes of each activation, layer by layer, in a colour for each set of sizes. The largest are named.
+
+    A tensor's marker shows how it grows. Sizes that are left out get typical values. A size that depends on data may
+    be among the `sizes`. If it is not, a tensor is drawn hollow at its upper bound, or leaves a shaded gap.
+    """
+    shapes = shapes_of(shapes)
+    points = [shapes.typical(point) for point in size_grid(sizes)]
+    varied = [name for name in points[0] if len({point[name] for point in points}) > 1] if points else []
+    concrete = {sizes_text({name: p[name] for name in varied} or p): shapes.evaluate(p) for p in points}
+    content, ax = Content(shapes), axes(ax, 4.2, 9, grid="y")
+    draw_trace(ax, content, concrete, [upper_bounds(shapes.facts, point) for point in points if shapes.unknowns])
+    fixed = {name: value for name, value in points[0].items() if name not in varied} if points else {}
+    title = ending(shapes.model.name, 44) + (f", with {sizes_text(fixed)}" if fixed else "")
+    ax.set_title(plain(title, 120), fontsize="medium", loc="left")
+    return ax
+
+
+def _label_layers(ax: Axes, layers: Sequence[Layer], count: int) -> None:
+    """Shade every other layer, and name those that there is room for, the widest first."""
+    for layer in [layer for layer in layers if layer.stop - layer.start > count / 200][1::2]:
+        ax.axvspan(layer.start - 0.5, layer.stop - 0.5, color="#888888", alpha=0.08, linewidth=0)
+    ticks: dict[float, str] = {}
+    for label, start, stop in sorted(layers, key=lambda layer: layer.start - layer.stop):
+        middle = (start + stop - 1) / 2
+        if label and all(abs(middle - other) >= count / _MOST_TICKS for other in ticks):
+            ticks[middle] = plain(ending(label, 24))
+    ax.set_xticks(list(ticks), list(ticks.values()), rotation=25, ha="right", rotation_mode="anchor", fontsize="small")
+    ax.set(xlabel="layer, in the order of computation", xlim=(-1 - count / 100, 1.01 * count))
+
+
+def _name_largest(ax: Axes, content: Content, names: Sequence[str], heights: Sequence[float]) -> None:
+    """The first tensor of each of the largest different sizes gets a number, and a line in the corner."""
+    first = {height: at for at, height in reversed(list(enumerate(heights))) if height > 0}
+    lines = []
+    for number, height in enumerate(sorted(first, reverse=True)[:_NAMED], 1):
+        name, place = names[first[height]], (first[height], height)
+        ax.annotate(
+            str(number), place, (-3, 4), textcoords="offset points", ha="right", fontsize="small", weight="bold"
+        )
+        growth = content.growths.of(content.view.shape(name)).text
+        lines.append(plain(f"{number}  {ending(name, 48)}: {bytes_text(height)}, {growth}", 125))
+    ax.text(0.01, 0.99, "\n".join(lines), transform=ax.transAxes, va="top", fontsize=8)
+
+
+def _most_bytes(content: Content, name: str, most: Callable[[Size], int | None]) -> float:
+    shape = content.view.shape(name)
+    size = None if shape is None else measure(tuple(map(most, shape)), content.view.edges[name].tensor.dtype)[1]
+    return float(min(size, 10**300)) if size else np.nan
+
+
+def draw_trace(
+    ax: Axes,
+    content: Content,
+    concrete: Mapping[str, Mapping[str, object]],
+    bounds: Sequence[Callable[[Size], int | None]] = (),
+) -> None:
+    """`concrete` maps a label for each set of sizes to the shapes there. `bounds` has the `upper_bounds` for each."""
+    edges = content.view.edges
+    names = [name for name in content.traced if any(name in shapes for shapes in concrete.values())]
+    paces = np.array([content.growths.of(content.view.shape(name)).pace for name in names])
+    steps, area = np.arange(len(names)), 14 if len(names) < 600 else 5
+    handles: list[Artist] = []
+    rows = []
+    for (label, shapes), colour in zip(concrete.items(), itertools.cycle(COLOURS)):
+        sizes = [measure(shapes.get(name), edges[name].tensor.dtype)[1] for name in names]
+        rows.append(heights := np.array([float(min(size, 10**300)) if size else np.nan for size in sizes]))
+        ax.plot(steps, heights, linestyle="none", color=colour, label=plain(label))  # the data, in one piece
+        for pace, marker in _MARKERS.items():
+            scale = 2.2 if pace in ("quadratic", "faster") else 0.7
+            ax.scatter(
+                steps[paces == pace], heights[paces == pace], area * scale, colour, marker=marker, linewidths=0.8
+            )
+        if len(concrete) > 1:
+            handles.append(Line2D([], [], color=colour, linewidth=5, label=plain(label).replace(", ", ",\n")))
+    for pace, marker in _MARKERS.items():
+        if any(not np.isnan(row[paces == pace]).all() for row in rows):
+            label = _PACE_WORDS.get(pace, pace)
+            handles.append(Line2D([], [], color="#666666", marker=marker, linestyle="none", label=label))
+    exact, hollow = list(rows), dict[str, Any](marker="v", linestyle="none", markerfacecolor="none")
+    for heights, most, colour in zip(exact, bounds, itertools.cycle(COLOURS)):
+        tops = np.where(np.isnan(heights), [_most_bytes(content, name, most) for name in names], np.nan)
+        if not np.isnan(tops).all():
+            rows.append(tops)
+            ax.plot(steps, tops, color=colour, markersize=3, markeredgewidth=0.5, **hollow)
+    if len(rows) > len(exact):
+        handles.append(Line2D([], [], color="#666666", label="at most", **hollow))
+    gaps = np.isnan(rows).all(axis=0) & (paces == "unknown") if rows and names else np.array([])
+    if gaps.any():
+        shade = ax.broken_barh(
+            [(step - 0.5, 1) for step in steps[gaps]], (0, 1), transform=ax.get_xaxis_transform(), antialiased=False
+        )
+        shade.set(color="#E9DFF5", linewidth=0, zorder=0, label="no formula in the input sizes")
+        handles.append(shade)
+    ax.spines[["top", "right"]].set_visible(False)
+    _label_layers(ax, content.outline.layers(names), len(names))
+    ax.set_ylim(1, 1000)  # a logarithmic axis needs limits, even if no size is known
+    size_axis(ax)
+    if known := [row for row in rows if not np.isnan(row).all()]:
+        low, high = np.nanmin(known) / 2, np.nanmax(known) * 2
+        ax.set_ylim(low, high * (high / low) ** 0.28)  # room for the names
+        _name_largest(ax, content, names, list(max(exact, key=lambda row: float(np.nan_to_num(row).max()))))
+    if handles:
+        ax.legend(handles=handles, frameon=False, fontsize="small", loc="lower left", bbox_to_anchor=(1, 0))

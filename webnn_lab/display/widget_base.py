@@ -5,7 +5,9 @@ from __future__ import annotations
 import base64
 import io
 import itertools
+import sys
 from collections.abc import Mapping
+from typing import Any
 
 import ipywidgets as widgets
 from IPython.display import DisplayHandle, display
@@ -53,7 +55,7 @@ class WithStill(widgets.DOMWidget):  # type: ignore[misc]
 def _trace_image(content: Content, sizes: Mapping[str, int], concrete: Mapping[str, object]) -> str:
     from matplotlib.figure import Figure
 
-    from webnn_lab.display.plot.traces import draw_trace
+    from webnn_lab.display.plot.sizes import draw_trace
 
     figure = Figure(figsize=(9, 3.4), dpi=90, layout="constrained")
     draw_trace(figure.subplots(), content, {sizes_text(sizes): concrete})
@@ -79,3 +81,30 @@ def explorer_still(content: Content, sizes: Mapping[str, int], concrete: Mapping
     rows = list(itertools.starmap(row, view.outputs.items()))
     outputs = card.section(card.Section("Outputs", ["tensor", "shape", "formula"], rows, True), _MOST_OUTPUTS)
     return card.card(*heading, valid, _trace_image(content, sizes, concrete) if content.traced else "", outputs)
+
+
+_KEPT_WITHOUT_KERNEL = 4
+_by_cell: dict[str, tuple[str, list[Any]]] = {}
+"""For each cell, the run that made its widgets, and those."""
+
+
+def close(widget: Any) -> None:
+    for part in [*getattr(widget, "children", ()), getattr(widget, "layout", None), getattr(widget, "style", None)]:
+        if isinstance(part, widgets.Widget):
+            close(part)
+    widget.close()
+
+
+def replace_earlier(widget: Any) -> None:
+    """Close what an earlier run of the present cell made, since this run has replaced its output."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    request: dict[str, Any] = getattr(getattr(shell, "kernel", None), "get_parent", dict)() or {}
+    cell = request.get("metadata", {}).get("cellId") or request.get("content", {}).get("code", "")
+    run = request.get("header", {}).get("msg_id", "")
+    earlier_run, made = _by_cell.get(cell, (run, []))
+    kept = made if request else made[1 - _KEPT_WITHOUT_KERNEL :]
+    if earlier_run != run:
+        kept = []
+    for old in made[: len(made) - len(kept)]:
+        close(old)
+    _by_cell[cell] = run, [*kept, widget]
