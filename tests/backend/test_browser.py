@@ -11,9 +11,8 @@ import pytest
 from support import assert_close, parse, session
 
 import webnn_lab as wl
-from webnn_lab.backend import browser_paths, browser_process
-from webnn_lab.backend.browser_options import read_options
-from webnn_lab.backend.browser_process import shared_browser
+from webnn_lab.backend import browser_process
+from webnn_lab.backend.browser_process import read_options, shared_browser
 
 QUICK = {"repeats": 1, "warmup": 0, "progress": False}
 LIKE_CORE_ML = """
@@ -204,4 +203,4 @@ def test_every_channel_is_found_and_a_launcher_keeps_its_name(path, tmp_path, mo
     monkeypatch.delenv("WEBNN_LAB_BROWSER", raising=False)
     for variable, folder in {"PATH": tmp_path / "bin", "HOME": tmp_path, "LOCALAPPDATA": tmp_path}.items():
         monkeypatch.setenv(variable, str(folder))
-    assert str(tmp_path / path) in browser_paths.candidates()
+    assert str(tmp_path / path) in browser_process.candidates()

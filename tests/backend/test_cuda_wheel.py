@@ -14,7 +14,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(sys.platform != "linux", reas
 USE = """
 import numpy as np
 import webnn_lab as wl
-from webnn_lab.backend.device import DeviceBinding
+from webnn_lab.backend.native import DeviceBinding
 from webnn_lab.backend.native import NativeSession
 
 model = wl.load("tiny_decoder")

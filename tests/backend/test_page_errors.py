@@ -9,9 +9,9 @@ from support import fault, unavailable
 
 import webnn_lab as wl
 from webnn_lab.backend import browser_process
-from webnn_lab.backend.browser_options import read_options
+from webnn_lab.backend.browser_process import read_options
 from webnn_lab.backend.provider_log import package_files
-from webnn_lab.backend.scripts import call_in_worker
+from webnn_lab.proposal.in_browser import call_in_worker
 
 HANGS = {
     "error": 'setTimeout(() => { throw new Error("out of order"); });',

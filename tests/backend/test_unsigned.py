@@ -6,7 +6,7 @@ import pytest
 from support import fixture, parse, session
 
 import webnn_lab as wl
-from webnn_lab.backend.ort_int8_workaround import unsign_weights
+from webnn_lab.backend.ort_model import unsign_weights
 
 DEPTH = 16
 SUM = DEPTH * 255 * 127

@@ -8,7 +8,7 @@ from support import fixture, hub, session
 
 import webnn_lab as wl
 from webnn_lab.decoding import decode as decoding
-from webnn_lab.decoding.generation import Task, Trace
+from webnn_lab.decoding.task import Task, Trace
 
 PROMPT = [5, 9, 77, 3, 41, 18]
 SOURCE = np.array([[11, 52, 7, 80, 23]])

@@ -17,7 +17,7 @@ from support import ROOT, hub, random_feeds, session
 
 import webnn_lab as wl
 from webnn_lab.backend.browser_process import shared_browser
-from webnn_lab.backend.scripts import call_in_worker
+from webnn_lab.proposal.in_browser import call_in_worker
 
 ENTRIES = json.loads((ROOT / "data" / "models.json").read_text("utf-8"))["models"]
 LLAMA = {"batch": 2, "seq": 3, "past": 4, "total": 7}

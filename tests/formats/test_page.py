@@ -10,7 +10,7 @@ from support import fault, fixture, parse, session
 
 import webnn_lab as wl
 from webnn_lab.backend.browser_process import shared_browser
-from webnn_lab.backend.scripts import POLYFILL_FILE, browser_with
+from webnn_lab.proposal.in_browser import POLYFILL_FILE, with_polyfill
 from webnn_lab.weights import Weight
 
 PAGE = """
@@ -99,7 +99,7 @@ def test_a_session_checks_computed_indices_and_build_graph_keeps_the_models_outp
           polyfill.uninstall();
         }}
     """
-    browser_with("polyfilled.js")
+    with_polyfill("polyfilled.js")
     model = parse("(int64[n] i) => (float[] y)", "j = Mul(i, i) y = Gather(t, j)", "float[3] t = {7, 8, 9}")
     message, *results = in_page(wl.convert(model, target=target), body, proposal=target == "proposal")
     assert message.startswith("RangeError: A tensor that is computed from i holds 4, but must stay from -3 to 2")
@@ -128,7 +128,7 @@ def test_a_session_names_what_is_wrong_with_an_input_and_goes_on(browser):
 
 
 def test_a_session_builds_once_under_the_proposal(browser):
-    browser_with("isolated.js")
+    with_polyfill("isolated.js")
     body = f"""
         const {{ install, uninstall }} = await import("./{POLYFILL_FILE}");
         install();

@@ -14,6 +14,7 @@ LAYERS = f"{CORE} backend decoding proposal evidence display cli"
 LAZY = {
     *[("symbolic.expr", f"symbolic.{name}") for name in ("text", "mathml", "to_sympy", "points")],
     ("inference.shapes", "backend.verify"),
+    ("backend.running", "proposal.in_browser"),
     ("lowering.stages.pipeline", "formats.pipelines"),
     *[
         ("webnn.graph", name)

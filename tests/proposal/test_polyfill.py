@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import webnn_lab as wl
-from webnn_lab.backend.scripts import call_in_worker
+from webnn_lab.proposal.in_browser import call_in_worker
 
 pytestmark = [pytest.mark.long, pytest.mark.usefixtures("browser")]
 PRELUDE = """

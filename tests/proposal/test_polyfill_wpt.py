@@ -9,7 +9,7 @@ import pytest
 from conformance import array, ulps
 from support import shared
 
-from webnn_lab.backend.scripts import call_in_worker
+from webnn_lab.proposal.in_browser import call_in_worker
 
 pytestmark = pytest.mark.long
 HARNESS = Path(__file__).with_name("polyfill_wpt.js").read_text("utf-8")

@@ -7,7 +7,7 @@ import webnn_lab as wl
 from webnn_lab.backend.browser_process import shared_browser
 from webnn_lab.backend.browser_worker import FLAGS
 from webnn_lab.cli import main
-from webnn_lab.proposal.vectors.on_builder import run_on_builder
+from webnn_lab.proposal.vectors.suite import run_on_builder
 from webnn_lab.webnn.operators import OPERATORS
 
 MODULUS = "modulusFloor of int32 data, with every pair of signs"

@@ -13,17 +13,45 @@ import numpy as np
 
 from webnn_lab.backend.bisection import blame, failing_node
 from webnn_lab.backend.browser_process import TURN, Browser, PageError, shared_browser
-from webnn_lab.backend.relegalise import fitted
-from webnn_lab.backend.scratch import need_room, scratch_errors
+from webnn_lab.backend.machine import need_room, scratch_errors
 from webnn_lab.backend.session import UNVERIFIED, Feeds, Outputs, Placement, Session, Timing
 from webnn_lab.base.errors import BackendError, LabError, unknown_name
 from webnn_lab.formats import sidecars
 from webnn_lab.formats.names import Names
+from webnn_lab.passes.legalise import blockers
+from webnn_lab.passes.pipeline import fit
 from webnn_lab.symbolic.walk import Evaluator
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.limits import Limits, read_limits
 from webnn_lab.weights import Array, byte_length, numpy_type, pack, unpack
 
+_fitted: weakref.WeakKeyDictionary[Graph, tuple[Limits, Graph | None]] = weakref.WeakKeyDictionary()
+
+
+def _within(graph: Graph, limits: Limits) -> Graph | None:
+    if graph.as_written or not blockers(graph, limits):
+        return None
+    legal = fit(graph, limits)
+    added = legal.provenance.ledger[len(graph.provenance.ledger) :]
+    if blockers(legal, limits) or not (graph.provenance.converted or all(row.result == "exact" for row in added)):
+        return None
+    return legal
+
+
+def fitted(graph: Graph, limits: Limits) -> Graph:
+    """The graph itself if it fits, or cannot be made to: then the browser's own refusal is the best message.
+
+    A converted graph takes the bridges that converting for these limits would have. Any other takes only exact ones.
+    """
+    if graph not in _fitted or _fitted[graph][0] != limits:
+        _fitted[graph] = limits, _within(graph, limits)
+    return _fitted[graph][1] or graph
+
+
+NOT_FOR_TIMING = (
+    "The polyfill builds a static graph for each set of sizes, so its times say nothing about the proposal. "
+    'It serves run and compare. Time "browser" instead.'
+)
 _KEPT_GRAPHS = 2
 _serial = itertools.count()
 
@@ -49,6 +77,10 @@ def is_browser(backend: str) -> bool:
     if not isinstance(backend, str):
         raise BackendError(f'A back end is a name such as "cpu" or "browser", not {backend!r}.')
     return backend.partition(":")[0] in ("browser", "polyfill")
+
+
+def is_polyfill(backend: str) -> bool:
+    return isinstance(backend, str) and backend.partition(":")[0] == "polyfill"
 
 
 def device_of(backend: str) -> Device:

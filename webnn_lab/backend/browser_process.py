@@ -1,4 +1,4 @@
-"""Keeps one browser with working WebNN running for this Python process, which all its threads share."""
+"""Finds and starts a browser with working WebNN, and keeps it running for all threads of this Python process."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import json
 import os
 import queue
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -16,15 +17,95 @@ import tempfile
 import threading
 import warnings
 import weakref
+from importlib import resources
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from webnn_lab.backend.browser_options import Options, read_options
-from webnn_lab.backend.browser_paths import HOW_TO_GET, candidates
-from webnn_lab.backend.browser_worker import kill_tree
-from webnn_lab.backend.scratch import ScratchError, need_room, scratch_errors
+from webnn_lab.backend.browser_worker import FLAGS, kill_tree
+from webnn_lab.backend.machine import ScratchError, need_room, scratch_errors
 from webnn_lab.base.errors import BackendError
 from webnn_lab.webnn.graph import Graph
+
+TEST_BROWSER = Path.home() / ".cache" / "webnn-lab" / "chromium-158" / "chromium"
+HOW_TO_GET = (
+    "Install a recent Chrome or Edge, or set WEBNN_LAB_BROWSER to the path of a browser with WebNN. "
+    "On Linux, `make browser` fetches a headless build for testing."
+)
+_COMMANDS = (
+    *[f"google-chrome{channel}" for channel in ("", "-stable", "-beta", "-unstable", "-canary")],
+    *[f"microsoft-edge{channel}" for channel in ("", "-stable", "-beta", "-dev", "-canary")],
+    *("chrome", "msedge", "chromium", "chromium-browser", "/snap/bin/chromium"),
+)
+_WINDOWS_CHANNELS = ("", " Beta", " Dev", " SxS")
+"""SxS is Canary."""
+_WINDOWS = (
+    *[f"Google/Chrome{channel}/Application/chrome.exe" for channel in _WINDOWS_CHANNELS],
+    *[f"Microsoft/Edge{channel}/Application/msedge.exe" for channel in _WINDOWS_CHANNELS],
+    "Chromium/Application/chrome.exe",
+)
+_MACOS = (
+    *[name + channel for name in ("Google Chrome", "Microsoft Edge") for channel in ("", " Beta", " Dev", " Canary")],
+    "Chromium",
+)
+
+
+def candidates() -> list[str]:
+    """The browsers to try, in order."""
+    if chosen := os.environ.get("WEBNN_LAB_BROWSER"):
+        return [shutil.which(chosen) or os.path.expanduser(chosen)]
+    roots = filter(None, map(os.environ.get, ("PROGRAMFILES", "PROGRAMFILES(X86)", "LOCALAPPDATA")))
+    paths: list[str | Path] = [TEST_BROWSER, *filter(None, map(shutil.which, _COMMANDS))]
+    paths += [Path(root, path) for root in roots for path in _WINDOWS]
+    for folder in (Path("/Applications"), Path.home() / "Applications"):
+        paths += [folder / f"{name}.app" / "Contents" / "MacOS" / name for name in _MACOS]
+    # A link is started by its own name: snap's launcher is a link to `snap`, which picks the program by that name.
+    by_target: dict[str, str] = {}
+    for path in filter(os.path.isfile, paths):
+        by_target.setdefault(os.path.realpath(path), str(path))
+    return list(by_target.values())
+
+
+_FEATURES = "--enable-features"
+
+
+class Options(NamedTuple):
+    flags: list[str]
+    headless: bool
+
+
+def _users_flags() -> list[str]:
+    words = shlex.shlex(os.environ.get("WEBNN_LAB_BROWSER_FLAGS", ""), posix=True)
+    words.whitespace_split, words.commenters, words.escape = True, "", ""  # a Windows path keeps its backslashes
+    try:
+        flags = list(words)
+    except ValueError as error:
+        raise BackendError(f"WEBNN_LAB_BROWSER_FLAGS cannot be split into flags: {error}.") from None
+    for flag in flags:
+        if not flag.startswith("-"):
+            raise BackendError(f"WEBNN_LAB_BROWSER_FLAGS holds {flag!r}, which is no flag. Write --name=value.")
+    return flags
+
+
+def _shows_window() -> bool:
+    given = os.environ.get("WEBNN_LAB_BROWSER_WINDOW") or "0"
+    if given not in ("0", "1"):
+        raise BackendError(f"WEBNN_LAB_BROWSER_WINDOW must be 0 or 1, not {given!r}.")
+    return given == "1"
+
+
+def read_options() -> Options:
+    headless = not _shows_window()
+    flags = list(FLAGS)
+    if headless:  # see docs/gpu/using-gpu-hardware-in-headless-chrome.md in Chromium
+        flags.append("--enable-gpu")
+        if sys.platform == "linux" and not os.environ.get("DISPLAY"):
+            flags.append("--use-angle=vulkan")
+    flags += _users_flags()
+    # Of a repeated flag only the last counts, so a user's features would turn WebNN off.
+    lists = [flag for flag in flags if flag.startswith(f"{_FEATURES}=")]
+    features = ",".join(flag.partition("=")[2] for flag in lists)
+    return Options([f"{_FEATURES}={features}", *[flag for flag in flags if flag not in lists]], headless)
+
 
 TURN = threading.RLock()
 """Held by the thread that is using the shared browser. One that crashes it then spoils no other thread's run."""
@@ -153,6 +234,15 @@ def shared_browser() -> Browser:
             close_browser()
             _running.append(_start(found, options))
         return _running[0]
+
+
+def browser_with(script: str, package: str = __package__) -> Browser:
+    """The shared browser, with one of a package's scripts in its folder."""
+    with TURN, scratch_errors():
+        browser = shared_browser()
+        if not (browser.folder / script).exists():
+            (browser.folder / script).write_bytes(resources.files(package).joinpath(script).read_bytes())
+        return browser
 
 
 def _launch(executable: str, options: Options) -> tuple[Browser, str]:

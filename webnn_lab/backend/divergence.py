@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Collection, Mapping
 
-from webnn_lab.backend.difference import INCONCLUSIVE, OwnError, difference
+from webnn_lab.backend.comparison import INCONCLUSIVE, OwnError, difference
 from webnn_lab.backend.feeds import model_feeds
 from webnn_lab.backend.native import NativeSession
 from webnn_lab.backend.running import execute

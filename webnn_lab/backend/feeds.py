@@ -11,8 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from webnn_lab.backend.index_ranges import index_ranges
-from webnn_lab.backend.size_inputs import size_values, through_graphs
+from webnn_lab.backend.valid_values import index_ranges, size_values, through_graphs
 from webnn_lab.base.errors import ShapeError, at_least, unknown_name
 from webnn_lab.base.text import clip
 from webnn_lab.inference.inputs import Values, named_shape

@@ -12,9 +12,8 @@ import pandas as pd
 
 from webnn_lab.analysis.opening import Subject, graph_in
 from webnn_lab.backend.feeds import make_feeds
-from webnn_lab.backend.graphs import Graphs
 from webnn_lab.backend.results import stamp
-from webnn_lab.backend.running import backend_list, is_browser, open_session, probe
+from webnn_lab.backend.running import Graphs, backend_list, is_browser, open_session, probe
 from webnn_lab.backend.session import Feeds, Placement, Session, Timing
 from webnn_lab.backend.sweep_points import DimsOrSizes, Plan, Point, Sizes, read_plan
 from webnn_lab.base.errors import LabError, ShapeError, at_least, unknown_name

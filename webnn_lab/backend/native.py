@@ -3,25 +3,64 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import tempfile
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import onnxruntime as ort
 
-from webnn_lab.backend import cuda
-from webnn_lab.backend.device import DeviceBinding
+from webnn_lab.backend.machine import scratch_errors
 from webnn_lab.backend.ort_model import CARRIERS, as_stored, hand_over
-from webnn_lab.backend.providers import PROVIDERS, find_provider
-from webnn_lab.backend.scratch import scratch_errors
+from webnn_lab.backend.providers import PROVIDERS, cuda_requirements, find_provider
 from webnn_lab.backend.session import Feeds, Outputs, Placement, Session, Timing
 from webnn_lab.base.errors import BackendError
 from webnn_lab.models.model import Model
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.weights import Array, numpy_type
+
+
+class DeviceBinding:
+    """`memory` is onnxruntime's name for the device. `ort.copy_tensors` is avoided: the CUDA provider lacks it."""
+
+    def __init__(self, session: ort.InferenceSession, memory: str, feeds: Mapping[str, Array | ort.OrtValue]) -> None:
+        self.session, self.binding = session, session.io_binding()
+        self.uploads: list[Callable[[], object]] = []
+        for name, feed in feeds.items():
+            if isinstance(feed, ort.OrtValue):  # such as int4, which no array can update: binding it copies it
+                self.uploads.append(functools.partial(self.binding.bind_ortvalue_input, name, feed))
+                continue
+            value = ort.OrtValue.ortvalue_from_shape_and_type(feed.shape, feed.dtype, memory, 0)
+            self.binding.bind_ortvalue_input(name, value)
+            if feed.size:
+                self.uploads.append(functools.partial(value.update_inplace, feed))
+        for output in session.get_outputs():
+            self.binding.bind_output(output.name, memory, 0)
+        self.fence = None
+        if memory == "webgpu":  # its synchronize does not wait for the queue, but reading one number back does
+            self.fence = ort.OrtValue.ortvalue_from_numpy(np.zeros(1, np.float32), memory, 0)
+        self.time()  # this allocates the outputs, which later runs reuse
+
+    def _now(self) -> float:
+        """The time at which the device has finished all that it was given."""
+        self.binding.synchronize_inputs()
+        self.binding.synchronize_outputs()
+        if self.fence is not None:
+            self.fence.numpy()
+        return time.perf_counter()
+
+    def time(self) -> Timing:
+        start = time.perf_counter()
+        for upload in self.uploads:
+            upload()
+        uploaded = self._now()
+        self.session.run_with_iobinding(self.binding)
+        computed = self._now()
+        self.binding.copy_outputs_to_cpu()
+        return Timing(computed - uploaded, uploaded - start + time.perf_counter() - computed)
 
 
 class OnnxRuntimeError(BackendError):
@@ -116,7 +155,7 @@ class NativeSession(Session):
                     self._source, options, [(provider.name, settings)], enable_fallback=0, disabled_optimizers=unwanted
                 )
         if provider.name not in session.get_providers():
-            advice = cuda.requirements() if provider.name == PROVIDERS["cuda"] else "Check the driver."
+            advice = cuda_requirements() if provider.name == PROVIDERS["cuda"] else "Check the driver."
             raise BackendError(f"{provider.name} is installed but did not start, so the CPU would be used. {advice}")
         session.disable_fallback()
         self.session, self._optimized, self._profiling, self.note = session, optimize, options.enable_profiling, ""

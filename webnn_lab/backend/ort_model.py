@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import onnx
 import onnxruntime as ort
+from onnx import TensorProto, helper
 
-from webnn_lab.backend.ort_int8_workaround import unsign_weights
+from webnn_lab.base.onnx_files import graphs_of
 from webnn_lab.formats.onnx_export import export
 from webnn_lab.models.model import Model
 from webnn_lab.models.nodes import DTYPE_CODES, DTYPES
@@ -87,3 +88,88 @@ def _serialised(
         return data
     (folder / "model.onnx").write_bytes(data)
     return str(folder / "model.onnx")
+
+
+class _Product(NamedTuple):
+    """The places among a node's inputs of each factor and its zero point."""
+
+    data: tuple[int, int] | None
+    """None if the node makes uint8 of its data by itself."""
+    weights: list[tuple[int, int]]
+
+
+_PRODUCTS = {
+    "ConvInteger": _Product((0, 2), [(1, 3)]),
+    "MatMulInteger": _Product((0, 2), [(1, 3)]),
+    "QLinearConv": _Product((0, 2), [(3, 5)]),
+    "QLinearMatMul": _Product((0, 2), [(3, 5)]),
+    "QGemm": _Product((0, 2), [(3, 5)]),
+    "MatMulIntegerToFloat": _Product((0, 4), [(1, 5)]),
+    "QAttention": _Product((0, 6), [(1, 7)]),
+    "DynamicQuantizeMatMul": _Product(None, [(1, 3)]),
+    "DynamicQuantizeLSTM": _Product(None, [(1, 9), (2, 11)]),
+}
+
+
+def unsign_weights(proto: onnx.ModelProto) -> None:
+    """Rewrite each product of uint8 data and int8 weights, so that onnxruntime computes it exactly on every processor.
+
+    Without VNNI, its x86 kernels for uint8 times int8 add products in pairs, in 16 bits that saturate. Those for uint8
+    times uint8 do not. Adding 128 to a weight and to its zero point selects those kernels, and means the same. This
+    applies where a factor or its zero point states its type.
+    """
+    graphs = [graph for graph in graphs_of(proto) if isinstance(graph, onnx.GraphProto)]
+    products = [(graph, at) for graph in graphs for at, node in enumerate(graph.node) if node.op_type in _PRODUCTS]
+    types = _stated_types(graphs) if products else {}
+    for graph, at in reversed(products):
+        node = graph.node[at]
+        data, weights = _PRODUCTS[node.op_type]
+        if node.domain in ("", "ai.onnx", "com.microsoft") and (not data or _has(node, data, TensorProto.UINT8, types)):
+            shifts = [
+                new for pair in weights if _has(node, pair, TensorProto.INT8, types) for new in _shift(node, pair)
+            ]
+            for new in reversed(shifts):
+                graph.node.insert(at, new)
+
+
+def _stated_types(graphs: list[onnx.GraphProto]) -> dict[str, int]:
+    """Two branches may use one name for tensors of different types. Such a name is left out."""
+    stated: set[tuple[str, int]] = set()
+    for graph in graphs:
+        stated.update((value.name, value.type.tensor_type.elem_type) for value in graph.input)
+        stated.update((tensor.name, tensor.data_type) for tensor in graph.initializer)
+        for node in graph.node:
+            if node.op_type == "DynamicQuantizeLinear":
+                stated.update((name, TensorProto.UINT8) for name in node.output[:1])
+            elif node.op_type == "Constant":
+                stated.update((name, value.t.data_type) for name, value in zip(node.output, node.attribute))
+    types = dict(stated)
+    unclear = {name for name, dtype in stated if types[name] != dtype}
+    return {name: dtype for name, dtype in types.items() if name not in unclear}
+
+
+def _has(node: onnx.NodeProto, places: tuple[int, int], dtype: int, types: Mapping[str, int]) -> bool:
+    return any(types.get(name) == dtype for place, name in enumerate(node.input) if place in places)
+
+
+def _shift(node: onnx.NodeProto, places: tuple[int, int]) -> list[onnx.NodeProto]:
+    """Nodes that add 128 to a weight and its zero point, which the node then reads instead."""
+    node.input.extend([""] * (places[1] + 1 - len(node.input)))
+    nodes = []
+    for place in places:
+        old, new = node.input[place], f"webnn-lab unsigned {place} of {''.join(node.output)}"
+        if old:
+            nodes += [
+                _constant(f"{new} offset", np.int32(128)),
+                helper.make_node("Cast", [old], [f"{new} wide"], to=TensorProto.INT32),
+                helper.make_node("Add", [f"{new} wide", f"{new} offset"], [f"{new} shifted"]),
+                helper.make_node("Cast", [f"{new} shifted"], [new], to=TensorProto.UINT8),
+            ]
+        else:
+            nodes.append(_constant(new, np.uint8(128)))
+        node.input[place] = new
+    return nodes
+
+
+def _constant(name: str, value: np.integer) -> onnx.NodeProto:
+    return helper.make_node("Constant", [], [name], value=onnx.numpy_helper.from_array(np.array(value)))

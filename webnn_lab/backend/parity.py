@@ -12,18 +12,14 @@ from typing import Any
 import numpy as np
 
 from webnn_lab.analysis.opening import Subject, graph_in, open_model, pipeline_in
-from webnn_lab.backend.comparison import Comparison
-from webnn_lab.backend.difference import INCONCLUSIVE, NOT_COMPARABLE, Difference, OwnError
-from webnn_lab.backend.difference import difference as difference
+from webnn_lab.backend.comparison import INCONCLUSIVE, NOT_COMPARABLE, Comparison, Difference, OwnError
+from webnn_lab.backend.comparison import difference as difference
 from webnn_lab.backend.divergence import first_divergence
 from webnn_lab.backend.feeds import make_feeds, model_feeds, shapes_feeds, with_pinned
-from webnn_lab.backend.graphs import Graphs
 from webnn_lab.backend.native import DoesNotLoad, NativeSession, OnnxRuntimeError
-from webnn_lab.backend.pipelines import run_pipeline
-from webnn_lab.backend.randomness import random_tensors, seeded
-from webnn_lab.backend.reference_error import FOURIER, quantises, reference_errors
+from webnn_lab.backend.reference_error import FOURIER, quantises, random_tensors, reference_errors, seeded
 from webnn_lab.backend.results import stamp
-from webnn_lab.backend.running import backend_list, execute, is_browser
+from webnn_lab.backend.running import Graphs, backend_list, execute, is_browser, run_pipeline
 from webnn_lab.backend.session import Outputs
 from webnn_lab.backend.sweep_points import DimsOrSizes, Point, Sizes, read_plan, valid_for_both
 from webnn_lab.base.errors import BackendError, LabError, ShapeError
@@ -98,7 +94,7 @@ class _Reference:
     def rows(self, graph: Graph | Pipeline | None, backend: str) -> list[dict[str, object]]:
         """A row for each output of the graph, or else of the model itself, on a back end."""
         if isinstance(graph, Pipeline):
-            outputs, placement = run_pipeline(graph, self.feeds, backend, execute, self.noise)
+            outputs, placement = run_pipeline(graph, self.feeds, backend, self.noise)
         else:
             outputs, placement = execute(graph or self.model, self.feeds, backend)
         judged = {name: self._judge(name, outputs) for name in self.outputs}

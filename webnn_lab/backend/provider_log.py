@@ -10,11 +10,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from webnn_lab.backend.browser_process import TURN, Browser
-from webnn_lab.backend.machine import cache_folder
+from webnn_lab.backend.browser_process import TURN, Browser, browser_with
+from webnn_lab.backend.machine import cache_folder, scratch_errors
 from webnn_lab.backend.ort_model import hand_over
-from webnn_lab.backend.scratch import scratch_errors
-from webnn_lab.backend.scripts import browser_with
 from webnn_lab.base.errors import BackendError
 from webnn_lab.models.model import Model
 from webnn_lab.weights import byte_length

@@ -1,4 +1,4 @@
-"""`run` and `backends`."""
+"""`run` and `backends`: runs a model, a graph or a pipeline, and converts a model if the back end needs a graph."""
 
 from __future__ import annotations
 
@@ -10,25 +10,93 @@ import numpy as np
 
 from webnn_lab.analysis.opening import Subject, graph_in, open_model, pipeline_in
 from webnn_lab.backend import providers
-from webnn_lab.backend.browser import BrowserSession, for_context
+from webnn_lab.backend.browser import NOT_FOR_TIMING, BrowserSession, for_context, is_polyfill, live_limits
 from webnn_lab.backend.browser import is_browser as is_browser
 from webnn_lab.backend.browser_process import TURN
-from webnn_lab.backend.feeds import check_agreement, graph_feeds, model_feeds, shapes_feeds
-from webnn_lab.backend.graphs import converted_for
+from webnn_lab.backend.feeds import check_agreement, graph_feeds, model_feeds, pipeline_feeds, shapes_feeds
 from webnn_lab.backend.native import NativeSession
-from webnn_lab.backend.pipelines import run_pipeline
-from webnn_lab.backend.polyfilled import NOT_FOR_TIMING, is_polyfill, run_polyfilled
 from webnn_lab.backend.session import UNVERIFIED, Feeds, Outputs, Placement, Run, Session
-from webnn_lab.base.errors import BackendError
+from webnn_lab.base.errors import BackendError, ConversionError, ShapeError
 from webnn_lab.formats.onnx_writer import NeedsSizes
+from webnn_lab.inference.inputs import Values
 from webnn_lab.inference.resolve import infer
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.lowering.stages.pipeline import Pipeline
+from webnn_lab.lowering.convert import convert
+from webnn_lab.lowering.stages.pipeline import Described, HostStep, Noise, Pipeline
 from webnn_lab.models.model import Model
+from webnn_lab.symbolic.expr import Expr
+from webnn_lab.symbolic.text import shape_text
 from webnn_lab.symbolic.walk import Evaluator
 from webnn_lab.webnn.builder import Builder
 from webnn_lab.webnn.checks import verify
-from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.graph import Graph, Target
+from webnn_lab.webnn.limits import Limits, read_limits
+from webnn_lab.weights import Array, numpy_type
+
+
+def limits_for(backend: str) -> Limits:
+    return live_limits(backend) if is_browser(backend) else read_limits(None)
+
+
+def _target_for(backend: str) -> Target:
+    return "proposal" if is_polyfill(backend) else "spec"
+
+
+def converted_for(subject: Model | Shapes, feeds: Feeds, dims: Mapping[str, int], backend: str) -> Graph:
+    """A model's graph for one run. It may serve only these sizes, and these values of inputs that choose a branch."""
+    model = subject.model if isinstance(subject, Shapes) else subject
+    chooses = any(node.op == "If" for node in model.body.nodes)
+    values = {
+        name: x
+        for name, x in feeds.items()
+        if name not in model.inputs or (chooses and isinstance(x, np.ndarray) and x.dtype == bool and x.size == 1)
+    }
+    limits, target = limits_for(backend), _target_for(backend)
+    if target == "proposal" and not isinstance(subject, Shapes):  # its sizes stay open
+        subject = infer(model, values=values)
+    if isinstance(subject, Shapes) and not subject.constraints.outside(subject.constraints.complete(dims)):
+        return _pinned_if_need_be(subject, dims, values, limits, target)
+    if isinstance(subject, Shapes):
+        values = subject.pinned_values | values
+    return convert(model, dims, target, values=values, limits=limits)
+
+
+def _pinned_if_need_be(shapes: Shapes, pins: Mapping[str, int], values: Feeds, limits: Limits, target: Target) -> Graph:
+    try:
+        return convert(shapes, None, target, values=values, limits=limits)
+    except ConversionError:
+        if not pins:
+            raise
+    return convert(shapes, pins, target, values=values, limits=limits)
+
+
+class Graphs:
+    """The graph of one subject for each back end, made when it is first needed.
+
+    `pins` are sizes that every run shares. They are pinned only if the model does not convert otherwise.
+    """
+
+    def __init__(self, subject: Shapes | Graph, pins: Mapping[str, int] | None = None) -> None:
+        self.subject, self.pins = subject, pins or {}
+        self._converted: list[tuple[tuple[Limits, Target], Graph]] = []
+        self._graphs: dict[str, Graph] = {}
+
+    def __getitem__(self, backend: str) -> Graph:
+        if backend not in self._graphs:
+            self._graphs[backend] = self._make(backend)
+        return self._graphs[backend]
+
+    def _make(self, backend: str) -> Graph:
+        if isinstance(self.subject, Graph):
+            return self.subject
+        wanted = limits_for(backend), _target_for(backend)
+        for earlier, graph in self._converted:
+            if earlier == wanted:
+                return graph
+        graph = _pinned_if_need_be(self.subject, self.pins, {}, *wanted)
+        self._converted.append((wanted, graph))
+        return graph
+
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -87,6 +155,8 @@ def _execute_graph(graph: Graph, feeds: Feeds, dims: Mapping[str, int], backend:
     verify(graph, [(check, feeds[name]) for name, check in exposed.inputs if name in given], at)
     running = exposed.graph or graph
     if is_polyfill(backend):
+        from webnn_lab.proposal.in_browser import run_polyfilled
+
         outputs, placement = run_polyfilled(running, feeds, backend)
     elif is_browser(backend):
         with TURN, BrowserSession(running, dims, backend) as page:
@@ -128,7 +198,7 @@ def run(subject: Subject | Pipeline, feeds: Mapping[str, Any], backend: str = "c
     must keep to its `dims`, and its `values` need no feed.
     """
     if (pipeline := pipeline_in(subject)) is not None:
-        return run_pipeline(pipeline, feeds, backend, execute).outputs
+        return run_pipeline(pipeline, feeds, backend).outputs
     assert not isinstance(subject, Pipeline)
     opened = subject if isinstance(subject, Graph) else graph_in(subject) or open_model(subject)
     return execute(opened, feeds, backend).outputs
@@ -173,3 +243,52 @@ def backends() -> pd.DataFrame:
         else:
             rows[backend] = _availability(backend)
     return pd.DataFrame(list(rows.values()))
+
+
+def _sizes_of(described: Mapping[str, Described], arrays: Mapping[str, Array]) -> dict[str, int]:
+    pairs = [pair for name, x in described.items() for pair in zip(x.shape, arrays[name].shape)]
+    return {size.name: value for size, value in pairs if isinstance(size, Expr) and size.name is not None}
+
+
+def _check_outputs(step: HostStep, outputs: Mapping[str, Array], sizes: Mapping[str, int]) -> None:
+    """The later graphs were made for these shapes. `dims` may have fixed a size that the data does not keep to."""
+    for name, x in step.outputs.items():
+        found = outputs[name].shape
+        if any(size not in (None, real) for size, real in zip(map(Evaluator(sizes), x.shape), found)):
+            raise ShapeError(
+                f"The host step at {step.cuts[0].node} gives {name} the shape {list(found)}, "
+                f"but the pipeline was made for {shape_text(x.shape)}."
+            )
+
+
+def _drawn(noise: Noise, shape: tuple[int, ...]) -> Array:
+    random = np.random.default_rng(None if noise.seed is None else abs(hash(noise.seed)))
+    draw = random.normal if noise.distribution == "normal" else random.uniform
+    return np.asarray(draw(*noise.parameters, shape), numpy_type(noise.tensor.dtype))
+
+
+def run_pipeline(pipeline: Pipeline, feeds: Values, backend: str, noise: Feeds | None = None) -> Run:
+    """`noise` is used where it has the shape that is needed. Noise among the `feeds` must have it."""
+    known = pipeline_feeds(pipeline, feeds)
+    sizes, placement = _sizes_of(pipeline.inputs, known), None
+    for step in pipeline.steps:
+        if isinstance(step, Noise):
+            shape = tuple(map(Evaluator(sizes), step.tensor.shape))
+            offered = (noise or {}).get(step.name)
+            if step.name not in known:
+                known[step.name] = offered if offered is not None and offered.shape == shape else _drawn(step, shape)
+            elif known[step.name].shape != shape:
+                given = list(known[step.name].shape)
+                raise ShapeError(f"The noise {step.name} has the shape {given}, but this run needs {list(shape)}.")
+        elif isinstance(step, HostStep):
+            outputs, place = execute(step.model, {name: known[name] for name in step.model.inputs}, "cpu")
+            known.update(outputs)
+            sizes = _sizes_of(step.outputs, outputs) | sizes
+            _check_outputs(step, outputs, sizes)
+            placement = placement or (None if pipeline.graphs else place)
+        else:
+            outputs, placement = execute(step, {name: known[name] for name in step.inputs if name in known}, backend)
+            known.update(outputs)
+    if placement is None:
+        raise ShapeError(f"The pipeline {pipeline.name} only draws noise, so there is nothing to run.")
+    return Run({name: known[name] for name in pipeline.outputs}, placement)

@@ -19,8 +19,8 @@ from typing import Any
 
 import onnx
 
+from webnn_lab.backend.machine import scratch_errors
 from webnn_lab.backend.native import NativeSession, OnnxRuntimeError
-from webnn_lab.backend.scratch import scratch_errors
 from webnn_lab.backend.session import Feeds
 from webnn_lab.base.errors import BackendError, LabError
 from webnn_lab.models.model import Model

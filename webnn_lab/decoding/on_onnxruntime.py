@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 
+from webnn_lab.backend.machine import scratch_errors
 from webnn_lab.backend.native import NativeSession, OnnxRuntimeError, _wrapped
-from webnn_lab.backend.scratch import scratch_errors
-from webnn_lab.decoding.generation import Contender, Task, Trace, input_shapes
 from webnn_lab.decoding.graphs import DecoderGraphs, Role
 from webnn_lab.decoding.layout import CachePlan
+from webnn_lab.decoding.task import Contender, Task, Trace, input_shapes
 from webnn_lab.formats.onnx_export import for_onnxruntime
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.model import Model

@@ -13,9 +13,9 @@ import onnxruntime as ort
 import pandas as pd
 
 from webnn_lab.analysis.opening import identity
+from webnn_lab.backend.machine import scratch_errors
 from webnn_lab.backend.ort_model import hand_over
 from webnn_lab.backend.results import stamp
-from webnn_lab.backend.scratch import scratch_errors
 from webnn_lab.base.errors import BackendError
 from webnn_lab.inference.inputs import Dims, named_shape
 from webnn_lab.inference.resolve import ModelLike, infer, shapes_around

@@ -12,7 +12,6 @@ import onnx
 
 from webnn_lab.analysis.find_sizes import SizePoint
 from webnn_lab.backend.browser_process import shared_browser
-from webnn_lab.backend.scripts import POLYFILL_FILE, call_in_worker
 from webnn_lab.base.errors import BackendError, ConversionError, LabError, ShapeError, unknown_name
 from webnn_lab.evidence.minimise import Excerpt, check_on_onnxruntime, cut_down, differs, input_shapes
 from webnn_lab.evidence.model_analysis import Study
@@ -22,6 +21,7 @@ from webnn_lab.inference.inputs import Dims, Values
 from webnn_lab.inference.resolve import ModelLike, infer
 from webnn_lab.lowering.convert import convert
 from webnn_lab.models.model import Model
+from webnn_lab.proposal.in_browser import POLYFILL_FILE, call_in_worker
 from webnn_lab.symbolic.expr import Expr
 from webnn_lab.symbolic.logic import all_of, any_of, eq, lt
 from webnn_lab.symbolic.points import plain_sizes

@@ -9,11 +9,11 @@ from importlib import resources
 from typing import TYPE_CHECKING
 
 from webnn_lab.backend.browser_process import PageError, shared_browser
-from webnn_lab.backend.scripts import call_in_worker
 from webnn_lab.base import card
 from webnn_lab.base.card import Tone, marked
 from webnn_lab.base.errors import BackendError, LabError
 from webnn_lab.base.text import clip
+from webnn_lab.proposal.in_browser import call_in_worker
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell

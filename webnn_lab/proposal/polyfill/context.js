@@ -2,9 +2,8 @@
 import { OPERATORS } from "./operators.js";
 import { inMethod, readDescriptor } from "./arguments.js";
 import { dataOfConstantTensor, settings } from "./builder.js";
-import { programBehind } from "./graph.js";
+import { programBehind, timelineOf } from "./graph.js";
 import { native } from "./native.js";
-import { timelineOf } from "./timeline.js";
 import { byteLengthOf, isEmpty, listText, need, sameShape, viewOf } from "./values.js";
 
 const contextOfTensor = new WeakMap();

@@ -8,20 +8,7 @@ from importlib import resources
 
 from webnn_lab.webnn.operators import ENUMS, MAX_RANK, OPERATORS, TYPE_SETS, Operator, Parameter
 
-_PARTS = (
-    "values.js",
-    "arguments.js",
-    "shapes.js",
-    "interpreter.js",
-    "native.js",
-    "modulus.js",
-    "empties.js",
-    "replay.js",
-    "timeline.js",
-    "graph.js",
-    "builder.js",
-    "context.js",
-)
+_PARTS = ("values", "arguments", "shapes", "interpreter", "native", "replay", "graph", "builder", "context")
 """Each imports only from those before it, and from the operator table."""
 _ENTRY = "install.js"
 _HEADER = """\
@@ -43,7 +30,7 @@ def polyfill() -> str:
     `graph.computeShapes()`, and `dispatch()` at any valid size. `install({emptyTensors: true})` allows sizes of 0.
     """
     parts = [_HEADER, "\n".join(_operator_table()) + "\n"]
-    parts += [_joined(name, keep_exports=False) for name in _PARTS]
+    parts += [_joined(f"{name}.js", keep_exports=False) for name in _PARTS]
     return "\n".join([*parts, _joined(_ENTRY, keep_exports=True)])
 
 

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from webnn_lab.proposal.vectors.notation import Leaf, Network, Run, Sizes, Vector, written
+from webnn_lab.proposal.vectors.checker import Leaf, Network, Run, Sizes, Vector, written
 from webnn_lab.webnn.operators import OPERATORS
 from webnn_lab.weights import Array
 

@@ -7,22 +7,102 @@ import functools
 import json
 import string
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import resources
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
-from webnn_lab.backend.scripts import POLYFILL_FILE, call_in_worker
+from webnn_lab.backend.running import run as run_graph
 from webnn_lab.base.card import Section, card
-from webnn_lab.base.errors import FormatError, LabError, unknown_name
+from webnn_lab.base.errors import FormatError, LabError, ShapeError, unknown_name
 from webnn_lab.base.files import PathLike, as_path, read_file, read_json
 from webnn_lab.base.saving import File, json_kind, marked_kind, write_together
+from webnn_lab.proposal.in_browser import POLYFILL_FILE, call_in_worker
 from webnn_lab.proposal.polyfill.module import polyfill
-from webnn_lab.proposal.vectors.checker import Difference, differences, is_skipped
-from webnn_lab.proposal.vectors.notation import RESULTS_FORMAT, VECTORS_FORMAT, VERSION, Vector
-from webnn_lab.proposal.vectors.on_builder import run_on_builder
+from webnn_lab.proposal.vectors.checker import (
+    RESULTS_FORMAT,
+    VECTORS_FORMAT,
+    VERSION,
+    Difference,
+    Network,
+    Run,
+    Vector,
+    array_of,
+    differences,
+    is_skipped,
+    written,
+)
 from webnn_lab.proposal.vectors.operator_cases import operator_cases
 from webnn_lab.proposal.vectors.validation_cases import validation_cases
+from webnn_lab.webnn.builder import Builder
+from webnn_lab.webnn.draft import Validation
+from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.nodes import Operand
+
+
+def _resolved(argument: object, operands: Mapping[str, Operand]) -> object:
+    if isinstance(argument, list):
+        return [_resolved(item, operands) for item in argument]
+    if isinstance(argument, dict):
+        return {name: _resolved(item, operands) for name, item in argument.items()}
+    return operands.get(argument, argument) if isinstance(argument, str) else argument
+
+
+def _operands(b: Builder, network: Network) -> dict[str, Operand]:
+    operands = {}
+    for name, leaf in network["inputs"].items():
+        operands[name] = b.constant(array_of(leaf)) if leaf.get("constant") else b.input(name, leaf["descriptor"])
+    for call in network["operators"]:
+        given = [_resolved(value, operands) for argument in call["arguments"] for value in argument.values()]
+        result = getattr(b, call["name"])(*given)
+        if isinstance(call["outputs"], list):
+            operands.update(zip(call["outputs"], result))
+        else:
+            operands[call["outputs"]] = result
+    return operands
+
+
+def _described(x: Operand) -> dict[str, object]:
+    shape = None if x.shape is None else [size if isinstance(size, int) else str(size) for size in x.shape]
+    return {"dataType": x.dtype, "shape": shape}
+
+
+def _attempt(key: str, work: Callable[[], object]) -> dict[str, object]:
+    try:
+        return {key: work()}
+    except LabError as error:
+        return {"error": f"{type(error).__name__}: {error}"}
+
+
+def _run(graph: Graph, run: Run) -> dict[str, object]:
+    feeds = {name: array_of(entry) for name, entry in run["inputs"].items()}
+
+    def compute_shapes() -> object:
+        shapes = graph.compute_shapes({name: array.shape for name, array in feeds.items()})
+        return {name: list(shape) for name, shape in shapes.items()}
+
+    def dispatch() -> object:
+        outputs = {name: written(array) for name, array in run_graph(graph, feeds).items()}
+        # `run` allocates its own outputs, so the caller's tensors are held against those.
+        if run.get("mustFail") == "dispatch":
+            for name, descriptor in run["outputTensors"].items():
+                if outputs[name]["descriptor"] != descriptor:
+                    raise ShapeError(f"The output {name} does not fit a tensor of {descriptor}.")
+        return outputs
+
+    return {"computeShapes": _attempt("shapes", compute_shapes), "dispatch": _attempt("outputs", dispatch)}
+
+
+def run_on_builder(vector: Vector, validation: Validation) -> dict[str, object]:
+    b, network = Builder(validation, empty_tensors=vector.get("emptyTensors", False)), vector["graph"]
+    try:
+        operands = _operands(b, network)
+        graph = b.build({name: operands[name] for name in network["outputs"]})
+    except LabError as error:
+        return {"build": {"error": f"{type(error).__name__}: {error}"}}
+    reported = {name: _described(operands[name]) for name in network["expectedOperands"]}
+    return {"build": {"operands": reported}, "runs": [_run(graph, run) for run in vector["runs"]]}
+
 
 if TYPE_CHECKING:
     import pandas as pd

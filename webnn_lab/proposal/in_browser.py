@@ -1,30 +1,57 @@
-"""The "polyfill" back end: the proposal's own JavaScript in a browser, built once and dispatched at any size."""
+"""Runs JavaScript under the polyfill in the shared browser: a script in a worker of its own, or a graph's module.
+
+The second is the "polyfill" back end, which builds a graph once and dispatches it at any size.
+"""
 
 from __future__ import annotations
 
 import itertools
 import weakref
-from typing import BinaryIO
+from collections.abc import Mapping
+from typing import Any, BinaryIO
 
 from webnn_lab.backend.browser import device_of, placement_in, serve
-from webnn_lab.backend.browser_process import TURN
-from webnn_lab.backend.scratch import scratch_errors
-from webnn_lab.backend.scripts import browser_with
+from webnn_lab.backend.browser_process import TURN, Browser, browser_with
+from webnn_lab.backend.machine import scratch_errors
 from webnn_lab.backend.session import Feeds, Placement
 from webnn_lab.passes.dynamic import make_dynamic
+from webnn_lab.proposal.polyfill.module import polyfill
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.weights import Array, byte_length, numpy_type, pack, unpack
 
-NOT_FOR_TIMING = (
-    "The polyfill builds a static graph for each set of sizes, so its times say nothing about the proposal. "
-    'It serves run and compare. Time "browser" instead.'
-)
+POLYFILL_FILE = "webnn-polyfill.js"
 _serial = itertools.count()
+
+
+def with_polyfill(script: str) -> Browser:
+    """The shared browser, with the polyfill and one of this package's scripts in its folder."""
+    with TURN, scratch_errors():
+        browser = browser_with(script, __package__)
+        if not (browser.folder / POLYFILL_FILE).exists():
+            (browser.folder / POLYFILL_FILE).write_text(polyfill(), "utf-8")
+        return browser
+
+
+def call_in_worker(module: str, function: str, argument: Mapping[str, object], seconds: float | None = None) -> Any:
+    """What a function of a module, which is given as text, returns. The module may import the polyfill's file."""
+    with TURN, scratch_errors():
+        browser = with_polyfill("isolated.js")
+        path = browser.folder / f"script{next(_serial)}.js"
+        try:
+            path.write_text(module, "utf-8")
+            return browser.call(
+                "callInWorker",
+                "isolated.js",
+                address=f"./{path.name}",
+                name=function,
+                argument=argument,
+                seconds=seconds,
+            )
+        finally:
+            path.unlink(missing_ok=True)
+
+
 _dynamic_forms: weakref.WeakKeyDictionary[Graph, Graph] = weakref.WeakKeyDictionary()
-
-
-def is_polyfill(backend: str) -> bool:
-    return isinstance(backend, str) and backend.partition(":")[0] == "polyfill"
 
 
 def _for_all_sizes(graph: Graph) -> Graph:
@@ -53,7 +80,7 @@ def run_polyfilled(graph: Graph, feeds: Feeds, backend: str) -> tuple[dict[str, 
     """The outputs, in the shapes that the page's `computeShapes` gives, and where they were computed."""
     device, graph = device_of(backend), _for_all_sizes(graph)
     with TURN, scratch_errors():
-        browser = browser_with("polyfilled.js")
+        browser = with_polyfill("polyfilled.js")
         stem, name = serve(browser, graph), f"polyfilled{next(_serial)}"
         sent, received = browser.folder / f"{name}.in", browser.folder / f"{name}.out"
         try:
