@@ -179,8 +179,10 @@ def test_ordinary_models_have_only_their_ids_checked(name, limits):
     assert "The results match ONNX as long as input_ids stays from" in repr(graph)
 
 
-def test_the_summary_says_when_nothing_is_asked_and_what_is_approximate():
-    assert "match ONNX for all valid input values." in repr(wl.convert("tiny_unet"))
+def test_the_summary_says_when_nothing_is_asked_and_what_is_approximate(tmp_path):
+    graph = wl.convert("tiny_unet")
+    for each in (graph, wl.read_graph(graph.save(tmp_path / "m.webnn"))):
+        assert "match ONNX for all valid input values." in repr(each)
     assert "approximate rewrites of Atan" in repr(wl.convert(parse("(float[2] x) => (float[] y)", "y = Atan(x)")))
 
 

@@ -30,7 +30,7 @@ def test_a_saved_graph_opens_whole_and_runs(file, backend, tmp_path):
     again = wl.read_graph(graph.save(tmp_path / "again.webnn"))
     feeds = random_feeds(model, {"batch": 2, "length": 3, "past": 2}, (0, 2))
     for opened in (graph, again):
-        assert opened.target == GRAPHS[file]
+        assert opened.target == GRAPHS[file] and "saved without checks on values" in repr(opened)
         assert_close(wl.run(opened, feeds, backend), session(model)(feeds))
         assert opened.is_static or "1 <= length <= 64" in opened.constraints.summary
     text = (SAVED / file).read_text("utf-8")

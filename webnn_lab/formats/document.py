@@ -125,7 +125,7 @@ def to_document(graph: Graph, names: Names, inline: bool = False, labelled: bool
         "mismatches": list(map(list, graph.bridges)),
         "origins": _origins(graph, labelled),
     }
-    if graph.checks:
+    if not provenance.lacks_checks:
         extra["checks"] = [
             [names.operands[x], to_full_text(low), to_full_text(high), *rest] for x, low, high, *rest in graph.checks
         ]
@@ -303,7 +303,9 @@ class _Reader:
         graph = self.b.build(outputs, name=str(document.get("name") or "graph"))
         types, values = (FrozenDict(extra.get(key, {})) for key in ("types", "values"))
         rounds = bool(extra.get("roundsActivations"))
-        provenance = Provenance(bool(extra.get("converted")), tuple(ledger), types, values, rounds)
+        provenance = Provenance(
+            bool(extra.get("converted")), tuple(ledger), types, values, rounds, lacks_checks="checks" not in extra
+        )
         target = "proposal" if extra.get("target") == "proposal" else graph.target
         return replace(graph, provenance=provenance, target=target)
 

@@ -74,8 +74,10 @@ def verify(graph: Network, checked: Iterable[tuple[Check, Array]], at: Callable[
                 raise OutOfRange(f"{value}, but must stay from {low} to {high}".join(words), check.kind)
 
 
-def agreement(checks: Iterable[Check], rewrites: Iterable[Mismatch]) -> str:
+def agreement(checks: Iterable[Check], rewrites: Iterable[Mismatch], lacks_checks: bool) -> str:
     """One sentence on whether the results of a converted model match ONNX, and for which values."""
+    if lacks_checks:
+        return "It was saved without checks on values, so convert the model again to know when the results match ONNX."
     tightest: dict[str, Check] = {}
     others: dict[str, None] = {}
     for check in checks:

@@ -54,6 +54,8 @@ class Provenance:
     """For each node of an inlined subgraph or function, the model's own node that holds it. It is not saved."""
     source: Path | None = None
     """The model's file, which `save` must not replace. It is not saved."""
+    lacks_checks: bool = False
+    """Whether it was saved by a release that made no checks on values, so that nothing can be promised of it."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -334,7 +336,7 @@ class Graph(Network):
         text = f"{len(self.nodes)} nodes, {size / 1e6:.3g} MB of constants, {use}"
         if not self.provenance.converted:
             return text
-        return f"{text}. {agreement(self.conditions, self.provenance.ledger)}"
+        return f"{text}. {agreement(self.conditions, self.provenance.ledger, self.provenance.lacks_checks)}"
 
     def __repr__(self) -> str:
         rows = [

@@ -158,7 +158,8 @@ class Pipeline:
                 checks.append(check)
         rewrites = [row for graph in self.graphs for row in graph.provenance.ledger]
         noise = " The random numbers are not onnxruntime's." if self.noise else ""
-        return f"{self.headline()}. {agreement(checks, rewrites)}{noise}"
+        lacks_checks = any(graph.provenance.lacks_checks for graph in self.graphs)
+        return f"{self.headline()}. {agreement(checks, rewrites, lacks_checks)}{noise}"
 
     def __repr__(self) -> str:
         lines = [f"Pipeline {self.name}: {self._summary()}"]
