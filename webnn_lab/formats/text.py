@@ -61,7 +61,7 @@ def _lines(document: Document) -> Iterator[str]:
     yield f"  }}\n\n  outputs {{ {' '.join(f'{name};' for name in document['outputs'])} }}\n}}"
     # After the graph, because upstream's command line tells the forms apart by the first word.
     for key, value in document[EXTRA].items():
-        for part in [[item] for item in value] if isinstance(value, list) else [value]:
+        for part in [[item] for item in value] if value and isinstance(value, list) else [value]:
             yield f"{_MARK}{key}: {json.dumps(part)}"
 
 
