@@ -206,9 +206,9 @@ def limits():
     yield from [NOTICE, "# Limits", ""]
     yield from prose("Input beyond these is refused at once with a `LabError`, unless the row says otherwise.")
     yield from ["| Limit | Of |", "|---|---|"]
-    body = ast.parse(inspect.getsource(webnn_lab.base.caps)).body[1:]
+    body = ast.parse(inspect.getsource(webnn_lab.base.errors)).body[1:]
     for assignment, note in zip(body[::2], body[1::2]):
-        yield f"| {getattr(webnn_lab.base.caps, assignment.targets[0].id):,} | {note.value.value} |"
+        yield f"| {getattr(webnn_lab.base.errors, assignment.targets[0].id):,} | {note.value.value} |"
     yield ""
     yield from prose("""External weights have no limit of ours. A WebNN tensor has at most 2^31 - 1 elements. A formula
         that grows is not refused: its large parts get names.""")

@@ -16,10 +16,10 @@ import os
 import sys
 from typing import TYPE_CHECKING
 
-from webnn_lab.base import version
+from webnn_lab.base import VERSION
 
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # onnxruntime reads it when it loads
-__version__ = version.VERSION
+__version__ = VERSION
 
 # The one list of public names. Type checkers and editors read it as it stands. At run time each line is carried out
 # when its name is first used, so that importing the package is quick.
@@ -31,8 +31,8 @@ if TYPE_CHECKING:
     from webnn_lab.backend.parity import compare as compare
 
     # Models and their shapes.
-    from webnn_lab.inference.entries import Entry as Entry
-    from webnn_lab.inference.entries import read_catalogue as read_catalogue
+    from webnn_lab.inference.resolve import Entry as Entry
+    from webnn_lab.inference.resolve import read_catalogue as read_catalogue
     from webnn_lab.inference.registry import rule as rule
     from webnn_lab.inference.resolve import load as load
     from webnn_lab.inference.shapes import Shapes as Shapes

@@ -6,7 +6,7 @@ import pytest
 from support import assert_shapes, fault, parse, random_feeds, session
 
 import webnn_lab as wl
-from webnn_lab.symbolic.budget import Effort
+from webnn_lab.symbolic.intervals import Effort
 
 
 def chained_broadcasts(count, stem):

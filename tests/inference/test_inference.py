@@ -4,7 +4,7 @@ import pytest
 from support import assert_shapes, parse, random_feeds, session
 
 import webnn_lab as wl
-from webnn_lab.inference import functions
+from webnn_lab.inference import schemas
 from webnn_lab.inference.registry import rule
 
 TWO = "(float[N, 2] x) => (float[] y)"
@@ -70,7 +70,7 @@ def test_local_functions_and_recursion():
     assert str(wl.infer(model)["y"].shape) == "(2*N, 2)"
     assert wl.compare(model).ok
     model.functions[0].CopyFrom(onnx.parser.parse_function(header + " { b = custom.Twice(a) }"))
-    with pytest.raises(wl.FormatError, match=str(functions.MAX_DEPTH)):
+    with pytest.raises(wl.FormatError, match=str(schemas.MAX_DEPTH)):
         wl.infer(model)
 
 

@@ -8,7 +8,7 @@ from support import ROOT, fixture, parse
 
 import webnn_lab as wl
 from webnn_lab.inference.origins import Place
-from webnn_lab.models.nodes import DTYPE_CODES
+from webnn_lab.models.model import DTYPE_CODES
 
 BUNDLED = ["tiny_transformer", "tiny_decoder", "tiny_unet", *sorted((ROOT / "data" / "models").glob("*.onnx"))]
 

@@ -11,15 +11,15 @@ from support import ROOT, assert_close, fault, parse, session
 
 import webnn_lab as wl
 import webnn_lab.lowering.ops  # registers the lowerings
-from webnn_lab.inference import forms
+from webnn_lab.inference import schemas
 from webnn_lab.inference.registry import MICROSOFT, rule
 from webnn_lab.lowering.blockers import is_covered
 from webnn_lab.lowering.builder import lowers
 from webnn_lab.lowering.walk import controls
-from webnn_lab.models.nodes import attribute_value
+from webnn_lab.models.model import attribute_value
 
-NEWEST = forms.FORMS["newest"][""]
-SCHEMAS = [s for s in onnx.defs.get_all_schemas_with_history() if s.domain in forms.FORMS["newest"]]
+NEWEST = schemas.FORMS["newest"][""]
+SCHEMAS = [s for s in onnx.defs.get_all_schemas_with_history() if s.domain in schemas.FORMS["newest"]]
 IMAGE = "(float[N, 4, 4, 4] x) => (y)"
 REFUSED_UNLESS_DEFAULT = {
     "Pad": {"paddings"},
@@ -49,7 +49,7 @@ def onnxruntimes_own():
 
 def test_every_version_that_onnx_defines_has_been_read():
     """If this fails, read the text of these operators, change their rules and lowerings, and then raise `newest`."""
-    assert [(s.name, s.since_version) for s in SCHEMAS if s.since_version > forms.FORMS["newest"][s.domain]] == []
+    assert [(s.name, s.since_version) for s in SCHEMAS if s.since_version > schemas.FORMS["newest"][s.domain]] == []
 
 
 def test_every_attribute_is_lowered_or_knowingly_refused():
@@ -68,7 +68,7 @@ def test_the_defaults_of_the_lowerings_are_those_of_onnx():
     compared = 0
     for schema in filter(lowering_of, SCHEMAS):
         parameters = inspect.signature(lowering_of(schema).function).parameters
-        for name, default in forms.attributes_of(schema.domain, schema.name, schema.since_version).items():
+        for name, default in schemas.attributes_of(schema.domain, schema.name, schema.since_version).items():
             ours = parameters[name].default if name in parameters else None
             if isinstance(ours, int | float) and default is not None:
                 assert np.float32(ours) == np.float32(default), (schema.name, schema.since_version, name)
@@ -80,12 +80,12 @@ def test_every_string_that_a_lowering_reads_is_one_of_a_closed_set():
     for schema in filter(lowering_of, SCHEMAS):
         for name, attribute in schema.attributes.items():
             if attribute.type.name == "STRING" and f"{schema.name}.{name}" not in NO_CLOSED_SET:
-                assert forms.choices_of(schema.name, name) or name == "round_mode", (schema.name, name)
+                assert schemas.choices_of(schema.name, name) or name == "round_mode", (schema.name, name)
 
 
 def test_our_table_has_the_attributes_and_defaults_of_onnxruntime():
     for schema in onnxruntimes_own():
-        ours = forms.attributes_of(schema.domain, schema.name, schema.since_version)
+        ours = schemas.attributes_of(schema.domain, schema.name, schema.since_version)
         assert schema.attributes.keys() <= ours.keys(), schema.name
         for name in REFUSED_UNLESS_DEFAULT.get(schema.name, set()) & schema.attributes.keys():
             default = onnx.AttributeProto.FromString(schema.attributes[name]._default_value)
@@ -183,7 +183,7 @@ def test_a_newer_opset_of_onnxruntimes_domain_is_refused():
 
 
 def test_a_newer_onnx_blocks_only_the_operators_that_it_changes(monkeypatch):
-    monkeypatch.setitem(forms.FORMS["newest"], "", 21)
+    monkeypatch.setitem(schemas.FORMS["newest"], "", 21)
     assert wl.convert(parse(IMAGE, "y = Relu(x)", opset=22)).nodes
     with pytest.raises(wl.ConversionError, match="Sin changed at opset 22"):
         wl.convert(parse(IMAGE, "y = Sin(x)", opset=22))

@@ -9,7 +9,7 @@ import pytest
 from support import assert_close, session
 
 import webnn_lab as wl
-from webnn_lab.models.references import hub_reference
+from webnn_lab.models.hub import hub_reference
 
 FILE = "onnx/encoder model.onnx"
 

@@ -10,7 +10,7 @@ import pytest
 from support import parse
 
 import webnn_lab as wl
-from webnn_lab.inference.inferred import Inferred
+from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models import hub
 
 MODEL = parse(
@@ -96,7 +96,7 @@ def test_a_function_takes_each_form_with_its_dims(function, form, given):
 @pytest.mark.parametrize("function", sorted(PINNED.keys() - NEEDS_FURTHER_PASSES))
 def test_a_shapes_is_not_inferred_again(function, given, monkeypatch):
     shapes = given("Shapes")
-    monkeypatch.setattr(Inferred, "__init__", lambda *args, **keywords: pytest.fail("inferred again"))
+    monkeypatch.setattr(Shapes, "__init__", lambda *args, **keywords: pytest.fail("inferred again"))
     assert PINNED[function](shapes)
 
 

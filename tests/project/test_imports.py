@@ -12,7 +12,8 @@ PACKAGE = ROOT / "webnn_lab"
 CORE = "base symbolic weights models inference webnn passes lowering formats analysis"
 LAYERS = f"{CORE} backend decoding proposal evidence display cli"
 LAZY = {
-    *[("symbolic.expr", f"symbolic.{name}") for name in ("text", "mathml", "to_sympy", "points")],
+    *[("symbolic.expr", f"symbolic.{name}") for name in ("text", "describe", "to_sympy", "parse")],
+    ("inference.shapes", "inference.reports"),
     ("inference.shapes", "backend.verify"),
     ("backend.running", "proposal.in_browser"),
     ("lowering.stages.pipeline", "formats.pipelines"),

@@ -12,8 +12,7 @@ import sympy
 import z3
 
 import webnn_lab as wl
-from webnn_lab.symbolic import float_sizes as reals
-from webnn_lab.symbolic import logic
+from webnn_lab.symbolic import float_sizes, logic
 from webnn_lab.symbolic.expr import Expr, extreme, symbol
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.parse import parse_condition, parse_size
@@ -180,7 +179,7 @@ def test_growth_is_bounded_by_naming():
 
 
 def test_float_steps_round_as_float32():
-    size = reals.truncate(reals.compute("mul", 32, symbol("n"), float(np.float32(0.7))))
+    size = float_sizes.truncate(float_sizes.compute("mul", 32, symbol("n"), float(np.float32(0.7))))
     assert parse_size(str(size)) == size
     assert [size.evaluate({"n": n}) for n in range(200)] == [int(np.float32(n) * np.float32(0.7)) for n in range(200)]
 

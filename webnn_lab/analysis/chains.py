@@ -10,7 +10,7 @@ from webnn_lab.analysis.opening import Subject, identity, shapes_or_graph
 from webnn_lab.base.errors import LabError, ShapeError
 from webnn_lab.base.text import clip
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.models.nodes import Node
+from webnn_lab.models.model import Node
 from webnn_lab.symbolic.expr import Expr
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.tensor import Tensor

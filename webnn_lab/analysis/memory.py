@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from webnn_lab.inference.branches import without_decided_branches
-from webnn_lab.inference.resolve import ModelLike, shapes_of
+from webnn_lab.inference.resolve import ModelLike, shapes_of, without_decided_branches
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.symbolic.expr import Size, ceildiv, extreme, product, symbols_of, total
 from webnn_lab.symbolic.tensor import bits_of

@@ -8,9 +8,8 @@ from typing import TypeAlias
 from webnn_lab.base.text import clip
 from webnn_lab.formats.files import read_graph
 from webnn_lab.formats.pipelines import is_saved_pipeline, read_pipeline
-from webnn_lab.inference.entries import Entry
 from webnn_lab.inference.inputs import Dims, Values
-from webnn_lab.inference.resolve import ModelLike, infer, load, shapes_of
+from webnn_lab.inference.resolve import Entry, ModelLike, infer, load, shapes_of
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.stages.pipeline import Pipeline
 from webnn_lab.models.model import Model

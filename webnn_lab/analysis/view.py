@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, TypeAlias
 from webnn_lab.analysis.memory import is_activation
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.models import nodes as onnx_nodes
+from webnn_lab.models import model as onnx_nodes
 from webnn_lab.symbolic.constraints import Constraints
 from webnn_lab.symbolic.expr import Shape
 from webnn_lab.symbolic.facts import Facts

@@ -11,8 +11,7 @@ from webnn_lab.backend.native import NativeSession
 from webnn_lab.backend.running import execute
 from webnn_lab.backend.session import Feeds, Outputs
 from webnn_lab.formats.names import Identifiers
-from webnn_lab.inference.branches import inline_branches
-from webnn_lab.inference.resolve import infer
+from webnn_lab.inference.resolve import infer, inline_branches
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.model import Model
 from webnn_lab.webnn.graph import Graph

@@ -18,10 +18,9 @@ from webnn_lab.inference.inputs import Values, named_shape
 from webnn_lab.inference.resolve import ModelLike, shapes_of, typical_sizes
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.stages.pipeline import HostStep, Noise, Pipeline
-from webnn_lab.models.model import Model
-from webnn_lab.models.nodes import DTYPES
+from webnn_lab.models.model import DTYPES, Model
 from webnn_lab.symbolic.expr import Shape
-from webnn_lab.symbolic.points import plain_sizes
+from webnn_lab.symbolic.parse import plain_sizes
 from webnn_lab.symbolic.tensor import bits_of, integer_range, is_float, is_integer
 from webnn_lab.symbolic.text import shape_text
 from webnn_lab.symbolic.walk import Evaluator

@@ -17,7 +17,7 @@ from webnn_lab.backend.running import Graphs, backend_list, is_browser, open_ses
 from webnn_lab.backend.session import Feeds, Placement, Session, Timing
 from webnn_lab.backend.sweep_points import DimsOrSizes, Plan, Point, Sizes, read_plan
 from webnn_lab.base.errors import LabError, ShapeError, at_least, unknown_name
-from webnn_lab.base.progress import with_progress
+from webnn_lab.base.text import with_progress
 from webnn_lab.inference.inputs import Values
 from webnn_lab.inference.resolve import infer, typical_sizes
 from webnn_lab.inference.shapes import Shapes

@@ -16,8 +16,8 @@ from typing import Any
 
 import platformdirs
 
+from webnn_lab.base import VERSION
 from webnn_lab.base.errors import BackendError
-from webnn_lab.base.version import VERSION
 
 
 @functools.cache

@@ -13,8 +13,7 @@ from onnx import TensorProto, helper
 
 from webnn_lab.base.onnx_files import graphs_of
 from webnn_lab.formats.onnx_export import export
-from webnn_lab.models.model import Model
-from webnn_lab.models.nodes import DTYPE_CODES, DTYPES
+from webnn_lab.models.model import DTYPE_CODES, DTYPES, Model
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.weights import Array, Weight, pack
 

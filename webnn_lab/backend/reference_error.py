@@ -23,12 +23,10 @@ from webnn_lab.backend.comparison import Deviation, OwnError, deviation
 from webnn_lab.backend.native import NativeSession, OnnxRuntimeError
 from webnn_lab.backend.session import Feeds, Outputs
 from webnn_lab.base.onnx_files import graphs_of
-from webnn_lab.inference.branches import inline_branches
 from webnn_lab.inference.engine import RANDOM
-from webnn_lab.inference.resolve import infer
+from webnn_lab.inference.resolve import infer, inline_branches
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.models.model import Model
-from webnn_lab.models.nodes import Body, Node
+from webnn_lab.models.model import Body, Model, Node
 
 _LAST_BITS = 2.0**-21
 _OFF_BY_RESULT = {"Erf", "Tanh"}

@@ -9,12 +9,11 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from webnn_lab.base.errors import LabError, ShapeError
-from webnn_lab.inference.entries import Entry
 from webnn_lab.inference.inputs import AllOf, Dim, dims_dict
-from webnn_lab.inference.resolve import ModelLike
+from webnn_lab.inference.resolve import Entry, ModelLike
 from webnn_lab.symbolic.constraints import Bounds, Constraints
 from webnn_lab.symbolic.expr import Expr
-from webnn_lab.symbolic.points import plain_sizes, size_grid
+from webnn_lab.symbolic.parse import plain_sizes, size_grid
 
 Point: TypeAlias = dict[str, int]
 Sizes: TypeAlias = Mapping[str, int | Iterable[int]] | Sequence[Mapping[str, int]]

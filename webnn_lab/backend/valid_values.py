@@ -15,10 +15,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from webnn_lab.base.errors import ShapeError
-from webnn_lab.inference import functions
+from webnn_lab.inference import schemas
 from webnn_lab.inference.resolve import infer
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.models.nodes import Node as OnnxNode
+from webnn_lab.models.model import Node as OnnxNode
 from webnn_lab.symbolic.expr import Shape, Size
 from webnn_lab.symbolic.tensor import FEW_VALUES, MAX_VALUES, is_integer, small_count, unranked
 from webnn_lab.symbolic.walk import Evaluator
@@ -144,7 +144,7 @@ def _inlined(shapes: Shapes, nodes: Iterable[OnnxNode], callers: tuple[object, .
             yield call
             continue
         given = [unranked(None) if name else None for name in call.inputs]
-        if expansion := functions.expand(shapes.model, call, given, {}):
+        if expansion := schemas.expand(shapes.model, call, given, {}):
             body = expansion.body
             outer = dict(zip(body.inputs, call.inputs)) | dict(zip(body.outputs, call.outputs))
             inner = list(body.walk())

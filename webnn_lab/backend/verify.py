@@ -16,13 +16,12 @@ from webnn_lab.backend.session import Feeds
 from webnn_lab.backend.shape_process import DoesNotRun, Killed, ShapeProcess
 from webnn_lab.backend.sweep_points import Point, Sizes
 from webnn_lab.base.errors import ShapeError
-from webnn_lab.inference.branches import inline_branches
 from webnn_lab.inference.inputs import named_shape
-from webnn_lab.inference.resolve import ModelLike, shapes_of
+from webnn_lab.inference.resolve import ModelLike, inline_branches, shapes_of
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.symbolic.constraints import Constraints, is_batch
 from webnn_lab.symbolic.expr import Shape, symbols_of
-from webnn_lab.symbolic.points import size_grid
+from webnn_lab.symbolic.parse import size_grid
 from webnn_lab.symbolic.walk import Evaluator
 
 MAX_ELEMENTS = 1 << 26

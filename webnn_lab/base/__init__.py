@@ -1,1 +1,3 @@
-"""What every other package needs: errors, caps on input, files and JSON, text, and the HTML card."""
+"""What every other package needs: errors and limits on input, files and saving, text, and the HTML card."""
+
+VERSION = "0.1.0"

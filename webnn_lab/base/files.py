@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import codecs
+import io
 import json
 import os
 import re
 from pathlib import Path, PureWindowsPath
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
-from webnn_lab.base.caps import MAX_TEXT_BYTES
-from webnn_lab.base.errors import FormatError
-from webnn_lab.base.text import decode_text
+from webnn_lab.base.errors import MAX_TEXT_BYTES, FormatError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
@@ -42,6 +41,14 @@ def _hub_stores(folder: Path) -> list[Path]:
     repositories = [parent.parent for parent in folder.parents if parent.name == "snapshots"]
     caches = [repository.parent for repository in repositories if repository.name.startswith("models--")]
     return [owner / "blobs" for owner in [*repositories, *caches] if not os.path.islink(owner / "blobs")]
+
+
+def decode_text(data: bytes, where: object, errors: Literal["strict", "replace"] = "strict") -> str:
+    """Text as editors and shells save it: UTF-8, 16 or 32, with or without a byte order mark, with any line ends."""
+    try:
+        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors).read()
+    except UnicodeError as error:
+        raise FormatError(f"{where} is not text in UTF-8 or UTF-16 ({error}). Save it as UTF-8.") from None
 
 
 def read_file(path: Path) -> str:

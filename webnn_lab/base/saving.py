@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, TypeAlias
 
 from webnn_lab.base.errors import FormatError
-from webnn_lab.base.files import head_of, is_text, read_json
+from webnn_lab.base.files import decode_text, head_of, is_text, read_json
 from webnn_lab.base.onnx_files import is_model
-from webnn_lab.base.text import decode_text
 
 _FORMATS = """
     bin ckpt csv data engine gguf gz h5 htm html ipynb jpeg jpg js json keras md mjs mlmodel mlpackage npy npz onnx
@@ -30,7 +29,7 @@ _LEFTOVER = re.compile(r"\.(?P<key>[0-9a-f]{8})-(?:(?P<pid>\d{1,9})-[0-9a-f]{8}|
 """A draft or a backup. Earlier releases put no process id in its name."""
 
 
-class Kind(NamedTuple):
+class FileKind(NamedTuple):
     """A kind of file: its name in messages, and a test for whether an existing file is one."""
 
     name: str
@@ -50,13 +49,13 @@ def _starts_with(path: Path, start: str) -> bool:
     return next((line for line in lines if line[:1] not in ("", "#", "/")), "").startswith(start)
 
 
-def json_kind(name: str, format_field: str) -> Kind:
-    return Kind(name, lambda path: _format_field(path) == format_field)
+def json_kind(name: str, format_field: str) -> FileKind:
+    return FileKind(name, lambda path: _format_field(path) == format_field)
 
 
-def marked_kind(name: str, mark: bytes) -> Kind:
+def marked_kind(name: str, mark: bytes) -> FileKind:
     """Files whose start matches this regular expression."""
-    return Kind(name, lambda path: bool(re.match(mark, head_of(path))))
+    return FileKind(name, lambda path: bool(re.match(mark, head_of(path))))
 
 
 def _is_document(path: Path) -> bool:
@@ -66,26 +65,26 @@ def _is_document(path: Path) -> bool:
     return is_text(head) and not any(kind.matches(path) for kind in _MODEL_PARTS)
 
 
-GRAPH = Kind("a WebNN graph", lambda p: _starts_with(p, "webnn_graph") or _format_field(p) == "webnn-graph-json")
+GRAPH = FileKind("a WebNN graph", lambda p: _starts_with(p, "webnn_graph") or _format_field(p) == "webnn-graph-json")
 WEIGHTS = marked_kind("the weights file of a WebNN graph", b"WGWT")
 MANIFEST = json_kind("the manifest of a WebNN graph's weights", "wg-weights-manifest")
 PIPELINE = json_kind("the index of a pipeline", "webnn-lab-pipeline")
-DOCUMENT = Kind("text that is no model", _is_document)
+DOCUMENT = FileKind("text that is no model", _is_document)
 """A report, a page, a script or a table, at a path that the user gave."""
-_MODEL_PARTS = (Kind("an ONNX model", is_model), GRAPH, WEIGHTS, MANIFEST, PIPELINE)
+_MODEL_PARTS = (FileKind("an ONNX model", is_model), GRAPH, WEIGHTS, MANIFEST, PIPELINE)
 
 
 class File(NamedTuple):
     """What to write, as text or as a function that writes it, and the kind of file that it may replace."""
 
     content: str | Callable[[BinaryIO], object]
-    kind: Kind = DOCUMENT
+    kind: FileKind = DOCUMENT
 
 
 Files: TypeAlias = dict[Path, File]
 
 
-def check_writable(target: Path, kind: Kind = DOCUMENT) -> None:
+def check_writable(target: Path, kind: FileKind = DOCUMENT) -> None:
     """Raise unless the path is free, or holds an empty file or one of this kind. Call it early before long work."""
     real = Path(os.path.realpath(target))
     if not os.path.lexists(real):

@@ -1,22 +1,13 @@
-"""Text from bytes, and text that is cut to a length for summaries and messages."""
+"""Plain text for people: names and summaries cut to a length, rounded figures, and the progress bar."""
 
 from __future__ import annotations
 
+import contextlib
 import decimal
-import io
-import json
 import math
-from typing import Literal
-
-from webnn_lab.base.errors import FormatError
-
-
-def decode_text(data: bytes, where: object, errors: Literal["strict", "replace"] = "strict") -> str:
-    """Text as editors and shells save it: UTF-8, 16 or 32, with or without a byte order mark, with any line ends."""
-    try:
-        return io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), errors).read()
-    except UnicodeError as error:
-        raise FormatError(f"{where} is not text in UTF-8 or UTF-16 ({error}). Save it as UTF-8.") from None
+import sys
+from collections.abc import Callable, Collection, Iterator
+from typing import TypeVar
 
 
 def clip(text: object, length: int) -> str:
@@ -56,3 +47,41 @@ def bytes_text(count: float | None) -> str:
         if count < 999.5 * 1000**power:
             return f"{count / 1000**power:.3g} {unit}"
     return "over 999 EB"
+
+
+Item = TypeVar("Item")
+
+
+def in_notebook() -> bool:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel")
+
+
+@contextlib.contextmanager
+def progress_bar(total: int, title: str, unit: str, shown: bool) -> Iterator[Callable[[], object]]:
+    """Gives a function to call after each of `total` steps."""
+    if not (shown and in_notebook()):
+        from tqdm.std import tqdm
+
+        with tqdm(total=total, desc=title, unit=unit, disable=not shown, leave=False) as line:
+            yield line.update
+        return
+    from IPython.display import DisplayHandle
+    from tqdm.notebook import tqdm as notebook_bar
+
+    output = DisplayHandle()  # type: ignore[no-untyped-call]
+    with notebook_bar(total=total, desc=title, unit=unit, leave=False, display=False) as bar:
+        bar.displayed = True
+        output.display(bar.container)  # type: ignore[no-untyped-call]
+        try:
+            yield bar.update
+        finally:  # a closed widget that stays in the output reads "model not found" when the notebook is reopened
+            output.update({"text/plain": ""}, raw=True)  # type: ignore[no-untyped-call]
+            bar.n = total  # tqdm would keep a bar that was interrupted
+
+
+def with_progress(items: Collection[Item], title: str, unit: str, shown: bool) -> Iterator[Item]:
+    with progress_bar(len(items), title, unit, shown) as advance:
+        for item in items:
+            yield item
+            advance()

@@ -12,11 +12,11 @@ from webnn_lab.display.page.content import Content, Json
 from webnn_lab.display.page.queries import evaluated_text
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.symbolic.constraints import Constraints, is_batch
+from webnn_lab.symbolic.describe import SizeRule
 from webnn_lab.symbolic.intervals import Domain
 from webnn_lab.symbolic.logic import Cond
 from webnn_lab.symbolic.periodic import solve
 from webnn_lab.symbolic.text import shape_text
-from webnn_lab.symbolic.validity import SizeRule
 from webnn_lab.symbolic.walk import Evaluator
 
 _OPEN_END, _BATCH_END, _LONGEST_SLIDER = 1024, 64, 8192

@@ -19,10 +19,9 @@ from webnn_lab.base.text import clip
 from webnn_lab.display.explorer import Explorer
 from webnn_lab.display.page import document as assets
 from webnn_lab.display.widget_base import WithStill, close, replace_earlier
-from webnn_lab.inference.entries import Entry
-from webnn_lab.inference.resolve import ModelLike
+from webnn_lab.inference.resolve import Entry, ModelLike
 from webnn_lab.models.examples import EXAMPLES
-from webnn_lab.models.references import hub_reference
+from webnn_lab.models.hub import hub_reference
 from webnn_lab.webnn.graph import Graph
 
 _QUOTES = ('""', "''", "“”")

@@ -20,13 +20,12 @@ from webnn_lab.base.saving import check_writable, write_text
 from webnn_lab.display import markdown
 from webnn_lab.evidence.model_analysis import Study
 from webnn_lab.evidence.portability import portability
-from webnn_lab.inference.entries import Entry
 from webnn_lab.inference.inputs import Dims, Values
 from webnn_lab.inference.reports import headline
-from webnn_lab.inference.resolve import ModelLike, infer, typical_sizes
+from webnn_lab.inference.resolve import Entry, ModelLike, infer, typical_sizes
 from webnn_lab.lowering.graph_io import Form
 from webnn_lab.symbolic.constraints import is_batch
-from webnn_lab.symbolic.points import plain_sizes
+from webnn_lab.symbolic.parse import plain_sizes
 
 Points: TypeAlias = Mapping[str, int | Iterable[int]] | Sequence[Mapping[str, int]]
 _GITHUB_LIMIT = 65536

@@ -14,12 +14,10 @@ from onnx import helper
 from webnn_lab.analysis.find_sizes import UINT32_MAX, SizePoint
 from webnn_lab.backend.native import NativeSession
 from webnn_lab.base.errors import BackendError, LabError
-from webnn_lab.inference.branches import inline_branches
-from webnn_lab.inference.resolve import infer
+from webnn_lab.inference.resolve import infer, inline_branches
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.editing import declaration
-from webnn_lab.models.model import Model, declared_shape
-from webnn_lab.models.nodes import DTYPE_CODES, DTYPES, Node
+from webnn_lab.models.model import DTYPE_CODES, DTYPES, Model, Node, declared_shape
 from webnn_lab.symbolic.expr import Size, symbols_of
 from webnn_lab.symbolic.tensor import is_integer
 from webnn_lab.symbolic.text import sizes_text

@@ -14,14 +14,13 @@ from webnn_lab.analysis.find_sizes import UINT32_MAX, SizeFinder, SizePoint
 from webnn_lab.base.errors import ConversionError, LabError
 from webnn_lab.evidence.minimise import check_on_onnxruntime, cut_down
 from webnn_lab.evidence.optimized import optimise, pinned_sizes
-from webnn_lab.inference.branches import without_decided_branches
-from webnn_lab.inference.resolve import infer
+from webnn_lab.inference.resolve import infer, without_decided_branches
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.blocked_model_report import Findings
 from webnn_lab.lowering.convert import Conversion
 from webnn_lab.lowering.graph_io import Form
 from webnn_lab.lowering.mismatch_kinds import KINDS
-from webnn_lab.models.nodes import Node
+from webnn_lab.models.model import Node
 from webnn_lab.symbolic.expr import Expr, Size, symbols_of
 from webnn_lab.symbolic.logic import Truth
 from webnn_lab.symbolic.tensor import bits_of

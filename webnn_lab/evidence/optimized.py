@@ -20,11 +20,10 @@ from webnn_lab.base.errors import BackendError
 from webnn_lab.inference.inputs import Dims, named_shape
 from webnn_lab.inference.resolve import ModelLike, infer, shapes_around
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.models.model import Model, declared_shape
-from webnn_lab.models.nodes import Node
-from webnn_lab.models.redeclaring import with_inputs
+from webnn_lab.models.loading import with_inputs
+from webnn_lab.models.model import Model, Node, declared_shape
 from webnn_lab.symbolic.expr import symbols_of
-from webnn_lab.symbolic.points import plain_sizes, size_grid
+from webnn_lab.symbolic.parse import plain_sizes, size_grid
 from webnn_lab.symbolic.tensor import Tensor
 from webnn_lab.symbolic.text import sizes_text
 

@@ -27,8 +27,7 @@ from webnn_lab.inference.inputs import Dims, Values, dims_dict
 from webnn_lab.inference.resolve import ModelLike, infer, shapes_around, typical_sizes
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.convert import Conversion
-from webnn_lab.models.model import Model
-from webnn_lab.models.nodes import DTYPE_CODES, Node
+from webnn_lab.models.model import DTYPE_CODES, Model, Node
 from webnn_lab.symbolic.expr import Size, symbols_of, total
 from webnn_lab.symbolic.text import sizes_text
 from webnn_lab.webnn.limits import LimitsLike

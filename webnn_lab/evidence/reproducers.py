@@ -24,7 +24,7 @@ from webnn_lab.models.model import Model
 from webnn_lab.proposal.in_browser import POLYFILL_FILE, call_in_worker
 from webnn_lab.symbolic.expr import Expr
 from webnn_lab.symbolic.logic import all_of, any_of, eq, lt
-from webnn_lab.symbolic.points import plain_sizes
+from webnn_lab.symbolic.parse import plain_sizes
 from webnn_lab.webnn.graph import Graph
 
 _MOST_CALLS = 24

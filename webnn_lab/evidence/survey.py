@@ -23,12 +23,11 @@ from webnn_lab.backend.machine import cache_folder, processor, versions
 from webnn_lab.backend.results import stamp
 from webnn_lab.base.errors import FormatError, LabError
 from webnn_lab.base.files import PathLike, as_path, read_json
-from webnn_lab.base.progress import progress_bar
 from webnn_lab.base.saving import write_text
+from webnn_lab.base.text import progress_bar
 from webnn_lab.evidence.model_analysis import EXPLAINER, OPTIMIZED, Figures
 from webnn_lab.evidence.questions import QUESTIONS, Study
-from webnn_lab.inference.entries import Entry
-from webnn_lab.inference.resolve import ModelLike
+from webnn_lab.inference.resolve import Entry, ModelLike
 from webnn_lab.inference.shapes import Shapes
 
 _HEAD = ["model", "status", "note", "sha256", "weights", "nodes", "converts", "converts_for_proposal"]

@@ -8,11 +8,10 @@ import os
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, TypeAlias, get_args
 
-from webnn_lab.base.caps import MAX_TEXT_BYTES
-from webnn_lab.base.errors import FormatError, unknown_name
+from webnn_lab.base.errors import MAX_TEXT_BYTES, FormatError, unknown_name
 from webnn_lab.base.files import PathLike, as_path, head_of, inside, is_text, parse_json, read_file
 from webnn_lab.base.onnx_files import data_locations, is_model, skeleton_of
-from webnn_lab.base.saving import FORMAT_SUFFIXES, GRAPH, WEIGHTS, File, Files, Kind, check_writable, write_together
+from webnn_lab.base.saving import FORMAT_SUFFIXES, GRAPH, WEIGHTS, File, FileKind, Files, check_writable, write_together
 from webnn_lab.formats import onnx_export, sidecars
 from webnn_lab.formats.document import from_document, to_document
 from webnn_lab.formats.names import Names
@@ -78,8 +77,8 @@ def _onnx_files(graph: Graph, target: Path) -> Files:
                 tensor.raw_data = b"".join(weight.chunks())
         file.write(model.SerializeToString())
 
-    ours = Kind("an ONNX model that webnn-lab wrote", lambda path: skeleton_of(path).producer_name == "webnn-lab")
-    named = Kind(f"the data of {target.name}", lambda _: data.name in data_locations(skeleton_of(target)))
+    ours = FileKind("an ONNX model that webnn-lab wrote", lambda path: skeleton_of(path).producer_name == "webnn-lab")
+    named = FileKind(f"the data of {target.name}", lambda _: data.name in data_locations(skeleton_of(target)))
     check_writable(target, ours)
     return ({data: File(write_data, named)} if is_large else {}) | {target: File(write_model, ours)}
 
@@ -131,7 +130,7 @@ def graph_files(
     files = Files()
     if not inline_weights:
         if blob.suffix == ".safetensors":
-            own = Kind(f"the safetensors file of {target.name}", functools.partial(_is_safetensors_of, target))
+            own = FileKind(f"the safetensors file of {target.name}", functools.partial(_is_safetensors_of, target))
             files = {blob: File(lambda file: sidecars.write_weights(file, stored, safetensors=True), own)}
         else:
             files = sidecars.weight_files(names.keys, blob, index)

@@ -14,7 +14,7 @@ import onnx
 from webnn_lab.base.errors import ConversionError, FormatError
 from webnn_lab.formats import onnx_tensors
 from webnn_lab.formats.onnx_writer import EXPORTS, NeedsSizes, Writer, exports
-from webnn_lab.models.nodes import DTYPE_CODES
+from webnn_lab.models.model import DTYPE_CODES
 from webnn_lab.passes.dynamic import make_dynamic
 from webnn_lab.passes.plain import plain_form
 from webnn_lab.passes.quantised import for_fusion, gather_first

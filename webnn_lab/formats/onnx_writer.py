@@ -10,7 +10,7 @@ import onnx
 
 from webnn_lab.base.errors import FormatError
 from webnn_lab.formats.names import Identifiers
-from webnn_lab.models.nodes import DTYPE_CODES
+from webnn_lab.models.model import DTYPE_CODES
 from webnn_lab.symbolic.expr import Size
 from webnn_lab.symbolic.tensor import static
 from webnn_lab.webnn.graph import Graph

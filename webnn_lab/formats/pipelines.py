@@ -20,8 +20,8 @@ from webnn_lab.base.saving import (
     PIPELINE,
     WEIGHTS,
     File,
+    FileKind,
     Files,
-    Kind,
     marked_kind,
     write_together,
 )
@@ -40,7 +40,7 @@ def _tag(data: bytes) -> str:
 
 
 _MODULE = marked_kind("a module that webnn-lab wrote", rb"// The WebNN graph .* written by webnn-lab")
-_HOST_STEP = Kind("a host step as it was saved", lambda path: path.stem.endswith(_tag(path.read_bytes())))
+_HOST_STEP = FileKind("a host step as it was saved", lambda path: path.stem.endswith(_tag(path.read_bytes())))
 """A host step is named by its content, which tells it from any other ONNX model."""
 _GRAPH_STEP = {".webnn": GRAPH, ".js": _MODULE, ".weights": WEIGHTS, ".manifest.json": MANIFEST}
 
@@ -72,9 +72,9 @@ def _entry(step: Step, stem: Path, files: Files) -> dict[str, object]:
     return {**entry, "sizes": step.sizes, "cuts": step.cuts}
 
 
-def _files_of(steps: list[dict[str, Any]], folder: Path) -> dict[Path, Kind]:
+def _files_of(steps: list[dict[str, Any]], folder: Path) -> dict[Path, FileKind]:
     """The files that these entries of an index stand for."""
-    found: dict[Path, Kind] = {}
+    found: dict[Path, FileKind] = {}
     for step in steps:
         name = step.get("file", "")
         if re.fullmatch(r"step\d+\.webnn", name):

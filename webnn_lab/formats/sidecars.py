@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from webnn_lab.base.errors import FormatError
-from webnn_lab.base.files import inside, parse_json, read_json
+from webnn_lab.base.files import decode_text, inside, parse_json, read_json
 from webnn_lab.base.saving import MANIFEST, WEIGHTS, File, Files
-from webnn_lab.base.text import decode_text
 from webnn_lab.symbolic.tensor import bits_of
 from webnn_lab.webnn.nodes import Operand
 from webnn_lab.weights import Absent, Region, Weight, byte_length

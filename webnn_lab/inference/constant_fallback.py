@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from webnn_lab.models.nodes import Node
+from webnn_lab.models.model import Node
 from webnn_lab.symbolic.tensor import MAX_VALUES, Tensor, of_constant, small_count, worth_reading
 from webnn_lab.weights import Array, numpy_type
 

@@ -8,10 +8,9 @@ from collections.abc import Collection, Mapping
 import onnx
 
 from webnn_lab.base.errors import ShapeError
+from webnn_lab.inference.context import Diagnostic
 from webnn_lab.inference.inputs import doubtful_inputs, formula_in
-from webnn_lab.inference.state import Diagnostic
-from webnn_lab.models.model import Model, declared_shape
-from webnn_lab.models.nodes import DTYPE_CODES, Node
+from webnn_lab.models.model import DTYPE_CODES, Model, Node, declared_shape
 from webnn_lab.symbolic.constraints import Constraints
 from webnn_lab.symbolic.expr import Shape, Size, symbol, symbols_of
 from webnn_lab.symbolic.text import shape_text, to_full_text

@@ -1,20 +1,19 @@
-"""The inference pass: applies a rule to each node, and reuses the result where a node repeats."""
+"""The inference pass: applies a rule to each node, reuses results, and finds who is to blame when a rule fails."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
-from webnn_lab.base.caps import MAX_DEPTH
-from webnn_lab.base.errors import FormatError, ShapeError
-from webnn_lab.inference import constant_fallback as folding
-from webnn_lab.inference import functions
-from webnn_lab.inference.blame import CRASHES, fault_of
-from webnn_lab.inference.context import Context, Unresolved
-from webnn_lab.inference.ranks import check_ranks
-from webnn_lab.inference.registry import rule
-from webnn_lab.inference.state import DiagnosticKind, Scope
-from webnn_lab.models.nodes import Body, Node
+import onnx
+
+from webnn_lab.base.errors import MAX_DEPTH, FormatError, ShapeError
+from webnn_lab.inference import constant_fallback, schemas
+from webnn_lab.inference.context import Context, DiagnosticKind, TensorScope, Unresolved
+from webnn_lab.inference.registry import check_ranks, rule
+from webnn_lab.inference.schemas import schema_of, type_proto
+from webnn_lab.models.model import Body, Node
 from webnn_lab.symbolic.expr import MAX_WEIGHT, Expr, bounded
 from webnn_lab.symbolic.tensor import Tensor, unranked
 
@@ -24,7 +23,7 @@ RANDOM = frozenset(
 """Operators whose results are new data, whatever their inputs."""
 
 
-def run(c: Context, body: Body, scope: Scope) -> list[Tensor]:
+def run(c: Context, body: Body, scope: TensorScope) -> list[Tensor]:
     """Add the tensors of a graph to its scope, and return its outputs."""
     walk = c.walk
     walk.bodies += 1
@@ -42,7 +41,7 @@ def run(c: Context, body: Body, scope: Scope) -> list[Tensor]:
     return [scope[name] or unranked(None) for name in body.outputs]
 
 
-def _run_nodes(c: Context, body: Body, nodes: list[Node], scope: Scope) -> None:
+def _run_nodes(c: Context, body: Body, nodes: list[Node], scope: TensorScope) -> None:
     memo, lookup = c.memo, scope.__getitem__
     for node in nodes:
         reads = node.reads() if node.graphs else node.inputs
@@ -60,7 +59,9 @@ def _run_nodes(c: Context, body: Body, nodes: list[Node], scope: Scope) -> None:
             scope.update({name: x for name, x in zip(names, outputs) if name})
 
 
-def step(c: Context, node: Node, inputs: list[Tensor | None], scope: Scope, key: Hashable = None) -> Sequence[Tensor]:
+def step(
+    c: Context, node: Node, inputs: list[Tensor | None], scope: TensorScope, key: Hashable = None
+) -> Sequence[Tensor]:
     """The outputs of one node. With a `key` they are kept for reuse, unless the node left a symbol or a remark."""
     c.node, c.inputs, c.scope = node, inputs, scope
     unknowns, diagnostics, unchecked = c.facts.unknowns, c.walk.diagnostics, c.facts.unchecked
@@ -72,8 +73,8 @@ def step(c: Context, node: Node, inputs: list[Tensor | None], scope: Scope, key:
         c.node, c.inputs, c.scope = node, inputs, scope
         if c.walk.reads_tables:
             results = [x._replace(estimates=None) for x in results]  # a rule may have copied them from an input
-            if folding.is_foldable(node, inputs, results):
-                results = folding.folded(node, inputs, results, c.opset)
+            if constant_fallback.is_foldable(node, inputs, results):
+                results = constant_fallback.folded(node, inputs, results, c.opset)
         outputs = [_finish(c, x, data) for x in results]
     except (ShapeError, Unresolved, *CRASHES) as error:
         c.node, c.inputs, c.scope = node, inputs, scope
@@ -144,13 +145,13 @@ def _apply(c: Context, node: Node, inputs: list[Tensor | None]) -> Sequence[Tens
     if not handler.partial:
         for x in inputs:
             if x is not None and not x.ranked:
-                return list(map(unranked, functions.output_types(node, inputs, c.opsets)))
+                return list(map(unranked, schemas.output_types(node, inputs, c.opsets)))
     result = handler.call(c, inputs, node.attributes if len(node.key) != 3 else {})
     return (result,) if isinstance(result, Tensor) else list(result)
 
 
 def _call(c: Context, node: Node, inputs: list[Tensor | None]) -> Sequence[Tensor]:
-    expansion = functions.expand(c.walk.model, node, inputs, c.opsets)
+    expansion = schemas.expand(c.walk.model, node, inputs, c.opsets)
     if expansion is None:
         message = f"There is no rule for {c.full_op}, so the outputs of {node.name} are unknown."
         return _give_up(c, node, inputs, "unknown-operator", message)
@@ -159,7 +160,7 @@ def _call(c: Context, node: Node, inputs: list[Tensor | None]) -> Sequence[Tenso
 
 
 @contextlib.contextmanager
-def calling(c: Context, node: Node, expansion: functions.Expansion) -> Iterator[None]:
+def calling(c: Context, node: Node, expansion: schemas.Expansion) -> Iterator[None]:
     """Inside a function. Its tensors are not the model's, so they are not listed."""
     saved, listed = (c.opsets, c.prefix, c.memo), len(c.walk.subgraphs)
     c.opsets, c.prefix, c.memo = expansion.opsets, f"{c.prefix}{node.name}/", {}
@@ -173,9 +174,48 @@ def calling(c: Context, node: Node, expansion: functions.Expansion) -> Iterator[
 def _give_up(c: Context, node: Node, inputs: list[Tensor | None], kind: DiagnosticKind, message: str) -> list[Tensor]:
     c.node = node
     c.note(kind, message)
-    return list(map(unranked, functions.output_types(node, inputs, c.opsets)))
+    return list(map(unranked, schemas.output_types(node, inputs, c.opsets)))
 
 
 def _has_empty(node: Node, inputs: Sequence[Tensor | None]) -> bool:
     literal = node.op == "Split" or (node.op == "Reshape" and node.attributes.get("allowzero"))
     return any(0 in x.shape or (literal and i > 0 and 0 in (x.value or ())) for i, x in enumerate(inputs) if x)
+
+
+CRASHES = (IndexError, KeyError, TypeError, ValueError, AttributeError, ArithmeticError, AssertionError)
+"""What a rule or a lowering may raise on a malformed node, and what a mistake in one raises too."""
+
+
+class Blame(NamedTuple):
+    in_model: bool
+    """Whether the node is shown to be malformed. If not, the fault may well be ours."""
+    message: str
+
+
+def fault_of(node: Node, inputs: Sequence[Tensor | None], opsets: Mapping[str, int], error: Exception) -> Blame:
+    """Whose fault one of `CRASHES` is. The model is blamed only on evidence other than the crash itself."""
+    objection = _objection(node, inputs, opsets)
+    if objection is not None:
+        return Blame(True, f"{node.name} does not have the inputs and attributes that {node.op} takes: {objection}.")
+    return Blame(
+        False,
+        f"The code that handles {node.op} failed on {node.name} ({error!r}). Nothing is known to be wrong with the "
+        "node, so this may be a fault in webnn-lab, or in a rule that you registered.",
+    )
+
+
+def _objection(node: Node, inputs: Sequence[Tensor | None], opsets: Mapping[str, int]) -> str | None:
+    """What ONNX has against a node. For an operator that ONNX does not know, the rule's signature is the schema."""
+    schema = schema_of(node, opsets)
+    if schema is None:
+        handler = rule.find(node.domain, node.op, opsets.get(node.domain, 1))
+        return None if handler is None else handler.objection(inputs, node.attributes)
+    if node.graphs:  # ONNX cannot check a subgraph apart from the scope around it
+        return None
+    types = {name: type_proto(x) for name, x in zip(node.inputs, inputs) if name}
+    imports = [onnx.helper.make_opsetid(domain, version) for domain, version in opsets.items()]
+    try:
+        onnx.shape_inference.infer_node_outputs(schema, node.proto, types, opset_imports=imports)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
+        return " ".join(str(error).split()).rstrip(".")
+    return None

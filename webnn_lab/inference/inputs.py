@@ -1,10 +1,14 @@
-"""Turns a model's declared inputs and the user's `dims` and `values` into symbols and tensors."""
+"""Turns a model's declared inputs and the user's `dims` and `values` into symbols and tensors.
+
+`dims` may also bound a data-dependent size or give it a value. That is the user's assumption about the data.
+"""
 
 from __future__ import annotations
 
+import functools
 import json
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -13,15 +17,14 @@ import onnx
 from numpy.typing import ArrayLike
 
 from webnn_lab.base.errors import FormatError, ShapeError, unknown_name
-from webnn_lab.models.model import Model, declared_shape
-from webnn_lab.models.nodes import DTYPES
+from webnn_lab.models.model import DTYPES, Model, declared_shape
 from webnn_lab.symbolic import kernels
 from webnn_lab.symbolic.constraints import Bounds
 from webnn_lab.symbolic.expr import Expr, Size, symbol, symbols_of
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.logic import eq, ge, le
-from webnn_lab.symbolic.parse import parse_size
-from webnn_lab.symbolic.points import plain_sizes
+from webnn_lab.symbolic.parse import parse_size, plain_sizes
+from webnn_lab.symbolic.prover import Contradiction
 from webnn_lab.symbolic.tensor import Tensor, of_constant, small_count, unranked
 from webnn_lab.symbolic.text import shape_text
 from webnn_lab.symbolic.walk import Substitution, whole_number
@@ -240,3 +243,52 @@ def _tensor_of(type_proto: onnx.TypeProto, shape: tuple[Size, ...] | None) -> Te
         return Tensor(dtype, (), ranked=False, container="sequence")
     dtype = DTYPES.get(type_proto.tensor_type.elem_type)
     return unranked(dtype) if shape is None else Tensor(dtype, shape)
+
+
+def dims_of_inputs(model: Model, dims: Dims) -> dict[str, Dim]:
+    """The dims that name an input's size, or a part of one that is a formula. The others can only be traced sizes."""
+    names = size_names(model)
+    parts = {part for name in names if (formula := formula_in(name)) is not None for part in formula.symbols}
+    return {name: dim for name, dim in dims.items() if name in names or name in parts}
+
+
+def suppose(facts: Facts, model: Model, dims: Dims, aliases: Mapping[str, Size]) -> None:
+    """After a pass, add what `dims` says of the traced sizes that it found."""
+    traced = [name for name, unknown in facts.unknowns.items() if unknown.kind == "data"]
+    names, resolve = [*size_names(model), *traced], Substitution(aliases)
+    for name, dim in dims.items():
+        if name not in traced:
+            raise ShapeError(unknown_name("size", name, names))
+        for part in parts_of(dim):
+            if isinstance(part, Bounds):
+                low, high, step = (v if v is None else resolve(read_size(name, v, names)) for v in vars(part).values())
+                require_bounds(facts, name, symbol(name), low, high, step)
+            else:
+                facts.require(eq(symbol(name), resolve(read_size(name, part, names))), f"you set {name} in dims")
+
+
+def upper_formula(facts: Facts, size: Size) -> Size | None:
+    """A formula that a size never exceeds, with each traced size that has a bound at that bound; or None."""
+    bounds = {name: unknown.max for name, unknown in facts.unknowns.items() if unknown.kind == "data"}
+    most = Substitution({name: bound for name, bound in bounds.items() if bound is not None})(size)
+    is_one_of_them = isinstance(size, Expr) and size.name in bounds
+    return most if is_one_of_them or facts.proves(le(size, most)) else None
+
+
+def upper_bounds(facts: Facts, values: Mapping[str, int]) -> Callable[[Size], int | None]:
+    """The most that a formula can be at these sizes, whatever the data; None if no bound is known."""
+    known, substitute = Facts(facts), Substitution(values)
+    try:
+        for name, value in values.items():
+            if name in facts.declared:
+                known.learn(eq(symbol(name), value))
+    except Contradiction:  # sizes outside the formulas' assumptions
+        return lambda size: None
+
+    @functools.cache
+    def most(size: Size) -> int | None:
+        forms = [size, upper_formula(facts, size)]
+        high = min(known.intervals.tight(known.simplify(substitute(x)))[1] for x in forms if x is not None)
+        return int(high) if math.isfinite(high) else None
+
+    return most

@@ -8,15 +8,13 @@ need no extra work. Nothing is computed until it is asked for.
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from webnn_lab.base.errors import LabError
 from webnn_lab.inference import engine
-from webnn_lab.inference.context import Context
-from webnn_lab.inference.inferred import Inferred
-from webnn_lab.inference.state import Pass, Scope, Subgraph
-from webnn_lab.models.nodes import Node
+from webnn_lab.inference.context import Context, Pass, Subgraph, TensorScope
+from webnn_lab.models.model import Node
 from webnn_lab.symbolic import scalars
 from webnn_lab.symbolic.expr import Expr, Size, symbol, symbols_of
 from webnn_lab.symbolic.facts import Facts, UnknownKind
@@ -38,7 +36,7 @@ class Place(NamedTuple):
     element: int | None = None
 
 
-class Step(NamedTuple):
+class OriginStep(NamedTuple):
     """How the size in one place got there."""
 
     place: Place
@@ -80,27 +78,37 @@ class _Marked(Facts):
 
 
 class Origins:
-    def __init__(self, shapes: Inferred) -> None:
-        self._shapes, self._facts = shapes, _Marked(shapes.facts)
-        self._inputs = set(shapes.model.inputs)
-        self._steps: dict[Place, Step] = {}
+    """Finds the origins of the sizes in a `Shapes`, from that object's attributes of the same names."""
+
+    def __init__(
+        self,
+        context: Context,
+        tensors: Mapping[str, Tensor],
+        subgraphs: Sequence[Subgraph],
+        when: Container[str],
+        producers: Mapping[str, Node],
+    ) -> None:
+        self._context, self._tensors, self._producers = context, tensors, producers
+        self._facts = _Marked(context.facts)
+        self._inputs = set(context.walk.model.inputs)
+        self._steps: dict[Place, OriginStep] = {}
         self._results: dict[Hashable, Sequence[Tensor]] = {}
-        self._subgraphs = {(sub.owner, sub.role): sub for sub in shapes.subgraphs}
+        self._subgraphs = {(sub.owner, sub.role): sub for sub in subgraphs}
         self._homes: dict[str, Subgraph] = {}
         """For each listed tensor of a subgraph, that subgraph."""
         self._own_names: dict[str, str] = {}
         """And its name there, which may differ from the one that it is listed under."""
-        for sub in shapes.subgraphs:
+        for sub in subgraphs:
             for name in sub.tensors:
                 for listed in (name, f"{sub.label}/{name}"):
-                    if listed in shapes.when:
+                    if listed in when:
                         self._homes.setdefault(listed, sub)
                         self._own_names[listed] = name
-        self._around = {node.name: sub for sub in shapes.subgraphs for node in sub.body.nodes if node.graphs}
+        self._around = {node.name: sub for sub in subgraphs for node in sub.body.nodes if node.graphs}
 
-    def trail(self, start: Place) -> list[Step]:
+    def trail(self, start: Place) -> list[OriginStep]:
         """The step at a place and every step behind it, each once, depth first."""
-        found: dict[Place, Step] = {}
+        found: dict[Place, OriginStep] = {}
         pending = [start]
         while pending:
             place = pending.pop()
@@ -109,38 +117,38 @@ class Origins:
                 pending += reversed(found[place].sources)
         return list(found.values())
 
-    def step(self, place: Place) -> Step:
+    def step(self, place: Place) -> OriginStep:
         if place not in self._steps:
             self._steps[place] = self._find(place)
         return self._steps[place]
 
     def _size(self, place: Place) -> Number | None:
-        size: Number | None = self._shapes.facts.simplify(_held(self._shapes.tensors[place.tensor], place))
+        size: Number | None = self._context.facts.simplify(_held(self._tensors[place.tensor], place))
         return size
 
-    def _find(self, place: Place) -> Step:
-        size, node, home = self._size(place), self._shapes.producers.get(place.tensor), self._homes.get(place.tensor)
+    def _find(self, place: Place) -> OriginStep:
+        size, node, home = self._size(place), self._producers.get(place.tensor), self._homes.get(place.tensor)
         name = self._own_names.get(place.tensor, place.tensor)
         if node is None and home is not None and name in home.body.inputs:
-            return Step(place, size, "computed", home.owner, "")  # a loop passes it in
+            return OriginStep(place, size, "computed", home.owner, "")  # a loop passes it in
         if node is None:
-            return Step(place, size, "input" if place.tensor in self._inputs else "constant", "", "")
+            return OriginStep(place, size, "input" if place.tensor in self._inputs else "constant", "", "")
         if node.op == "Constant":
-            return Step(place, size, "constant", node.name, node.op)
+            return OriginStep(place, size, "constant", node.name, node.op)
         output = node.outputs.index(name)
         if node.op == "If":
             branches = list(self._branch_results(node, output, place))
             copied = len(branches) == 1 and self._size(branches[0]) == size
-            return Step(place, size, "copied" if copied else "computed", node.name, node.op, tuple(branches))
+            return OriginStep(place, size, "copied" if copied else "computed", node.name, node.op, tuple(branches))
         sources: dict[Place, None] = {}
         for source, unchanged in self._reaching(node, home, output, place, size):
             theirs = self._size(source)
             if unchanged and theirs == size:
-                return Step(place, size, "copied", node.name, node.op, (source,))
+                return OriginStep(place, size, "copied", node.name, node.op, (source,))
             cancels = symbols_of(theirs) and symbols_of(theirs).isdisjoint(symbols_of(size))
             if unchanged or not cancels:
                 sources[source] = None
-        return Step(place, size, "computed", node.name, node.op, tuple(sources))
+        return OriginStep(place, size, "computed", node.name, node.op, tuple(sources))
 
     def _listed(self, name: str, home: Subgraph | None) -> str:
         """The name under which the tensor is listed that a node in this subgraph calls `name`."""
@@ -148,7 +156,7 @@ class Origins:
         while home is not None and name not in home.tensors and home.label not in seen:
             seen.add(home.label)  # nodes may share a name
             home = self._around.get(home.owner)
-        if home is not None and f"{home.label}/{name}" in self._shapes:
+        if home is not None and f"{home.label}/{name}" in self._tensors:
             return f"{home.label}/{name}"
         return name
 
@@ -156,7 +164,7 @@ class Origins:
         for branch in (self._subgraphs.get((node.name, "then")), self._subgraphs.get((node.name, "else"))):
             if branch is not None and output < len(branch.body.outputs):
                 source = place._replace(tensor=self._listed(branch.body.outputs[output], branch))
-                if source.tensor in self._shapes and _held(self._shapes.tensors[source.tensor], source) is not None:
+                if source.tensor in self._tensors and _held(self._tensors[source.tensor], source) is not None:
                     yield source
 
     def _reaching(
@@ -164,7 +172,7 @@ class Origins:
     ) -> Iterator[tuple[Place, bool]]:
         """Each place in a node's inputs whose marker reaches `place`, and whether it may do so unchanged."""
         names = [self._listed(name, home) for name in node.reads()]
-        tensors = tuple(self._shapes.tensors.get(name) for name in names)
+        tensors = tuple(self._tensors.get(name) for name in names)
         # Rules treat 0 and 1 apart, so those stay as they are unless they are what we look for.
         plain = [number for number in (0, 1) if number != size]
         for index, (name, x) in enumerate(zip(names, tensors)):
@@ -173,7 +181,7 @@ class Origins:
                 if not results[0].ranked and len(places) > 1:  # the rule needs a number in one of them
                     results = [self._with_markers(node, tensors, index, [one])[output] for one in places]
                 for result in results:
-                    if result.rank != self._shapes.tensors[place.tensor].rank:
+                    if result.rank != self._tensors[place.tensor].rank:
                         continue
                     formula = _held(result, place)
                     for source in places:
@@ -188,8 +196,8 @@ class Origins:
         if key not in self._results:
             x = tensors[index]
             inputs = [*tensors[:index], x and self._marked(x, places), *tensors[index + 1 :]]
-            scope: Scope = dict(zip(node.reads(), inputs))
-            context = Context(Pass(self._shapes.model, False, self._shapes.reads_tables), self._facts)
+            scope: TensorScope = dict(zip(node.reads(), inputs))
+            context = Context(Pass(self._context.walk.model, False, self._context.walk.reads_tables), self._facts)
             try:
                 self._results[key] = engine.step(context, node, inputs[: len(node.inputs)], scope)
             except LabError:
@@ -206,7 +214,7 @@ class Origins:
                 values[place.element] = scalars.cast(self._facts, x.dtype, marker) if x.dtype in FLOAT_BITS else marker
         if places[0].axis is not None:
             return x._replace(shape=tuple(shape), value=None)
-        return x._replace(value=tuple(values), ramp=None, columns=None)
+        return x._replace(value=tuple(values), index_range=None, columns=None)
 
 
 def _marker(place: Place) -> str:

@@ -1,4 +1,4 @@
-"""Inferred shapes as tables and as prose."""
+"""Inferred shapes, and the origins of their sizes, as tables and as prose."""
 
 from __future__ import annotations
 
@@ -12,11 +12,13 @@ from typing import TYPE_CHECKING, Any
 from webnn_lab.base.card import FEW_ROWS, Section
 from webnn_lab.base.errors import ShapeError, unknown_name
 from webnn_lab.base.text import shorten
-from webnn_lab.inference.data_dependent import upper_bounds
-from webnn_lab.inference.inferred import Inferred, UnknownTensor
-from webnn_lab.symbolic.mathml import Formula
-from webnn_lab.symbolic.points import size_grid
-from webnn_lab.symbolic.text import shape_text, sizes_text
+from webnn_lab.inference.inputs import upper_bounds
+from webnn_lab.inference.origins import Origins, OriginStep, Place
+from webnn_lab.inference.shapes import Shapes, UnknownTensor
+from webnn_lab.symbolic.describe import Formula
+from webnn_lab.symbolic.expr import Expr
+from webnn_lab.symbolic.parse import size_grid
+from webnn_lab.symbolic.text import definitions, shape_text, sizes_text
 from webnn_lab.weights import byte_length
 
 if TYPE_CHECKING:
@@ -25,12 +27,12 @@ if TYPE_CHECKING:
 _MEASURES = ("elements", "bytes", "most_elements", "most_bytes")
 
 
-def headline(shapes: Inferred) -> str:
+def headline(shapes: Shapes) -> str:
     kinds = Counter(info.kind for info in shapes.values())
     return f"{len(shapes)} tensors ({', '.join(f'{count} {kind}' for kind, count in kinds.most_common())})"
 
 
-def notes(shapes: Inferred) -> list[str]:
+def notes(shapes: Shapes) -> list[str]:
     """What a reader must know before quoting the formulas."""
     constraints = shapes.constraints
     assumed = [f"{name} >= {low}" for name, low in constraints.minimums.items() if low]
@@ -47,7 +49,7 @@ def notes(shapes: Inferred) -> list[str]:
     return lines + [d.message for d in shapes.diagnostics if d.kind != "unknown-operator"]
 
 
-def summary(shapes: Inferred) -> str:
+def summary(shapes: Shapes) -> str:
     outputs = [f"  {name}: {shapes[name]}" for name in shapes.model.outputs]
     head = f"Shapes of {shapes.model.name}: {headline(shapes)}"
     return "\n".join(
@@ -67,7 +69,7 @@ def measure(shape: object, dtype: str | None) -> tuple[int | None, int | None]:
     return elements, length
 
 
-def tensor_frame(shapes: Inferred, dims: Mapping[str, int] | None) -> pd.DataFrame:
+def tensor_frame(shapes: Shapes, dims: Mapping[str, int] | None) -> pd.DataFrame:
     import pandas as pd
 
     concrete = None if dims is None else shapes.evaluate(dims)
@@ -92,7 +94,7 @@ def tensor_frame(shapes: Inferred, dims: Mapping[str, int] | None) -> pd.DataFra
 
 
 def trace_frame(
-    shapes: Inferred, sizes: Mapping[str, Any] | Sequence[Mapping[str, int]] | None, tensors: Iterable[str] | None
+    shapes: Shapes, sizes: Mapping[str, Any] | Sequence[Mapping[str, int]] | None, tensors: Iterable[str] | None
 ) -> pd.DataFrame:
     import pandas as pd
 
@@ -120,7 +122,7 @@ def trace_frame(
     return pd.DataFrame(rows).astype(dict.fromkeys(_MEASURES, "Int64")) if rows else pd.DataFrame()
 
 
-def sections(shapes: Inferred) -> list[Section]:
+def sections(shapes: Shapes) -> list[Section]:
     ends = [
         (role, name, shapes.tensors[name].dtype or "?", Formula(shapes[name].shape))
         for role, names in (("input", shapes.model.inputs), ("output", shapes.model.outputs))
@@ -135,3 +137,68 @@ def sections(shapes: Inferred) -> list[Section]:
         Section("Different formulas", ["shape", "tensors", "the first"], formulas),
         Section("Assumptions and notes", [], [[line] for line in notes(shapes)]),
     ]
+
+
+_MAX_LINES = 16
+"""For one axis."""
+
+
+class Explanation(str):
+    """A string that a notebook shows as it would print."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+def explain(shapes: Shapes, name: str) -> Explanation:
+    info, node = shapes[name], shapes.producers.get(name)
+    lines = [f"{name}: {info}" + (f", from {node.name} ({node.op})" if node else "")]
+    if shapes.when.get(name, True) is not True:
+        lines.append(f"  It exists when {shapes.when[name]}.")
+    for axis in range(len(info.shape or ())):
+        first, *rest = _account(shapes, Place(name, axis))
+        lines += [f"  axis {axis}: {first}", *[f"  {line}" for line in rest]]
+    while info.kind == "unknown rank" and node is not None:
+        lines += [f"  {d.message}" for d in shapes.diagnostics if d.node == node.name]
+        node = next((shapes.producers.get(n) for n in node.inputs if n in shapes and shapes[n].shape is None), None)
+    return Explanation(
+        "\n".join(lines + [f"  where {key} = {size}" for key, size in definitions(info.shape or ()).items()])
+    )
+
+
+def _account(shapes: Shapes, start: Place) -> list[str]:
+    """Where a size first appears, and below that, indented, the same for each size that it is computed from."""
+    lines: list[str] = []
+    told: set[Place] = set()
+    pending = [(start, 0)]
+    while pending and len(lines) < _MAX_LINES:
+        place, depth = pending.pop()
+        step = _first_appearance(shapes.origins, place)
+        if step.place in told:
+            continue
+        told.add(step.place)
+        lines.append("  " * depth + _sentence(shapes, step))
+        if isinstance(step.size, Expr) and step.size.name in shapes.unknowns:
+            lines.append("  " * (depth + 1) + f"{step.size}: {shapes.unknowns[step.size.name].reason}")
+        pending += [(source, depth + 1) for source in reversed(step.sources)]
+    return [*lines, "  ..."] if pending else lines
+
+
+def _first_appearance(origins: Origins, place: Place) -> OriginStep:
+    step, passed = origins.step(place), {place}
+    while step.how == "copied" and step.sources[0] not in passed:  # branches that share names could form a circle
+        passed.add(step.sources[0])
+        step = origins.step(step.sources[0])
+    return step
+
+
+def _sentence(shapes: Shapes, step: OriginStep) -> str:
+    tensor, axis, _ = step.place
+    if step.how in ("input", "constant"):
+        where = "a value in" if axis is None else f"axis {axis} of"
+        return f"{step.size} is {where} the {step.how} {tensor}"
+    node = shapes.producers.get(tensor)
+    if node is None:
+        return f"{step.size} is passed into its body by {step.node}"
+    inputs = "; ".join(str(shapes[name]) for name in node.inputs if name in shapes)
+    return f"{step.size} is computed by {node.name} ({node.op}) from {inputs or 'its attributes'}"

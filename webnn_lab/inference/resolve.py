@@ -1,18 +1,103 @@
-"""The one resolver of whatever a user gives as a model."""
+"""`load` and `infer`: from whatever a user gives as a model to a `Model` or its `Shapes`."""
 
 from __future__ import annotations
 
 import dataclasses
+import math
+import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import TypeAlias
 
-from webnn_lab.inference.entries import Entry
-from webnn_lab.inference.inputs import Dims, Values, dims_dict
-from webnn_lab.inference.refine import shapes_under
+import numpy as np
+import onnx
+
+from webnn_lab.base.errors import FormatError, LabError, ShapeError
+from webnn_lab.base.files import PathLike, as_path, read_json
+from webnn_lab.base.text import clip
+from webnn_lab.inference.inputs import AllOf, Dim, Dims, Values, dims_dict, parts_of, read_values
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.models.loading import Source, open_model
-from webnn_lab.models.model import Model
-from webnn_lab.models.redeclaring import InputShapes, with_inputs
+from webnn_lab.models.loading import InputShapes, Source, open_model, with_inputs
+from webnn_lab.models.model import Body, Model, paused_collector
+from webnn_lab.symbolic.constraints import Bounds
+from webnn_lab.symbolic.walk import whole_number
+from webnn_lab.weights import Array
+
+FORMAT, VERSION = "webnn-lab-catalogue", 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Entry:
+    """A model to study.
+
+    `source`, `file`, `revision` and `inputs` are as for `load`; `dims` and `values` as for `infer`.
+    """
+
+    source: Source | Shapes = dataclasses.field(repr=False)
+    file: str | None = None
+    revision: str | None = None
+    dims: Dims | None = None
+    values: Values | None = None
+    sizes: Mapping[str, int] | None = None
+    """Typical sizes, for figures that need numbers. Those left out get small valid values."""
+    name: str = ""
+    task: str = ""
+    weights: str = ""
+    """"trained" or "random"."""
+    origin: str = ""
+    """Who made the file, and how."""
+    inputs: InputShapes | None = None
+    architecture: str = ""
+    """Entries with the same architecture are variants of one model, and count once in a finding."""
+
+    def load(self) -> Model:
+        """The model, under this entry's name."""
+        if isinstance(self.source, Path) and self.origin and not self.source.exists():
+            raise LabError(f"{self.name} is not on this machine. Its origin: {self.origin}")
+        source = self.source.model if isinstance(self.source, Shapes) else self.source
+        model = with_inputs(open_model(source, self.file, revision=self.revision), self.inputs)
+        return model.renamed(self.name) if self.name else model
+
+    def infer(self, dims: Dims | None = None, *, values: Values | None = None, strict: bool = True) -> Shapes:
+        """Its shapes, with its `dims` and `values` applied. Those given here replace them name by name."""
+        model = self.load()
+        all_dims = dims_dict(self.dims) | dims_dict(dims)
+        all_values = read_values(model, self.values or {}) | read_values(model, values or {})
+        if not isinstance(self.source, Shapes):
+            return shapes_under(model, all_dims, all_values, strict)
+        if self.inputs:
+            raise LabError("A Shapes was inferred for its model's own inputs. To replace them, give shapes.model.")
+        return shapes_under(self.source, all_dims, all_values, strict)
+
+    @property
+    def label(self) -> str:
+        """A name that is known before the model is loaded, or ""."""
+        if self.name:
+            return self.name
+        if isinstance(self.source, Model | Shapes):
+            return self.load().name
+        given = os.fspath(self.source) if isinstance(self.source, str | os.PathLike) else ""
+        return f"{given}/{self.file}" if self.file else given
+
+
+def read_catalogue(path: PathLike) -> dict[str, Entry]:
+    """The entries of a file such as `data/models.json`, by name. Nothing is downloaded until an entry is loaded."""
+    file = as_path(path)
+    document = read_json(file)
+    if not isinstance(document, dict) or (document.get("format"), document.get("version")) != (FORMAT, VERSION):
+        raise FormatError(f"{path} is not a {FORMAT} of version {VERSION}.")
+    entries = {}
+    try:
+        for name, fields in document["models"].items():
+            source = file.parent / fields.pop("path") if "path" in fields else fields.pop("repository")
+            entries[name] = Entry(source, name=name, **fields)
+    except (KeyError, TypeError, AttributeError) as error:
+        raise FormatError(
+            f"{path} is damaged: each model needs a path or a repository, and may have the other fields of "
+            f"wl.Entry ({error!r})."
+        ) from None
+    return entries
+
 
 ModelLike: TypeAlias = Source | Entry | Shapes
 
@@ -75,3 +160,91 @@ def typical_sizes(model: object, shapes: Shapes) -> Mapping[str, int]:
     own = model.dims or {}
     changed = {name for name, given in shapes.dims.items() if given != own.get(name)}
     return {name: size for name, size in (model.sizes or {}).items() if name not in changed}
+
+
+_AFRESH = "To start afresh, pass shapes.model in place of the Shapes."
+
+
+def shapes_under(subject: Model | Shapes, dims: Dims | None, values: Values | None, strict: bool) -> Shapes:
+    """The work of `infer`. A pass is made unless `subject` is a Shapes that already says all this."""
+    given = dims_dict(dims)
+    if isinstance(subject, Model):
+        with paused_collector():
+            return Shapes(subject, given, values or {}, strict)
+    all_dims = dict(subject.dims)
+    for name, dim in given.items():
+        all_dims[name] = _both(name, all_dims[name], dim) if name in all_dims else dim
+    all_values = _all_values(subject, read_values(subject.model, values or {}))
+    must_raise = strict and not subject.strict and any(found.kind == "error" for found in subject.diagnostics)
+    if all_dims == subject.dims and len(all_values) == len(subject.pinned_values) and not must_raise:
+        return subject
+    return shapes_under(subject.model, all_dims, all_values, strict)
+
+
+def _all_values(shapes: Shapes, given: dict[str, Array]) -> dict[str, Array]:
+    for name in given.keys() & shapes.pinned_values.keys():
+        earlier, later = shapes.pinned_values[name], given[name]
+        if not np.array_equal(earlier, later, equal_nan=earlier.dtype.kind == "f"):
+            shown = [clip(array.tolist(), 60) for array in (earlier, later)]
+            raise ShapeError(f"These shapes were inferred with {name} = {shown[0]}, not {shown[1]}. {_AFRESH}")
+    return given | shapes.pinned_values
+
+
+def _both(name: str, earlier: Dim, later: Dim) -> Dim:
+    """What says both of a size. Numbers are settled here; with a formula among them, the pass settles it."""
+    parts = parts_of(earlier)
+    if any(part == later for part in parts):
+        return earlier
+    first, second = _in_numbers(name, earlier), _in_numbers(name, later)
+    if first is None or second is None:
+        return AllOf((*parts, later))
+    low = max((end for end in (first.min, second.min) if isinstance(end, int)), default=None)
+    high = min((end for end in (first.max, second.max) if isinstance(end, int)), default=None)
+    steps = [step for step in (first.multiple_of, second.multiple_of) if isinstance(step, int)]
+    step = math.lcm(*steps)
+    if step and high is not None and high // step * step < (low or 0):
+        raise ShapeError(f"These shapes were inferred with {name} = {earlier}, which rules out {later}. {_AFRESH}")
+    if not isinstance(earlier, Bounds):
+        return earlier
+    if not isinstance(later, Bounds):
+        return later
+    return Bounds(low, high, step if steps else None)
+
+
+def _in_numbers(name: str, dim: Dim) -> Bounds | None:
+    """The same as bounds that are numbers, or None if it takes a formula."""
+    fields = [dim.min, dim.max, dim.multiple_of] if isinstance(dim, Bounds) else [dim, dim, None]
+    if not all(field is None or isinstance(field, int | np.integer) for field in fields):
+        return None
+    return Bounds(*[None if field is None else whole_number(name, field) for field in fields])
+
+
+def inline_branches(model: Model, taken: Mapping[str, str]) -> Model:
+    """`taken` maps the name of an If node to "then" or "else"."""
+    if not taken:
+        return model
+    proto = onnx.ModelProto()
+    proto.CopyFrom(model.skeleton)
+    del proto.graph.node[:], proto.graph.value_info[:]
+
+    def copy(body: Body) -> None:
+        for node in body.nodes:
+            if node.op != "If" or node.name not in taken:
+                proto.graph.node.append(node.proto)
+                continue
+            branch: Body = node.attributes[f"{taken[node.name]}_branch"]
+            proto.graph.initializer.extend(branch.proto.initializer)
+            copy(branch)
+            pairs = [pair for pair in zip(branch.outputs, node.outputs) if pair[0] != pair[1]]
+            proto.graph.node.extend(onnx.helper.make_node("Identity", [inner], [outer]) for inner, outer in pairs)
+
+    copy(model.body)
+    defined = [name for node in proto.graph.node for name in node.output if name]
+    # Branches of different nodes may reuse a name, and then cannot share one scope.
+    return Model(proto, model.name, model.path, model.regions) if len(set(defined)) == len(defined) else model
+
+
+def without_decided_branches(shapes: Shapes) -> Shapes:
+    """The shapes of the model in which each If that always goes one way is replaced by that branch."""
+    model = inline_branches(shapes.model, shapes.branches_taken())
+    return shapes if model is shapes.model else infer(model, shapes.dims, values=shapes.pinned_values)

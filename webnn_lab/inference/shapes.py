@@ -1,27 +1,350 @@
-"""`Shapes`, the result of `infer`: a formula for every tensor, with its tables and explanations."""
+"""`Shapes`, the result of `infer`: a formula for every tensor, and its value at given sizes."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import numbers
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
 
+import numpy as np
 import onnx
 
 from webnn_lab.base.card import Section, card
-from webnn_lab.base.errors import LabError
-from webnn_lab.inference import declared, explanations, reports
-from webnn_lab.inference.inferred import Inferred
-from webnn_lab.inference.origins import Origins, Place, Step
+from webnn_lab.base.errors import FormatError, LabError, ShapeError, unknown_name
+from webnn_lab.inference import declared, engine
+from webnn_lab.inference.context import Context, Diagnostic, Pass
+from webnn_lab.inference.inputs import Dims, Values, declare_inputs, dims_of_inputs, read_values, suppose
+from webnn_lab.inference.origins import Origins, OriginStep, Place
+from webnn_lab.inference.rules.control import either
 from webnn_lab.inference.typical import Ladder, ladder, typical_point
+from webnn_lab.models.model import Model, Node
+from webnn_lab.symbolic.constraints import Constraints
+from webnn_lab.symbolic.expr import Expr, Shape, Size, symbols_of
+from webnn_lab.symbolic.facts import Facts, Unknown
+from webnn_lab.symbolic.logic import Truth, any_of
+from webnn_lab.symbolic.tensor import MAX_VALUES, Tensor
+from webnn_lab.symbolic.text import definitions, shape_text
+from webnn_lab.symbolic.walk import Evaluator, whole_number
+from webnn_lab.weights import Array, numpy_type
 
 if TYPE_CHECKING:
     import pandas as pd
 
+TensorKind: TypeAlias = Literal[
+    "static", "symbolic", "data-dependent", "unknown", "unknown rank", "sequence", "optional"
+]
+Evaluated: TypeAlias = "tuple[int | None, ...] | list[Evaluated] | None"
+"""A shape at given sizes, a list of those for a sequence, or None for an unknown rank."""
 
-class Shapes(Inferred):
+
+@dataclass(frozen=True)
+class TensorInfo:
+    """What is known about one tensor."""
+
+    shape: Shape | None
+    """A number or a formula for each axis. `()` is a scalar, and None an unknown rank."""
+    dtype: np.dtype[Any] | None
+    value: Any
+    """The elements, if they follow from shapes: one for a scalar, else nested tuples. Otherwise None."""
+    kind: TensorKind
+    """One of "static", "symbolic", "data-dependent", "unknown", "unknown rank", "sequence" and "optional"."""
+    items: tuple[TensorInfo, ...] | None = None
+    """The tensors in a sequence or an optional, if their number is known."""
+    length: Size | None = None
+    """For a sequence of open length whose tensors have one shape: their number, and in `each` any one of them."""
+    each: TensorInfo | None = None
+
+    def __repr__(self) -> str:
+        if self.each is not None:
+            return f"sequence of {self.length} times {self.each}"
+        if self.kind in ("sequence", "optional"):
+            return f"{self.kind} of {'unknown length' if self.items is None else list(self.items)}"
+        value = "" if self.value is None else f" = {str(self.value)[:200]}"
+        dtype = "?" if self.dtype is None else self.dtype.name
+        return f"{dtype}{' of ' if self.shape is None else ''}{shape_text(self.shape)}{value}"
+
+
+class UnknownTensor(LabError, KeyError):
+    __str__ = Exception.__str__
+
+
+@dataclass(frozen=True)
+class _Outcome:
+    """One pass over a model."""
+
+    context: Context
+    inputs: list[Tensor | None]
+    aliases: dict[str, Size]
+    tensors: dict[str, Tensor]
+
+
+def _run_pass(walk: Pass, dims: Dims, values: Mapping[str, Array], least: int) -> _Outcome:
+    context, body = Context(walk), walk.model.body
+    inputs, aliases = declare_inputs(context.facts, walk.model, dims, values, least)
+    scope = walk.enter(body, inputs, None)
+    engine.run(context, body, scope)
+    for name in ("", *body.inputs):  # only these can be None
+        if name in scope and scope[name] is None:
+            del scope[name]
+    return _Outcome(context, inputs, aliases, cast("dict[str, Tensor]", scope))
+
+
+def _infer(model: Model, dims: Dims, values: Mapping[str, Array], strict: bool) -> _Outcome:
+    """The cheapest pass that succeeds and leaves no avoidable gap."""
+    walk, least = Pass(model, strict), 1
+    try:
+        outcome = _run_pass(walk, dims, values, least)
+    except ShapeError:
+        if not walk.met_empty:
+            raise
+        walk, least = Pass(model, strict), 0
+        outcome = _run_pass(walk, dims, values, least)
+    if _has_gaps(walk.diagnostics, outcome.context.facts):
+        return _run_pass(Pass(model, strict, reads_tables=True), dims, values, least)
+    return outcome
+
+
+def _has_gaps(diagnostics: list[Diagnostic], facts: Facts) -> bool:
+    """Whether something that does not depend on data was left without a formula."""
+    if any(diagnostic.kind in ("unresolved", "rule-failed") for diagnostic in diagnostics):
+        return True
+    return any(unknown.kind == "unknown" for unknown in facts.unknowns.values())
+
+
+class Shapes(Mapping[str, TensorInfo]):
     """A mapping from the name of each tensor to its `TensorInfo`. Made by `infer`."""
+
+    def __init__(self, model: Model, dims: Dims, values: Values, strict: bool) -> None:
+        self.model, self.dims, self.pinned_values, self.strict = model, dims, read_values(model, values), strict
+        self.input_dims = dims_of_inputs(model, dims)
+        """The `dims` without those on sizes that depend on data."""
+        outcome = _infer(model, self.input_dims, self.pinned_values, strict)
+        if supposed := {name: dim for name, dim in dims.items() if name not in self.input_dims}:
+            outcome.context.node = None
+            suppose(outcome.context.facts, model, supposed, outcome.aliases)
+        walk = outcome.context.walk
+        # Pickling follows this order. It then meets the parts of a deep formula first, and does not recurse far.
+        self.tensors = outcome.tensors
+        self.subgraphs = walk.subgraphs
+        self.input_tensors = outcome.inputs
+        self.facts = outcome.context.facts.frozen()
+        """What is known about the sizes of the model's tensors."""
+        self.reads_tables = walk.reads_tables
+        self.pass_diagnostics = [d for d in walk.diagnostics if self.facts.decide(d.when) is not False]
+        self.when: dict[str, Truth] = {}
+        """For a tensor inside a branch, the condition under which it exists."""
+        self._shared: dict[str, str] = {}
+        """The plain name of each tensor that is listed under a branch's label because two branches define it."""
+        self._list_subgraphs()
+        self.constraints = Constraints(self.facts, outcome.aliases)
+        self._infos: dict[Tensor, TensorInfo] = {}
+
+    def __getstate__(self) -> dict[str, object]:
+        """Without what is computed on demand. It refers to nodes, which a copy of the model reads anew."""
+        cached = functools.cached_property
+        return {
+            key: value for key, value in vars(self).items() if not isinstance(getattr(type(self), key, None), cached)
+        }
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update(state)
+        body = self.model.body
+        for each in [body, *[inner for node in body.walk() for inner in (node.graphs or {}).values()]]:
+            with contextlib.suppress(FormatError):  # in a branch that never runs
+                each.sort(each.captures())  # as the pass left them
+
+    @property
+    def context(self) -> Context:
+        """A new context that starts from these facts, for applying rules again. What it learns stays with it."""
+        return Context(Pass(self.model, reads_tables=self.reads_tables), Facts(self.facts))
+
+    def _list_subgraphs(self) -> None:
+        """Tensors of subgraphs keep their names. One that two branches share is also listed under each's label."""
+        first_label: dict[str, str] = {}
+        for subgraph in self.subgraphs:
+            label, when = subgraph.label, subgraph.when
+            for name, x in subgraph.tensors.items():
+                if name not in self.tensors:
+                    self.tensors[name], self.when[name], first_label[name] = x, when, label
+                    continue
+                self.tensors[f"{label}/{name}"], self.when[f"{label}/{name}"] = x, when
+                if name not in self.when or self.when[name] is True or when is True:
+                    continue
+                if name in first_label:
+                    key = f"{first_label.pop(name)}/{name}"
+                    self.tensors[key], self.when[key] = self.tensors[name], self.when[name]
+                    self._shared[key] = name
+                self._shared[f"{label}/{name}"] = name
+                self.tensors[name] = either(self.facts, self.when[name], self.tensors[name], x)
+                self.when[name] = self.facts.simplify(any_of(self.when[name], when))
+
+    def __getitem__(self, name: str) -> TensorInfo:
+        if name not in self.tensors:
+            raise UnknownTensor(unknown_name("tensor", name, self.tensors))
+        return self._info(self.tensors[name])
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.tensors
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.tensors)
+
+    def __len__(self) -> int:
+        return len(self.tensors)
+
+    def _info(self, x: Tensor) -> TensorInfo:
+        info = self._infos.get(x)
+        if info is None:
+            shape = tuple(map(self.facts.simplify, x.shape)) if x.ranked else None
+            dtype = numpy_type(x.dtype) if x.dtype else None
+            items = None if x.items is None else tuple(map(self._info, x.items))
+            info = TensorInfo(shape, dtype, self._value(x), self._kind(x, shape), items)
+            if x.repeated is not None and x.repeated.shape is not None and not x.repeated.varying:
+                each = self._info(Tensor(x.dtype, x.repeated.shape))
+                info = replace(info, length=self.facts.simplify(x.repeated.length), each=each)
+            self._infos[x] = info
+        return info
+
+    def _kind(self, x: Tensor, shape: Shape | None) -> TensorKind:
+        if x.container is not None:
+            return "sequence" if x.container == "sequence" else "optional"
+        if shape is None:
+            return "unknown rank"
+        names = symbols_of(*shape)
+        kinds = {self.facts.unknowns[name].kind for name in names if name in self.facts.unknowns}
+        if "unknown" in kinds:
+            return "unknown"
+        if "data" in kinds:
+            return "data-dependent"
+        return "symbolic" if names else "static"
+
+    def _value(self, x: Tensor) -> object:
+        def nested(item: Any) -> object:
+            if isinstance(item, list):
+                return tuple(map(nested, item))
+            item = self.facts.simplify(item)
+            return bool(item) if x.dtype == "bool" and isinstance(item, int) else item
+
+        return nested(x.array().tolist()) if x.known else None
+
+    @functools.cached_property
+    def _distinct(self) -> tuple[list[TensorInfo], list[int]]:
+        """The different tensors, which are few, and for each name the position of its tensor among them."""
+        positions: dict[Tensor, int] = {}
+        slots = [positions.setdefault(x, len(positions)) for x in self.tensors.values()]
+        return [self._info(x) for x in positions], slots
+
+    @functools.cached_property
+    def _sizes(self) -> list[Size]:
+        return list(dict.fromkeys(size for info in self._distinct[0] for size in info.shape or ()))
+
+    @property
+    def symbols(self) -> list[str]:
+        """The names of the open input sizes."""
+        return list(self.constraints.minimums)
+
+    @functools.cached_property
+    def unknowns(self) -> dict[str, Unknown]:
+        """The symbols in the formulas that are not input sizes, each with its node, kind and bounds."""
+        used = symbols_of(*self._sizes)
+        return {name: unknown for name, unknown in self.facts.unknowns.items() if name in used}
+
+    @property
+    def definitions(self) -> dict[str, Expr]:
+        """Large sub-expressions that the formulas refer to by name."""
+        return definitions(self._sizes)
+
+    @functools.cached_property
+    def diagnostics(self) -> list[Diagnostic]:
+        """Errors passed over, unknown operators, unknown ranks, baked-in sizes, and declared shapes that differ."""
+        shapes = {name: info.shape for name, info in self.items()}
+        contradictions = declared.contradictions(self.model, self.constraints, shapes, self.producers)
+        doubts = declared.doubts(self.model, self.pinned_values)
+        baked = declared.pinned_by_reshapes(self.model, self.constraints)
+        return self.pass_diagnostics + doubts + baked + contradictions
+
+    @property
+    def unchecked_indices(self) -> list[str]:
+        """The nodes whose indices do not depend on data, but have no formula. Valid sizes may overrun their axis."""
+        return list(dict.fromkeys(self.facts.unchecked))
+
+    @functools.cached_property
+    def producers(self) -> dict[str, Node]:
+        """The node that computes each tensor."""
+        found = {name: node for node in self.model.body.nodes for name in node.outputs}
+        for subgraph in self.subgraphs:
+            for node in subgraph.body.nodes:
+                for name in node.outputs:
+                    found.setdefault(name, node)
+                    found[f"{subgraph.label}/{name}"] = node
+        return {name: node for name, node in found.items() if name in self.tensors}
+
+    def evaluate(self, dims: Mapping[str, int] | None = None) -> dict[str, Any]:
+        """The shape of every tensor at the given sizes, or a ShapeError if the model cannot run so.
+
+        A size that depends on data is None unless `dims` gives it a value. A shape of unknown rank is None, and a
+        sequence is a list of shapes. The tensors of a branch that does not run are left out.
+        """
+        values = self.constraints.complete({} if dims is None else dims)
+        if self._needs_numbers(values):
+            again = self._at(values)
+            moved = [name for name, old in self.constraints.traced.items() if not again._traces(name, old.node)]
+            return again._substitute({name: value for name, value in values.items() if name not in moved})
+        return self._substitute(self.constraints.check(values))
+
+    def _traces(self, name: str, node: str) -> bool:
+        return name in self.constraints.traced and self.constraints.traced[name].node == node
+
+    def _needs_numbers(self, values: Mapping[str, int]) -> bool:
+        if self.constraints.outside(values) or any(d.kind == "error" for d in self.pass_diagnostics):
+            return True
+        return _has_gaps(self.pass_diagnostics, self.facts) and not self.constraints.broken(values)
+
+    def _at(self, values: Mapping[str, int]) -> Shapes:
+        """The pass again with numbers, for where a formula does not apply."""
+        at = Evaluator(values)
+        for bound in self.constraints.recorded:
+            if not bound.node and at(bound.condition) is False:
+                raise ShapeError(f"The sizes {dict(values)} are not valid. {bound.explain()}")
+        flags = {name: value for name, value in values.items() if name in self.constraints.flags}
+        sizes = {
+            name: value for name, value in values.items() if name not in flags and name not in self.constraints.traced
+        }
+        return Shapes(self.model, sizes, {**self.pinned_values, **flags}, strict=True)
+
+    def _substitute(self, values: Mapping[str, int]) -> dict[str, Evaluated]:
+        at = functools.cache(Evaluator(values))
+        for size in self._sizes:
+            if (number := at(size)) is not None and number >> 63 > 0:
+                for name, info in self.items():
+                    if size in (info.shape or ()) and at(self.when.get(name, True)) is not False:
+                        whole_number(f"of {name} on axis {(info.shape or ()).index(size)}", number)
+
+        def concrete(info: TensorInfo) -> Evaluated:
+            if info.items is not None:
+                return [concrete(item) for item in info.items]
+            if info.each is not None and (length := at(info.length)) is not None and length <= MAX_VALUES:
+                return [concrete(info.each)] * length
+            if info.shape is None:
+                return None
+            return tuple([size if isinstance(size, int) else at(size) for size in info.shape])
+
+        infos, slots = self._distinct
+        shapes = [concrete(info) for info in infos]
+        result = dict(zip(self.tensors, map(shapes.__getitem__, slots)))
+        for name, when in self.when.items():
+            if at(when) is False:
+                del result[name]
+        result.update({name: result[key] for key, name in self._shared.items() if at(self.when[key]) is True})
+        return result
+
+    def branches_taken(self, dims: Mapping[str, int] | None = None) -> dict[str, str]:
+        """For each If node that these sizes decide, "then" or "else". Without sizes, those that are always decided."""
+        at = Evaluator({} if dims is None else self.constraints.complete(dims))
+        return {sub.owner: sub.role for sub in self.subgraphs if sub.role != "body" and at(sub.when) is True}
 
     def typical(self, sizes: Mapping[str, int] | None = None) -> dict[str, int]:
         """Valid sizes like those of real use, such as one image of 224 by 224 pixels. The given `sizes` are kept."""
@@ -38,6 +361,8 @@ class Shapes(Inferred):
 
     def to_frame(self, dims: Mapping[str, int] | None = None) -> pd.DataFrame:
         """A row for each tensor. With `dims`, also its shape, elements and bytes at those sizes."""
+        from webnn_lab.inference import reports
+
         return reports.tensor_frame(self, dims)
 
     def trace(
@@ -49,13 +374,15 @@ class Shapes(Inferred):
         Where a size depends on data and is not given, `elements` and `bytes` are unknown, and `most_elements` and
         `most_bytes` have an upper bound if there is one.
         """
+        from webnn_lab.inference import reports
+
         return reports.trace_frame(self, sizes, tensors)
 
     @functools.cached_property
-    def _origins(self) -> Origins:
-        return Origins(self)
+    def origins(self) -> Origins:
+        return Origins(self.context, self.tensors, self.subgraphs, self.when, self.producers)
 
-    def origin(self, name: str, axis: int) -> list[Step]:
+    def origin(self, name: str, axis: int) -> list[OriginStep]:
         """Where one size of a tensor comes from: a step for that axis, then one for each place behind it.
 
         A step has a `place` (`tensor`, and `axis` or `element`), its `size`, `node` and `op`, `how` it got there
@@ -64,11 +391,13 @@ class Shapes(Inferred):
         rank = len(self[name].shape or ())
         if not isinstance(axis, numbers.Integral) or not -rank <= axis < rank:
             raise LabError(f"{name} is {self[name]}, so it has no axis {axis!r}.")
-        return self._origins.trail(Place(name, int(axis) % rank))
+        return self.origins.trail(Place(name, int(axis) % rank))
 
-    def explain(self, name: str) -> explanations.Text:
+    def explain(self, name: str) -> str:
         """Where each size of a tensor comes from, in words."""
-        return explanations.explain(self, self._origins, name)
+        from webnn_lab.inference import reports
+
+        return reports.explain(self, name)
 
     def verify(
         self, sizes: Sequence[Mapping[str, int]] | None = None, feeds: Mapping[str, Any] | None = None
@@ -84,10 +413,16 @@ class Shapes(Inferred):
         return declared.annotate(self.model, types)
 
     def __repr__(self) -> str:
+        from webnn_lab.inference import reports
+
         return reports.summary(self)
 
     def sections(self) -> list[Section]:
+        from webnn_lab.inference import reports
+
         return reports.sections(self)
 
     def _repr_html_(self) -> str:
+        from webnn_lab.inference import reports
+
         return card(f"Shapes of {self.model.name}", reports.headline(self), *self.sections())

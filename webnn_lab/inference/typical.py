@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from webnn_lab.base.errors import ShapeError, unknown_name
 from webnn_lab.symbolic.constraints import Constraints, is_batch
@@ -13,7 +13,6 @@ from webnn_lab.symbolic.expr import Expr, Shape
 from webnn_lab.symbolic.tensor import Tensor, is_float
 from webnn_lab.symbolic.walk import Evaluator
 
-Point: TypeAlias = dict[str, int]
 _PIXELS, _LATENTS, _VOXELS = 224, 64, 32
 _SAMPLES, _FRAME = 16000, 512
 _TOKENS, _CACHED = 128, 64
@@ -57,7 +56,9 @@ def _wishes(constraints: Constraints, inputs: Iterable[Tensor]) -> dict[str, int
     return {name: wishes.get(name, _TOKENS) for name in constraints.minimums if name not in constraints.followers}
 
 
-def _candidates(constraints: Constraints, inputs: Iterable[Tensor], given: Mapping[str, int]) -> Iterator[Point]:
+def _candidates(
+    constraints: Constraints, inputs: Iterable[Tensor], given: Mapping[str, int]
+) -> Iterator[dict[str, int]]:
     """Points that meet the constraints: a typical one, one for a streaming model's short frames, and a small one."""
     fixed, flags = constraints.read(given), dict.fromkeys(constraints.flags, 0)
     wishes = _wishes(constraints, inputs)
@@ -79,8 +80,8 @@ def typical_point(
     constraints: Constraints,
     inputs: Iterable[Tensor],
     given: Mapping[str, int],
-    evaluate: Callable[[Point], object] | None = None,
-) -> Point:
+    evaluate: Callable[[dict[str, int]], object] | None = None,
+) -> dict[str, int]:
     """A value for each open size and each flag. The `given` ones are kept, and are an error if they are not valid.
 
     Where formulas have gaps, the constraints are not all that a model needs. `evaluate` raises for the rest.

@@ -6,14 +6,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from webnn_lab.base.errors import ShapeError
-from webnn_lab.inference.branches import inline_branches
-from webnn_lab.inference.resolve import infer
+from webnn_lab.inference.resolve import infer, inline_branches
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.blockers import causes
 from webnn_lab.lowering.graph_io import Form, lower
 from webnn_lab.lowering.mismatch_kinds import KINDS, overall_mismatches
 from webnn_lab.lowering.walk import Value, Walk
-from webnn_lab.models.nodes import Node, paused_collector
+from webnn_lab.models.model import Node, paused_collector
 from webnn_lab.passes.legalise import blockers
 from webnn_lab.passes.pipeline import finish
 from webnn_lab.symbolic.expr import symbols_of

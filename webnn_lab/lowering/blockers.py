@@ -10,10 +10,10 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from webnn_lab.base.errors import ConversionError, ShapeError
-from webnn_lab.inference import forms
+from webnn_lab.inference import schemas
 from webnn_lab.inference.registry import MICROSOFT, Handler
 from webnn_lab.lowering.mismatch_kinds import KINDS
-from webnn_lab.models.nodes import Node
+from webnn_lab.models.model import Node
 from webnn_lab.symbolic.tensor import static
 from webnn_lab.webnn.mismatches import Blocked, Blocker, Mismatch, MismatchKind, mismatch_frame
 from webnn_lab.webnn.nodes import BlockedNode, Operand
@@ -171,15 +171,15 @@ def is_covered(op: str, name: str, handler: Handler) -> bool:
 def refusal(node: Node, opsets: Mapping[str, int], handler: Handler | None) -> Blocked | None:
     """Without a `handler` the node is a constant, is inlined from the function that ONNX defines for it, or blocks."""
     kind: MismatchKind = "function-or-domain" if node.domain else "operator-variant"
-    if reason := forms.unknown_version(node, opsets):
+    if reason := schemas.unknown_version(node, opsets):
         return Blocked(kind, reason, "export the model at an older opset, or upgrade onnx and webnn-lab.")
     opset = opsets.get(node.domain, 1)
-    if handler is None and not forms.attributes_of(node.domain, node.op, opset):
+    if handler is None and not schemas.attributes_of(node.domain, node.op, opset):
         return None  # the operator itself may be unknown, which is the plainer thing to report
     advice = "export the model without that attribute, or with its default value."
-    if reason := forms.unknown_form(node, opsets):
+    if reason := schemas.unknown_form(node, opsets):
         return Blocked(kind, reason, advice)
     for name in node.attributes:
-        if handler and not is_covered(node.op, name, handler) and not forms.is_default(node, name, opset):
+        if handler and not is_covered(node.op, name, handler) and not schemas.is_default(node, name, opset):
             return Blocked(kind, f"its attribute {name} has no lowering", advice)
     return None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from webnn_lab.base.caps import MAX_TAPS
+from webnn_lab.base.errors import MAX_TAPS
 from webnn_lab.inference.context import Context
 from webnn_lab.inference.registry import Registry
 from webnn_lab.lowering.mismatch_kinds import KINDS

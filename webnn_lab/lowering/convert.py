@@ -13,7 +13,7 @@ from webnn_lab.lowering.blocked_model_report import Examination, Findings
 from webnn_lab.lowering.blockers import NeverValid, causes, conversion_error
 from webnn_lab.lowering.graph_io import Form, lower
 from webnn_lab.lowering.mismatch_kinds import overall_mismatches
-from webnn_lab.models.nodes import paused_collector
+from webnn_lab.models.model import paused_collector
 from webnn_lab.passes.dynamic import make_dynamic
 from webnn_lab.passes.empties import doubtful_sizes
 from webnn_lab.passes.legalise import blockers

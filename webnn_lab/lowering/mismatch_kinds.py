@@ -15,7 +15,7 @@ from typing import Any
 from onnx import ModelProto, parser
 
 from webnn_lab.base.errors import LabError, unknown_name
-from webnn_lab.models.nodes import Body
+from webnn_lab.models.model import Body
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.mismatches import Mismatch, MismatchKind, Result
 

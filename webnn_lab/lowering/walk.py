@@ -11,14 +11,14 @@ from typing import TypeAlias, get_args, get_type_hints
 from onnx import TensorProto
 
 from webnn_lab.base.errors import ShapeError
-from webnn_lab.inference import engine, functions
-from webnn_lab.inference.blame import CRASHES, fault_of
+from webnn_lab.inference import engine, schemas
 from webnn_lab.inference.context import Unresolved
+from webnn_lab.inference.engine import CRASHES, fault_of
 from webnn_lab.inference.registry import Handler, Registry
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering import blockers
 from webnn_lab.lowering.builder import WIDENED, Lowering, Step, lowers
-from webnn_lab.models.nodes import Body, Node
+from webnn_lab.models.model import Body, Node
 from webnn_lab.symbolic.expr import Expr, symbols_of
 from webnn_lab.symbolic.logic import eq
 from webnn_lab.symbolic.tensor import Tensor, unranked
@@ -187,7 +187,7 @@ class Walk:
             refused = blockers.refusal(node, c.opsets, handler or control)
         name, c.node = c.prefix + node.name, node
         if not (handler or control or refused) and node.op != "Constant":
-            if expansion := functions.expand(c.walk.model, node, given, c.opsets):
+            if expansion := schemas.expand(c.walk.model, node, given, c.opsets):
                 self.enter(name, Step(node.op, given, (), wanted, c))
                 b.note("function-or-domain", f"the function {node.op}", "its body, inlined", "exact")
                 with engine.calling(c, node, expansion):

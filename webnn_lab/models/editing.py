@@ -8,8 +8,7 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
-from webnn_lab.models.model import Model
-from webnn_lab.models.nodes import DTYPE_CODES, Node
+from webnn_lab.models.model import DTYPE_CODES, Model, Node
 
 
 def declaration(name: str, dtype: str, shape: Sequence[int | str] | None) -> onnx.ValueInfoProto:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from webnn_lab.base.caps import MAX_FOLDED_BYTES
+from webnn_lab.base.errors import MAX_FOLDED_BYTES
 from webnn_lab.symbolic.tensor import bits_of, is_integer, static
 from webnn_lab.webnn.builder import Builder
 from webnn_lab.webnn.draft import INLINE_BYTES

@@ -11,7 +11,7 @@ import numpy as np
 from webnn_lab.base.errors import ConversionError
 from webnn_lab.passes.plain import on_both_forms
 from webnn_lab.passes.rewrite import Replacement, Rewrite
-from webnn_lab.symbolic import float_sizes as reals
+from webnn_lab.symbolic import float_sizes
 from webnn_lab.symbolic.expr import Atom, Expr, Size, product, symbol, symbols_of
 from webnn_lab.symbolic.text import find_remainder
 from webnn_lab.symbolic.walk import Walker
@@ -194,7 +194,7 @@ class Chains(Walker):
         return result
 
     def apply(self, atom: Atom, args: list[Operand]) -> Operand:
-        if isinstance(atom, reals.Real):
+        if isinstance(atom, float_sizes.Real):
             # WebNN has no float64. Where one is asked for, float32 could round the other way.
             if atom.bits == 64:
                 raise ConversionError(

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from typing import TypeAlias
 
-from webnn_lab.symbolic import index_ranges as ramps
-from webnn_lab.symbolic.budget import Effort
+from webnn_lab.symbolic import index_ranges
 from webnn_lab.symbolic.expr import Expr, Size, product
 from webnn_lab.symbolic.facts import Facts
-from webnn_lab.symbolic.intervals import Intervals
+from webnn_lab.symbolic.intervals import Effort, Intervals
 from webnn_lab.symbolic.logic import ge, le
 from webnn_lab.symbolic.tensor import Tensor, bits_of, integer_range, is_integer
 from webnn_lab.webnn.arguments import MAX_SIZE
@@ -53,9 +52,9 @@ def formulas_of_extremes(facts: Facts, x: Tensor) -> list[Size] | None:
     if not is_integer(x.dtype):
         return None
     if not x.known and x.columns is not None and None not in x.columns:
-        return [end for ramp in filter(None, x.columns) for end in ramps.span(facts, ramp, x.shape[:-1])]
+        return [end for ramp in filter(None, x.columns) for end in index_ranges.span(facts, ramp, x.shape[:-1])]
     if not x.known:
-        extremes = ramps.extremes_of(facts, x)
+        extremes = index_ranges.extremes_of(facts, x)
         return None if extremes is None else list(extremes)
     numbers = [value for value in x.value or () if isinstance(value, int)]
     formulas = dict.fromkeys(value for value in x.value or () if isinstance(value, Expr))

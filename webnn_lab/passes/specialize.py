@@ -7,8 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from webnn_lab.base.caps import MAX_FOLDED_BYTES
-from webnn_lab.base.errors import ShapeError
+from webnn_lab.base.errors import MAX_FOLDED_BYTES, ShapeError
 from webnn_lab.passes.builder_helpers import remainder
 from webnn_lab.passes.constants import empty_like, evaluate, known_values
 from webnn_lab.passes.plain import on_both_forms

@@ -120,7 +120,7 @@ class Expr:
 
     def evaluate(self, dims: Mapping[str, int]) -> int:
         """The value at the given sizes."""
-        from webnn_lab.symbolic.points import evaluate_strictly
+        from webnn_lab.symbolic.parse import evaluate_strictly
 
         return evaluate_strictly(self, dims)
 
@@ -192,7 +192,7 @@ class Expr:
         return to_sympy(self)
 
     def _repr_html_(self) -> str:
-        from webnn_lab.symbolic.mathml import Formula
+        from webnn_lab.symbolic.describe import Formula
 
         return block(Formula(self, longest=2000).html())
 

@@ -1,4 +1,7 @@
-"""Follows index tensors of open length, so that a lookup such as `table[arange(n)]` can bound n."""
+"""Follows index tensors of dynamic length, so that a lookup such as `table[arange(n)]` can bound n.
+
+After Div, Mod or Clip the indices are no longer an index range, and only their minimum and maximum are tracked.
+"""
 
 from __future__ import annotations
 
@@ -6,89 +9,92 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from webnn_lab.symbolic.expr import Expr, Shape, Size, total
+from webnn_lab.symbolic import scalars
+from webnn_lab.symbolic.expr import Expr, Shape, Size, floordiv, total
 from webnn_lab.symbolic.facts import Facts
-from webnn_lab.symbolic.logic import all_of, any_of, eq, ge, lt
-from webnn_lab.symbolic.tensor import Ramp, Tensor, is_integer, small_count, static
+from webnn_lab.symbolic.logic import all_of, any_of, eq, ge, gt, lt
+from webnn_lab.symbolic.tensor import IndexRange, Tensor, is_integer, small_count, static
 
 
-def ramp_of(x: Tensor) -> Ramp | None:
-    if x.ramp is not None or not x.value or not is_integer(x.dtype) or None in x.value:
-        return x.ramp
+def range_of(x: Tensor) -> IndexRange | None:
+    if x.index_range is not None or not x.value or not is_integer(x.dtype) or None in x.value:
+        return x.index_range
     if len(x.value) == 1:
-        return Ramp(x.value[0], (0,) * x.rank)
+        return IndexRange(x.value[0], (0,) * x.rank)
     step = x.value[1] - x.value[0]
     if any(b - a != step for a, b in zip(x.value[1:], x.value[2:])) or (step != 0 and len(x.value) not in x.shape):
         return None
-    return Ramp(x.value[0], tuple(0 if size == 1 else step for size in x.shape))
+    return IndexRange(x.value[0], tuple(0 if size == 1 else step for size in x.shape))
 
 
-def filled(dtype: str | None, shape: Shape, ramp: Ramp | None) -> Tensor:
-    """A tensor with this ramp, and with its values too if they are few."""
-    count = None if ramp is None else small_count(shape)
-    if ramp is None or count is None:
-        return Tensor(dtype, shape, None, ramp)
-    if ramp.is_level:
-        return Tensor(dtype, shape, (ramp.base,) * count, ramp)
+def filled(dtype: str | None, shape: Shape, linear: IndexRange | None) -> Tensor:
+    """A tensor with this index range, and with its values too if they are few."""
+    count = None if linear is None else small_count(shape)
+    if linear is None or count is None:
+        return Tensor(dtype, shape, None, linear)
+    if linear.is_level:
+        return Tensor(dtype, shape, (linear.base,) * count, linear)
     indices = np.indices(static(shape) or ()).reshape(len(shape), count).T.tolist()
-    return Tensor(dtype, shape, tuple(ramp.base + sum(s * i for s, i in zip(ramp.steps, at)) for at in indices), ramp)
+    return Tensor(
+        dtype, shape, tuple(linear.base + sum(s * i for s, i in zip(linear.steps, at)) for at in indices), linear
+    )
 
 
-def stretched(facts: Facts, x: Tensor, shape: Shape) -> Ramp | None:
-    """The ramp of x once it is broadcast to `shape`."""
-    ramp = ramp_of(x)
-    if ramp is None:
+def stretched(facts: Facts, x: Tensor, shape: Shape) -> IndexRange | None:
+    """The index range of x once it is broadcast to `shape`."""
+    linear = range_of(x)
+    if linear is None:
         return None
     steps: list[Size] = [0] * (len(shape) - x.rank)
-    for step, size, full in zip(ramp.steps, x.shape, shape[len(shape) - x.rank :]):
+    for step, size, full in zip(linear.steps, x.shape, shape[len(shape) - x.rank :]):
         if size == 1 or step == 0:
             steps.append(0)
         else:
             steps.append(step if facts.same(size, full) else facts.select(eq(size, 1), 0, step))
-    return Ramp(ramp.base, tuple(steps))
+    return IndexRange(linear.base, tuple(steps))
 
 
-def combined(facts: Facts, op: str, inputs: Sequence[Tensor], shape: Shape) -> Ramp | None:
-    ramps = [ramp for x in inputs if (ramp := stretched(facts, x, shape)) is not None]
-    if len(ramps) < len(inputs):
+def combined(facts: Facts, op: str, inputs: Sequence[Tensor], shape: Shape) -> IndexRange | None:
+    ranges = [linear for x in inputs if (linear := stretched(facts, x, shape)) is not None]
+    if len(ranges) < len(inputs):
         return None
-    a, b = ramps[0], ramps[-1]
+    a, b = ranges[0], ranges[-1]
     if op == "cast":
         return a
     if op in ("add", "sub"):
         sign = 1 if op == "add" else -1
-        return Ramp(a.base + b.base * sign, tuple(x + y * sign for x, y in zip(a.steps, b.steps)))
+        return IndexRange(a.base + b.base * sign, tuple(x + y * sign for x, y in zip(a.steps, b.steps)))
     if op == "neg":
-        b = Ramp(-1, ())
+        b = IndexRange(-1, ())
     elif not b.is_level:
         a, b = b, a
-    return Ramp(a.base * b.base, tuple(s * b.base for s in a.steps)) if b.is_level else None
+    return IndexRange(a.base * b.base, tuple(s * b.base for s in a.steps)) if b.is_level else None
 
 
-def reshaped(x: Tensor, shape: Shape) -> Ramp | None:
-    """A ramp survives the adding and dropping of axes of size 1."""
-    if x.ramp is None:
+def reshaped(x: Tensor, shape: Shape) -> IndexRange | None:
+    """An index range survives the adding and dropping of axes of size 1."""
+    if x.index_range is None:
         return None
-    if x.ramp.is_level:
-        return Ramp(x.ramp.base, (0,) * len(shape))
-    axes = [(size, step) for size, step in zip(x.shape, x.ramp.steps) if size != 1]
+    if x.index_range.is_level:
+        return IndexRange(x.index_range.base, (0,) * len(shape))
+    axes = [(size, step) for size, step in zip(x.shape, x.index_range.steps) if size != 1]
     if [size for size, _ in axes] != [size for size in shape if size != 1]:
         return None
     steps = (step for _, step in axes)
-    return Ramp(x.ramp.base, tuple(0 if size == 1 else next(steps) for size in shape))
+    return IndexRange(x.index_range.base, tuple(0 if size == 1 else next(steps) for size in shape))
 
 
-def span(facts: Facts, ramp: Ramp, shape: Shape) -> tuple[Size, Size]:
+def span(facts: Facts, linear: IndexRange, shape: Shape) -> tuple[Size, Size]:
     """The least and the greatest element, if there are any."""
-    reaches = [step * (size - 1) for step, size in zip(ramp.steps, shape)]
-    rising = [facts.at_least(step, 0) for step in ramp.steps]
+    reaches = [step * (size - 1) for step, size in zip(linear.steps, shape)]
+    rising = [facts.at_least(step, 0) for step in linear.steps]
     low = total(0 if up else facts.min(reach, 0) for reach, up in zip(reaches, rising))
     high = total(reach if up else facts.max(reach, 0) for reach, up in zip(reaches, rising))
-    return ramp.base + low, ramp.base + high
+    return linear.base + low, linear.base + high
 
 
 def extremes_of(facts: Facts, x: Tensor) -> tuple[Size, Size] | None:
-    return span(facts, x.ramp, x.shape) if x.ramp else x.extremes
+    return span(facts, x.index_range, x.shape) if x.index_range else x.extremes
 
 
 def check_indices(facts: Facts, indices: Tensor, size: Size) -> None:
@@ -120,7 +126,74 @@ def _column(indices: Tensor, column: int, count: int) -> Tensor:
     if indices.value is not None:
         return plain._replace(value=indices.value[column::count])
     if indices.columns is not None:
-        return plain._replace(ramp=indices.columns[column])
-    if ramp := indices.ramp:
-        return plain._replace(ramp=Ramp(ramp.base + ramp.steps[-1] * column, ramp.steps[:-1]))
+        return plain._replace(index_range=indices.columns[column])
+    if linear := indices.index_range:
+        return plain._replace(index_range=IndexRange(linear.base + linear.steps[-1] * column, linear.steps[:-1]))
     return plain._replace(extremes=indices.extremes) if count == 1 else plain
+
+
+_LONGEST_PERIOD = 64
+"""Of remainders that are listed one by one."""
+EXTREMES_FOLLOW = frozenset({"cast", "add", "sub", "neg", "mul", "div", "min", "max", "relu", "mod", "fmod"})
+
+
+def combined_extremes(facts: Facts, op: str, inputs: Sequence[Tensor]) -> tuple[Size, Size] | None:
+    """The extremes of an element-wise result, where any other operand holds one number throughout."""
+    x, other = inputs[0], inputs[-1]
+    swapped = _only_value(other) is None
+    if swapped:
+        x, other = other, x
+    number = 0 if len(inputs) == 1 else _only_value(other)
+    if number is None or x.dtype not in ("int64", "int32"):
+        return None
+    if op in ("div", "mod", "fmod") and (swapped or not facts.at_least(number, 1)):
+        return None
+    if (ends := extremes_of(facts, x)) is None:
+        return None
+    low, high = ends
+    match op:
+        case "cast":
+            return low, high
+        case "add":
+            return low + number, high + number
+        case "sub" | "neg":
+            return (number - high, number - low) if swapped or op == "neg" else (low - number, high - number)
+        case "mul":
+            return facts.min(low * number, high * number), facts.max(low * number, high * number)
+        case "div":
+            return scalars.divide(facts, low, number), scalars.divide(facts, high, number)
+        case "min":
+            return facts.min(low, number), facts.min(high, number)
+        case "max" | "relu":
+            return facts.max(low, number), facts.max(high, number)
+        case "mod" | "fmod" if op == "mod" or facts.at_least(low, 0):
+            return _of_remainders(facts, x, number)
+    return None
+
+
+def _only_value(x: Tensor) -> Size | None:
+    linear = range_of(x)
+    return linear.base if linear is not None and linear.is_level else None
+
+
+def _of_remainders(facts: Facts, x: Tensor, divisor: Size) -> tuple[Size, Size] | None:
+    axes = [(step, size) for step, size in zip(x.index_range.steps, x.shape) if step != 0] if x.index_range else []
+    if x.index_range is None or len(axes) > 1:
+        return None
+    step, count = axes[0] if axes else (1, 1)
+    first = x.index_range.base - divisor * floordiv(x.index_range.base, divisor)
+    if step in (1, -1):
+        last = first + step * (count - 1)
+        wraps = any_of(lt(last, 0), ge(last, divisor))
+        low, high = (first, last) if step == 1 else (last, first)
+        return facts.select(wraps, 0, low), facts.select(wraps, divisor - 1, high)
+    if isinstance(first, int) and isinstance(step, int) and isinstance(divisor, int) and divisor <= _LONGEST_PERIOD:
+        values = [(first + step * place) % divisor for place in range(divisor)]
+        return -_greatest(facts, [-value for value in values], count), _greatest(facts, values, count)
+    return None
+
+
+def _greatest(facts: Facts, values: list[int], count: Size) -> Size:
+    """Of the first `count` values."""
+    rises = [(place, values[place] - max(values[:place])) for place in range(1, len(values))]
+    return values[0] + total(facts.select(gt(count, place), rise, 0) for place, rise in rises if rise > 0)

@@ -1,16 +1,73 @@
-"""Sound lower and upper bounds of a size, from the bounds of its symbols."""
+"""What follows for a size from the domains of its symbols: sound bounds, and remainders.
+
+The prover's budget is here too. Running out of it never makes an answer wrong, only "undecided".
+"""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from typing import NamedTuple, TypeAlias
 
-from webnn_lab.symbolic import float_sizes as reals
-from webnn_lab.symbolic.budget import Effort
-from webnn_lab.symbolic.expr import Atom, Expr, Size, atoms_of, exact_quotient, is_deep, split
-from webnn_lab.symbolic.logic import Cond
+from webnn_lab.symbolic import float_sizes
+from webnn_lab.symbolic.expr import (
+    Atom,
+    Expr,
+    Monomial,
+    Size,
+    atoms_of,
+    exact_quotient,
+    floordiv,
+    is_constant_division,
+    is_deep,
+    of,
+    product,
+    split,
+    total,
+)
+from webnn_lab.symbolic.logic import Cond, Truth, eq
 from webnn_lab.symbolic.walk import atoms_in_order
+
+_RESERVE = 6000
+_PER_QUESTION = 2000
+_INCOME = 20
+
+
+class Effort:
+    """Counts the steps of a whole pass. `with effort:` opens a question, and those that it leads to are part of it.
+
+    The pass starts with a reserve, each question adds a little to it, and no question may take more than a share.
+    So the steps of a pass are at most `_RESERVE + _INCOME * questions`, give or take the last step of each, however
+    hard the questions are. Most questions take none, so the reserve fills up again after a hard stretch of the graph.
+    """
+
+    def __init__(self) -> None:
+        self._reserve = _RESERVE
+        self._left = 0
+        """What the open question may still take."""
+        self._depth = 0
+
+    def __enter__(self) -> None:
+        if not self._depth:
+            reserve = min(self._reserve + _INCOME, _RESERVE)
+            self._left = min(reserve, _PER_QUESTION)
+            self._reserve = reserve - self._left
+        self._depth += 1
+
+    def __exit__(self, *error: object) -> None:
+        self._depth -= 1
+        if not self._depth:
+            self._reserve += self._left
+
+    def spend(self, steps: int) -> bool:
+        """Whether there is room for this many steps, which are then taken. Outside a question there always is."""
+        if not self._depth:
+            return True
+        if steps > self._left:
+            return False
+        self._left -= steps
+        return True
+
 
 INF = math.inf
 Interval: TypeAlias = tuple[float, float]
@@ -109,7 +166,7 @@ class Intervals:
                     return _floor_div(low, most if low >= 0 else least), _floor_div(high, least if high >= 0 else most)
                 reach = max(abs(low), abs(high))
                 return (0 if least >= 0 and low >= 0 else -reach), reach
-        return self._of_real(atom) if isinstance(atom, reals.Real) else (0, 1)
+        return self._of_real(atom) if isinstance(atom, float_sizes.Real) else (0, 1)
 
     def _of_named(self, atom: Atom) -> Interval:
         """Domains only ever narrow, so a bound stays true. That of a deep part is kept, not derived again."""
@@ -118,18 +175,18 @@ class Intervals:
             self._lasting[atom] = bounds
         return bounds
 
-    def _of_argument(self, arg: reals.Number) -> Interval:
+    def _of_argument(self, arg: float_sizes.Number) -> Interval:
         if isinstance(arg, Atom):
             return self._atoms[arg]
         return (arg, arg) if isinstance(arg, float) else self.tight(arg)
 
-    def _of_real(self, real: reals.Real) -> Interval:
+    def _of_real(self, real: float_sizes.Real) -> Interval:
         """Rounding is monotonic, so the extremes of these operations lie at the corners."""
         boxes = [self._of_argument(arg) for arg in real.args]
         if real.operation in ("div", "pow", "sqrt") and (boxes[0][0] < 0 or boxes[-1][0] < 0):
             return -INF, INF
         corners = [(x, y) for x in boxes[0] for y in boxes[1]] if len(boxes) == 2 else [(x,) for x in boxes[0]]
-        values = [reals.compute(real.operation, real.bits, *corner) for corner in corners]
+        values = [float_sizes.compute(real.operation, real.bits, *corner) for corner in corners]
         numbers = [value for value in values if isinstance(value, float) and not math.isnan(value)]
         if len(numbers) < len(values) or min(numbers) == INF or max(numbers) == -INF:
             return -INF, INF
@@ -177,3 +234,39 @@ class Intervals:
                 return -INF
             return self.lower(factor * scaled + rest, goal, depth)
         return -_floor_div(-self.lower(k * scaled + rest * d, (goal - 1) * d + 1, depth), d)
+
+
+class Residues:
+    def __init__(self, domains: Mapping[str, Domain], known: Container[Truth]) -> None:
+        self._domains, self._known = domains, known
+
+    def of(self, size: Size, divisor: int) -> int | None:
+        """`size % divisor`, if the symbols' steps or a known fact fix it."""
+        if isinstance(size, int):
+            return size % divisor
+        residue = 0
+        for monomial, c in size.terms:
+            domains = [self._domains.get(a.args[0], ANY) if a.op == "symbol" else ANY for a in monomial]
+            if c * math.prod(d.step for d in domains if d.step > 1 and d.low % d.step == 0) % divisor == 0:
+                continue
+            if any(c * d.step % divisor for d in domains):
+                return 0 if self._known and eq(size % divisor, 0) in self._known else None
+            residue += c * math.prod(int(d.low) for d in domains)
+        return residue % divisor
+
+    def cancelled(self, size: Expr) -> Size:
+        """With coefficients cancelled against exact divisions: `2*(n//8)` is `n//4` when 8 divides n."""
+        if not any(abs(c) > 1 and self._exact_divisions(monomial) for monomial, c in size.terms):
+            return size
+        return total([self._cancelled_term(monomial, c) for monomial, c in size.terms])
+
+    def _exact_divisions(self, monomial: Monomial) -> list[Atom]:
+        return [atom for atom in monomial if is_constant_division(atom) and self.of(*atom.args) == 0]
+
+    def _cancelled_term(self, monomial: Monomial, c: int) -> Size:
+        exact, factors = self._exact_divisions(monomial), []
+        for atom in monomial:
+            shared = math.gcd(c, atom.args[1]) if atom in exact else 1
+            factors.append(floordiv(atom.args[0], atom.args[1] // shared) if shared > 1 else of(atom))
+            c //= shared
+        return product([c, *factors])

@@ -11,13 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from webnn_lab.symbolic import extremes, scalars
-from webnn_lab.symbolic import float_sizes as reals
-from webnn_lab.symbolic import index_ranges as ramps
+from webnn_lab.symbolic import float_sizes, index_ranges, scalars
 from webnn_lab.symbolic.expr import Shape, Size, bounded, ceildiv, floordiv, product, total
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.logic import any_of, eq, ge, gt, ne
-from webnn_lab.symbolic.tensor import Ramp, Tensor, from_array, is_float, is_integer, small_count, static
+from webnn_lab.symbolic.tensor import IndexRange, Tensor, from_array, is_float, is_integer, small_count, static
 
 
 def broadcast_size(facts: Facts, a: Size, b: Size) -> Size:
@@ -79,11 +77,11 @@ def elementwise(facts: Facts, op: str | None, dtype: str | None, *inputs: Tensor
     if valued and (count := small_count(shape)) is not None:
         columns = [_spread(x, shape, count) for x in inputs]
         return Tensor(dtype, shape, tuple([scalars.apply(facts, op, dtype, *row) for row in zip(*columns)]))
-    if dtype not in ("int64", "int32") or op not in extremes.OPERATIONS:
+    if dtype not in ("int64", "int32") or op not in index_ranges.EXTREMES_FOLLOW:
         return Tensor(dtype, shape)
-    if op in ("add", "sub", "mul", "neg", "cast") and (ramp := ramps.combined(facts, op, inputs, shape)):
-        return Tensor(dtype, shape, None, ramp)
-    ends = extremes.combined(facts, op, inputs)
+    if op in ("add", "sub", "mul", "neg", "cast") and (linear := index_ranges.combined(facts, op, inputs, shape)):
+        return Tensor(dtype, shape, None, linear)
+    ends = index_ranges.combined_extremes(facts, op, inputs)
     return Tensor(dtype, shape, extremes=ends and (bounded(ends[0]), bounded(ends[1])))
 
 
@@ -93,7 +91,7 @@ def expand(facts: Facts, x: Tensor, shape: Shape) -> Tensor:
         return Tensor(x.dtype, shape, tuple(_spread(x, shape, count)))
     if x.extremes:
         return Tensor(x.dtype, shape, extremes=x.extremes)
-    return ramps.filled(x.dtype, shape, ramps.stretched(facts, x, shape))
+    return index_ranges.filled(x.dtype, shape, index_ranges.stretched(facts, x, shape))
 
 
 def matmul(facts: Facts, a: Shape, b: Shape) -> Shape:
@@ -129,7 +127,7 @@ def regroup(x: Tensor, shape: Iterable[Size]) -> Tensor:
     sizes = tuple(shape)
     if x.value is not None:
         return Tensor(x.dtype, sizes, x.value if static(sizes) is not None else None)
-    return Tensor(x.dtype, sizes, None, ramps.reshaped(x, sizes), extremes=x.extremes)
+    return Tensor(x.dtype, sizes, None, index_ranges.reshaped(x, sizes), extremes=x.extremes)
 
 
 def reshape(facts: Facts, x: Tensor, shape: Shape) -> Tensor:
@@ -164,8 +162,8 @@ def transpose(facts: Facts, x: Tensor, order: Sequence[int]) -> Tensor:
     facts.require(sorted(order) == list(range(x.rank)), "the permutation must name each axis once")
     if x.value is not None:
         return from_array(x.dtype, x.array().transpose(order))
-    ramp = x.ramp and Ramp(x.ramp.base, tuple(x.ramp.steps[axis] for axis in order))
-    return Tensor(x.dtype, tuple([x.shape[axis] for axis in order]), None, ramp, extremes=x.extremes)
+    linear = x.index_range and IndexRange(x.index_range.base, tuple(x.index_range.steps[axis] for axis in order))
+    return Tensor(x.dtype, tuple([x.shape[axis] for axis in order]), None, linear, extremes=x.extremes)
 
 
 def concat(facts: Facts, inputs: Sequence[Tensor], axis: int) -> Tensor:
@@ -187,7 +185,9 @@ def concat(facts: Facts, inputs: Sequence[Tensor], axis: int) -> Tensor:
             arrays = [x._replace(value=value).array() for x, value in zip(inputs, values)]
             return from_array(first.dtype, np.concatenate(arrays, axis))
     if axis == len(shape) - 1 and is_integer(first.dtype) and all(x.shape[axis] == 1 for x in inputs):
-        columns = tuple(ramp and Ramp(ramp.base, ramp.steps[:-1]) for ramp in map(ramps.ramp_of, inputs))
+        columns = tuple(
+            linear and IndexRange(linear.base, linear.steps[:-1]) for linear in map(index_ranges.range_of, inputs)
+        )
         return Tensor(first.dtype, shape, columns=columns)
     return Tensor(first.dtype, shape)
 
@@ -201,11 +201,11 @@ def take_slice(x: Tensor, starts: Sequence[Size], counts: Sequence[Size], steps:
         if x.rank == 1:
             return Tensor(x.dtype, shape, tuple([x.value[i] for i in picks[0]]))
         return from_array(x.dtype, x.array()[np.ix_(*picks)])
-    ramp = ramps.ramp_of(x)
-    if ramp is not None:
-        base = ramp.base + total(step * start for step, start in zip(ramp.steps, starts))
-        ramp = Ramp(base, tuple(a * b for a, b in zip(ramp.steps, steps)))
-    return ramps.filled(x.dtype, shape, ramp)
+    linear = index_ranges.range_of(x)
+    if linear is not None:
+        base = linear.base + total(step * start for step, start in zip(linear.steps, starts))
+        linear = IndexRange(base, tuple(a * b for a, b in zip(linear.steps, steps)))
+    return index_ranges.filled(x.dtype, shape, linear)
 
 
 def split(x: Tensor, axis: int, sizes: Sequence[Size]) -> list[Tensor]:
@@ -227,10 +227,10 @@ def gather(facts: Facts, x: Tensor, indices: Tensor, axis: int) -> Tensor:
             return Tensor(x.dtype, shape, tuple([x.value[i] for i in picks]))
         if x.value is not None and small_count(shape) is not None:
             return regroup(from_array(x.dtype, x.array().take(np.array(picks, dtype=np.int64), axis)), shape)
-    ramps.check_indices(facts, indices, size)
-    if x.rank == 1 and indices.known and indices.value is not None and (ramp := ramps.ramp_of(x)):
+    index_ranges.check_indices(facts, indices, size)
+    if x.rank == 1 and indices.known and indices.value is not None and (linear := index_ranges.range_of(x)):
         places = [facts.select(ge(i, 0), i, i + size) for i in indices.value]
-        return Tensor(x.dtype, shape, tuple(ramp.base + ramp.steps[0] * place for place in places))
+        return Tensor(x.dtype, shape, tuple(linear.base + linear.steps[0] * place for place in places))
     return Tensor(x.dtype, shape)
 
 
@@ -240,7 +240,7 @@ def gather_nd(facts: Facts, x: Tensor, indices: Tensor, batch: int = 0) -> Tenso
     if not isinstance(depth, int):
         return None
     facts.require(batch + depth <= x.rank, "an index tuple cannot be longer than the rank")
-    ramps.check_coordinates(facts, indices, x.shape[batch : batch + depth])
+    index_ranges.check_coordinates(facts, indices, x.shape[batch : batch + depth])
     return x.with_shape(indices.shape[:-1] + x.shape[batch + depth :])
 
 
@@ -254,8 +254,8 @@ def reduce(facts: Facts, op: str | None, x: Tensor, axes: Iterable[int], keep: b
         pair = functools.partial(scalars.apply, facts, op, x.dtype)
         rows = np.moveaxis(x.array(), gone, range(len(gone))).reshape(-1, small_count(shape) or 1).T
         return Tensor(x.dtype, shape, tuple(functools.reduce(pair, row) for row in rows.tolist()))
-    if x.ramp is not None and len(gone) == x.rank and all(facts.at_least(size, 1) for size in x.shape):
-        low, high = ramps.span(facts, x.ramp, x.shape)
+    if x.index_range is not None and len(gone) == x.rank and all(facts.at_least(size, 1) for size in x.shape):
+        low, high = index_ranges.span(facts, x.index_range, x.shape)
         if op in ("min", "max"):
             return Tensor(x.dtype, shape, (low if op == "min" else high,))
         if op == "add":
@@ -266,8 +266,10 @@ def reduce(facts: Facts, op: str | None, x: Tensor, axes: Iterable[int], keep: b
 def arange(facts: Facts, dtype: str | None, start: Any, limit: Any, step: Any) -> Tensor:
     if is_float(dtype):
         facts.require(step != 0, "the step cannot be zero")
-        steps = reals.compute("div", 64, reals.compute("sub", 64, limit, start), step)  # double, as in onnxruntime
-        length = scalars.to_integer(facts, reals.compute("ceil", 64, steps))
+        steps = float_sizes.compute(
+            "div", 64, float_sizes.compute("sub", 64, limit, start), step
+        )  # double, as in onnxruntime
+        length = scalars.to_integer(facts, float_sizes.compute("ceil", 64, steps))
         facts.require(length is not None, "the length must be finite")
         return Tensor(dtype, (facts.max(length or 0, 0),))
     facts.require(ne(step, 0), "the step cannot be zero")
@@ -276,4 +278,4 @@ def arange(facts: Facts, dtype: str | None, start: Any, limit: Any, step: Any) -
     else:
         down = ceildiv(start - limit, facts.max(-step, 1))
         count = facts.select(gt(step, 0), ceildiv(limit - start, facts.max(step, 1)), down)
-    return ramps.filled(dtype, (facts.max(count, 0),), Ramp(start, (step,)))
+    return index_ranges.filled(dtype, (facts.max(count, 0),), IndexRange(start, (step,)))

@@ -1,16 +1,15 @@
-"""Reads formulas: our own, and those that exporters write as the names of sizes. Nothing is ever executed."""
+"""Reads what users and exporters write about sizes: formulas, and the points to run at. Nothing is executed."""
 
 from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from webnn_lab.base.caps import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH
-from webnn_lab.base.errors import FormatError, ShapeError
-from webnn_lab.symbolic import float_sizes as reals
-from webnn_lab.symbolic import logic
+from webnn_lab.base.errors import MAX_FORMULA_DEPTH, MAX_FORMULA_LENGTH, FormatError, LabError, ShapeError
+from webnn_lab.symbolic import float_sizes, logic
 from webnn_lab.symbolic.expr import (
     Expr,
     Junction,
@@ -26,11 +25,12 @@ from webnn_lab.symbolic.expr import (
 )
 from webnn_lab.symbolic.logic import Cond, Truth
 from webnn_lab.symbolic.text import KEYWORDS
+from webnn_lab.symbolic.walk import Evaluator, whole_number
 
 T = TypeVar("T")
 _TOKEN = re.compile(r"\s*(`(?:[^`]|``)*`|\d{1,40}(?:\.\d+)?(?:e[-+]?\d+)?|[^\W\d]\w*|//|\*\*|[<>=!]=|[-+*/%(),<>=;])")
 _COMPARISONS = {">=": "ge", "<=": "le", ">": "gt", "<": "lt", "==": "eq", "!=": "ne"}
-_REAL = re.compile(f"({'|'.join(reals.OPERATIONS)})(16|32|64)")
+_REAL = re.compile(f"({'|'.join(float_sizes.OPERATIONS)})(16|32|64)")
 _UNARY = ("cast", "sqrt", "floor", "ceil", "round")
 
 
@@ -215,13 +215,13 @@ class _Parser:
 
     def call(self, name: str, args: list[object]) -> object:
         if (real := _REAL.fullmatch(name)) and len(args) == (1 if real[1] in _UNARY else 2):
-            numbers = [arg if isinstance(arg, float | reals.Real) else self.size(arg) for arg in args]
-            return reals.compute(real[1], int(real[2]), *numbers)
+            numbers = [arg if isinstance(arg, float | float_sizes.Real) else self.size(arg) for arg in args]
+            return float_sizes.compute(real[1], int(real[2]), *numbers)
         match name, args:
             case "min" | "max", _:
                 return extreme(name, map(self.size, args))
-            case "trunc", [reals.Real() | float() as number]:
-                return reals.truncate(number)
+            case "trunc", [float_sizes.Real() | float() as number]:
+                return float_sizes.truncate(number)
             case "floor", [value]:
                 return self.size(value)
             case "ceil" | "ceiling", [value]:
@@ -250,3 +250,49 @@ def parse_size(text: str) -> Size:
 
 def parse_condition(text: str) -> Truth:
     return _parse(text, _Parser.truth)
+
+
+def plain_sizes(sizes: Any) -> Any:
+    """A pandas Series as a dict, and a DataFrame as a list of dicts. Anything else stays as it is."""
+    if (pandas := sys.modules.get("pandas")) is not None:
+        if isinstance(sizes, pandas.Series):
+            return sizes.to_dict()
+        if isinstance(sizes, pandas.DataFrame):
+            return sizes.to_dict("records")
+    return sizes
+
+
+def size_grid(given: Mapping[str, Any] | Sequence[Mapping[str, int]] | None) -> list[dict[str, Any]]:
+    """A list of dicts of sizes, from such a list or from one dict whose values may be lists."""
+    sizes = plain_sizes(given)
+    if sizes is None or isinstance(sizes, Mapping):
+        for name, v in (sizes or {}).items():
+            if isinstance(v, range) and v:  # before it is listed
+                whole_number(name, max(v.start, v.stop))
+        axes = {
+            name: list(v) if isinstance(v, Iterable) and not isinstance(v, str) else [v]
+            for name, v in (sizes or {}).items()
+        }
+        return [dict(zip(axes, point)) for point in itertools.product(*axes.values())]
+    points = [plain_sizes(point) for point in sizes] if isinstance(sizes, Iterable) else [sizes]
+    if not all(isinstance(point, Mapping) for point in points):
+        raise LabError(
+            f"Give sizes as a dict such as {{'batch': 1, 'length': [8, 64]}}, or a list of dicts; not {sizes!r}."
+        )
+    return [dict(point) for point in points]
+
+
+def evaluate_strictly(size: Expr, dims: Mapping[str, int]) -> int:
+    values = {name: whole_number(name, value) for name, value in dims.items()}
+    for name in size.symbols - values.keys():
+        try:  # a name such as "length / 2" follows from its parts
+            value = Evaluator(values)(parse_size(name))
+        except FormatError:
+            continue
+        if value is not None:
+            values[name] = value
+    result: int | None = Evaluator(values)(size)
+    if result is None:
+        missing = ", ".join(sorted(size.symbols - values.keys()))
+        raise ShapeError(f"{size} needs a value for {missing}." if missing else f"{size} is undefined at {values}.")
+    return result

@@ -15,9 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from webnn_lab.symbolic.budget import Effort
 from webnn_lab.symbolic.expr import Atom, Expr, Size, symbol
-from webnn_lab.symbolic.intervals import INF, Domain
+from webnn_lab.symbolic.intervals import INF, Domain, Effort
 from webnn_lab.symbolic.logic import Cond, Truth, all_of, any_of, eq, ge, le
 from webnn_lab.symbolic.walk import Evaluator, Walker
 

@@ -17,7 +17,6 @@ from collections.abc import Iterable
 from typing import Any, Self
 
 from webnn_lab.symbolic import logic, periodic
-from webnn_lab.symbolic.budget import Effort
 from webnn_lab.symbolic.expr import (
     Atom,
     Expr,
@@ -37,9 +36,8 @@ from webnn_lab.symbolic.expr import (
     symbols_of,
     weight_of,
 )
-from webnn_lab.symbolic.intervals import ANY, INF, Domain, Interval, Intervals
+from webnn_lab.symbolic.intervals import ANY, INF, Domain, Effort, Interval, Intervals, Residues
 from webnn_lab.symbolic.logic import Cond, Truth, all_of, any_of, eq, ge, le, ne, negate
-from webnn_lab.symbolic.residues import Residues
 from webnn_lab.symbolic.walk import Substitution, Walker, rebuild
 
 _MAX_CASES = 3  # how deep suppositions may nest

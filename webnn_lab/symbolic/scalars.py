@@ -7,7 +7,7 @@ import operator
 from collections.abc import Callable
 from typing import Any
 
-from webnn_lab.symbolic import float_sizes as reals
+from webnn_lab.symbolic import float_sizes
 from webnn_lab.symbolic.expr import Expr, Size, floordiv, product, terms_of
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.float_sizes import Real
@@ -39,7 +39,7 @@ def _by_positive(facts: Facts, a: Size, b: Size) -> Size:
 def _power(facts: Facts, a: Size, b: Size) -> Size | None:
     if isinstance(b, int) and 0 <= b <= (64 if isinstance(a, int) else 8):
         return product([a] * b)
-    return to_integer(facts, reals.compute("pow", 64, a, b))
+    return to_integer(facts, float_sizes.compute("pow", 64, a, b))
 
 
 _ON_INTEGERS: dict[str, Callable[..., Any]] = {
@@ -63,27 +63,27 @@ def _on_floats(facts: Facts, op: str, bits: int, args: tuple[Any, ...]) -> Any:
     a = args[0]
     match op:
         case "neg":
-            return reals.compute("mul", bits, a, -1.0)
+            return float_sizes.compute("mul", bits, a, -1.0)
         case "abs":
-            return abs(a) if isinstance(a, float) else reals.compute("max", bits, a, Real("mul", bits, a, -1.0))
+            return abs(a) if isinstance(a, float) else float_sizes.compute("max", bits, a, Real("mul", bits, a, -1.0))
         case "relu":
-            return reals.compute("max", bits, a, 0.0)
+            return float_sizes.compute("max", bits, a, 0.0)
         case "reciprocal":
-            return reals.compute("div", bits, 1.0, a)
+            return float_sizes.compute("div", bits, 1.0, a)
         case "fmod":
             x, y = (_exact(facts, arg, at_any_price=True) for arg in args)
             if x and y and x.bottom == y.bottom == 1 and facts.at_least(y.top, 1):
-                return reals.compute("cast", bits, x.top - y.top * divide(facts, x.top, y.top))
-    return reals.compute(op, bits, *args) if op in reals.OPERATIONS else None
+                return float_sizes.compute("cast", bits, x.top - y.top * divide(facts, x.top, y.top))
+    return float_sizes.compute(op, bits, *args) if op in float_sizes.OPERATIONS else None
 
 
-def _exact(facts: Facts, number: reals.Number, at_any_price: bool = False) -> reals.Ratio | None:
+def _exact(facts: Facts, number: float_sizes.Number, at_any_price: bool = False) -> float_sizes.Ratio | None:
     """A float as a quotient with a positive divisor, with the assumptions for that recorded.
 
     An assumption that ordinary sizes would break is not worth a plainer formula. The caller then keeps the rounding
     steps, unless it has no way to and asks `at_any_price`.
     """
-    ratio = reals.ratio(number)
+    ratio = float_sizes.ratio(number)
     if ratio is None or not facts.at_least(ratio.bottom, 1):
         return None
     fits = [all_of(le(size, limit), ge(size, -limit)) for size, limit in ratio.limits]
@@ -94,10 +94,10 @@ def _exact(facts: Facts, number: reals.Number, at_any_price: bool = False) -> re
     return ratio if all(facts.assume(cond, "a float must hold the size exactly") for cond in fits) else None
 
 
-def to_integer(facts: Facts, number: reals.Number) -> Size | None:
+def to_integer(facts: Facts, number: float_sizes.Number) -> Size | None:
     if isinstance(number, Real) and (ratio := _exact(facts, number)):
         return divide(facts, ratio.top, ratio.bottom)
-    return reals.truncate(number)
+    return float_sizes.truncate(number)
 
 
 def _compare(facts: Facts, op: str, a: Any, b: Any) -> Truth | None:
@@ -110,8 +110,8 @@ def _compare(facts: Facts, op: str, a: Any, b: Any) -> Truth | None:
     x, y = _exact(facts, a), _exact(facts, b)
     if x and y and not x.rounded and not y.rounded:
         return COMPARISONS[op](x.top * y.bottom, y.top * x.bottom)
-    gap = reals.compute("sub", 64, a, b)  # floor and ceiling together keep the sign of a fraction
-    low, high = (reals.truncate(reals.compute(way, 64, gap)) or 0 for way in ("floor", "ceil"))
+    gap = float_sizes.compute("sub", 64, a, b)  # floor and ceiling together keep the sign of a fraction
+    low, high = (float_sizes.truncate(float_sizes.compute(way, 64, gap)) or 0 for way in ("floor", "ceil"))
     return COMPARISONS[op](low + high, 0)
 
 
@@ -132,7 +132,11 @@ def cast(facts: Facts, dtype: str, x: Any) -> Any:
     if dtype == "bool":
         return apply(facts, "ne", dtype, x, 0.0 if isinstance(x, float | Real) else 0)
     if dtype in FLOAT_BITS:
-        return x if isinstance(x, Real) and x.bits == FLOAT_BITS[dtype] else reals.compute("cast", FLOAT_BITS[dtype], x)
+        return (
+            x
+            if isinstance(x, Real) and x.bits == FLOAT_BITS[dtype]
+            else float_sizes.compute("cast", FLOAT_BITS[dtype], x)
+        )
     if not is_integer(dtype):
         return None
     if isinstance(x, float):  # beyond the type's range the result differs between machines
@@ -155,7 +159,7 @@ def apply(facts: Facts, op: str, dtype: str, *args: Any) -> Any:
     if dtype in FLOAT_BITS:
         return _on_floats(facts, op, FLOAT_BITS[dtype], args)
     if op == "pow" and isinstance(args[1], float | Real):
-        return fit(facts, to_integer(facts, reals.compute("pow", 64, *args)), dtype)
+        return fit(facts, to_integer(facts, float_sizes.compute("pow", 64, *args)), dtype)
     if op not in _ON_INTEGERS or not is_integer(dtype):
         return None
     if op in ("div", "mod", "fmod"):

@@ -19,7 +19,7 @@ FLOAT_BITS = {"float16": 16, "float32": 32, "float64": 64}
 """The floats whose arithmetic is followed."""
 
 
-class Ramp(NamedTuple):
+class IndexRange(NamedTuple):
     """Integer elements that are `base + sum(step * index)`: a range, a fill, or a sum of such. Any length will do."""
 
     base: Size
@@ -47,20 +47,20 @@ class Tensor(NamedTuple):
     shape: Shape
     value: tuple[Any, ...] | None = None
     """The elements in row-major order: sizes, floats, `Real`s, or None where unknown. Booleans are 0 and 1."""
-    ramp: Ramp | None = None
+    index_range: IndexRange | None = None
     data: bool = True
     """Whether the elements depend on the elements of an input, rather than on shapes and constants alone."""
     ranked: bool = True
     """If false the rank is unknown, and `shape` means nothing."""
-    columns: tuple[Ramp | None, ...] | None = None
-    """For a table of coordinates: a ramp for each position on the last axis."""
+    columns: tuple[IndexRange | None, ...] | None = None
+    """For a table of coordinates: an index range for each position on the last axis."""
     container: Literal["sequence", "optional", "maybe"] | None = None
     """A "sequence" or an "optional", with its tensors in `items` if their number is known; or "maybe", an optional
     input, with what it holds when it is present."""
     items: tuple[Tensor, ...] | None = None
     repeated: Repeated | None = None
     extremes: tuple[Size, Size] | None = None
-    """The least and the greatest element, if there are any, of integers that have neither a `value` nor a `ramp`."""
+    """The minimum and maximum, if there are elements, of integers that have neither a `value` nor an index range."""
     estimates: tuple[tuple[float, ...], ...] | None = None
     """For constant floats whose last bits differ between runtimes: several versions of `value` around the true one."""
 
@@ -142,14 +142,14 @@ def integer_range(dtype: str) -> tuple[int, int]:
 
 
 def of_constant(dtype: str, array: NDArray[Any]) -> Tensor:
-    """A constant, with its values if they are few, or as a ramp if it is a long table of positions."""
+    """A constant, with its values if they are few, or as an index range if it is a long table of positions."""
     if array.size <= MAX_VALUES:
         values = (array.astype(np.uint8) if dtype == "bool" else array).ravel().tolist()
         return Tensor(dtype, array.shape, tuple(values), None, False)
-    flat, ramp = array.ravel(), None
+    flat, linear = array.ravel(), None
     if is_integer(dtype) and max(array.shape) == array.size and (np.diff(flat) == flat[1] - flat[0]).all():
-        ramp = Ramp(int(flat[0]), tuple(0 if n == 1 else int(flat[1]) - int(flat[0]) for n in array.shape))
-    return Tensor(dtype, array.shape, None, ramp, False)
+        linear = IndexRange(int(flat[0]), tuple(0 if n == 1 else int(flat[1]) - int(flat[0]) for n in array.shape))
+    return Tensor(dtype, array.shape, None, linear, False)
 
 
 def worth_reading(dtype: str, shape: tuple[int, ...], most_others: int = FEW_VALUES) -> bool:

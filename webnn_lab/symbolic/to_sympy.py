@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import sympy
 
-from webnn_lab.symbolic import float_sizes as reals
+from webnn_lab.symbolic import float_sizes
 from webnn_lab.symbolic.expr import Atom, Expr
 from webnn_lab.symbolic.text import find_remainder
 from webnn_lab.symbolic.walk import Walker
@@ -41,7 +41,7 @@ def _function(op: str, bits: int | None = None) -> Any:
     if bits is None:
         name, compute, latex = _INTEGER[op]
     else:
-        kind, operation = reals.TYPES[bits], reals.OPERATIONS[op]
+        kind, operation = float_sizes.TYPES[bits], float_sizes.OPERATIONS[op]
         name, latex = f"{op}{bits}", ""
 
         def compute(*args: Any) -> Any:
@@ -77,7 +77,7 @@ class _ToSympy(Walker):
         return super().polynomial(size)
 
     def apply(self, atom: Atom, args: list[Any]) -> Any:
-        if isinstance(atom, reals.Real):
+        if isinstance(atom, float_sizes.Real):
             return _function(atom.operation, atom.bits)(*args)
         if atom.op == "named":
             return args[0]

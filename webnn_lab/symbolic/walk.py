@@ -6,10 +6,8 @@ import operator
 from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any
 
-from webnn_lab.base.caps import MAX_NUMBER_BITS
-from webnn_lab.base.errors import ShapeError
-from webnn_lab.symbolic import float_sizes as reals
-from webnn_lab.symbolic import logic
+from webnn_lab.base.errors import MAX_NUMBER_BITS, ShapeError
+from webnn_lab.symbolic import float_sizes, logic
 from webnn_lab.symbolic.expr import Atom, Expr, Size, bounded, extreme, floordiv, of, product, symbol, total
 
 
@@ -93,7 +91,7 @@ _ON_NUMBERS: dict[str, Callable[..., Any]] = {
     "min": min,
     "max": max,
     "named": _manageable,
-    "trunc": reals.truncate,
+    "trunc": float_sizes.truncate,
     "ge": lambda a: a >= 0,
     "eq": lambda a: a == 0,
     "ne": lambda a: a != 0,
@@ -126,8 +124,8 @@ class Evaluator(Walker):
             return logic.combine(atom.op, args)
         if None in args:
             return None
-        if isinstance(atom, reals.Real):
-            return reals.compute(atom.operation, atom.bits, *args)
+        if isinstance(atom, float_sizes.Real):
+            return float_sizes.compute(atom.operation, atom.bits, *args)
         return _ON_NUMBERS[atom.op](*args)
 
 
@@ -175,8 +173,8 @@ class Substitution(Walker):
 
 def rebuild(atom: Atom, args: list[Any]) -> Any:
     """The same operation on other arguments."""
-    if isinstance(atom, reals.Real):
-        return reals.compute(atom.operation, atom.bits, *args)
+    if isinstance(atom, float_sizes.Real):
+        return float_sizes.compute(atom.operation, atom.bits, *args)
     match atom.op:
         case "floordiv":
             # A zero divisor can only sit in a branch that is not taken, or at sizes that a constraint rejects.
@@ -188,7 +186,7 @@ def rebuild(atom: Atom, args: list[Any]) -> Any:
         case "named":
             return of(atom) if args[0] == atom.args[0] else bounded(_manageable(args[0]))
         case "trunc":
-            return reals.truncate(args[0]) or 0
+            return float_sizes.truncate(args[0]) or 0
         case "and" | "or":
             return logic.join(atom.op, args)
     return logic.COMPARISONS[atom.op](args[0], 0)

@@ -220,8 +220,8 @@ def _without_formulas(x: Tensor, keep_names: bool) -> Tensor:
         return isinstance(element, int | float) or (keep_names and isinstance(element, Expr) and bool(element.name))
 
     if x.value is None:
-        return x._replace(ramp=None, extremes=None)
-    return x._replace(value=tuple([element if is_kept(element) else None for element in x.value]), ramp=None)
+        return x._replace(index_range=None, extremes=None)
+    return x._replace(value=tuple([element if is_kept(element) else None for element in x.value]), index_range=None)
 
 
 def _result_type(operator: Operator, args: Arguments, operands: Sequence[Operand]) -> str:

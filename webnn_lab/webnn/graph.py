@@ -15,9 +15,9 @@ from webnn_lab.base.errors import LabError, ShapeError, unknown_name
 from webnn_lab.base.frozen import FrozenDict
 from webnn_lab.base.text import shorten
 from webnn_lab.symbolic.constraints import Constraints
+from webnn_lab.symbolic.describe import Formula
 from webnn_lab.symbolic.expr import Expr, Shape
 from webnn_lab.symbolic.facts import Facts
-from webnn_lab.symbolic.mathml import Formula
 from webnn_lab.symbolic.tensor import static
 from webnn_lab.symbolic.text import shape_text
 from webnn_lab.symbolic.walk import Evaluator, whole_number

@@ -9,13 +9,11 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias, TypeVar
 
-from webnn_lab.symbolic import float_sizes as reals
-from webnn_lab.symbolic import index_ranges as ramps
-from webnn_lab.symbolic import kernels, scalars
+from webnn_lab.symbolic import float_sizes, index_ranges, kernels, scalars
 from webnn_lab.symbolic.expr import Shape, Size, ceildiv, floordiv, product, total
 from webnn_lab.symbolic.facts import Facts, UnknownKind
 from webnn_lab.symbolic.logic import all_of, any_of, eq, ge, le, lt
-from webnn_lab.symbolic.tensor import Ramp, Tensor, is_float, unranked
+from webnn_lab.symbolic.tensor import IndexRange, Tensor, is_float, unranked
 
 Rule: TypeAlias = Callable[..., Tensor | list[Tensor]]
 Sizes: TypeAlias = Tensor | Sequence[Size]
@@ -218,8 +216,10 @@ def resample2d(
     if sizes is None:
         factors = [1.0, 1.0] if scales is None else scales
         f.require(len(factors) == 2 and all(0 < s < math.inf for s in factors), "scales needs two positive numbers")
-        exact = [reals.compute("cast", 32, scale) for scale in factors]
-        sizes = [scalars.to_integer(f, reals.compute("mul", 64, input.shape[a], s)) for a, s in zip(chosen, exact)]
+        exact = [float_sizes.compute("cast", 32, scale) for scale in factors]
+        sizes = [
+            scalars.to_integer(f, float_sizes.compute("mul", 64, input.shape[a], s)) for a, s in zip(chosen, exact)
+        ]
     new = dict(zip(chosen, _list(f, "sizes", _read(f, sizes, 2), 2, 0)))
     return input.with_shape(new.get(axis, size) for axis, size in enumerate(input.shape))
 
@@ -391,6 +391,8 @@ def formula_constant(
 ) -> Tensor:
     if values is None:
         f.require(len(shape) == 1 and start is not None and step is not None, "it needs values, or start and step")
-        return ramps.filled(dataType, tuple(shape), None if is_float(dataType) else Ramp(start or 0, (step or 0,)))
+        return index_ranges.filled(
+            dataType, tuple(shape), None if is_float(dataType) else IndexRange(start or 0, (step or 0,))
+        )
     f.require(product(shape) == len(values), "it needs one value for each element")
     return Tensor(dataType, tuple(shape), tuple(scalars.cast(f, dataType, value) for value in values))

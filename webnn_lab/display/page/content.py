@@ -12,9 +12,9 @@ import onnx
 from webnn_lab.analysis.view import Vertex, view_of
 from webnn_lab.base.text import clip
 from webnn_lab.display.grouping import Growths, Outline
-from webnn_lab.inference.data_dependent import upper_formula
+from webnn_lab.inference.inputs import upper_formula
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.models.nodes import Body, Node
+from webnn_lab.models.model import Body, Node
 from webnn_lab.symbolic.expr import Atom, Expr, Size, symbols_of
 from webnn_lab.symbolic.facts import Constraint
 from webnn_lab.symbolic.float_sizes import Real
@@ -128,7 +128,7 @@ class Content:
     def _form(self, x: Tensor) -> int:
         """What all tensors of one type and formula share."""
         values = self._values(x)
-        key = x._replace(ramp=None, columns=None, extremes=None, data=True)
+        key = x._replace(index_range=None, columns=None, extremes=None, data=True)
         key = key._replace(value=None if values is None else tuple(values))
         if key not in self._form_at:
             shape = tuple(map(self.view.facts.simplify, x.shape)) if x.ranked else None

@@ -12,7 +12,7 @@ from webnn_lab.base.errors import ConversionError, LabError
 from webnn_lab.base.text import clip
 from webnn_lab.display.page.content import Content, Json
 from webnn_lab.display.page.drawings import Drawings
-from webnn_lab.inference.origins import Origins, Place, Step
+from webnn_lab.inference.origins import OriginStep, Place
 from webnn_lab.inference.reports import measure
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.convert import convert
@@ -25,7 +25,7 @@ from webnn_lab.webnn.graph import Graph
 class Sources:
     def __init__(self, content: Content) -> None:
         self.content, self.view = content, content.view
-        self._origins = Origins(content.subject) if isinstance(content.subject, Shapes) else None
+        self._origins = content.subject.origins if isinstance(content.subject, Shapes) else None
 
     def _held(self, tensor: str) -> Iterator[tuple[Place, object]]:
         x, simplify = self.view.edges[tensor].tensor, self.view.facts.simplify
@@ -33,13 +33,13 @@ class Sources:
         if self.view.edges[tensor].role == "shape":
             yield from ((Place(tensor, None, at), simplify(value)) for at, value in enumerate(x.value or ()))
 
-    def _in_graph(self, place: Place) -> Step:
+    def _in_graph(self, place: Place) -> OriginStep:
         """A WebNN call states its sizes in its options, so only formulas are followed: equal numbers prove nothing."""
         size = dict(self._held(place.tensor))[place]
         assert isinstance(size, int | Expr)
         node = self.view.producers.get(place.tensor)
         if node is None:
-            return Step(place, size, "input" if place.tensor in self.view.inputs else "constant", "", "")
+            return OriginStep(place, size, "input" if place.tensor in self.view.inputs else "constant", "", "")
         related = {
             source: theirs
             for name in node.inputs
@@ -47,15 +47,15 @@ class Sources:
             if isinstance(theirs, Expr) and theirs.symbols & symbols_of(size)
         }
         if same := [source for source, theirs in related.items() if theirs == size]:
-            return Step(place, size, "copied", node.name, node.op, (same[0],))
-        return Step(place, size, "computed", node.name, node.op, tuple(related))
+            return OriginStep(place, size, "copied", node.name, node.op, (same[0],))
+        return OriginStep(place, size, "computed", node.name, node.op, tuple(related))
 
-    def _step(self, place: Place) -> Step:
+    def _step(self, place: Place) -> OriginStep:
         step = self._origins.step(place) if self._origins else self._in_graph(place)
         return step._replace(sources=tuple(source for source in step.sources if source.tensor in self.view.edges))
 
-    def _trail(self, starts: Iterable[Place]) -> dict[Place, Step]:
-        found: dict[Place, Step] = {}
+    def _trail(self, starts: Iterable[Place]) -> dict[Place, OriginStep]:
+        found: dict[Place, OriginStep] = {}
         pending = list(starts)
         while pending:
             if (place := pending.pop()) not in found:

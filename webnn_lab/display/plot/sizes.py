@@ -18,13 +18,13 @@ from webnn_lab.base.text import bytes_text, ending
 from webnn_lab.display.grouping import Layer, Pace
 from webnn_lab.display.page.content import Content
 from webnn_lab.display.plot.axes import COLOURS, axes, legend_above, plain, size_axis, styles
-from webnn_lab.inference.data_dependent import upper_bounds
+from webnn_lab.inference.inputs import upper_bounds
 from webnn_lab.inference.reports import measure
 from webnn_lab.inference.resolve import ModelLike, shapes_of
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.inference.typical import main_size
 from webnn_lab.symbolic.expr import Size, symbols_of
-from webnn_lab.symbolic.points import size_grid
+from webnn_lab.symbolic.parse import size_grid
 from webnn_lab.symbolic.text import shape_text, sizes_text
 from webnn_lab.symbolic.walk import Evaluator
 

@@ -12,7 +12,7 @@ from webnn_lab.analysis.find_sizes import UINT32_MAX, SizePoint
 from webnn_lab.base.text import clip
 from webnn_lab.evidence.model_analysis import Figures, Study, question
 from webnn_lab.evidence.optimized import shape_nodes
-from webnn_lab.models import nodes
+from webnn_lab.models import model as nodes
 from webnn_lab.symbolic.expr import Expr, Size
 from webnn_lab.symbolic.logic import Truth, all_of, gt, lt
 from webnn_lab.symbolic.tensor import Tensor, is_integer

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias, get_args
 from webnn_lab.analysis.find_sizes import SizePoint
 from webnn_lab.base.text import clip
 from webnn_lab.evidence.model_analysis import Figures, Study, question
-from webnn_lab.models.nodes import Node
+from webnn_lab.models.model import Node
 from webnn_lab.symbolic.expr import Expr
 from webnn_lab.symbolic.logic import all_of, any_of, ne
 from webnn_lab.symbolic.text import shape_text, sizes_text

@@ -16,7 +16,7 @@ from webnn_lab.base.errors import ConversionError, LabError
 from webnn_lab.base.text import clip
 from webnn_lab.evidence.model_analysis import Figures, Study, question
 from webnn_lab.lowering.stages.split import split
-from webnn_lab.models.nodes import Node
+from webnn_lab.models.model import Node
 from webnn_lab.symbolic.expr import Size
 from webnn_lab.symbolic.logic import all_of, any_of, eq
 from webnn_lab.symbolic.text import shape_text, sizes_text, to_full_text

@@ -8,8 +8,8 @@ from typing import Any
 from webnn_lab.inference.context import Context
 from webnn_lab.inference.registry import rule
 from webnn_lab.inference.rules.containers import sequence
-from webnn_lab.models.nodes import DTYPES
-from webnn_lab.symbolic import index_ranges as ramps
+from webnn_lab.models.model import DTYPES
+from webnn_lab.symbolic import index_ranges
 from webnn_lab.symbolic.expr import Size, product
 from webnn_lab.symbolic.logic import ge
 from webnn_lab.symbolic.tensor import Tensor
@@ -70,7 +70,7 @@ def one_hot_encoder(
 @rule("ArrayFeatureExtractor", domain=ML)
 def feature_extractor(c: Context, x: Tensor, indices: Tensor) -> Tensor:
     c.need_rank(x, 1)
-    ramps.check_indices(c.facts, indices, x.shape[-1])
+    index_ranges.check_indices(c.facts, indices, x.shape[-1])
     return x.with_shape((*(x.shape[:-1] or (1,)), product(indices.shape)))
 
 

@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from webnn_lab.inference.context import Context, Unresolved
 from webnn_lab.inference.registry import rule
 from webnn_lab.inference.rules.layout import concat, unsqueeze
-from webnn_lab.models.nodes import DTYPES
-from webnn_lab.symbolic import index_ranges as ramps
-from webnn_lab.symbolic import kernels
+from webnn_lab.models.model import DTYPES
+from webnn_lab.symbolic import index_ranges, kernels
 from webnn_lab.symbolic.expr import ceildiv, total
 from webnn_lab.symbolic.logic import eq, ge
 from webnn_lab.symbolic.tensor import MAX_VALUES, Repeated, Tensor, unranked
@@ -110,7 +109,7 @@ def erase(c: Context, s: Tensor, position: Tensor | None = None) -> Tensor:
 def at(c: Context, s: Tensor, position: Tensor) -> Tensor:
     if s.items is None:
         if s.repeated is not None:
-            ramps.check_indices(c.facts, position, s.repeated.length)
+            index_ranges.check_indices(c.facts, position, s.repeated.length)
         return _any_item(c, s)
     index = position_in(c, s.items, position)
     return common(c, s.items, position) if index is None else s.items[index]

@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from webnn_lab.base.caps import MAX_UNROLLED
-from webnn_lab.base.errors import ShapeError
+from webnn_lab.base.errors import MAX_UNROLLED, ShapeError
 from webnn_lab.inference import engine
-from webnn_lab.inference.context import Context
+from webnn_lab.inference.context import Context, Subgraph, SubgraphRole, TensorScope
 from webnn_lab.inference.registry import rule
 from webnn_lab.inference.rules.containers import common, contents_of, repeated, sequence
-from webnn_lab.inference.state import Role, Scope, Subgraph
-from webnn_lab.models.nodes import Body
+from webnn_lab.models.model import Body
 from webnn_lab.symbolic import kernels
 from webnn_lab.symbolic.expr import Size, symbols_of
 from webnn_lab.symbolic.facts import Constraint, Facts
@@ -19,7 +17,9 @@ from webnn_lab.symbolic.logic import Truth, all_of, any_of, eq, ge, ne, negate
 from webnn_lab.symbolic.tensor import Repeated, Tensor, is_float, static, unranked
 
 
-def _run(c: Context, body: Body, inputs: Sequence[Tensor], outer: Scope) -> tuple[list[Tensor], dict[str, Tensor]]:
+def _run(
+    c: Context, body: Body, inputs: Sequence[Tensor], outer: TensorScope
+) -> tuple[list[Tensor], dict[str, Tensor]]:
     """A subgraph's outputs, and the tensors that it defines."""
     saved = c.node, c.inputs, c.scope
     scope = c.walk.enter(body, inputs, outer)
@@ -35,7 +35,7 @@ def simplified(c: Context, x: Tensor) -> Tensor:
     return x._replace(shape=tuple(map(c.facts.simplify, x.shape)))
 
 
-def _list(c: Context, role: Role, body: Body, tensors: dict[str, Tensor]) -> None:
+def _list(c: Context, role: SubgraphRole, body: Body, tensors: dict[str, Tensor]) -> None:
     assert c.node is not None
     shown = {name: simplified(c, x) for name, x in tensors.items()}
     c.walk.subgraphs.append(Subgraph(c.node.name, role, body, shown, c.facts.when))
@@ -71,7 +71,10 @@ def _flag(c: Context, cond: Tensor) -> Size:
 @rule("If", partial=True)
 def if_(c: Context, cond: Tensor, *, then_branch: Body, else_branch: Body) -> list[Tensor]:
     truth = c.facts.simplify(ne(_flag(c, cond), 0))
-    branches: list[tuple[Role, Body, Truth]] = [("then", then_branch, truth), ("else", else_branch, negate(truth))]
+    branches: list[tuple[SubgraphRole, Body, Truth]] = [
+        ("then", then_branch, truth),
+        ("else", else_branch, negate(truth)),
+    ]
     results: list[list[Tensor]] = []
     needs: list[list[Constraint]] = []
     errors: list[tuple[Truth, str]] = []

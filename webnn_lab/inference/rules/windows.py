@@ -9,9 +9,7 @@ from typing import Any, NamedTuple
 from webnn_lab.inference.context import MAY_CRASH, Context
 from webnn_lab.inference.registry import MICROSOFT, rule
 from webnn_lab.inference.rules.generators import checked_sizes
-from webnn_lab.symbolic import float_sizes as reals
-from webnn_lab.symbolic import index_ranges as ramps
-from webnn_lab.symbolic import kernels, scalars
+from webnn_lab.symbolic import float_sizes, index_ranges, kernels, scalars
 from webnn_lab.symbolic.expr import Expr, Shape, Size, ceildiv, floordiv, product
 from webnn_lab.symbolic.logic import all_of, any_of, eq, ge, gt, le, lt, ne
 from webnn_lab.symbolic.tensor import Tensor
@@ -254,7 +252,7 @@ def max_unpool(
     covered = (*x.shape[:2], *[w.output for w in transposed_windows(c, x.shape[2:], kernel_shape, attributes)])
     given = covered if shape is None else checked_sizes(c, shape)
     c.facts.require(ge(product(given), product(covered)), "output_shape must have room for all the windows")
-    ramps.check_indices(c.facts, indices, product(given))
+    index_ranges.check_indices(c.facts, indices, product(given))
     return x.with_shape(given)
 
 
@@ -307,19 +305,19 @@ def resize_scales(
             if not (c.facts.at_least(new, 1) and c.facts.at_least(shape[axis], 1)):
                 both = any_of(all_of(ge(new, 1), ge(shape[axis], 1)), all_of(eq(new, 0), eq(shape[axis], 0)))
                 c.facts.require(both, "an axis cannot be resized from nothing, or to nothing")
-        factors = [reals.compute("div", 32, new, shape[axis]) for new, axis in zip(wanted, chosen)]
+        factors = [float_sizes.compute("div", 32, new, shape[axis]) for new, axis in zip(wanted, chosen)]
         if policy == "stretch":
             for axis, factor, new in zip(chosen, factors, wanted):
                 result[axis] = (1.0 if new == shape[axis] else factor, new)
             return result
-        pick = functools.partial(reals.compute, "min" if policy == "not_larger" else "max", 32)
+        pick = functools.partial(float_sizes.compute, "min" if policy == "not_larger" else "max", 32)
         factors = [functools.reduce(pick, factors)] * len(chosen)
     for axis, factor in zip(chosen, factors):
         if factor is None:
             result[axis] = (None, c.fresh(scales))
         elif factor != 1.0:
-            scaled = reals.compute("mul", 32, factor, shape[axis])
-            count = scalars.to_integer(c.facts, reals.compute("add", 64, scaled, 0.5) if given else scaled)
+            scaled = float_sizes.compute("mul", 32, factor, shape[axis])
+            count = scalars.to_integer(c.facts, float_sizes.compute("add", 64, scaled, 0.5) if given else scaled)
             result[axis] = (factor, c.fresh(scales) if count is None else c.facts.simplify(count))
     return result
 

@@ -5,13 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from webnn_lab.base.caps import MAX_UNROLLED
-from webnn_lab.base.errors import ShapeError
+from webnn_lab.base.errors import MAX_UNROLLED, ShapeError
 from webnn_lab.inference.rules.containers import position_in, sequence
 from webnn_lab.lowering.blockers import advice_to_fix
 from webnn_lab.lowering.ops.layout import cut_up, joined
 from webnn_lab.lowering.walk import Value, Walk, controls
-from webnn_lab.models.nodes import Body
+from webnn_lab.models.model import Body
 from webnn_lab.symbolic.expr import Size, product, symbols_of
 from webnn_lab.symbolic.logic import Truth, ne, negate
 from webnn_lab.symbolic.tensor import Tensor

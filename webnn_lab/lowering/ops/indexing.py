@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from webnn_lab.inference.context import Ints
-from webnn_lab.inference.rules.indexing import slice_cuts
+from webnn_lab.inference.rules.layout import slice_cuts
 from webnn_lab.lowering.builder import Lowering, lowers
-from webnn_lab.symbolic import index_ranges as ramps
+from webnn_lab.symbolic import index_ranges
 from webnn_lab.symbolic.expr import Shape, Size, product
-from webnn_lab.symbolic.tensor import Ramp, Tensor, static
+from webnn_lab.symbolic.tensor import IndexRange, Tensor, static
 from webnn_lab.symbolic.text import shape_text
 from webnn_lab.webnn.arguments import MAX_SIZE
 from webnn_lab.webnn.mismatches import Blocked
@@ -56,7 +56,9 @@ def _is_followed(indices: Tensor | None, columns: int = 1) -> bool:
     if indices is None or indices.data:
         return False
     by_column = indices.columns is not None and None not in indices.columns
-    return indices.known or indices.ramp is not None or by_column or (columns == 1 and indices.extremes is not None)
+    return (
+        indices.known or indices.index_range is not None or by_column or (columns == 1 and indices.extremes is not None)
+    )
 
 
 def _check_indices(b: Lowering, indices: Operand, size: Size) -> None:
@@ -209,13 +211,13 @@ def _listed_tuples_differ(b: Lowering, tuples: Array, sizes: Shape) -> bool:
     return bool(columns) and len(np.unique(np.stack(columns), axis=1).T) == len(tuples)
 
 
-def _ranges_differ(b: Lowering, columns: Sequence[Ramp | None], shape: Shape) -> bool:
+def _ranges_differ(b: Lowering, columns: Sequence[IndexRange | None], shape: Shape) -> bool:
     """Whether along each axis of the updates some column rises or falls, and is the same along all other axes."""
     told_apart = set()
     for ramp in filter(None, columns):
         moving = [axis for axis, step in enumerate(ramp.steps) if step != 0 and shape[axis] != 1]
         if len(moving) == 1 and isinstance(ramp.steps[moving[0]], int):
-            if b.facts.at_least(ramps.span(b.facts, ramp, shape)[0], 0):  # -1 and size - 1 would be one place
+            if b.facts.at_least(index_ranges.span(b.facts, ramp, shape)[0], 0):  # -1 and size - 1 would be one place
                 told_apart.add(moving[0])
     return all(size == 1 or axis in told_apart for axis, size in enumerate(shape))
 
@@ -229,8 +231,8 @@ def _tuples_differ(b: Lowering, indices: Operand, sizes: Shape) -> bool:
     if inferred.known:
         return _listed_tuples_differ(b, inferred.array().reshape(-1, len(sizes)), sizes)
     columns = list(inferred.columns or ())
-    if len(sizes) == 1 and inferred.ramp is not None:
-        columns = [inferred.ramp._replace(steps=inferred.ramp.steps[:-1])]
+    if len(sizes) == 1 and inferred.index_range is not None:
+        columns = [inferred.index_range._replace(steps=inferred.index_range.steps[:-1])]
     return _ranges_differ(b, columns, inferred.shape[:-1])
 
 
@@ -239,8 +241,8 @@ def _elements_differ(b: Lowering, indices: Operand, places: Operand, axis: int, 
     inferred, weight = b.step.inputs[1], b.folded(places).weight
     if weight is not None and weight.available:
         return _listed_tuples_differ(b, weight.read().reshape(-1, 1), (size,))
-    ramp = inferred and inferred.ramp
-    if ramp is None or not b.facts.at_least(ramps.span(b.facts, ramp, indices.dims)[0], 0):
+    ramp = inferred and inferred.index_range
+    if ramp is None or not b.facts.at_least(index_ranges.span(b.facts, ramp, indices.dims)[0], 0):
         return indices.dims[axis] == 1
     return indices.dims[axis] == 1 or (isinstance(ramp.steps[axis], int) and ramp.steps[axis] != 0)
 

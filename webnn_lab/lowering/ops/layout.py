@@ -118,7 +118,7 @@ def constant_of_shape(b: Lowering, shape: Tensor, *, value: TensorProto | None =
 @lowers("Range")
 def range_(b: Lowering, start: Operand, limit: Tensor, delta: Operand) -> Operand:
     b.note("shape-as-data", b.step.op, "a constant that is computed from the sizes", "exact")
-    (count,), ramp = b.step.shape, b.step.outputs[0].ramp
+    (count,), ramp = b.step.shape, b.step.outputs[0].index_range
     if ramp is not None:
         return b.iota(count, b.step.simplify(ramp.base), b.step.simplify(ramp.steps[0]), start.dtype)
     first, step = (b.cast(b.reshape(x, []), "float32" if is_float(x.dtype) else x.dtype) for x in (start, delta))

@@ -9,7 +9,7 @@ import numpy as np
 
 from webnn_lab.inference.registry import MICROSOFT
 from webnn_lab.lowering.builder import WIDENED, Lowering, lowers
-from webnn_lab.models.nodes import DTYPES
+from webnn_lab.models.model import DTYPES
 from webnn_lab.passes.builder_helpers import SMALL_BYTES
 from webnn_lab.symbolic.expr import Shape, ceildiv, product
 from webnn_lab.symbolic.logic import eq

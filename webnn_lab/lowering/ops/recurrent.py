@@ -6,7 +6,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from webnn_lab.base.caps import MAX_UNROLLED
+from webnn_lab.base.errors import MAX_UNROLLED
 from webnn_lab.lowering.blockers import advice_to_fix
 from webnn_lab.lowering.builder import Lowering, lowers
 from webnn_lab.lowering.ops.layout import joined

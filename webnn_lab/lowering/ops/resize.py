@@ -16,7 +16,7 @@ from webnn_lab.inference.registry import MICROSOFT
 from webnn_lab.inference.rules.windows import resize_scales, windows
 from webnn_lab.lowering.blockers import advice_to_fix
 from webnn_lab.lowering.builder import Lowering, lowers
-from webnn_lab.symbolic import float_sizes as reals
+from webnn_lab.symbolic import float_sizes
 from webnn_lab.symbolic.expr import Size, product, symbols_of
 from webnn_lab.symbolic.logic import Truth, all_of, eq
 from webnn_lab.symbolic.tensor import Tensor, is_float
@@ -25,14 +25,14 @@ from webnn_lab.webnn.arguments import MAX_SIZE
 from webnn_lab.webnn.mismatches import Blocked
 from webnn_lab.webnn.nodes import Operand
 
-Scale: TypeAlias = float | Size | reals.Real
+Scale: TypeAlias = float | Size | float_sizes.Real
 _TIE = 1e-6
 """onnxruntime takes a position that is this near to halfway between two elements as a tie."""
 
 
 def _real(b: Lowering, number: Scale) -> Operand:
     """A float that may be computed from sizes."""
-    if isinstance(number, reals.Real):
+    if isinstance(number, float_sizes.Real):
         args = [_real(b, arg) for arg in number.args]
         result: Operand = args[0] if number.operation == "cast" else getattr(b, number.operation)(*args)
         return result
@@ -66,7 +66,9 @@ def _where_kept(b: Lowering, x: Operand, mapping: str, scales: dict[int, Scale])
     """
     same = {axis: eq(x.dims[axis], b.step.shape[axis]) for axis in scales}
     ratios = [
-        axis for axis, scale in scales.items() if scale == reals.compute("div", 32, b.step.shape[axis], x.dims[axis])
+        axis
+        for axis, scale in scales.items()
+        if scale == float_sizes.compute("div", 32, b.step.shape[axis], x.dims[axis])
     ]
     moves_at_one = mapping in ("tf_crop_and_resize", "tf_half_pixel_for_nn")
     must_change = any(isinstance(scale, float) and not 1 <= scale < 2 for scale in scales.values())
@@ -131,9 +133,9 @@ def _native(
     )
     true_scale = (
         whole
-        or all(isinstance(s, reals.Real) and s.operation == "div" for s in factors)
+        or all(isinstance(s, float_sizes.Real) and s.operation == "div" for s in factors)
         or all(
-            isinstance(count, int) and s == reals.compute("div", 32, count, x.dims[a])
+            isinstance(count, int) and s == float_sizes.compute("div", 32, count, x.dims[a])
             for a, (s, count) in changed.items()
         )
     )

@@ -18,8 +18,7 @@ from webnn_lab.inference.resolve import infer
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.stages.pipeline import Cut, Described
 from webnn_lab.models.editing import Edit, declaration, needed_for, part
-from webnn_lab.models.model import Model
-from webnn_lab.models.nodes import DTYPE_CODES, Node
+from webnn_lab.models.model import DTYPE_CODES, Model, Node
 from webnn_lab.symbolic.constraints import Bounds
 from webnn_lab.symbolic.expr import Expr, Size, symbol, symbols_of
 from webnn_lab.symbolic.tensor import Tensor, is_float, is_integer, small_count, static

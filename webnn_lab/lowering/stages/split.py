@@ -14,7 +14,7 @@ from webnn_lab.lowering.stages.assign_nodes import Division, declared, is_light
 from webnn_lab.lowering.stages.pipeline import Described, HostStep, Noise, Pipeline, Step
 from webnn_lab.lowering.stages.unmask import without_masks
 from webnn_lab.models.editing import part
-from webnn_lab.models.nodes import Node
+from webnn_lab.models.model import Node
 from webnn_lab.passes.split_graph import cut, earliest
 from webnn_lab.symbolic.expr import symbols_of
 from webnn_lab.symbolic.facts import Facts

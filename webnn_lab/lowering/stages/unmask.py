@@ -25,8 +25,7 @@ from webnn_lab.inference.registry import MICROSOFT
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.stages.pipeline import Cut
 from webnn_lab.models.editing import Edit
-from webnn_lab.models.model import Model
-from webnn_lab.models.nodes import DTYPE_CODES, Node
+from webnn_lab.models.model import DTYPE_CODES, Model, Node
 from webnn_lab.symbolic.expr import Expr, Shape, Size, product, symbol, symbols_of
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.tensor import is_float, is_integer

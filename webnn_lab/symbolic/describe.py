@@ -1,0 +1,198 @@
+"""Formulas, the rule for one size, and the reason why some sizes are rejected, for people to read.
+
+In HTML a formula is MathML, which browsers set without a script. It stays on one line, without fractions, so that it
+still reads correctly where a viewer strips the tags.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from html import escape
+from typing import NamedTuple
+
+from webnn_lab.base import card
+from webnn_lab.base.errors import ShapeError
+from webnn_lab.base.text import shorten
+from webnn_lab.symbolic.expr import Atom, Expr, Shape, Size, symbol, symbols_of, weight_of
+from webnn_lab.symbolic.facts import Constraint
+from webnn_lab.symbolic.logic import Truth
+from webnn_lab.symbolic.text import DIVISION, PRODUCT, SUM, TIGHT, Piece, Printer, shape_text, short_name
+
+_SIGNS = {">=": "≥", "<=": "≤", "==": "=", "!=": "≠", "*": "⋅", "-": "\N{MINUS SIGN}"}
+_WORDS = ("if", "else", "and", "or", "mod")
+_LINE = 60
+"""A formula with more characters may wrap."""
+_START_LATEX = frozenset("$\\")
+
+
+class _Mathematics(Printer):
+    """Its pieces are MathML elements."""
+
+    def __init__(self, wraps: bool = False) -> None:
+        super().__init__()
+        self.wraps = wraps
+
+    def mark(self, sign: str) -> str:
+        sign = sign.strip()
+        if sign in _WORDS:
+            return f"<mtext>\xa0{sign}\xa0</mtext>"
+        element = f"<mo>{escape(_SIGNS.get(sign, sign))}</mo>"
+        return element + "</math> <math>" if self.wraps and sign in ("+", ",") else element
+
+    def word(self, name: str) -> str:
+        return f"<mi>{escape(name)}</mi>"
+
+    def constant(self, number: float) -> Piece:
+        digits = f"<mn>{abs(number)!r}</mn>"
+        return Piece(digits) if number >= 0 else Piece(self.mark("-") + digits, SUM)
+
+    def symbol(self, name: str) -> Piece:
+        return Piece(self.word(name))
+
+    def named(self, atom: Atom, value: Piece) -> Piece:
+        return Piece(self.word(short_name(atom)))
+
+    def quotient(self, a: Piece, b: Piece) -> Piece:
+        return Piece(
+            self.mark("⌊") + self.operand(a, PRODUCT) + self.mark("/") + self.operand(b, TIGHT) + self.mark("⌋")
+        )
+
+    def remainder(self, a: Piece, b: Piece) -> Piece:
+        return Piece(self.operand(a, PRODUCT) + self.mark("mod") + self.operand(b, TIGHT), DIVISION)
+
+
+def _is_safe(item: object) -> bool:
+    """A dollar sign or a backslash in a name could start LaTeX, which only `card.text` prevents."""
+    return all(_START_LATEX.isdisjoint(name) for name in symbols_of(item))
+
+
+@dataclass(frozen=True)
+class Formula(card.Markup):
+    """A cell that is shown as mathematics: a shape, a size or a condition."""
+
+    value: Shape | Expr | Atom | int | None
+    longest: int = 200
+    """A formula with more characters than this is shown as text."""
+
+    def __str__(self) -> str:
+        return shape_text(self.value) if isinstance(self.value, tuple | None) else str(self.value)
+
+    def html(self) -> str:
+        shown = str(self)
+        if len(shown) <= self.longest and isinstance(self.value, tuple):
+            return f"[{', '.join(Formula(size).html() for size in self.value)}]"
+        if len(shown) <= self.longest and isinstance(self.value, Expr | Atom) and _is_safe(self.value):
+            return f"<math>{_Mathematics(len(shown) > _LINE)(self.value).text}</math>"
+        return card.text(shown, 2 * self.longest)
+
+
+class Sign(NamedTuple):
+    """A relation such as "<=", between two parts of a `Sentence`."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Sentence(card.Markup):
+    """A cell of words, signs, sizes and conditions, such as `height >= 8, a multiple of 8`."""
+
+    parts: tuple[str | Sign | Expr | Atom | int, ...]
+
+    def __str__(self) -> str:
+        return "".join(f" {part.text} " if isinstance(part, Sign) else str(part) for part in self.parts)
+
+    def html(self) -> str:
+        return "".join(map(self._html_of, self.parts))
+
+    @staticmethod
+    def _html_of(part: str | Sign | Expr | Atom | int) -> str:
+        if isinstance(part, Sign):
+            return f" {escape(_SIGNS.get(part.text, part.text))} "
+        return Formula(part).html() if isinstance(part, Expr | Atom) else card.text(part)
+
+
+@dataclass(frozen=True)
+class SizeRule:
+    """All that the constraints together say about one size alone. Relations to others are among `constraints`.
+
+    Its valid values are `low`, `low + step` and so on up to `high`, where `condition` holds.
+    """
+
+    name: str
+    low: int
+    high: int | None
+    step: int
+    condition: Truth = True
+    values: tuple[int, ...] | None = None
+    """Every valid value, if `condition` leaves only a few."""
+    equals: Size | None = None
+    """A number, or a formula in other sizes, that it must equal."""
+    constraints: tuple[Constraint, ...] = ()
+    """The constraints that name this size, each with its node."""
+
+    def sentence(self) -> Sentence:
+        name = self.name if not self.name.isidentifier() else symbol(self.name)
+        if self.equals is not None:
+            return Sentence((name, Sign("="), self.equals))
+        if self.values is not None:
+            return Sentence((name, " is one of " + ", ".join(map(str, self.values))))
+        parts: list[str | Size | Truth | Sign] = [name, Sign(">="), self.low]
+        if self.high is not None:
+            parts = [self.low, Sign("<="), name, Sign("<="), self.high]
+        if self.step > 1:
+            parts.append(f", a multiple of {self.step}")
+        if self.low % self.step:
+            parts.append(f" plus {self.low % self.step}")
+        if self.condition is not True:
+            parts += [", with ", self.condition]
+        return Sentence(tuple(parts))
+
+    def __str__(self) -> str:
+        return str(self.sentence())
+
+
+@dataclass(frozen=True)
+class Rejection:
+    """Why some sizes are not valid."""
+
+    sizes: dict[str, int]
+    """The given sizes that are at fault."""
+    constraint: Constraint | None
+    """The first that they break, with its node. None if they break none yet, but leave no value for the others."""
+    rules: tuple[SizeRule, ...]
+    """The whole rule for each of `sizes`; or for every size, if there is no `constraint`."""
+    nearest: dict[str, int] | None
+    """Valid sizes that change as little as we could manage, or None if none were found."""
+    changed: dict[str, int]
+    """Those of `nearest` that differ from the given ones."""
+
+    def __str__(self) -> str:
+        lines = [f"{_listed(self.sizes)} is not valid for this model."]
+        if self.constraint is None:
+            lines.append("No values of the other sizes go with that.")
+        else:
+            lines.append(self.constraint.explain(with_condition=_reads_well(self.constraint.condition)))
+        if self.rules:
+            lines.append(f"Valid sizes: {'; '.join(shorten([str(rule) for rule in self.rules]))}.")
+        if self.changed:
+            lines.append(
+                f"The nearest valid {'size is' if len(self.changed) == 1 else 'sizes are'} {_listed(self.changed)}."
+            )
+        return "\n  ".join(lines)
+
+
+class InvalidSizes(ShapeError):
+    """Sizes that a model does not accept. `rejection` says why, and what would do."""
+
+    def __init__(self, rejection: Rejection) -> None:
+        super().__init__(rejection)
+        self.rejection = rejection
+
+
+def _listed(sizes: dict[str, int]) -> str:
+    return ", ".join(f"{name} = {value}" for name, value in sizes.items())
+
+
+def _reads_well(condition: Truth) -> bool:
+    """A bound or a relation does. One node's share of a rule for one size, such as `height % 8 <= 3`, misleads."""
+    return len(symbols_of(condition)) != 1 or weight_of(condition) <= 2
