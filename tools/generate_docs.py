@@ -51,7 +51,8 @@ def mismatches():
     for group, kinds in itertools.groupby(KINDS.values(), lambda kind: kind.group):
         yield from ["", f"## {group}", "", "| Id | ONNX | WebNN | Bridge | Result |", "|---|---|---|---|---|"]
         yield from (
-            f"| `{k.id}`{' ⚠' if k.silent else ''} | {k.onnx} | {k.webnn} | {k.bridge} | {k.result} |" for k in kinds
+            f"| `{k.id}`{' ⚠' if k.silent else ''} | {k.onnx} | {k.webnn} | {k.conversion} | {k.result} |"
+            for k in kinds
         )
 
 

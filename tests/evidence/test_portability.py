@@ -8,7 +8,7 @@ from support import ROOT, assert_close, fixture, fixture_index, parse, random_fe
 
 import webnn_lab as wl
 from webnn_lab.cli import main
-from webnn_lab.passes.chromium.workarounds import work_round_faults
+from webnn_lab.passes.chromium.workarounds import work_around_faults
 
 FILES = {"chromium": "chromium_158", "coreml": "coreml", "windows-ml": "windows_ml"}
 STORED = {name: json.loads((ROOT / f"webnn_lab/webnn/{file}.json").read_text("utf-8")) for name, file in FILES.items()}
@@ -67,7 +67,7 @@ def beyond(graph, limits):
 
 def check(model, limits, feeds, backend, tolerance=1e-4):
     graph = wl.convert(model, limits=limits)
-    assert beyond(graph, limits) == [] and beyond(work_round_faults(graph, folding=False), limits) == []
+    assert beyond(graph, limits) == [] and beyond(work_around_faults(graph, folding=False), limits) == []
     assert_close(wl.run(graph, feeds, backend), session(model)(feeds), tolerance)
 
 

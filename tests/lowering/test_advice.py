@@ -28,7 +28,7 @@ def advice(error):
     ],
 )
 def test_pinning_the_named_size_helps(model, size):
-    assert f"pin {size} with dims=" in advice(refusal(model))
+    assert f"fix {size} with dims=" in advice(refusal(model))
     wl.convert(model, {size: 3})
 
 
@@ -112,5 +112,5 @@ def test_following_the_advice_converts_silero():
     model = shared("real/silero_vad.onnx")
     assert "give sr with values=" in advice(refusal(model))
     error = refusal(model, values={"sr": 16000})
-    assert len(error.blockers) == 1 and "pin input_axis1 with dims=" in advice(error)
+    assert len(error.blockers) == 1 and "fix input_axis1 with dims=" in advice(error)
     wl.convert(model, {"input_axis1": 576}, values={"sr": 16000})

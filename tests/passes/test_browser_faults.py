@@ -8,7 +8,7 @@ from support import assert_close, fault, parse, random_feeds, session
 
 import webnn_lab as wl
 from webnn_lab.passes.chromium.faults import FAULTS
-from webnn_lab.passes.chromium.workarounds import work_round_faults
+from webnn_lab.passes.chromium.workarounds import work_around_faults
 
 
 def shown(name, folder):
@@ -28,9 +28,9 @@ def is_right(name, graph, feeds, backend, worked_around=False):
 def test_onnxruntime_gives_the_values_that_are_called_right(name, tmp_path):
     graph, feeds = shown(name, tmp_path)
     assert is_right(name, graph, feeds, "cpu")
-    mended = work_round_faults(graph)
+    mended = work_around_faults(graph)
     assert is_right(name, mended, feeds, "cpu", worked_around=True)
-    assert work_round_faults(mended) is mended
+    assert work_around_faults(mended) is mended
 
 
 @pytest.mark.parametrize("name", FAULTS)
@@ -49,7 +49,7 @@ def test_chromium_still_has_the_fault(name, browser, tmp_path):
 
 @pytest.mark.parametrize("name", [name for name, known in FAULTS.items() if known.by == "row"])
 def test_a_fault_that_is_not_mended_has_a_conditional_row(name, tmp_path):
-    rows = work_round_faults(shown(name, tmp_path)[0]).mismatches
+    rows = work_around_faults(shown(name, tmp_path)[0]).mismatches
     assert [(row.kind, row.result, FAULTS[name].fault in row.webnn) for row in rows.itertuples()] == [
         ("browser-fault", "conditional", True)
     ]
@@ -228,7 +228,7 @@ def test_no_edge_value_becomes_a_plausible_number(body, limits, browser):
 def test_a_graph_is_guarded_once(body, tmp_path):
     model = parse("(float[1,n,2,2] x) => (float[] y)", body, "float three = {3}, int64[1] last = {3}")
     graph = wl.read_graph(wl.convert(model).save(tmp_path / "m.webnn"))
-    assert work_round_faults(graph).operators == graph.operators
+    assert work_around_faults(graph).operators == graph.operators
 
 
 def test_a_concat_that_chromium_cannot_build_is_refused():

@@ -32,7 +32,7 @@ def _within(graph: Graph, limits: Limits) -> Graph | None:
     if graph.as_written or not blockers(graph, limits):
         return None
     legal = fit(graph, limits)
-    added = legal.provenance.ledger[len(graph.provenance.ledger) :]
+    added = legal.provenance.mismatches[len(graph.provenance.mismatches) :]
     if blockers(legal, limits) or not (graph.provenance.converted or all(row.result == "exact" for row in added)):
         return None
     return legal

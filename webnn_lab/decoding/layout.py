@@ -152,7 +152,7 @@ def _table_lengths(graph: Graph, x: Operand) -> Iterator[int]:
 def layout_of(graph: Graph) -> Layout:
     """The layout of a graph. A mask or positions that it never reads hide no padding."""
     inputs = {name: x.tensor for name, x in graph.inputs.items() if name not in graph.provenance.values}
-    in_place = any(row.op == "GroupQueryAttention" for row in graph.provenance.ledger)
+    in_place = any(row.op == "GroupQueryAttention" for row in graph.provenance.mismatches)
     layout = find_layout(graph.name, inputs, {name: x.tensor for name, x in graph.outputs.items()}, in_place)
     mask, positions = (
         name if name and graph.inputs[name] in graph.consumers else None for name in (layout.mask, layout.positions)

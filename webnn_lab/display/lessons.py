@@ -23,7 +23,7 @@ from webnn_lab.base.text import clip
 from webnn_lab.formats.javascript import builder_calls
 from webnn_lab.inference.resolve import load
 from webnn_lab.lowering.convert import convert
-from webnn_lab.lowering.mismatch_kinds import Kind, mismatch_kind
+from webnn_lab.lowering.mismatch_kinds import KindOfMismatch, mismatch_kind
 from webnn_lab.webnn.builder import Builder
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Operand
@@ -51,7 +51,7 @@ class Outcome(NamedTuple):
 
 @dataclasses.dataclass(repr=False)
 class Lesson:
-    kind: Kind
+    kind: KindOfMismatch
     onnx: str
     javascript: str
     results: dict[Step, Outcome]
@@ -68,7 +68,7 @@ class Lesson:
             yield title, outcome, self.sources.get(step, "")
 
     def __repr__(self) -> str:
-        lines = [f"{self.kind.id}: {self.kind.bridge}", self.onnx, self.javascript]
+        lines = [f"{self.kind.id}: {self.kind.conversion}", self.onnx, self.javascript]
         for title, outcome, source in self._steps():
             lines += [f"{title} (from {source})" if source else title, textwrap.indent(outcome.shown, "  ")]
         return "\n".join(lines)
@@ -84,7 +84,7 @@ class Lesson:
             marked(_TONES[outcome.verdict], title, card.preformatted(outcome.shown), source and f"from {source}")
             for title, outcome, source in self._steps()
         ]
-        return card.card(self.kind.id, f"· The bridge: {self.kind.bridge}", both, *results)
+        return card.card(self.kind.id, f"· The bridge: {self.kind.conversion}", both, *results)
 
 
 def _values(array: Array) -> str:

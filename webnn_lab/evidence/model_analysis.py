@@ -124,7 +124,7 @@ class Study:
             if conversion.blockers:
                 self._findings[style] = conversion.findings()
             else:
-                self._findings[style] = Findings(list((graph or conversion.unfinished()).bridges), [], [])
+                self._findings[style] = Findings(list((graph or conversion.unfinished()).rewrites), [], [])
         return self._findings[style]
 
     def bridges(self) -> list[dict[Any, Any]]:

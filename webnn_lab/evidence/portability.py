@@ -57,7 +57,7 @@ def _narrowed(graph: Graph, unlimited: Graph | None) -> str:
     if unlimited is not None and "int64" in _types(unlimited) - _types(graph):
         pairs.add(("int64", "int32"))
     for node in graph.nodes:
-        bridge = node.stamp.bridge
+        bridge = node.stamp.mismatch
         if node.op == "cast" and bridge and bridge.kind == "optional-type" and bridge.result != "exact":
             wide, narrow = node["input"].dtype, node.outputs[0].dtype
             if not is_float(wide) and bits_of(wide) >= max(32, bits_of(narrow)):

@@ -18,7 +18,7 @@ from webnn_lab.evidence.questions.operators import direction
 from webnn_lab.evidence.questions.sizes import emptiness
 from webnn_lab.evidence.survey import entries_of
 from webnn_lab.inference.resolve import Entry, ModelLike
-from webnn_lab.lowering.convert import Style
+from webnn_lab.lowering.convert import ChainStyle
 from webnn_lab.symbolic.expr import Expr, symbols_of
 from webnn_lab.symbolic.text import shape_text, sizes_text
 from webnn_lab.symbolic.walk import Evaluator
@@ -51,7 +51,7 @@ class Scenario(NamedTuple):
     chain_operators: Collection[str] | None
     two_way_expand: bool
     required_bounds: bool
-    style: Style
+    style: ChainStyle
 
     def obstacles(self, study: Study) -> Iterator[Obstacle]:
         if not self.empty_tensors:
@@ -73,7 +73,7 @@ def _reader(study: Study, tensor: str) -> str:
     return next((node.name for node in study.nodes if tensor in node.inputs), tensor)
 
 
-def _empty(study: Study, style: Style) -> Iterator[Obstacle]:
+def _empty(study: Study, style: ChainStyle) -> Iterator[Obstacle]:
     shapes = study.shapes
     for name, (verdict, point) in emptiness(study).items():
         folds = style == "minimal" and shapes.tensors[name].known and name not in shapes.model.outputs
@@ -88,7 +88,7 @@ def _empty(study: Study, style: Style) -> Iterator[Obstacle]:
             yield Obstacle("empty_tensors", None, node, f"{what}, which may be empty", None, name)
 
 
-def _outside_type(study: Study, dtype: ChainType, style: Style) -> Iterator[Obstacle]:
+def _outside_type(study: Study, dtype: ChainType, style: ChainStyle) -> Iterator[Obstacle]:
     graph = study.graph() if style == "minimal" else None
     for each in different(graph_values(study, graph) if graph else model_values(study)):
         if not isinstance(each.value, Expr):  # a framework resolves a constant such as -1 when it builds
@@ -102,7 +102,7 @@ def _outside_type(study: Study, dtype: ChainType, style: Style) -> Iterator[Obst
             yield Obstacle("chain_type", None, each.node, f"{formula} may not fit {dtype}", None, each.tensor)
 
 
-def _outside_operators(study: Study, allowed: Collection[str], style: Style) -> Iterator[Obstacle]:
+def _outside_operators(study: Study, allowed: Collection[str], style: ChainStyle) -> Iterator[Obstacle]:
     graph = study.graph(style)
     for node in chain_nodes(graph) if graph else ():
         if node.op not in allowed and (op := operator_needed(node)) not in allowed:
@@ -138,7 +138,7 @@ def _unbounded(study: Study) -> Iterator[Obstacle]:
             yield Obstacle("bounds", None, node, f"{size} may have no maximum", None, holders[0])
 
 
-def _blockers(study: Study, style: Style) -> Iterator[Obstacle]:
+def _blockers(study: Study, style: ChainStyle) -> Iterator[Obstacle]:
     if study.graph(style) is None:
         for blocker in study.conversion(style).blockers:
             yield Obstacle("conversion", "modelled", blocker.node, f"{blocker.kind}: {blocker.reason}")
@@ -182,7 +182,7 @@ def what_if(
     chain_operators: Collection[str] | None = None,
     two_way_expand: bool = True,
     required_bounds: bool = False,
-    style: Style = "literal",
+    style: ChainStyle = "literal",
     progress: bool = False,
 ) -> pd.DataFrame:
     """A row for each model, in order: whether it `works` at all its valid sizes under a narrower proposal.
@@ -195,8 +195,8 @@ def what_if(
     A model that fails has a `cause`, with the `node`, `sizes` and `tensor` that show it; `obstacles` has the first of
     each cause. `converts` says whether it works under the defaults. Where we cannot tell, `works` is missing.
     """
-    if style not in get_args(Style):
-        raise LabError(unknown_name("style", style, get_args(Style)))
+    if style not in get_args(ChainStyle):
+        raise LabError(unknown_name("style", style, get_args(ChainStyle)))
     if chain_type is not None and chain_type not in _RANGES:
         raise LabError(unknown_name("chain_type", chain_type, _RANGES))
     if isinstance(chain_operators, str) or not isinstance(chain_operators, Collection | None):

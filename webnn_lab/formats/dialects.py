@@ -172,8 +172,8 @@ class Numbering:
     @functools.cached_property
     def _by_index(self) -> dict[int, str]:
         order = load_order(self.document)
-        ends = {*self.document.get("inputs", {}), *self.document["outputs"].values()}
-        matches = [_NUMBERED.fullmatch(name) for name in order if name not in ends]
+        public = {*self.document.get("inputs", {}), *self.document["outputs"].values()}
+        matches = [_NUMBERED.fullmatch(name) for name in order if name not in public]
         if not all(matches) or not (matches or self.is_saved_by_rustnn):
             return dict(enumerate(order))
         numbered = {int(match[1]): match[0] for match in matches if match}

@@ -45,7 +45,7 @@ def _constraint(entry: Constraint) -> list[str]:
     return [condition, entry.node, entry.reason, entry.context]
 
 
-class _Writer:
+class _DocumentWriter:
     def __init__(self, graph: Graph, names: Names, labelled: bool) -> None:
         self.graph, self.names, self.labelled = graph, names.operands, labelled
         self._sizes: dict[Size, Any] = {}
@@ -83,22 +83,22 @@ class _Writer:
 
 
 def _origins(graph: Graph, labelled: bool) -> list[list[str | int | None]]:
-    """Runs of nodes with one origin and bridge: their count, the ONNX node's name and operator, and the index of the
+    """Runs of nodes with one origin and mismatch: their count, the ONNX node's name and operator, and the index of the
     mismatch. The name is left out where it is the label of the run's first node.
     """
-    index = {row: i for i, row in enumerate(graph.provenance.ledger)}
+    index = {row: i for i, row in enumerate(graph.provenance.mismatches)}
     runs: list[list[str | int | None]] = []
-    for (origin, bridge), group in itertools.groupby(graph.nodes, lambda node: (node.origin, node.stamp.bridge)):
+    for (origin, mismatch), group in itertools.groupby(graph.nodes, lambda node: (node.origin, node.stamp.mismatch)):
         nodes = list(group)
         name, op = origin or (None, None)
         runs.append(
-            [len(nodes), None if labelled and name == nodes[0].label else name, op, bridge and index.get(bridge)]
+            [len(nodes), None if labelled and name == nodes[0].label else name, op, mismatch and index.get(mismatch)]
         )
-    return runs if any(node.origin or node.stamp.bridge for node in graph.nodes) else []
+    return runs if any(node.origin or node.stamp.mismatch for node in graph.nodes) else []
 
 
 def to_document(graph: Graph, names: Names, inline: bool = False, labelled: bool = True) -> Document:
-    writer = _Writer(graph, names, labelled)
+    writer = _DocumentWriter(graph, names, labelled)
     consts = {}
     for operand in graph.constants:
         assert operand.weight is not None
@@ -122,7 +122,7 @@ def to_document(graph: Graph, names: Names, inline: bool = False, labelled: bool
         "converted": provenance.converted,
         "types": dict(provenance.types),
         "values": dict(provenance.values),
-        "mismatches": list(map(list, graph.bridges)),
+        "mismatches": list(map(list, graph.rewrites)),
         "origins": _origins(graph, labelled),
     }
     if not provenance.lacks_checks:
@@ -257,19 +257,19 @@ class _Reader:
     def read_origins(self) -> tuple[list[Mismatch], list[Stamp]]:
         """The mismatches, and a stamp for each node. Without stamps that fit, the mismatches keep their saved costs."""
         self.where = "the origins"
-        ledger = [Mismatch(*row) for row in self.extra.get("mismatches", [])]
+        mismatches = [Mismatch(*row) for row in self.extra.get("mismatches", [])]
         runs, nodes = self.extra.get("origins", []), self.document["nodes"]
         if sum(run[0] for run in runs) != len(nodes) or any(run[0] < 1 for run in runs):  # absent, or edited by hand
-            return ledger, []
+            return mismatches, []
         stamps: list[Stamp] = []
-        for count, name, op, bridge in runs:
+        for count, name, op, row in runs:
             if name is None:
                 name = (nodes[len(stamps)].get("options") or {}).get("label", "")
-            if bridge is not None:
-                ledger[bridge] = ledger[bridge]._replace(nodes_added=0)
+            if row is not None:
+                mismatches[row] = mismatches[row]._replace(nodes_added=0)
             origin = None if op is None else OnnxNode(str(name), str(op))
-            stamps += [Stamp("", origin, None if bridge is None else ledger[bridge])] * count
-        return ledger, stamps
+            stamps += [Stamp("", origin, None if row is None else mismatches[row])] * count
+        return mismatches, stamps
 
     def read(self) -> Graph:
         document, extra = self.document, self.extra
@@ -283,7 +283,7 @@ class _Reader:
             if name in self.operands:
                 raise FormatError("an input has the same name")
             self.operands[name] = self.read_constant(name, entry)
-        ledger, stamps = self.read_origins()
+        mismatches, stamps = self.read_origins()
         for entry, stamp in zip(document["nodes"], itertools.chain(stamps, itertools.repeat(Stamp()))):
             self.where = f"line {entry['line']}" if "line" in entry else f"the node {entry.get('id')}"
             self.b.stamp = stamp
@@ -304,7 +304,7 @@ class _Reader:
         types, values = (FrozenDict(extra.get(key, {})) for key in ("types", "values"))
         rounds = bool(extra.get("roundsActivations"))
         provenance = Provenance(
-            bool(extra.get("converted")), tuple(ledger), types, values, rounds, lacks_checks="checks" not in extra
+            bool(extra.get("converted")), tuple(mismatches), types, values, rounds, lacks_checks="checks" not in extra
         )
         target = "proposal" if extra.get("target") == "proposal" else graph.target
         return replace(graph, provenance=provenance, target=target)

@@ -14,7 +14,7 @@ from webnn_lab.formats.js_runtime import own_decoder_parts, runtime_parts
 from webnn_lab.formats.names import Names
 from webnn_lab.formats.sidecars import hashes_of
 from webnn_lab.passes.chromium.expansion import activations, expandable
-from webnn_lab.passes.chromium.workarounds import cap_strides, work_round_faults
+from webnn_lab.passes.chromium.workarounds import cap_strides, work_around_faults
 from webnn_lab.passes.dynamic import make_dynamic
 from webnn_lab.symbolic.expr import Atom, Expr, Size, symbols_of
 from webnn_lab.symbolic.logic import Truth, all_of, any_of, ge
@@ -275,7 +275,7 @@ class Module:
         rows = [f"  [{quote(key)}, {quote(digest)}],\n" for key, digest in hashes_of(stored).items()]
         return f"const $HASHES = [\n{''.join(rows)}];\n"
 
-    def ends(self) -> str:
+    def interface(self) -> str:
         """The graph as the session and the generation loop see it."""
         inputs = []
         for name, x in self.graph.inputs.items():
@@ -320,7 +320,7 @@ class Module:
                 "The sizes, checked against what the graph accepts.", "function readSizes(dims)", self.size_checks
             ),
             self.hashes(),
-            self.ends(),
+            self.interface(),
         ]
 
     def text(self, more: Iterable[str] = (), *, expands: bool = False) -> str:
@@ -360,7 +360,7 @@ def _for_browsers(graph: Graph, workarounds: bool) -> Graph:
     """The passes that a graph still needs for a browser. They keep its weights file as it is."""
     workarounds = workarounds and not graph.as_written
     if workarounds:
-        graph = work_round_faults(graph, folding=False)
+        graph = work_around_faults(graph, folding=False)
     if graph.target == "proposal" and any(node.has_formulas for node in graph.nodes):
         graph = make_dynamic(graph.with_formulas)
     elif workarounds and graph.target == "spec" and not _takes_either_api(graph):

@@ -299,8 +299,10 @@ def constant(w: Writer, node: Node) -> str:
     shape = w.numbers(node["shape"])
     if node["values"] is None and shape[0] > 1 << 16:
         ends = node["start"], node["start"] + node["step"] * shape[0], node["step"]
-        ramp = w("Range", *map(w.literal, ends)) if node["step"] else w("Expand", w.literal(ends[0]), w.literal(shape))
-        return w.cast(ramp, node["dataType"], "int64")
+        numbers = (
+            w("Range", *map(w.literal, ends)) if node["step"] else w("Expand", w.literal(ends[0]), w.literal(shape))
+        )
+        return w.cast(numbers, node["dataType"], "int64")
     values = node["values"] or node["start"] + node["step"] * np.arange(shape[0])
     return w.literal(np.reshape(values, shape), node["dataType"])
 

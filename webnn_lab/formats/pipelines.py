@@ -27,7 +27,7 @@ from webnn_lab.base.saving import (
 )
 from webnn_lab.formats.files import graph_files, read_graph
 from webnn_lab.inference.resolve import load
-from webnn_lab.lowering.stages.pipeline import Cut, Described, HostStep, Noise, Pipeline, Step
+from webnn_lab.lowering.stages.pipeline import Cut, Described, HostStep, Noise, Pipeline, PipelineStep
 from webnn_lab.symbolic.parse import parse_size
 from webnn_lab.symbolic.text import to_full_text
 from webnn_lab.webnn.graph import Graph
@@ -53,7 +53,7 @@ def _described(entry: dict[str, Any]) -> Described:
     return Described(entry["dataType"], tuple(n if isinstance(n, int) else parse_size(n) for n in entry["shape"]))
 
 
-def _entry(step: Step, stem: Path, files: Files) -> dict[str, object]:
+def _entry(step: PipelineStep, stem: Path, files: Files) -> dict[str, object]:
     """A step's part of the index. Its files are added to `files`."""
     if isinstance(step, Noise):
         drawn = {"distribution": step.distribution, "parameters": step.parameters, "seed": step.seed}
@@ -61,8 +61,8 @@ def _entry(step: Step, stem: Path, files: Files) -> dict[str, object]:
     if isinstance(step, Graph):
         path, module = stem.with_suffix(".webnn"), stem.with_suffix(".js")
         files |= graph_files(step, path) | {module: File(step.to_js(), _MODULE)}
-        ends = {"inputs": list(step.inputs), "outputs": list(step.outputs)}
-        return {"kind": "graph", "file": path.name, "module": module.name, **ends}
+        names = {"inputs": list(step.inputs), "outputs": list(step.outputs)}
+        return {"kind": "graph", "file": path.name, "module": module.name, **names}
     data = step.model.to_proto().SerializeToString(deterministic=True)
     path = stem.with_name(f"{stem.name}-{_tag(data)}.onnx")
     if not path.is_file() or path.read_bytes() != data:
@@ -123,7 +123,7 @@ def is_saved_pipeline(path: PathLike) -> bool:
     return _index_of(path).name == INDEX and os.path.isfile(_index_of(path))
 
 
-def _step(entry: dict[str, Any], folder: Path) -> Step:
+def _step(entry: dict[str, Any], folder: Path) -> PipelineStep:
     match entry["kind"]:
         case "graph":
             return read_graph(inside(folder, entry["file"]))

@@ -36,7 +36,7 @@ export class Session {
 
   /**
    * Each input is `{ data, shape }`, or just its data if the shape follows from its length or from `dims`.
-   * Each output is `{ data, shape, dataType }`. Calls that overlap take turns.
+   * Each output is `{ data, shape, dataType }`. Calls that overlap run one after another.
    */
   async run(inputs, dims) {
     const part = this.#part;
@@ -250,7 +250,7 @@ function $typed(name, data, dataType) {
   return array;
 }
 
-/** The shape of bare data, which has at most one open size. */
+/** The shape of bare data, which has at most one dynamic size. */
 function $shapeFromLength(name, declared, length) {
   const numbers = declared.filter((size) => typeof size === "number");
   if (declared.length - numbers.length > 1) {

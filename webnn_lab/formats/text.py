@@ -90,7 +90,7 @@ def _failure(token: Any, why: str) -> FormatError:
 
 
 @lark.v_args(inline=True)
-class _Reader(lark.Transformer[Any, Any]):
+class _SyntaxReader(lark.Transformer[Any, Any]):
     """Turns each rule of the grammar into its part of the document."""
 
     def __init__(self, ours: bool) -> None:
@@ -178,7 +178,7 @@ class _Reader(lark.Transformer[Any, Any]):
 @functools.cache
 def _parser(ours: bool) -> Any:
     grammar = Path(__file__).with_name("webnn.lark").read_text("utf-8")
-    return lark.Lark(grammar, parser="lalr", transformer=_Reader(ours), maybe_placeholders=False)
+    return lark.Lark(grammar, parser="lalr", transformer=_SyntaxReader(ours), maybe_placeholders=False)
 
 
 def read_text(text: str) -> Document:

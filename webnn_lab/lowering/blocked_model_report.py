@@ -18,25 +18,25 @@ from webnn_lab.passes.pipeline import finish
 from webnn_lab.symbolic.expr import symbols_of
 from webnn_lab.symbolic.tensor import Tensor
 from webnn_lab.webnn.limits import Limits
-from webnn_lab.webnn.mismatches import Blocked, Blocker, Ledger, Mismatch
+from webnn_lab.webnn.mismatches import Blocked, Blocker, Mismatch, MismatchLog
 from webnn_lab.webnn.nodes import BlockedNode
 
 _DEEPEST_BRANCH = 3
 
 
 class Findings(NamedTuple):
-    bridges: list[Mismatch]
+    rewrites: list[Mismatch]
     blockers: list[Blocker]
     left_out: list[str]
     """The nodes that could not be examined: those in a loop that blocks, or with an input of unknown rank."""
 
     def rows(self) -> list[Mismatch]:
-        """The bridges and the blockers, and a last row for what is left out."""
+        """The rewrites and the blockers, and a last row for what is left out."""
         rows = [Mismatch(b.kind, b.node, b.op, KINDS[b.kind].onnx, b.reason, 0, "blocked") for b in self.blockers]
         if self.left_out:
             what = f"{len(self.left_out)} nodes in a loop or a branch, or of unknown rank"
             rows.append(Mismatch(self.blockers[0].kind, self.left_out[0], "graph", what, "not examined", 0, "blocked"))
-        return [*self.bridges, *rows]
+        return [*self.rewrites, *rows]
 
 
 class _PastBlockers(Walk):
@@ -72,9 +72,9 @@ class Examination(NamedTuple):
             graph = finish(first, self.limits, optimize=self.optimize)
         # A node whose size alone is used has left the graph, but it blocks if that size comes from data.
         found = causes([*blockers(graph, self.limits), *[b for b in lacking if b.kind == "data-dependent-shape"]])
-        bridges = [*graph.bridges, *overall_mismatches(graph, shapes.model.body)]
+        rewrites = [*graph.rewrites, *overall_mismatches(graph, shapes.model.body)]
         skipped = [node.label for node in first.nodes if isinstance(node, BlockedNode) and node.blocker is None]
-        return Findings([_with_unknown_size(row, shapes) for row in bridges], found, skipped)
+        return Findings([_with_unknown_size(row, shapes) for row in rewrites], found, skipped)
 
     def _of_branch(self, shapes: Shapes, choices: list[Node], role: str, depth: int) -> Findings | None:
         model = inline_branches(shapes.model, {node.name: role for node in choices})
@@ -99,11 +99,11 @@ class Examination(NamedTuple):
                 parts.append(part)
         left_out = [name for part in parts[1:] or parts for name in part.left_out]
         left_out += [node.name for body in unopened for node in body.walk() if node.op != "Constant"]
-        ledger = Ledger()
-        for row in [row for part in [*parts[1:], own] for row in part.bridges]:
-            ledger.record(row)
+        mismatches = MismatchLog()
+        for row in [row for part in [*parts[1:], own] for row in part.rewrites]:
+            mismatches.record(row)
         found = {(b.kind, b.node): b for part in parts for b in part.blockers}
-        return Findings(ledger.rows, list(found.values()), list(dict.fromkeys(left_out)))
+        return Findings(mismatches.rows, list(found.values()), list(dict.fromkeys(left_out)))
 
     def completing(self, shapes: Shapes, known: Sequence[Blocker]) -> Findings:
         """The findings for a model whose conversion these blockers stop."""

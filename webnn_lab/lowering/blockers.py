@@ -71,9 +71,9 @@ def _first(step: str, kind: MismatchKind) -> str:
 
 
 def advice_to_fix(sizes: Iterable[str], kind: MismatchKind) -> str:
-    """Advice to pin these open sizes. It is empty if there are none, which leaves the kind's own."""
+    """Advice to fix these dynamic sizes. It is empty if there are none, which leaves the kind's own."""
     names = ", ".join(sorted(sizes))
-    return _first(f"pin {names} with dims=", kind) if names else ""
+    return _first(f"fix {names} with dims=", kind) if names else ""
 
 
 def sources(operands: Iterable[Operand]) -> list[Operand]:
@@ -104,7 +104,7 @@ def advice_to_give(inputs: list[Operand], kind: MismatchKind) -> str:
 
 def lacking(domain: str, op: str, reads_data: bool) -> Blocked:
     """Why an operator that has no lowering blocks, and what to try."""
-    reason = "WebNN has no such operator, and there is no bridge"
+    reason = "WebNN has no such operator, and it cannot be rewritten with others"
     if (domain, op) == (_CLASSICAL, "ZipMap"):
         advice = 'export the model without ZipMap; in skl2onnx that is options={"zipmap": False}.'
         return Blocked("non-tensor-value", "it makes a list of maps, and WebNN has only tensors", advice)

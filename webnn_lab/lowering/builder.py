@@ -24,7 +24,7 @@ from webnn_lab.webnn.operators import DATA_TYPES
 T = TypeVar("T")
 
 
-class Step(NamedTuple):
+class LoweredNode(NamedTuple):
     """Ask the step about the model's tensors, and the builder's `facts` about operands. The step's `context` may know
     more, such as sizes that come from data, but only the builder's facts go into the graph.
     """
@@ -69,7 +69,7 @@ WIDENED = {"int4": "int8", "uint4": "uint8", "int2": "int8", "uint2": "uint8", "
 
 
 class Lowering(Composer):
-    step: Step
+    step: LoweredNode
     """The node that the walk has reached."""
 
     def __init__(self, limits: Limits, *, proposal: bool) -> None:
@@ -83,7 +83,7 @@ class Lowering(Composer):
         self.callers: dict[str, str] = {}
 
     def note(self, kind: MismatchKind, onnx: object = "", webnn: object = "", result: Result | None = None) -> None:
-        """Record a bridge. What is left out is as the table of kinds has it."""
+        """Record a mismatch and its rewrite. What is left out is as the table of kinds has it."""
         usual = KINDS[kind]
         super().note(kind, str(onnx) or usual.onnx, str(webnn) or usual.webnn, result or usual.result)
 
@@ -147,13 +147,13 @@ class Lowering(Composer):
         return indices
 
     def with_headroom(self, x: Operand) -> Operand:
-        """For a bridge whose steps may overflow float16 where its result does not."""
+        """For a rewrite whose steps may overflow float16 where its result does not."""
         if x.dtype != "float16":
             return x
-        bridge = self.stamp
+        stamp = self.stamp
         self.note("accumulation", "float16 for the result only", "float32 for the steps on the way", "exact")
         wide = self.cast(x, "float32")
-        self.stamp = bridge  # whose cost the later nodes are
+        self.stamp = stamp  # the later nodes count as the cost of that rewrite
         return wide
 
     def numbers(self, values: Tensor | Sequence[Any]) -> list[Any]:

@@ -26,7 +26,7 @@ from webnn_lab.webnn.mismatches import mismatch_frame
 if TYPE_CHECKING:
     import pandas as pd
 
-Style: TypeAlias = Literal["minimal", "literal"]
+ChainStyle: TypeAlias = Literal["minimal", "literal"]
 
 
 def convert(
@@ -37,7 +37,7 @@ def convert(
     values: Values | None = None,
     limits: LimitsLike = None,
     optimize: bool = True,
-    style: Style = "minimal",
+    style: ChainStyle = "minimal",
 ) -> Graph:
     """Convert a model to WebNN, or raise one ConversionError that lists every node that blocks it.
 
@@ -51,14 +51,14 @@ def convert(
     return Conversion(shapes, limits, form_of(target, style), optimize=optimize).graph()
 
 
-def form_of(target: Target, style: Style) -> Form:
+def form_of(target: Target, style: ChainStyle) -> Form:
     return "spec" if target == "spec" else style
 
 
 def shapes_to_convert(
-    model: ModelLike, dims: Dims | None, target: Target, values: Values | None, style: Style
+    model: ModelLike, dims: Dims | None, target: Target, values: Values | None, style: ChainStyle
 ) -> Shapes:
-    for what, value, choices in (("target", target, get_args(Target)), ("style", style, get_args(Style))):
+    for what, value, choices in (("target", target, get_args(Target)), ("style", style, get_args(ChainStyle))):
         if value not in choices:
             raise LabError(unknown_name(what, value, choices))
     if style == "literal" and target != "proposal":
@@ -128,7 +128,7 @@ class Conversion:
         """The graph with formulas in its options, whatever the target. Raises the ConversionError if it is blocked."""
         graph = self._graph
         if self.blockers:
-            raise conversion_error(graph.name, self.blockers, [*graph.bridges, *overall_mismatches(graph, self._body)])
+            raise conversion_error(graph.name, self.blockers, [*graph.rewrites, *overall_mismatches(graph, self._body)])
         return graph
 
     def finished(self, graph: Graph, *, refit: bool = False) -> Graph:
@@ -136,9 +136,9 @@ class Conversion:
         if refit:
             graph = fit(graph, self._limits, optimize=self._optimize)
             if found := blockers(graph, self._limits):
-                raise conversion_error(graph.name, found, graph.bridges)
-        ledger = (*graph.provenance.ledger, *overall_mismatches(graph, self._body))
-        provenance = replace(graph.provenance, ledger=ledger)
+                raise conversion_error(graph.name, found, graph.rewrites)
+        mismatches = (*graph.provenance.mismatches, *overall_mismatches(graph, self._body))
+        provenance = replace(graph.provenance, mismatches=mismatches)
         settings = graph.settings if doubtful_sizes(graph) else replace(graph.settings, empty_tensors=False)
         graph = on_both_forms(graph, lambda form: replace(form, provenance=provenance, settings=settings))
         return make_dynamic(graph) if graph.target == "proposal" else graph

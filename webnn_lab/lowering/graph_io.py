@@ -41,9 +41,14 @@ def lower(shapes: Shapes, limits: Limits, form: Form, by: type[Walk] = Walk) -> 
     used = {node.origin.node for node in reachable(b.nodes, outputs.values()) if node.origin}
     b.checks = [check for check in b.checks if check.node in used]  # of some nodes only the shape is needed
     graph = Graph.from_draft(b, outputs, model.name, "spec" if form == "spec" else "proposal")
-    pinned = {name: array.tolist() for name, array in shapes.pinned_values.items()}
+    fixed = {name: array.tolist() for name, array in shapes.pinned_values.items()}
     provenance = Provenance(
-        True, tuple(b.ledger.rows), FrozenDict(types), FrozenDict(pinned), b.rounds_activations, FrozenDict(b.callers)
+        True,
+        tuple(b.mismatches.rows),
+        FrozenDict(types),
+        FrozenDict(fixed),
+        b.rounds_activations,
+        FrozenDict(b.callers),
     )
     lacking = [node.blocker for node in b.nodes if isinstance(node, BlockedNode) and node.blocker]
     return replace(graph, provenance=replace(provenance, source=model.path)), lacking
@@ -58,7 +63,7 @@ def _note_type(b: Lowering, name: str, x: Tensor, operand: Operand, types: dict[
 
 def _input(walk: Walk, name: str, declared: Tensor, types: dict[str, str]) -> Value:
     b, x = walk.b, walk.simplified(declared)
-    walk.enter_end(name, "input")
+    walk.enter_input_or_output(name, "input")
     try:
         if x.container:
             raise Blocked("non-tensor-value", "it is not a tensor")
@@ -83,7 +88,7 @@ def _input(walk: Walk, name: str, declared: Tensor, types: dict[str, str]) -> Va
 
 def _output(walk: Walk, name: str, value: Value, types: dict[str, str]) -> Operand:
     b = walk.b
-    walk.enter_end(name, "output")
+    walk.enter_input_or_output(name, "output")
     try:
         x = walk.operand(value)
     except Blocked as why:

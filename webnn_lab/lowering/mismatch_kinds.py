@@ -21,16 +21,16 @@ from webnn_lab.webnn.mismatches import Mismatch, MismatchKind, Result
 
 
 @dataclass(frozen=True)
-class Kind:
+class KindOfMismatch:
     id: str
     group: str
     onnx: str
     webnn: str
-    bridge: str
+    conversion: str
     code: str
     """The example in ONNX's text syntax: inputs, constants in angle brackets, and nodes that end in `y`."""
     result: Result = "exact"
-    """The usual result of the bridge."""
+    """The usual result of the conversion."""
     silent: bool = False
     """Whether a direct mapping builds without error and gives wrong numbers."""
     advice: str = "replace the operator in the model, or run that part outside WebNN."
@@ -47,10 +47,12 @@ class Kind:
 
 
 _GROUPS = tomllib.loads(Path(__file__).with_name("mismatch_kinds.toml").read_text("utf-8"))
-KINDS = {name: Kind(name, group, **entry) for group, kinds in _GROUPS.items() for name, entry in kinds.items()}
+KINDS = {
+    name: KindOfMismatch(name, group, **entry) for group, kinds in _GROUPS.items() for name, entry in kinds.items()
+}
 
 
-def mismatch_kind(name: str) -> Kind:
+def mismatch_kind(name: str) -> KindOfMismatch:
     """One kind of mismatch. Its `example()` is a model that meets the mismatch."""
     if name not in KINDS:
         raise LabError(unknown_name("kind of mismatch", name, KINDS))

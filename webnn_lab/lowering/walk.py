@@ -17,7 +17,7 @@ from webnn_lab.inference.engine import CRASHES, fault_of
 from webnn_lab.inference.registry import Handler, Registry
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering import blockers
-from webnn_lab.lowering.builder import WIDENED, Lowering, Step, lowers
+from webnn_lab.lowering.builder import WIDENED, LoweredNode, Lowering, lowers
 from webnn_lab.models.model import Body, Node
 from webnn_lab.symbolic.expr import Expr, symbols_of
 from webnn_lab.symbolic.logic import eq
@@ -51,7 +51,7 @@ class Value:
     items: list[Value] | None = None
 
 
-Scope: TypeAlias = dict[str, Value]
+VisibleValues: TypeAlias = dict[str, Value]
 
 
 class _BlockedEarlier(Exception):
@@ -82,7 +82,7 @@ class Walk:
     def __init__(self, b: Lowering, shapes: Shapes, *, literal: bool) -> None:
         self.b, self.shapes, self.literal = b, shapes, literal
         self.context = shapes.context
-        self.scope: Scope = {}
+        self.scope: VisibleValues = {}
         self._outermost = ""
         """The model's own node that the walk is in."""
         self._as_inferred: set[Value] = set()
@@ -92,15 +92,15 @@ class Walk:
         self._after_unranked: set[Operand] = set()
         """The stand-ins whose rank is not known, and those that follow from one."""
 
-    def enter(self, name: str, step: Step) -> None:
+    def enter(self, name: str, step: LoweredNode) -> None:
         """What the builder adds from now on belongs to this node."""
         self.b.step, self.b.stamp = step, Stamp(name, OnnxNode(name, step.op))
         if name != self._outermost and step.op not in ("input", "output"):
             self.b.callers[name] = self._outermost
 
-    def enter_end(self, name: str, role: str) -> None:
+    def enter_input_or_output(self, name: str, role: str) -> None:
         """The same for an "input" or an "output" of the model."""
-        self.enter(name, Step(role, (), (), (), self.context))
+        self.enter(name, LoweredNode(role, (), (), (), self.context))
 
     def simplified(self, x: Tensor) -> Tensor:
         shape = tuple(map(self.context.facts.simplify, x.shape))
@@ -131,7 +131,7 @@ class Walk:
         finally:
             self.scope, self.b.step, self.b.stamp, self.context.node = saved
 
-    def _body(self, body: Body, inputs: Sequence[Value | None], outer: Scope) -> list[Value]:
+    def _body(self, body: Body, inputs: Sequence[Value | None], outer: VisibleValues) -> list[Value]:
         inference, is_model = self.context.walk, body is self.shapes.model.body
         scope = dict(outer)
         for name, proto in body.initializers.items():
@@ -161,9 +161,9 @@ class Walk:
         """What `shapes` has for the outputs of one of the model's nodes, if it has a formula for each."""
         found = [self.shapes.tensors.get(name) for name in node.outputs]
         tensors = [self.simplified(x) for x in found if x is not None and not x.container]
-        return tensors if len(tensors) == len(found) and not any(map(self._is_open, tensors)) else None
+        return tensors if len(tensors) == len(found) and not any(map(self._lacks_formula, tensors)) else None
 
-    def _outputs(self, node: Node, scope: Scope, inferred: list[Tensor] | None) -> list[Tensor]:
+    def _outputs(self, node: Node, scope: VisibleValues, inferred: list[Tensor] | None) -> list[Tensor]:
         inputs = [scope.get(name) for name in node.inputs]
         if inferred is not None and not node.graphs and self._as_inferred.issuperset(filter(None, inputs)):
             return inferred
@@ -174,7 +174,12 @@ class Walk:
         return list(map(self.simplified, engine.step(self.context, node, given, visible)))
 
     def _node(
-        self, node: Node, scope: Scope, wanted: list[bool], inferred: list[Tensor] | None, is_read_as_floats: bool
+        self,
+        node: Node,
+        scope: VisibleValues,
+        wanted: list[bool],
+        inferred: list[Tensor] | None,
+        is_read_as_floats: bool,
     ) -> list[Value]:
         b, c = self.b, self.context
         inputs = [scope.get(name) for name in node.inputs]
@@ -188,11 +193,11 @@ class Walk:
         name, c.node = c.prefix + node.name, node
         if not (handler or control or refused) and node.op != "Constant":
             if expansion := schemas.expand(c.walk.model, node, given, c.opsets):
-                self.enter(name, Step(node.op, given, (), wanted, c))
+                self.enter(name, LoweredNode(node.op, given, (), wanted, c))
                 b.note("function-or-domain", f"the function {node.op}", "its body, inlined", "exact")
                 with engine.calling(c, node, expansion):
                     return self._body(expansion.body, inputs, {})
-        step = Step(node.op, given, self._outputs(node, scope, inferred), wanted, c, is_read_as_floats)
+        step = LoweredNode(node.op, given, self._outputs(node, scope, inferred), wanted, c, is_read_as_floats)
         if refused:
             self.enter(name, step)
             return self._stand_ins(node, scope, refused)
@@ -215,7 +220,7 @@ class Walk:
             why = why and self._explained(why, handler, inputs, has_lowering=bool(handler or control))
             return self._stand_ins(node, scope, why)
 
-    def _stand_ins(self, node: Node, scope: Scope, why: Blocked | None) -> list[Value]:
+    def _stand_ins(self, node: Node, scope: VisibleValues, why: Blocked | None) -> list[Value]:
         stand_ins = self.blocked(why, [scope[read] for read in node.reads() if read], self.b.step.outputs)
         return [Value(value.tensor, output, value.operand) for value, output in zip(stand_ins, node.outputs)]
 
@@ -236,12 +241,12 @@ class Walk:
         return why
 
     def advice(self, kind: MismatchKind, *deciding: Value) -> str:
-        """What would make these values known: giving the inputs that they come from, or pinning their sizes."""
+        """What would make these values known: giving the inputs that they come from, or fixing their sizes."""
         if from_data := [value.operand for value in deciding if value.tensor.data and value.operand]:
             return blockers.advice_to_give(blockers.sources(from_data), kind)
         if deciding and all(value.tensor.known for value in deciding):
             sizes = [self.context.facts.simplify(v) for value in deciding for v in value.tensor.value or ()]
-        else:  # which of the open sizes matter is not known
+        else:  # which of the dynamic sizes matter is not known
             sizes = [size for x in self.b.inputs.values() for size in x.dims]
         return blockers.advice_to_fix(symbols_of(*sizes) & self.b.facts.declared.keys(), kind)
 
@@ -262,7 +267,7 @@ class Walk:
             return False
         return symbols_of(*map(self.context.facts.simplify, x.value or ())) <= self.b.facts.declared.keys()
 
-    def _is_open(self, x: Tensor | None) -> bool:
+    def _lacks_formula(self, x: Tensor | None) -> bool:
         """Whether a tensor's shape is no formula in the input sizes."""
         if x is None or x.container:
             return False
@@ -270,7 +275,7 @@ class Walk:
 
     def _check_shapes(self, handler: Handler) -> None:
         b, c = self.b, self.context
-        for x in filter(self._is_open, b.step.used_outputs):
+        for x in filter(self._lacks_formula, b.step.used_outputs):
             if x.ranked:
                 unknown = c.facts.unknowns[min(symbols_of(*x.shape) - b.facts.declared.keys())]
                 raise Blocked("shape-as-data" if unknown.kind == "unknown" else "data-dependent-shape", unknown.reason)
@@ -284,7 +289,7 @@ class Walk:
         b = self.b
         if handler is None:
             raise blockers.lacking(node.domain, node.op, self.context.from_data(*b.step.inputs))
-        if not any(self._is_open(x and self.simplified(x)) for x in b.step.inputs):
+        if not any(self._lacks_formula(x and self.simplified(x)) for x in b.step.inputs):
             self._check_shapes(handler)
         elif not (handler.partial and b.proposal and not self.context.facts.unknowns):
             if any(value and value.operand and isinstance(value.operand.node, BlockedNode) for value in inputs):
@@ -322,7 +327,7 @@ class Walk:
         result = b.cast(result, b.type_of(x))
         if x.ranked and result.dims != x.shape:
             if result.rank != x.rank or any(b.facts.decide(eq(a, c)) is False for a, c in zip(result.dims, x.shape)):
-                reason = f"the bridge gives {result} for this form of the operator, not {list(x.shape)}"
+                reason = f"the rewrite gives {result} for this form of the operator, not {list(x.shape)}"
                 raise Blocked("no-primitive", reason)
         return result
 
@@ -371,7 +376,7 @@ def _given_as_tensors(handler: Handler, inputs: Sequence[Value | None]) -> list[
         return []
 
 
-def _cause(node: Node, step: Step, error: Exception) -> Blocked | None:
+def _cause(node: Node, step: LoweredNode, error: Exception) -> Blocked | None:
     if isinstance(error, _BlockedEarlier):
         return None
     if isinstance(error, Blocked):

@@ -14,7 +14,7 @@ from webnn_lab.symbolic.tensor import Tensor, bits_of, integer_range, is_float, 
 from webnn_lab.webnn import arguments
 from webnn_lab.webnn.builder import Builder
 from webnn_lab.webnn.draft import Settings
-from webnn_lab.webnn.mismatches import Blocked, Blocker, Ledger, Mismatch, MismatchKind, Result
+from webnn_lab.webnn.mismatches import Blocked, Blocker, Mismatch, MismatchKind, MismatchLog, Result
 from webnn_lab.webnn.nodes import Arguments, BlockedNode, Check, CheckKind, LosslessCast, Node, OnnxNode, Operand, Stamp
 from webnn_lab.webnn.operators import OPERATORS, Operator
 from webnn_lab.weights import Array, Weight, numpy_type
@@ -45,9 +45,9 @@ class Composer(Builder):
     does nothing returns its operand. And any operator takes any type, until legalising picks one that WebNN has.
     """
 
-    def __init__(self, settings: Settings, bridges: Iterable[Mismatch] = ()) -> None:
+    def __init__(self, settings: Settings, mismatches: Iterable[Mismatch] = ()) -> None:
         super().__init__(settings.validation, empty_tensors=settings.empty_tensors, max_bytes=settings.max_bytes)
-        self.ledger = Ledger(bridges)
+        self.mismatches = MismatchLog(mismatches)
         self._folded: dict[Operand, Operand] = {}
 
     def check_operands(self, operator: Operator, args: Arguments) -> None:
@@ -77,13 +77,13 @@ class Composer(Builder):
         results = [(result.tensor, result.name) for result in node.outputs]
         return self.add_node(LosslessCast.make("cast", node.args, node.stamp, results, self.owner))[0]
 
-    def subject(self) -> OnnxNode:
+    def onnx_node(self) -> OnnxNode:
         return self.stamp.origin or OnnxNode(self.stamp.label, "")
 
     def note(self, kind: MismatchKind, onnx: object, webnn: object, result: Result) -> None:
-        """Record a bridge. The nodes that follow count as its cost."""
-        row = self.ledger.record(Mismatch(kind, *self.subject(), str(onnx), str(webnn), 0, result))
-        self.stamp = self.stamp._replace(bridge=row)
+        """Record a mismatch and its rewrite. The nodes that follow count as its cost."""
+        row = self.mismatches.record(Mismatch(kind, *self.onnx_node(), str(onnx), str(webnn), 0, result))
+        self.stamp = self.stamp._replace(mismatch=row)
 
     def require_range(self, x: Operand, low: Size, high: Size, kind: CheckKind, reason: str) -> None:
         """Make a run fail unless every element of x is from `low` to `high`, which NaN never is.
@@ -92,17 +92,17 @@ class Composer(Builder):
         """
         if x.dtype not in ("int32", "int64", "float32"):  # the tensor may have to be read back
             x = self.cast(x, "int32" if bits_of(x.dtype) <= 8 else "float32")
-        self.add_check(Check(x, low, high, kind, self.subject().node, reason))
+        self.add_check(Check(x, low, high, kind, self.onnx_node().node, reason))
 
     def add_check(self, check: Check) -> None:
         self.checks.append(check)
 
     def blocked(self, why: Blocked | None, operands: Sequence[Operand], results: Iterable[Tensor]) -> list[Operand]:
         """Stand-ins for results that WebNN cannot compute. There is no `why` if the cause lies in an earlier node."""
-        blocker = why and Blocker(why.kind, *self.subject(), why.reason.rstrip("."), why.advice, why.cause)
+        blocker = why and Blocker(why.kind, *self.onnx_node(), why.reason.rstrip("."), why.advice, why.cause)
         named = [(Tensor(x.dtype, x.shape, ranked=x.ranked), "blocked") for x in results]
         args = {"inputs": tuple(operands)}
-        node = BlockedNode.make("blocked", args, self.stamp._replace(bridge=None), named, self.owner, blocker=blocker)
+        node = BlockedNode.make("blocked", args, self.stamp._replace(mismatch=None), named, self.owner, blocker=blocker)
         self.nodes.append(node)
         return list(node.outputs)
 
@@ -149,8 +149,10 @@ class Composer(Builder):
 
     def iota(self, count: Size, start: Size = 0, step: Size = 1, dtype: str = "int32", after: int = 0) -> Operand:
         """`start + step*i` for i below `count`, with `after` further axes of size 1."""
-        (ramp,) = self.emit("constant", {"dataType": _carrier(dtype), "shape": [count], "start": start, "step": step})
-        return self.reshape(self.cast(ramp, dtype), (count,) + (1,) * after)
+        (numbers,) = self.emit(
+            "constant", {"dataType": _carrier(dtype), "shape": [count], "start": start, "step": step}
+        )
+        return self.reshape(self.cast(numbers, dtype), (count,) + (1,) * after)
 
     def full(self, shape: Sequence[Size], value: float | Operand, dtype: str) -> Operand:
         return self.expand(value if isinstance(value, Operand) else self.scalar(value, dtype), shape)

@@ -38,7 +38,7 @@ def _with_chains(graph: Graph, keep_static_options: bool) -> Graph:
             for node in lacking
             for name, value in node.formulas.items()
         ]
-        advice = 'The proposal lacks a dynamic form of these options. Pin the sizes, or use target="spec".'
+        advice = 'The proposal lacks a dynamic form of these options. Fix the sizes with dims=, or use target="spec".'
         raise ConversionError("\n".join([advice, *lines]))
     b = Rewrite(graph)
     chains = Chains(b)
@@ -198,7 +198,7 @@ class Chains(Walker):
             # WebNN has no float64. Where one is asked for, float32 could round the other way.
             if atom.bits == 64:
                 raise ConversionError(
-                    f"The size {atom} is computed in float64, which the proposal lacks. Pin the sizes."
+                    f"The size {atom} is computed in float64, which the proposal lacks. Fix the sizes with dims=."
                 )
             dtype = f"float{atom.bits}"
             args = [arg if arg.dtype == dtype else self.op("cast", arg, dtype) for arg in args]

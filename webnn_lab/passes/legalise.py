@@ -34,15 +34,15 @@ def legalise(graph: Graph, limits: Limits) -> Graph:
         except ShapeError as error:
             return b.refuse(node, error if isinstance(error, Blocked) else Blocked("no-primitive", str(error)))
 
-    return rewrite(_with_wide_ends(graph, limits), or_blocked, then=[fold_node, rule])
+    return rewrite(_with_wide_inputs_and_outputs(graph, limits), or_blocked, then=[fold_node, rule])
 
 
-def _with_wide_ends(graph: Graph, limits: Limits) -> Graph:
+def _with_wide_inputs_and_outputs(graph: Graph, limits: Limits) -> Graph:
     """Bytes and flags go in and out as int32 where an implementation has them only inside, as Core ML does."""
 
-    def lacking(role: str, ends: Mapping[str, Operand]) -> dict[str, Operand]:
+    def lacking(role: str, tensors: Mapping[str, Operand]) -> dict[str, Operand]:
         absent = {"int8", "uint8"} - {*limits.of(role, "").types}
-        return {name: x for name, x in ends.items() if x.dtype in absent}
+        return {name: x for name, x in tensors.items() if x.dtype in absent}
 
     def note(name: str, role: str, x: Operand) -> None:
         b.stamp = Stamp(name, OnnxNode(name, role))
@@ -63,7 +63,7 @@ def _with_wide_ends(graph: Graph, limits: Limits) -> Graph:
     for name, x in lacking("output", graph.outputs).items():
         note(name, "output", x)
         outputs[name] = b.cast(x, "int32")
-    provenance = replace(graph.provenance, ledger=tuple(b.ledger.rows), types=FrozenDict(types))
+    provenance = replace(graph.provenance, mismatches=tuple(b.mismatches.rows), types=FrozenDict(types))
     nodes = reachable(b.nodes, [*outputs.values(), *[check.operand for check in graph.checks]])
     return replace(graph, inputs=b.inputs, nodes=nodes, outputs=outputs, provenance=provenance)
 
@@ -89,7 +89,7 @@ def _legal_form(limits: Limits, b: Rewrite, node: Node) -> Replacement:
     if objection is None:
         return None
     if node.op == "reshape" and max(node["input"].rank, node.outputs[0].rank) > limits.of("reshape", "input").ranks[1]:
-        return None  # only a later reshape can mend it, and a cast at this rank would take another such reshape
+        return None  # only a later reshape can repair it, and a cast at this rank would take another such reshape
     if node.op == "identity":
         return b.add_as_it_is(b.check("reshape", {"input": node["input"], "newShape": node["input"].dims}))
     return retyped(b, node, limits) or reranked(b, node, limits)
@@ -107,9 +107,9 @@ def _objection(node: Node, limits: Limits) -> Blocked | None:
 def _beyond(graph: Graph, node: Node, limits: Limits, outputs: set[Operand]) -> Blocked | None:
     if is_stand_in(node):
         return None
-    ends = [("input", x) for x in node.operands if x.node is None and x.weight is None]
-    for role, x in ends + [("output", x) for x in node.outputs if x in outputs]:
-        if refusal := limits.refusal(role, "", x):  # first, since no other form of the node could mend it
+    tensors = [("input", x) for x in node.operands if x.node is None and x.weight is None]
+    for role, x in tensors + [("output", x) for x in node.outputs if x in outputs]:
+        if refusal := limits.refusal(role, "", x):  # first, since no other form of the node could avoid it
             return refusal
     if objection := _objection(node, limits):
         return objection

@@ -41,7 +41,7 @@ def require_result_fits(b: Rewrite, node: Node, wide: Tensor, dtype: str, reason
         return
     if node.op in ("div", "abs"):  # only the negation of the lowest value does not fit
         b.require_range(node.operands[0], -high, high, "narrowed", reason)
-    elif earlier := one_step_back(b.facts, Check(result, low, high, "narrowed", b.subject().node, reason)):
+    elif earlier := one_step_back(b.facts, Check(result, low, high, "narrowed", b.onnx_node().node, reason)):
         b.add_check(earlier)
     elif not b.assume_range(wide, low, high, reason):
         # A result that has wrapped around looks innocent, so the check is on an estimate in float32. It adds up
@@ -160,8 +160,8 @@ def without_int64(graph: Graph) -> Graph:
     for name, x in narrow.outputs.items():
         if x in b.clipped:
             b.checks.append(Check(x, _LOW + 1, _HIGH - 1, "narrowed", name, b.REASON))
-    ends, narrow_ends = graph.inputs | graph.outputs, b.inputs | narrow.outputs
-    types = FrozenDict({name: dtype for name, dtype in graph.types(ends).items() if dtype != narrow_ends[name].dtype})
+    before, after = graph.inputs | graph.outputs, b.inputs | narrow.outputs
+    types = FrozenDict({name: dtype for name, dtype in graph.types(before).items() if dtype != after[name].dtype})
     checks = tuple(check._replace(operand=b.replacement(check.operand)) for check in b.checks)
     return replace(narrow, inputs=b.inputs, checks=checks, provenance=replace(narrow.provenance, types=types))
 

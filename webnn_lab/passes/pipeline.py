@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from webnn_lab.passes.chromium.expansion import note_expansion
-from webnn_lab.passes.chromium.workarounds import work_round_faults
+from webnn_lab.passes.chromium.workarounds import work_around_faults
 from webnn_lab.passes.empties import guard_empties
 from webnn_lab.passes.fusions import fuse
 from webnn_lab.passes.legalise import legalise
@@ -33,5 +33,5 @@ def fit(graph: Graph, limits: Limits, *, optimize: bool = True) -> Graph:
     graph = simplify_checks(share(legalise(graph, limits), only_constants=not optimize))
     if not limits.has_chromium_faults:
         return graph
-    mended = work_round_faults(graph)
+    mended = work_around_faults(graph)
     return remember(note_expansion(mended) if dequantises_slowly else mended, plain=graph)

@@ -34,7 +34,7 @@ class Rewrite(Composer):
     """The node of the old graph that the rule is looking at."""
 
     def __init__(self, graph: Graph, then: Sequence[Rule] = ()) -> None:
-        super().__init__(graph.settings, graph.provenance.ledger)
+        super().__init__(graph.settings, graph.provenance.mismatches)
         self.facts = Checks(self.facts.defer, graph.facts)
         self.graph, self.inputs, self._then = graph, dict(graph.inputs), then
         self.checks = list(graph.checks)
@@ -160,8 +160,8 @@ class Rewrite(Composer):
             checks = tuple(check._replace(operand=self.replacement(check.operand)) for check in self.checks)
             nodes = reachable(self.nodes, [*outputs.values(), *[check.operand for check in checks]])
             graph = replace(graph, nodes=nodes, outputs=outputs, checks=checks)
-        if len(self.ledger.rows) > len(graph.provenance.ledger):
-            graph = replace(graph, provenance=replace(graph.provenance, ledger=tuple(self.ledger.rows)))
+        if len(self.mismatches.rows) > len(graph.provenance.mismatches):
+            graph = replace(graph, provenance=replace(graph.provenance, mismatches=tuple(self.mismatches.rows)))
         old, new = graph.facts, self.facts
         if (old.constraints, old.assumptions, old.unknowns) != (new.constraints, new.assumptions, new.unknowns):
             graph = graph.with_facts(new)

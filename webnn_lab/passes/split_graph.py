@@ -136,18 +136,18 @@ def _stage(
     draft.aliases = {name: size for name, size in known.aliases.items() if symbols_of(size) <= sizes}
     results = Replay(Network(graph.name, inputs, nodes, outputs, checks=tuple(checks)), draft).run()
     draft.facts.assumptions = assumptions  # any others come from following constants that were folded
-    ends, origins = {*inputs, *outputs}, {node.origin for node in nodes}
+    public, origins = {*inputs, *outputs}, {node.origin for node in nodes}
     anywhere = {node.origin for node in graph.nodes}
 
     def belongs(origin: tuple[str, str]) -> bool:
         if origin in anywhere:
             return origin in origins
-        return origin[0] in ends if origin[1] in ("input", "output") else index == 0
+        return origin[0] in public if origin[1] in ("input", "output") else index == 0
 
     provenance = replace(
         graph.provenance,
-        ledger=tuple(row for row in graph.provenance.ledger if belongs((row.node, row.op))),
-        types=FrozenDict({name: dtype for name, dtype in graph.provenance.types.items() if name in ends}),
+        mismatches=tuple(row for row in graph.provenance.mismatches if belongs((row.node, row.op))),
+        types=FrozenDict({name: dtype for name, dtype in graph.provenance.types.items() if name in public}),
         values=FrozenDict({name: value for name, value in graph.provenance.values.items() if name in inputs}),
     )
     return replace(Graph.from_draft(draft, results, graph.name, graph.target), provenance=provenance)

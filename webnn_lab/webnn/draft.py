@@ -46,7 +46,7 @@ class Settings:
         return 0 if self.empty_tensors else 1
 
     def size_problem(self, dtype: str, shape: Sequence[Size]) -> Blocked | None:
-        """Why WebNN cannot hold a tensor, if it cannot. An open size counts as 1."""
+        """Why WebNN cannot hold a tensor, if it cannot. A dynamic size counts as 1."""
         numbers = tuple([size if isinstance(size, int) else 1 for size in shape])
         smallest = min(numbers, default=1)
         if smallest < 0:

@@ -42,12 +42,12 @@ class Provenance:
     """What a converted graph remembers of its model."""
 
     converted: bool = False
-    ledger: tuple[Mismatch, ...] = ()
-    """The bridges, without the cost of the nodes that point to them. `Graph.bridges` adds that."""
+    mismatches: tuple[Mismatch, ...] = ()
+    """The mismatches, without the cost of the nodes that point to them. `Graph.rewrites` adds that."""
     types: Mapping[str, str] = field(default_factory=FrozenDict)
     """The model's type for each input and output where WebNN has another, such as bool."""
     values: Mapping[str, Any] = field(default_factory=FrozenDict)
-    """Inputs whose contents were pinned, as nested lists."""
+    """Inputs whose contents were fixed with `values`, as nested lists."""
     rounds_activations: bool = False
     """Whether the model lets products with its quantised weights round their activations to eight bits."""
     callers: Mapping[str, str] = field(default_factory=FrozenDict)
@@ -134,33 +134,33 @@ class Graph(Network):
     def is_static(self) -> bool:
         """Whether every size is a number."""
         operands = [*self.inputs.values(), *[operand for node in self.nodes for operand in node.outputs]]
-        open_sizes = any(isinstance(size, Expr) for operand in operands for size in operand.dims)
-        return not open_sizes and not any(node.has_formulas or node.operator.proposal for node in self.nodes)
+        dynamic_sizes = any(isinstance(size, Expr) for operand in operands for size in operand.dims)
+        return not dynamic_sizes and not any(node.has_formulas or node.operator.proposal for node in self.nodes)
 
     @property
     def operators(self) -> dict[str, int]:
         """How often each operator occurs."""
         return dict(Counter(node.op for node in self.nodes).most_common())
 
-    def types(self, ends: Mapping[str, Operand]) -> dict[str, str]:
+    def types(self, tensors: Mapping[str, Operand]) -> dict[str, str]:
         """The types in which `run` takes some inputs or gives some outputs: the model's own, where WebNN lacks it."""
-        return {name: self.provenance.types.get(name, x.dtype) for name, x in ends.items()}
+        return {name: self.provenance.types.get(name, x.dtype) for name, x in tensors.items()}
 
     @functools.cached_property
-    def bridges(self) -> tuple[Mismatch, ...]:
-        # A bridge costs the nodes that point to it, except that each ONNX node gets one WebNN node for free.
+    def rewrites(self) -> tuple[Mismatch, ...]:
+        # A rewrite costs the nodes that point to it, except that each ONNX node gets one WebNN node for free.
         uncounted = Counter(node.origin for node in self.nodes)
         costs: Counter[Mismatch] = Counter()
         for node in self.nodes:
-            if node.stamp.bridge is not None and uncounted[node.origin] > 1:
+            if node.stamp.mismatch is not None and uncounted[node.origin] > 1:
                 uncounted[node.origin] -= 1
-                costs[node.stamp.bridge] += 1
-        return tuple(row._replace(nodes_added=row.nodes_added + costs[row]) for row in self.provenance.ledger)
+                costs[node.stamp.mismatch] += 1
+        return tuple(row._replace(nodes_added=row.nodes_added + costs[row]) for row in self.provenance.mismatches)
 
     @property
     def mismatches(self) -> pd.DataFrame:
-        """Every bridge between ONNX and WebNN that the conversion used."""
-        return mismatch_frame(self.bridges)
+        """A row for each mismatch between ONNX and WebNN that the conversion met, with how it was converted."""
+        return mismatch_frame(self.rewrites)
 
     @functools.cached_property
     def with_formulas(self) -> Graph:
@@ -336,29 +336,29 @@ class Graph(Network):
         text = f"{len(self.nodes)} nodes, {size / 1e6:.3g} MB of constants, {use}"
         if not self.provenance.converted:
             return text
-        return f"{text}. {agreement(self.conditions, self.provenance.ledger, self.provenance.lacks_checks)}"
+        return f"{text}. {agreement(self.conditions, self.provenance.mismatches, self.provenance.lacks_checks)}"
 
     def __repr__(self) -> str:
         rows = [
             f"  {role} {name}: {x}"
-            for role, ends in (("input", self.inputs), ("output", self.outputs))
-            for name, x in ends.items()
+            for role, tensors in (("input", self.inputs), ("output", self.outputs))
+            for name, x in tensors.items()
         ]
         return "\n".join([f"Graph {self.name}: {self.headline()}", *shorten(rows)])
 
     def _repr_html_(self) -> str:
-        ends = [
+        tensors = [
             (role, name, x.dtype, Formula(x.shape))
             for role, named in (("input", self.inputs), ("output", self.outputs))
             for name, x in named.items()
         ]
-        bridges = Counter((mismatch.kind, mismatch.result) for mismatch in self.bridges)
+        uses = Counter((mismatch.kind, mismatch.result) for mismatch in self.rewrites)
         limits = self.constraints.sections() if self.constraints.minimums else []
         return card(
             f"WebNN graph {self.name}",
             self.headline(),
-            Section("Inputs and outputs", ["", "name", "type", "shape"], ends, len(ends) <= FEW_ROWS),
+            Section("Inputs and outputs", ["", "name", "type", "shape"], tensors, len(tensors) <= FEW_ROWS),
             *[part._replace(opened=False) for part in limits],
             Section("Operators", ["operator", "nodes"], list(self.operators.items())),
-            Section("Mismatches", ["kind", "result", "uses"], [(*key, n) for key, n in bridges.most_common()]),
+            Section("Mismatches", ["kind", "result", "uses"], [(*key, n) for key, n in uses.most_common()]),
         )

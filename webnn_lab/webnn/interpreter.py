@@ -51,7 +51,7 @@ class Replay:
 ONNX_SHAPE_OPERATORS = frozenset(
     {"add", "cast", "concat", "gather", "mul", "shape", "reduceProduct", "slice", "squeeze", "sub", "unsqueeze"}
 )
-"""The eleven operators that ONNX's data propagation follows, by their WebNN names. Size is reduceProduct."""
+"""The 11 operators that ONNX's own shape inference evaluates, by their WebNN names. Size is reduceProduct."""
 
 
 def shape_operands(node: Node) -> dict[str, Operand]:
@@ -74,8 +74,8 @@ def _show(nodes: list[Node], consumer: Node) -> str:
 def check_chains(graph: Network, operators: Collection[str] | None) -> None:
     """Raise a ShapeError that shows the chain if one reaches tensor data or an operator outside the set."""
 
-    def fault(nodes: list[Node], ends: Collection[Operand]) -> str | None:
-        read = [*ends, *[operand for node in nodes if node.op != "shape" for operand in node.operands]]
+    def fault(nodes: list[Node], wanted: Collection[Operand]) -> str | None:
+        read = [*wanted, *[operand for node in nodes if node.op != "shape" for operand in node.operands]]
         for operand in read:
             if operand.node is None and operand.weight is None:
                 return f"the data of the input {operand.name}"

@@ -33,7 +33,7 @@ _REQUIRED_OF_SET = {
 }
 
 
-class Support(NamedTuple):
+class OperandLimits(NamedTuple):
     types: tuple[str, ...]
     ranks: tuple[int, int]
 
@@ -41,10 +41,10 @@ class Support(NamedTuple):
 @dataclass(frozen=True)
 class Limits:
     name: str
-    table: Mapping[str, Mapping[str, Support]]
+    table: Mapping[str, Mapping[str, OperandLimits]]
     max_bytes: int | None = None
     has_chromium_faults: bool = False
-    """Whether these are the limits of the implementation whose faults we know and work round."""
+    """Whether these are the limits of the implementation whose faults we know and work around."""
     evidence: Literal["run", "read", "given"] = "given"
     """Whether we recorded these from a browser and run graphs there, only read them, or the caller gave them."""
     source: str = "the caller's result of opSupportLimits()"
@@ -53,21 +53,21 @@ class Limits:
     def has_int64(self) -> bool:
         return "int64" in self.of("input", "").types
 
-    def of(self, op: str, parameter: str) -> Support:
+    def of(self, op: str, parameter: str) -> OperandLimits:
         """The graph's own "input", "constant" and "output" have the parameter ""."""
         if op in OPERATORS and OPERATORS[op].proposal:  # nobody has these, so the nearest of today's stands in
             twin = OPERATORS[op].twin or ("div" if OPERATORS[op].elementwise else "reshape")
-            return self.table.get(twin, {}).get(parameter) or Support(TYPE_SETS["any"], (0, 8))
-        return self.table.get(op, {}).get(parameter) or Support((), (0, 0))
+            return self.table.get(twin, {}).get(parameter) or OperandLimits(TYPE_SETS["any"], (0, 8))
+        return self.table.get(op, {}).get(parameter) or OperandLimits((), (0, 0))
 
     def refusal(self, op: str, parameter: str, x: Operand) -> Blocked | None:
         types, (low, high) = self.of(op, parameter)
         if x.dtype in types and (x.shape is None or low <= x.rank <= high):
             return None
-        subject = f"{self.name} has no {op}" + (f" whose {parameter}" if parameter else " that")
+        lack = f"{self.name} has no {op}" + (f" whose {parameter}" if parameter else " that")
         if x.dtype not in types:
-            return Blocked("optional-type", f"{subject} is {x.dtype}")
-        return Blocked("rank-limit", f"{subject} has rank {x.rank}")
+            return Blocked("optional-type", f"{lack} is {x.dtype}")
+        return Blocked("rank-limit", f"{lack} has rank {x.rank}")
 
     def objection(self, node: Node) -> Blocked | None:
         """Why a node is beyond these limits, if it is."""
@@ -88,9 +88,9 @@ LimitsLike: TypeAlias = LimitsName | Mapping[str, Any] | Limits | None
 
 
 def _reported(name: str, reported: Mapping[str, Any]) -> Limits:
-    def support(entry: Mapping[str, Any]) -> Support:
+    def support(entry: Mapping[str, Any]) -> OperandLimits:
         ranks = entry.get("rankRange", {})
-        return Support(tuple(entry["dataTypes"]), (ranks.get("min", 0), ranks.get("max", 8)))
+        return OperandLimits(tuple(entry["dataTypes"]), (ranks.get("min", 0), ranks.get("max", 8)))
 
     reported = reported.get("opSupportLimits", reported)
     try:
@@ -111,7 +111,7 @@ def _reported(name: str, reported: Mapping[str, Any]) -> Limits:
 def _required() -> Limits:
     """The minimum that the specification asks of every implementation."""
     integers, bytes_ = (*_FLOATS, "int32"), (*_FLOATS, "int32", "int8", "uint8")
-    table = {op: {"": Support(bytes_, (0, 5))} for op in ("input", "constant", "output")}
+    table = {op: {"": OperandLimits(bytes_, (0, 5))} for op in ("input", "constant", "output")}
     for op, operator in OPERATORS.items():
         if op in table or operator.proposal:
             continue
@@ -125,11 +125,11 @@ def _required() -> Limits:
             if p.kind == "operand":
                 types = row[p.like].types if p.like else _REQUIRED_OF_SET.get(p.types, general)
                 low = 3 if (op, name) == ("batchNormalization", "input") else p.ranks[0]
-                row[name] = Support(types, (low, min(p.ranks[1], 5)))
+                row[name] = OperandLimits(types, (low, min(p.ranks[1], 5)))
     for op in ("cast", "reshape", "expand", "gather", "gatherND"):
-        table[op]["output"] = Support(table[op]["input"].types, (int(op == "gather"), 5))
+        table[op]["output"] = OperandLimits(table[op]["input"].types, (int(op == "gather"), 5))
     for op in ("argMax", "argMin"):
-        table[op]["output"] = Support(("int32",), (0, 5))
+        table[op]["output"] = OperandLimits(("int32",), (0, 5))
     return Limits("the specification's minimum", table, evidence="read", source="the WebNN specification's minimum")
 
 

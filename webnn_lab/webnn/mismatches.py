@@ -1,4 +1,4 @@
-"""Mismatches between ONNX and WebNN: those that were bridged, and those that block a node."""
+"""Mismatches between ONNX and WebNN: those that were rewritten, and those that block a node."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ Result: TypeAlias = Literal["exact", "conditional", "approximate", "blocked"]
 
 
 class Mismatch(NamedTuple):
-    """One use of a bridge between ONNX and WebNN."""
+    """One place where ONNX and WebNN differ, and how it was converted."""
 
     kind: MismatchKind
     node: str
@@ -42,7 +42,7 @@ class Mismatch(NamedTuple):
 
 
 class Blocker(NamedTuple):
-    """A mismatch without a bridge."""
+    """A mismatch that has no rewrite."""
 
     kind: MismatchKind
     node: str
@@ -66,10 +66,10 @@ class Blocked(ShapeError):
         return self.reason
 
 
-class Ledger:
-    """The bridges of a graph, in the order in which they were first used.
+class MismatchLog:
+    """The mismatches of a graph, in the order in which they were first met.
 
-    It holds one row for each kind, node and result, however often a node uses that bridge. It does not count costs:
+    It holds one row for each kind, node and result, however often a node meets that mismatch. It does not count costs:
     each node points to the row that it serves, so that the count is right after any rewrite.
     """
 

@@ -30,8 +30,8 @@ class Stamp(NamedTuple):
 
     label: str = ""
     origin: OnnxNode | None = None
-    bridge: Mismatch | None = None
-    """The mismatch that the node helps to bridge."""
+    mismatch: Mismatch | None = None
+    """The mismatch whose rewrite the node is a part of."""
 
 
 @dataclass(frozen=True, eq=False, repr=False, slots=True)

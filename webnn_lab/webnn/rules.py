@@ -15,8 +15,8 @@ from webnn_lab.symbolic.facts import Facts, UnknownKind
 from webnn_lab.symbolic.logic import all_of, any_of, eq, ge, le, lt
 from webnn_lab.symbolic.tensor import IndexRange, Tensor, is_float, unranked
 
-Rule: TypeAlias = Callable[..., Tensor | list[Tensor]]
-Sizes: TypeAlias = Tensor | Sequence[Size]
+ShapeRule: TypeAlias = Callable[..., Tensor | list[Tensor]]
+SizeList: TypeAlias = Tensor | Sequence[Size]
 """An option of a static operator, or the operand that its dynamic twin takes instead."""
 T = TypeVar("T")
 MAX_OPERANDS = 8192
@@ -49,7 +49,7 @@ def _fits(f: Facts, shape: Shape, **operands: Tensor | None) -> None:
             kernels.same_shape(f, x.shape, shape, f"{name} must have the shape {list(shape)}")
 
 
-def elementwise(op: str | None, dtype: str | None = None) -> Rule:
+def elementwise(op: str | None, dtype: str | None = None) -> ShapeRule:
     def rule(f: Facts, *inputs: Tensor, **options: object) -> Tensor:
         return kernels.elementwise(f, op, dtype or inputs[-1].dtype, *inputs)
 
@@ -84,7 +84,7 @@ def reverse(f: Facts, input: Tensor, *, axes: Sequence[int] | None) -> Tensor:
     return kernels.take_slice(input, starts, input.shape, [-1 if axis in flipped else 1 for axis in range(input.rank)])
 
 
-def reduce(op: str | None) -> Rule:
+def reduce(op: str | None) -> ShapeRule:
     def rule(f: Facts, input: Tensor, *, axes: Sequence[int] | None, keepDimensions: bool) -> Tensor:
         followed = None if is_float(input.dtype) and op in ("add", "mul") else op
         return kernels.reduce(f, followed, input, _axes(f, axes, input.rank), keepDimensions)
@@ -138,7 +138,7 @@ def quantization(f: Facts, input: Tensor, scale: Tensor, zeroPoint: Tensor) -> T
 
 
 def relaid(shape: Sequence[T], source: str, target: str) -> tuple[T, ...]:
-    """Sizes in one layout, such as "nhwc", in the order of another."""
+    """SizeList in one layout, such as "nhwc", in the order of another."""
     return tuple(shape[source.index(letter)] for letter in target)
 
 
@@ -224,7 +224,7 @@ def resample2d(
     return input.with_shape(new.get(axis, size) for axis, size in enumerate(input.shape))
 
 
-def _read(f: Facts, sizes: Sizes, length: int | None = None) -> Sequence[Size] | None:
+def _read(f: Facts, sizes: SizeList, length: int | None = None) -> Sequence[Size] | None:
     """The numbers that an option or a shape operand holds. None if not even their count is known."""
     if not isinstance(sizes, Tensor):
         return sizes
@@ -240,20 +240,20 @@ def _read(f: Facts, sizes: Sizes, length: int | None = None) -> Sequence[Size] |
     return [f.unknown("size", kind, "the value of a shape operand") if value is None else value for value in values]
 
 
-def reshape(f: Facts, input: Tensor, newShape: Sizes) -> Tensor:
+def reshape(f: Facts, input: Tensor, newShape: SizeList) -> Tensor:
     if (sizes := _read(f, newShape) if not isinstance(newShape, Tensor) or newShape.ranked else None) is None:
         return unranked(input.dtype)
     return kernels.reshape(f, input, tuple(sizes)) if input.ranked else input.with_shape(sizes)
 
 
-def expand(f: Facts, input: Tensor, newShape: Sizes) -> Tensor:
+def expand(f: Facts, input: Tensor, newShape: SizeList) -> Tensor:
     if (sizes := _read(f, newShape) if not isinstance(newShape, Tensor) or newShape.ranked else None) is None:
         return unranked(input.dtype)
     kernels.broadcast_to(f, input.shape, tuple(sizes))
     return kernels.expand(f, input, tuple(sizes))
 
 
-def slice_(f: Facts, input: Tensor, starts: Sizes, sizes: Sizes, *, strides: Sequence[int] | None) -> Tensor:
+def slice_(f: Facts, input: Tensor, starts: SizeList, sizes: SizeList, *, strides: Sequence[int] | None) -> Tensor:
     firsts, spans = (
         _list(f, name, _read(f, x, input.rank), input.rank, 0) for name, x in (("starts", starts), ("sizes", sizes))
     )
@@ -264,7 +264,13 @@ def slice_(f: Facts, input: Tensor, starts: Sizes, sizes: Sizes, *, strides: Seq
 
 
 def pad(
-    f: Facts, input: Tensor, beginningPadding: Sizes, endingPadding: Sizes, *, mode: str = "constant", value: float = 0
+    f: Facts,
+    input: Tensor,
+    beginningPadding: SizeList,
+    endingPadding: SizeList,
+    *,
+    mode: str = "constant",
+    value: float = 0,
 ) -> Tensor:
     before, after = (
         _list(f, "the padding", _read(f, x, input.rank), input.rank, 0) for x in (beginningPadding, endingPadding)
@@ -275,12 +281,12 @@ def pad(
     return input.with_shape(size + a + b for size, a, b in zip(input.shape, before, after))
 
 
-def tile(f: Facts, input: Tensor, repetitions: Sizes) -> Tensor:
+def tile(f: Facts, input: Tensor, repetitions: SizeList) -> Tensor:
     counts = _list(f, "repetitions", _read(f, repetitions, input.rank), input.rank, 1)
     return input.with_shape(size * count for size, count in zip(input.shape, counts))
 
 
-def split(f: Facts, input: Tensor, splits: Sizes | int, *, axis: int) -> list[Tensor]:
+def split(f: Facts, input: Tensor, splits: SizeList | int, *, axis: int) -> list[Tensor]:
     sizes = [1] * min(splits, MAX_OPERANDS + 1) if isinstance(splits, int) else _read(f, splits)
     f.require(
         sizes is not None and 0 < len(sizes) <= MAX_OPERANDS, f"it gives a fixed number of 1 to {MAX_OPERANDS} parts"
@@ -326,7 +332,7 @@ def by_coordinates(f: Facts, input: Tensor, indices: Tensor, updates: Tensor | N
     return input.like() if updates else picked or unranked(input.dtype)
 
 
-def recurrent(gates: int) -> Rule:
+def recurrent(gates: int) -> ShapeRule:
     def rule(
         f: Facts, input: Tensor, weight: Tensor, recurrentWeight: Tensor, *rest: Any, **options: Any
     ) -> Tensor | list[Tensor]:

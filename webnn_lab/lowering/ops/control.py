@@ -81,14 +81,13 @@ def _stacked(w: Walk, rows: Sequence[Value], axis: int, new_axis: bool = True) -
     return _value(joined(w.b, operands, axis), rows[0].tensor)
 
 
-def _turns(w: Walk, count: Size | None, source: Value | None = None) -> range:
+def _iterations(w: Walk, count: Size | None, source: Value | None = None) -> range:
     count = w.b.step.simplify(count)
     if not isinstance(count, int) or not 0 < count <= MAX_UNROLLED:
-        reason = (
-            f"only a fixed count of 1 to {MAX_UNROLLED} turns can be unrolled, not {'data' if count is None else count}"
-        )
-        open_sizes = symbols_of(count) & w.b.facts.declared.keys()
-        advice = advice_to_fix(open_sizes, "control-flow") if source is None else w.advice("control-flow", source)
+        found = "data" if count is None else count
+        reason = f"only a fixed count of 1 to {MAX_UNROLLED} iterations can be unrolled, not {found}"
+        dynamic_sizes = symbols_of(count) & w.b.facts.declared.keys()
+        advice = advice_to_fix(dynamic_sizes, "control-flow") if source is None else w.advice("control-flow", source)
         raise Blocked("control-flow", reason, advice)
     w.b.note("control-flow", w.b.step.op, "unrolled", "exact")
     return range(count)
@@ -97,10 +96,10 @@ def _turns(w: Walk, count: Size | None, source: Value | None = None) -> range:
 @controls("Loop")
 def loop(w: Walk, limit: Value | None = None, cond: Value | None = None, *initial: Value, body: Body) -> list[Value]:
     going, carried, rows = cond or Value(Tensor("bool", (), (1,), data=False)), list(initial), []
-    for turn in _turns(w, MAX_UNROLLED if limit is None else (limit.tensor.value or [None])[0], limit):
+    for iteration in _iterations(w, MAX_UNROLLED if limit is None else (limit.tensor.value or [None])[0], limit):
         if cond is not None and going.tensor.value != (1,):
             break
-        going, *outputs = w.inline(body, [Value(Tensor("int64", (), (turn,), data=False)), going, *carried])
+        going, *outputs = w.inline(body, [Value(Tensor("int64", (), (iteration,), data=False)), going, *carried])
         carried = outputs[: len(carried)]
         rows.append(outputs[len(carried) :])
     ended = going.tensor.value == (0,) if cond else False
@@ -127,9 +126,9 @@ def scan(
         (v, w.operand(v), axis % v.tensor.rank)
         for v, axis in zip(inputs[-num_scan_inputs:], scan_input_axes or itertools.repeat(0))
     ]
-    turns = _turns(w, scanned[0][1].dims[scanned[0][2]])
-    for turn in turns:
-        places = [turns[~turn] if back else turn for back in scan_input_directions or [0] * len(scanned)]
+    iterations = _iterations(w, scanned[0][1].dims[scanned[0][2]])
+    for iteration in iterations:
+        places = [iterations[~iteration] if back else iteration for back in scan_input_directions or [0] * len(scanned)]
         slices = [
             _value(b.reshape(b.cut(x, a, at, 1), x.dims[:a] + x.dims[a + 1 :]), v.tensor)
             for (v, x, a), at in zip(scanned, places)
@@ -180,9 +179,9 @@ def split_to_sequence(
 ) -> list[Value]:
     b, parts = w.b, w.b.step.outputs[0].items
     if parts is None:
-        open_sizes = symbols_of(x.tensor.shape[axis]) & b.facts.declared.keys()
+        dynamic_sizes = symbols_of(x.tensor.shape[axis]) & b.facts.declared.keys()
         reason = "the length of the sequence is not a number"
-        raise Blocked("non-tensor-value", reason, advice_to_fix(open_sizes, "non-tensor-value"))
+        raise Blocked("non-tensor-value", reason, advice_to_fix(dynamic_sizes, "non-tensor-value"))
     axis = b.axis(axis, x.tensor.rank)
     b.check_open(sizes := [part.shape[axis] if split or keepdims else 1 for part in parts])
     return _sequence(
@@ -200,10 +199,12 @@ def concat_from_sequence(w: Walk, s: Value, *, axis: int, new_axis: int = 0) -> 
 
 @controls("SequenceMap")
 def sequence_map(w: Walk, *inputs: Value, body: Body) -> list[Value]:
-    turns = [[_items(w, v)[i] if v.tensor.container else v for v in inputs] for i in range(len(_items(w, inputs[0])))]
-    if not turns:
+    iterations = [
+        [_items(w, v)[i] if v.tensor.container else v for v in inputs] for i in range(len(_items(w, inputs[0])))
+    ]
+    if not iterations:
         return _sequence([]) * len(w.b.step.outputs)
-    return [_sequence(column)[0] for column in zip(*[w.inline(body, row) for row in turns])]
+    return [_sequence(column)[0] for column in zip(*[w.inline(body, row) for row in iterations])]
 
 
 @controls("OptionalGetElement")

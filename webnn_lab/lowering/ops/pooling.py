@@ -45,11 +45,11 @@ def _trimmed(b: Lowering, x: Operand) -> Operand:
     return x
 
 
-def _is_native(axes: Sequence[Window]) -> bool:
+def _fits_pool2d(axes: Sequence[Window]) -> bool:
     return len(axes) <= 2 and all(w.dilation == 1 for w in axes)
 
 
-def _native(b: Lowering, op: str, x: Operand, axes: Sequence[Window]) -> Operand:
+def _as_pool2d(b: Lowering, op: str, x: Operand, axes: Sequence[Window]) -> Operand:
     kernel = [1] * (2 - len(axes)) + [w.kernel for w in axes]
     result = getattr(b, op)(as_image(b, x), windowDimensions=kernel, **window_options(axes))
     return b.reshape(result, (*x.dims[:2], *[w.output for w in axes]))
@@ -62,8 +62,8 @@ def _taps(b: Lowering, x: Operand, axis: int, w: Window) -> list[Operand]:
 
 def _pooled(b: Lowering, op: str, x: Operand, axes: Sequence[Window]) -> Operand:
     """The maximum or the mean of each window of an input that is already padded."""
-    if _is_native(axes):
-        return _native(b, op, x, [w._replace(before=0, after=0) for w in axes])
+    if _fits_pool2d(axes):
+        return _as_pool2d(b, op, x, [w._replace(before=0, after=0) for w in axes])
     pair, total = (b.max, x) if op == "maxPool2d" else (b.add, b.with_headroom(x))
     for axis, w in enumerate(axes, 2):
         total = functools.reduce(pair, _taps(b, total, axis, w))
@@ -76,8 +76,8 @@ def max_pool(b: Lowering, x: Operand, *, storage_order: int = 0, **attributes: A
     if any(b.step.wanted[1:]):
         return [_trimmed(b, result) for result in _with_indices(b, x, axes, pads, storage_order)]
     plain = all(isinstance(amount, int) and amount >= 0 for pair in pads.values() for amount in pair)
-    if _is_native(axes) and plain and is_float(x.dtype):
-        result = _native(b, "maxPool2d", x, [w._replace(after=pads[i][1]) for i, w in enumerate(axes, 2)])
+    if _fits_pool2d(axes) and plain and is_float(x.dtype):
+        result = _as_pool2d(b, "maxPool2d", x, [w._replace(after=pads[i][1]) for i, w in enumerate(axes, 2)])
     else:
         x = x if is_float(x.dtype) else b.cast(x, "float32")
         result = _pooled(b, "maxPool2d", b.padded(x, pads, -math.inf), axes)
@@ -130,7 +130,7 @@ def _powers(b: Lowering, x: Operand, p: float) -> Operand:
 @lowers("LpPool")
 def lp_pool(b: Lowering, x: Operand, *, p: float = 2, **attributes: Any) -> Operand:
     axes, pads = _fitted(b, x, attributes)
-    if p == 2 and _is_native(axes):
+    if p == 2 and _fits_pool2d(axes):
         return _trimmed(b, _pooled(b, "l2Pool2d", b.padded(x, pads), axes))
     b.note("pool-norm", f"p = {p}", "a power, a window sum and a root")
     mean = _pooled(b, "averagePool2d", b.padded(_powers(b, x, p), pads), axes)

@@ -121,7 +121,7 @@ def _interpolated(
     )
 
 
-def _native(
+def _as_resample2d(
     b: Lowering, x: Operand, changed: dict[int, tuple[Scale, Size]], mode: str, mapping: str, rounding: str
 ) -> Operand | None:
     """resample2d, where it is certain to sample the same positions."""
@@ -192,8 +192,8 @@ def resize(
     changed = {a: (scale, b.step.shape[a]) for a, (scale, _) in enumerate(plan) if scale != 1.0}
     if b.step.shape == x.dims:  # onnxruntime copies, whatever the scales
         return x
-    if not antialias and (native := _native(b, x, changed, mode, mapping, nearest_mode)):
-        return native
+    if not antialias and (resampled := _as_resample2d(b, x, changed, mode, mapping, nearest_mode)):
+        return resampled
     plain = mode != "cubic" and not antialias and mapping != "tf_crop_and_resize" and len(changed) <= 2
     b.note(
         "resize-coordinates" if plain else "resize-feature",
@@ -225,7 +225,7 @@ def resize(
             continue
         if antialias and not isinstance(scale, float):
             advice = advice_to_fix(symbols_of(x.dims[axis], count), "resize-feature")
-            raise Blocked("resize-feature", "the width of its antialiasing filter depends on an open size", advice)
+            raise Blocked("resize-feature", "the width of its antialiasing filter depends on a dynamic size", advice)
         cubic = cubic_coeff_a if mode == "cubic" else None
         x = _interpolated(
             b, x, axis, at, cubic, min(scale, 1) if antialias else 1, bool(exclude_outside and (cubic or antialias))
@@ -316,7 +316,7 @@ def grid_sample(
 @lowers("AffineGrid")
 def affine_grid(b: Lowering, theta: Operand, size: Tensor, *, align_corners: int = 0) -> Operand:
     """ONNX defines it as a function too, but that body fails for a batch of one."""
-    b.note("composite", "AffineGrid", "a ramp for each axis, times its column of theta")
+    b.note("composite", "AffineGrid", "a range of coordinates for each axis, times its column of theta")
     batch, *sizes = b.step.shape[:-1]
     count = len(sizes)
     *columns, grid = (
@@ -324,10 +324,12 @@ def affine_grid(b: Lowering, theta: Operand, size: Tensor, *, align_corners: int
     )
     for after, (column, length) in enumerate(zip(columns, reversed(sizes)), 1):  # a grid has the last axis first
         if align_corners:  # from the far corner, where onnxruntime puts the only point of an axis
-            ramp = b.add(b.div(b.iota(length, 2 - 2 * length, 2, "float32", after), b.facts.max(length - 1, 1)), 1)
+            coordinates = b.add(
+                b.div(b.iota(length, 2 - 2 * length, 2, "float32", after), b.facts.max(length - 1, 1)), 1
+            )
         else:
-            ramp = b.sub(b.div(b.iota(length, 1, 2, "float32", after), length), 1)
-        grid = b.add(grid, b.mul(column, ramp))
+            coordinates = b.sub(b.div(b.iota(length, 1, 2, "float32", after), length), 1)
+        grid = b.add(grid, b.mul(column, coordinates))
     return grid
 
 

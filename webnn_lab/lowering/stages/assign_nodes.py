@@ -60,7 +60,7 @@ class Division:
         self.noise: dict[str, Node] = {}
         self.given: dict[str, Described] = {}
         """The tensors that WebNN's part takes from the host."""
-        self.traced: dict[str, Dim] = {}
+        self.data_sizes: dict[str, Dim] = {}
         """The sizes that come from data, with their bounds."""
         self.private: set[str] = set()
         """Tensors that the host computes for itself when it needs them, whether or not a graph does too."""
@@ -97,7 +97,7 @@ class Division:
         wanted += [name for name in self.host_reads(self.host_nodes()) if name not in fed and name not in wanted]
         inputs = [*graph.input, *[declared(name, x) for name, x in self.given.items()]]
         outputs = [onnx.ValueInfoProto(name=name) for name in wanted or self.whole.outputs]
-        dims = {**self.original.dims, **self.traced}
+        dims = {**self.original.dims, **self.data_sizes}
         return infer(part(self.whole, inputs, outputs), dims, values=self.original.pinned_values)
 
     def _is_closed(self, x: Tensor) -> bool:
@@ -133,13 +133,13 @@ class Division:
                     lengths = {name: (node, least) for name, least in found.items()}
                 changed.update(node.outputs)
         if lengths:
-            self._trace(lengths)
+            self._carry_lengths(lengths)
         if len(self.given) > before:
             self.shapes = self.infer()
         return len(self.given) > before
 
     def _name(self, wanted: str) -> str:
-        taken = {*self.traced, *self.original.constraints.minimums, *self.original.constraints.aliases}
+        taken = {*self.data_sizes, *self.original.constraints.minimums, *self.original.constraints.aliases}
         name, count = wanted, 1
         while name in taken:
             count += 1
@@ -148,7 +148,7 @@ class Division:
 
     def _add_size(self, name: str, bounds: Bounds) -> None:
         given = self._dims.get(name)
-        self.traced[name] = bounds if given is None else AllOf((bounds, *parts_of(given)))
+        self.data_sizes[name] = bounds if given is None else AllOf((bounds, *parts_of(given)))
 
     def take(self, node: Node, reason: str) -> None:
         """Run a node on the host. Its new sizes keep the names that `infer` gives them in the original model."""
@@ -172,7 +172,7 @@ class Division:
         else:
             self.cuts[node.outputs[0]] = Cut(node.name, node.op, reason)
 
-    def _trace(self, lengths: dict[str, tuple[Node, int]]) -> None:
+    def _carry_lengths(self, lengths: dict[str, tuple[Node, int]]) -> None:
         """For each element of a length the host makes a vector that long, and later nodes read it from its shape."""
         edit, renamed = Edit(self.whole), {}
         made = {name for node in self.whole.body.nodes for name in node.outputs}

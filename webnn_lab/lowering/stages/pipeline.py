@@ -61,10 +61,10 @@ class Noise:
 if TYPE_CHECKING:
     import pandas as pd
 
-Step: TypeAlias = Graph | HostStep | Noise
+PipelineStep: TypeAlias = Graph | HostStep | Noise
 
 
-class Row(NamedTuple):
+class StepSummary(NamedTuple):
     model: str
     step: int
     kind: str
@@ -87,7 +87,7 @@ class Pipeline:
     name: str
     inputs: Mapping[str, Described]
     outputs: tuple[str, ...]
-    steps: tuple[Step, ...]
+    steps: tuple[PipelineStep, ...]
     values: Mapping[str, ArrayLike]
     avoided: tuple[Cut, ...] = ()
 
@@ -104,24 +104,24 @@ class Pipeline:
     @property
     def mismatches(self) -> pd.DataFrame:
         """The rewrites of all graphs, with the number of the `graph` that has each."""
-        numbers = [number for number, graph in enumerate(self.graphs) for _ in graph.bridges]
-        return mismatch_frame(row for graph in self.graphs for row in graph.bridges).assign(graph=numbers)
+        numbers = [number for number, graph in enumerate(self.graphs) for _ in graph.rewrites]
+        return mismatch_frame(row for graph in self.graphs for row in graph.rewrites).assign(graph=numbers)
 
-    def rows(self) -> list[Row]:
+    def rows(self) -> list[StepSummary]:
         return [self._row(index, step) for index, step in enumerate(self.steps)]
 
-    def _row(self, index: int, step: Step) -> Row:
+    def _row(self, index: int, step: PipelineStep) -> StepSummary:
         if isinstance(step, Graph):
             used = tuple(name for name, x in step.inputs.items() if x in step.consumers)
             sizes = tuple(step.constraints.minimums)
-            return Row(self.name, index, "graph", len(step.nodes), used, tuple(step.outputs), sizes, "", "")
+            return StepSummary(self.name, index, "graph", len(step.nodes), used, tuple(step.outputs), sizes, "", "")
         if isinstance(step, Noise):
             reason = f"WebNN has no random numbers, so the host draws {step.distribution} ones"
-            return Row(self.name, index, "noise", 0, (), (step.name,), (), step.node, reason)
+            return StepSummary(self.name, index, "noise", 0, (), (step.name,), (), step.node, reason)
         nodes = sum(node.op != "Constant" for node in step.model.body.nodes)
         at = ", ".join(cut.node for cut in step.cuts)
         reason = "; ".join(dict.fromkeys(cut.reason for cut in step.cuts))
-        return Row(
+        return StepSummary(
             self.name, index, "host", nodes, tuple(step.model.inputs), tuple(step.outputs), step.sizes, at, reason
         )
 
@@ -131,7 +131,7 @@ class Pipeline:
         """
         import pandas as pd
 
-        return pd.DataFrame(self.rows(), columns=list(Row._fields))
+        return pd.DataFrame(self.rows(), columns=list(StepSummary._fields))
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write each graph with its weights and its JavaScript module, each host step, and `pipeline.json`."""
@@ -156,7 +156,7 @@ class Pipeline:
                     # To the user, what an earlier step hands over is a computed tensor, as an output is.
                     check = check._replace(operand=next(iter(graph.outputs.values())))
                 checks.append(check)
-        rewrites = [row for graph in self.graphs for row in graph.provenance.ledger]
+        rewrites = [row for graph in self.graphs for row in graph.provenance.mismatches]
         noise = " The random numbers are not onnxruntime's." if self.noise else ""
         lacks_checks = any(graph.provenance.lacks_checks for graph in self.graphs)
         return f"{self.headline()}. {agreement(checks, rewrites, lacks_checks)}{noise}"
@@ -178,14 +178,14 @@ class Pipeline:
         )
 
 
-def describe(row: Row) -> str:
+def describe(row: StepSummary) -> str:
     sizes = ", ".join(row.sizes)
     if row.kind == "graph":
         return f"{row.nodes} nodes, " + (f"dynamic in {sizes}" if sizes else "static")
     return f"at {clip(row.at, 120)}: {row.reason}" + (f". It gives {sizes}" if sizes else "")
 
 
-def _box(row: Row) -> str:
+def _box(row: StepSummary) -> str:
     line = "solid var(--jp-brand-color1,#1976d2)" if row.kind == "graph" else "dashed var(--jp-warn-color1,#f57c00)"
     title = "WebNN graph" if row.kind == "graph" else "On the host"
     style = f"border:2px {line};border-radius:6px;padding:4px 10px;overflow-wrap:anywhere"

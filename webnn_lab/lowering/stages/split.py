@@ -9,9 +9,9 @@ from webnn_lab.base.frozen import FrozenDict
 from webnn_lab.inference.inputs import Dims, Values
 from webnn_lab.inference.resolve import ModelLike
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.lowering.convert import Conversion, Style, for_any_data, form_of, shapes_to_convert
+from webnn_lab.lowering.convert import ChainStyle, Conversion, for_any_data, form_of, shapes_to_convert
 from webnn_lab.lowering.stages.assign_nodes import Division, declared, is_light
-from webnn_lab.lowering.stages.pipeline import Described, HostStep, Noise, Pipeline, Step
+from webnn_lab.lowering.stages.pipeline import Described, HostStep, Noise, Pipeline, PipelineStep
 from webnn_lab.lowering.stages.unmask import without_masks
 from webnn_lab.models.editing import part
 from webnn_lab.models.model import Node
@@ -33,7 +33,7 @@ def split(
     values: Values | None = None,
     limits: LimitsLike = None,
     optimize: bool = True,
-    style: Style = "minimal",
+    style: ChainStyle = "minimal",
 ) -> Pipeline:
     """Cut a model where a size comes from data, into as few WebNN graphs as we can reach, with host steps between them.
 
@@ -53,8 +53,8 @@ def split(
             break
     steps = tuple(_steps(division, conversion)) if division.given else (conversion.graph(),)
     inputs = FrozenDict({name: _described(division.shapes, name) for name in shapes.model.inputs})
-    pinned = FrozenDict({name: array.tolist() for name, array in shapes.pinned_values.items()})
-    return Pipeline(shapes.model.name, inputs, tuple(shapes.model.outputs), steps, pinned, tuple(avoided))
+    fixed = FrozenDict({name: array.tolist() for name, array in shapes.pinned_values.items()})
+    return Pipeline(shapes.model.name, inputs, tuple(shapes.model.outputs), steps, fixed, tuple(avoided))
 
 
 def _described(shapes: Shapes, name: str) -> Described:
@@ -94,7 +94,7 @@ def _schedule(division: Division, graph: Graph) -> tuple[dict[Node, int], dict[s
 def _ready(division: Division, name: str, arrivals: Mapping[str, int], stages: Mapping[str, int]) -> int:
     """The first graph before which the host has a tensor."""
     if name in division.noise:
-        sizes = symbols_of(*division.given[name].shape) & division.traced.keys()
+        sizes = symbols_of(*division.given[name].shape) & division.data_sizes.keys()
         sources = [each for each, x in division.given.items() if each in arrivals and sizes & symbols_of(*x.shape)]
         return max((arrivals[each] for each in sources), default=0)
     if name in arrivals or name not in stages:
@@ -107,13 +107,13 @@ def _with_sizes_in_order(graph: Graph, division: Division, places: Mapping[Node,
     found: dict[str, int] = {}
     for node in sorted(places, key=places.__getitem__, reverse=True):
         sizes = symbols_of(*[size for name in node.outputs if name for size in division.given[name].shape])
-        found |= dict.fromkeys(sizes & division.traced.keys(), places[node])
+        found |= dict.fromkeys(sizes & division.data_sizes.keys(), places[node])
     facts = Facts(graph.facts)
     facts.declared = dict(sorted(facts.declared.items(), key=lambda item: found.get(item[0], -1)))
     return graph.with_facts(facts)
 
 
-def _steps(division: Division, conversion: Conversion) -> Iterator[Step]:
+def _steps(division: Division, conversion: Conversion) -> Iterator[PipelineStep]:
     whole = conversion.unfinished()
     places, stages = _schedule(division, whole)
     wanted = [name for name in whole.outputs if name not in division.given]
@@ -122,7 +122,7 @@ def _steps(division: Division, conversion: Conversion) -> Iterator[Step]:
     early = [
         name
         for name in division.whole.inputs
-        if division.traced.keys().isdisjoint(symbols_of(*whole.inputs[name].dims))
+        if division.data_sizes.keys().isdisjoint(symbols_of(*whole.inputs[name].dims))
     ]
     graphs = dict(zip(used, cut(_with_sizes_in_order(whole, division, places), outputs, early)))
     waiting, found = dict(division.noise), set[str]()
@@ -145,7 +145,7 @@ def _host_step(division: Division, nodes: list[Node], found: set[str]) -> HostSt
     inputs = [declared(name, _described(shapes, name)) for name in division.host_reads(nodes) if name not in outputs]
     model = part(division.whole, inputs, [declared(name, x) for name, x in outputs.items()])
     used = symbols_of(*[size for x in outputs.values() for size in x.shape])
-    sizes = tuple(name for name in division.traced if name in used and name not in found)
+    sizes = tuple(name for name in division.data_sizes if name in used and name not in found)
     found.update(sizes)
     cuts = tuple(dict.fromkeys(division.cuts[node.outputs[0]] for node in nodes))
     return HostStep(model, cuts, FrozenDict(outputs), sizes)

@@ -9,7 +9,7 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
-class Fault:
+class BrowserFault:
     id: str
     fault: str
     remedy: str
@@ -32,4 +32,4 @@ class Fault:
 
 
 _ENTRIES = tomllib.loads(Path(__file__).with_name("faults.toml").read_text("utf-8"))
-FAULTS = {name: Fault(name, **entry) for name, entry in _ENTRIES.items()}
+FAULTS = {name: BrowserFault(name, **entry) for name, entry in _ENTRIES.items()}

@@ -1,4 +1,4 @@
-"""Working round the faults in how Chromium folds, cancels and fuses transposes."""
+"""Works around the faults in how Chromium folds, cancels and fuses transposes."""
 
 from __future__ import annotations
 

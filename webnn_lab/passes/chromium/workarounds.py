@@ -1,4 +1,4 @@
-"""Working round Chromium's faults, which `faults.toml` lists.
+"""Works around Chromium's faults, which `faults.toml` lists.
 
 Each replacement is right in every browser, and does not match its own pattern, so the pass may run again.
 """
@@ -32,7 +32,7 @@ from webnn_lab.webnn.nodes import Node, Operand
 from webnn_lab.webnn.rules import relaid
 
 
-def work_round_faults(graph: Graph, *, folding: bool = True) -> Graph:
+def work_around_faults(graph: Graph, *, folding: bool = True) -> Graph:
     """Without `folding`, the graph keeps its stored constants, so that its weights file still fits."""
     limits = read_limits("chromium")
     then: list[Rule] = [fold_node, legal_form(limits)] if folding else [legal_form(limits)]
