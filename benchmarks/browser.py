@@ -69,7 +69,7 @@ def main():
     report(f"Chromium {page.version}, fresh page to first result", *loads.values(), PEER)
     report("steady", *zip(*steady), PEER)
     page.call("reload")
-    native = wl.sweep(model, DIMS, repeats=60, progress=False).set_index("variant").median_ms / 1e3
+    native = wl.sweep(model, sizes=DIMS, repeats=60, progress=False).set_index("variant").median_ms / 1e3
     for variant in ("pinned", "dynamic"):
         report(f"natively, {variant}", [native[variant]], [native["original"]], "the original")
 

@@ -55,12 +55,15 @@ def test_an_entry_brings_its_name_dims_values_and_typical_sizes():
     np.testing.assert_array_equal(wl.run(entry, {"x": x})["y"], np.maximum(2 * x, 0))
     assert wl.compare(entry)[["model", "sizes"]].to_numpy().tolist() == [["scaled", "b=3, n=9"]]
     assert set(wl.sweep(entry, **QUICK)[["model", "b", "n"]].itertuples(index=False)) == {("scaled", 3, 9)}
-    assert list(wl.compare(entry, dims={"b": [1, 4], "n": 2}).sizes) == ["b=1, n=2", "b=4, n=2"]
-    assert list(wl.sweep(entry, {"b": [1, 4]}, variants="pinned", **QUICK).b) == [1, 4]
+    assert list(wl.compare(entry, dims={"b": wl.Bounds(max=4)}, sizes={"b": [1, 4], "n": 2}).sizes) == [
+        "b=1, n=2",
+        "b=4, n=2",
+    ]
+    assert list(wl.sweep(entry, {"b": 4}, variants="pinned", **QUICK).b) == [4]
 
 
 @pytest.mark.parametrize(
-    ("shape", "k", "message"), [((2, 4), 2, "it was set to 3"), ((3, 9), 2, "n <= 8"), ((3, 4), 5, "pinned to 2")]
+    ("shape", "k", "message"), [((2, 4), 2, "it was set to 3"), ((3, 9), 2, "n <= 8"), ((3, 4), 5, "fixed at 2")]
 )
 def test_feeds_must_keep_to_the_shapes(shape, k, message):
     shapes = wl.infer(SCALED, {"b": 3, "n": wl.Bounds(max=8)}, values={"k": 2})
@@ -83,16 +86,15 @@ def test_dims_constrain_and_sizes_are_points():
     frame = wl.sweep(SCALED, {"b": 2, "n": wl.Bounds(max=8)}, sizes=[{"n": 3}, {"n": 9}, {"b": 1}], **QUICK)
     assert set(zip(frame.b, frame.n)) == {(2, 3)}
     assert [entry["sizes"] for entry in frame.attrs["skipped"]] == [{"n": 9}, {"b": 1}]
-    with pytest.raises(wl.LabError, match="Put the points to run at in sizes"):
-        wl.compare(SCALED, dims={"b": [1, 2]}, sizes={"n": 1})
     with pytest.raises(wl.LabError, match="takes no new bound"):
         wl.sweep(wl.convert(SCALED), dims, **QUICK)
 
 
-def test_dims_alone_still_give_the_points():
-    assert list(wl.compare(SCALED, dims={"b": 2, "n": [1, 3]}).sizes) == ["b=2, n=1", "b=2, n=3"]
-    assert list(wl.compare(SCALED, dims={"b": wl.Bounds(min=40), "n": [3]}).sizes) == ["b=40, n=3"]
-    assert list(wl.sweep(SCALED, [{"n": 1}, {"n": 4}], variants="pinned", **QUICK).n) == [1, 4]
+@pytest.mark.parametrize("dims", [{"n": [1, 3]}, {"n": (1, 3)}, {"n": range(1, 3)}, {"n": np.arange(1, 3)}, [{"n": 1}]])
+@pytest.mark.parametrize("call", [wl.compare, wl.sweep])
+def test_a_list_in_dims_is_an_error_that_points_to_sizes(call, dims):
+    with pytest.raises(wl.LabError, match="sizes="):
+        call(SCALED, dims=dims)
 
 
 def test_a_number_in_dims_pins_a_model_that_converts_only_so():
@@ -105,6 +107,7 @@ def test_a_number_in_dims_pins_a_model_that_converts_only_so():
 def test_a_graph_may_be_narrower_than_the_shapes():
     graph = wl.convert(SCALED, {"n": wl.Bounds(min=20)}, values={"k": 3})
     assert list(wl.compare(wl.infer(SCALED, {"b": 3}), graph).sizes) == ["b=3, n=20"]
+    assert list(wl.compare(SCALED, wl.convert(SCALED, {"b": "2 * n"}), dims={"n": 7}).sizes) == ["b=14, n=7"]
 
 
 def test_pandas_objects_serve_as_sizes():
@@ -112,8 +115,7 @@ def test_pandas_objects_serve_as_sizes():
     assert wl.make_feeds(SCALED, point)["x"].shape == (2, 3)
     for sizes in (point, pd.DataFrame([point]), {"b": 2, "n": pd.Series([3])}):
         assert list(wl.compare(SCALED, sizes=sizes).sizes) == ["b=2, n=3"]
-        assert list(wl.compare(SCALED, dims=sizes).sizes) == ["b=2, n=3"]
-        assert list(wl.sweep(SCALED, sizes, variants="pinned", **QUICK).n) == [3]
+        assert list(wl.sweep(SCALED, sizes=sizes, variants="pinned", **QUICK).n) == [3]
         assert list(wl.infer(SCALED).verify(sizes).sizes) == [{"b": 2, "n": 3}]
     shapes = wl.infer(SCALED)
     assert shapes.evaluate(point)["y"] == wl.infer(SCALED, point)["y"].shape == (2, 3)
@@ -132,7 +134,7 @@ def test_concatenated_sweeps_keep_their_models():
 
 
 def test_concatenated_sweeps_plot_a_line_for_each_model():
-    frames = [wl.sweep(wl.Entry(SCALED, name=name), {"n": [1, 2]}, variants="pinned", **QUICK) for name in "uvw"]
+    frames = [wl.sweep(wl.Entry(SCALED, name=name), sizes={"n": [1, 2]}, variants="pinned", **QUICK) for name in "uvw"]
     ax = wl.plot.latency(pd.concat(frames))
     assert ax.get_xlabel() == "n" and [line.get_label()[-1] for line in ax.lines] == ["u", "v", "w"]
 

@@ -41,7 +41,7 @@ def test_parity_rows_say_where_they_ran(gpu, name):
 
 
 def test_timing_reports_transfers_apart(gpu):
-    frame = wl.sweep("tiny_decoder", {"past_sequence_length": [0, 4]}, backends=gpu, repeats=2, progress=False)
+    frame = wl.sweep("tiny_decoder", sizes={"past_sequence_length": [0, 4]}, backends=gpu, repeats=2, progress=False)
     assert set(frame.status) == {"ok"} and len(frame) == 6 and frame.transfer_ms.notna().all()
 
 

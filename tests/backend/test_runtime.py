@@ -12,7 +12,7 @@ from webnn_lab.backend import browser_process, native
 
 def test_compare_names_the_first_node_that_diverges(backend, tmp_path):
     path = wl.convert("tiny_transformer").save(tmp_path / "m.webnn")
-    result = wl.compare("tiny_transformer", path, backends=backend, dims={"sequence_length": [1, 9]})
+    result = wl.compare("tiny_transformer", path, backends=backend, sizes={"sequence_length": [1, 9]})
     assert result.ok and len(result) == 2 and (result.cosine > 0.999999).all()
     head, _, tail = path.read_text().rpartition("= gelu(")
     path.write_text(head + "= relu(" + tail)
@@ -49,7 +49,7 @@ def test_bad_feeds_and_back_ends(convert):
 def test_sweep_skips_forbidden_sizes_and_saves(backend, tmp_path):
     frame = wl.sweep(
         "tiny_transformer",
-        {"batch_size": 1, "sequence_length": [4, 513, 16]},
+        sizes={"batch_size": 1, "sequence_length": [4, 513, 16]},
         backends=backend,
         repeats=3,
         progress=False,
@@ -73,7 +73,7 @@ def test_sweep_records_a_failure_and_survives_an_interrupt(monkeypatch):
 
     monkeypatch.setattr(native.NativeSession, "first", faulty)
     frame = wl.sweep(
-        "tiny_transformer", {"sequence_length": [2, 1, 3, 1]}, variants="original", repeats=1, progress=False
+        "tiny_transformer", sizes={"sequence_length": [2, 1, 3, 1]}, variants="original", repeats=1, progress=False
     )
     assert list(frame.status) == ["failed", "ok"] and frame.attrs["interrupted"]
 

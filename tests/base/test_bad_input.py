@@ -96,7 +96,7 @@ def test_a_manifest_that_disagrees_with_its_weights():
         (lambda: wl.convert(UNET).save("."), "folder"),
         (lambda: wl.convert(parse(VECTOR, "y = Conv(x)")), "inputs and attributes that Conv takes"),
         (lambda: wl.convert(parse(VECTOR, "y = Div(x)")), "inputs and attributes that Div takes"),
-        (lambda: wl.compare(UNET, dims=[]), "no sizes"),
+        (lambda: wl.compare(UNET, sizes=[]), "no sizes"),
         (lambda: wl.compare(UNET, tolerance="small"), "tolerance must be"),
         (lambda: wl.compare(UNET, backends=None), "A back end is a name"),
         (lambda: wl.sweep(UNET, repeats=1.5), "repeats must be"),
@@ -125,7 +125,9 @@ def test_numpy_integers_and_the_home_folder(tmp_path, monkeypatch):
         "features": (1, 8, 8, 16)
     }
     onnx.save(wl.load(UNET).to_proto(), tmp_path / "home" / "m.onnx")
-    timings = wl.sweep("~/m.onnx", {"height": np.array([8, 16]), "width": eight}, repeats=one, warmup=one, seed=one)
+    timings = wl.sweep(
+        "~/m.onnx", sizes={"height": np.array([8, 16]), "width": eight}, repeats=one, warmup=one, seed=one
+    )
     assert wl.load_results(wl.save_results(timings, "~/r.json")).attrs["warmup"] == 1
     assert wl.load_results(
         wl.save_results(wl.decode("tiny_decoder", eight, one, bucket=eight), "~/r.json")

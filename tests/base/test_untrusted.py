@@ -119,7 +119,7 @@ def test_in_latex(name):
 
 def test_in_plot_labels(name):
     model = named(name)
-    timings = wl.sweep(model, {name: [1, 17]}, variants="original", repeats=1, progress=False)
+    timings = wl.sweep(model, sizes={name: [1, 17]}, variants="original", repeats=1, progress=False)
     plots = [
         lambda ax: wl.plot.trace(model, {name: 17}, ax),
         lambda ax: wl.plot.growth(model, ax=ax),

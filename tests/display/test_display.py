@@ -62,7 +62,7 @@ def test_plots_of_sizes():
 
 
 def test_plots_of_results():
-    timings = wl.sweep("tiny_unet", {"height": [8, 16]}, repeats=3, progress=False)
+    timings = wl.sweep("tiny_unet", sizes={"height": [8, 16]}, repeats=3, progress=False)
     ax = drawn(wl.plot.latency, timings)
     assert list(ax.lines[0].get_ydata()) == list(timings.median_ms[timings.variant == "original"])
     assert len(ax.collections) == 3 and "ms" in ax.get_ylabel()

@@ -6,7 +6,7 @@ import pytest
 @pytest.mark.long
 def test_a_notebook_shows_a_widget_while_it_works_and_keeps_nothing():
     cells = [
-        "import webnn_lab as wl\nwl.sweep('tiny_unet', {'height': [8, 16]}, repeats=1);",
+        "import webnn_lab as wl\nwl.sweep('tiny_unet', sizes={'height': [8, 16]}, repeats=1);",
         "wl.survey(['tiny_unet'], questions=[1], cache=False);",
     ]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))

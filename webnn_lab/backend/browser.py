@@ -25,29 +25,6 @@ from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.limits import Limits, read_limits
 from webnn_lab.weights import Array, byte_length, numpy_type, pack, unpack
 
-_fitted: weakref.WeakKeyDictionary[Graph, tuple[Limits, Graph | None]] = weakref.WeakKeyDictionary()
-
-
-def _within(graph: Graph, limits: Limits) -> Graph | None:
-    if graph.as_written or not blockers(graph, limits):
-        return None
-    legal = fit(graph, limits)
-    added = legal.provenance.mismatches[len(graph.provenance.mismatches) :]
-    if blockers(legal, limits) or not (graph.provenance.converted or all(row.result == "exact" for row in added)):
-        return None
-    return legal
-
-
-def fitted(graph: Graph, limits: Limits) -> Graph:
-    """The graph itself if it fits, or cannot be made to: then the browser's own refusal is the best message.
-
-    A converted graph takes the bridges that converting for these limits would have. Any other takes only exact ones.
-    """
-    if graph not in _fitted or _fitted[graph][0] != limits:
-        _fitted[graph] = limits, _within(graph, limits)
-    return _fitted[graph][1] or graph
-
-
 NOT_FOR_TIMING = (
     "The polyfill builds a static graph for each set of sizes, so its times say nothing about the proposal. "
     'It serves run and compare. Time "browser" instead.'
@@ -100,11 +77,30 @@ def live_limits(backend: str) -> Limits:
     return replace(live, name=f"this browser's {device} context", has_chromium_faults=True)
 
 
+def _within(graph: Graph, limits: Limits) -> Graph | None:
+    """The graph rewritten for these limits. None if it fits, or cannot: the browser then says why.
+
+    A converted graph gets the rewrites that converting for these limits would use. Any other gets only exact ones.
+    """
+    if graph.as_written or not blockers(graph, limits):
+        return None
+    legal = fit(graph, limits)
+    added = legal.provenance.mismatches[len(graph.provenance.mismatches) :]
+    if blockers(legal, limits) or not (graph.provenance.converted or all(row.result == "exact" for row in added)):
+        return None
+    return legal
+
+
 def for_context(graph: Graph, dims: Mapping[str, int], backend: str) -> Graph:
     """The graph that a back end's context can build."""
     if graph.target == "proposal":  # no browser has it yet
         graph = graph.specialize(dims)
-    return fitted(graph, live_limits(backend))
+    limits = live_limits(backend)
+    made_for, legal = graph.memo.get("legalised", (None, None))
+    if made_for != limits:
+        legal = _within(graph, limits)
+        graph.memo["legalised"] = limits, legal
+    return legal or graph
 
 
 def placement_in(browser: Browser, asked: Device, devices: list[str] | None) -> Placement:

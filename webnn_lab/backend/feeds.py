@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,6 +17,7 @@ from webnn_lab.inference.inputs import Values, named_shape
 from webnn_lab.inference.resolve import ModelLike, shapes_of, typical_sizes
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.stages.pipeline import HostStep, Noise, Pipeline
+from webnn_lab.models.conventions import length_value, named_like
 from webnn_lab.models.model import DTYPES, Model
 from webnn_lab.symbolic.expr import Shape
 from webnn_lab.symbolic.parse import plain_sizes
@@ -28,15 +28,11 @@ from webnn_lab.webnn.arguments import MAX_SIZE
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.weights import Array, numpy_type
 
-_LENGTH = re.compile(r"len(?![a-z])|lens|length|mask_index")
-"""In the name of an input. It must not find a calendar or a silence."""
-_PADDING = re.compile(r"attention|attn|pad|input_mask")
-"""In the name of a mask that marks the real tokens. Fused attention operators need those to come first."""
 _MOST_RATES = 4
 """A float input of up to this many numbers is usually a rate or a scale."""
 
 
-class _Maker:
+class _FeedMaker:
     """Draws the values of one input after another, so that masks, positions and lengths agree."""
 
     def __init__(self, ranges: Mapping[str, range], past: int | None, tokens: int, seed: int) -> None:
@@ -44,26 +40,25 @@ class _Maker:
         self.random = np.random.default_rng(seed)
 
     def values(self, name: str, dtype: str, shape: tuple[int, ...]) -> Array:
-        word = name.lower()
-        is_length = bool(_LENGTH.search(word)) and len(shape) <= 1
-        if "mask" in word and shape and name not in self.ranges and not is_length and dtype != "string":
-            pads = _PADDING.search(word) or (dtype != "bool" and len(shape) == 2 and self.ranges)
+        is_length = named_like(name, "length") and len(shape) <= 1
+        if named_like(name, "mask") and shape and name not in self.ranges and not is_length and dtype != "string":
+            pads = named_like(name, "padding") or (dtype != "bool" and len(shape) == 2 and self.ranges)
             return self._padding(shape) if pads else self._flags(shape)
         if is_float(dtype):
             if len(shape) < 2 and math.prod(shape) <= _MOST_RATES:
                 return self.random.uniform(0.6, 1, shape)
             return self.random.normal(size=shape)
         if dtype == "bool":
-            if math.prod(shape) == 1:
-                return np.full(shape, bool(self.past)) if "cache" in word else self.random.integers(0, 2, shape)
-            return self._flags(shape)
+            if math.prod(shape) != 1:
+                return self._flags(shape)
+            return np.full(shape, bool(self.past)) if named_like(name, "cache") else self.random.integers(0, 2, shape)
         if dtype == "string":
             return np.full(shape, "text")
-        if "position" in word and shape:
+        if named_like(name, "positions") and shape:
             rows = self.ranges.get(name, range(1 << 30))
             return np.broadcast_to((np.arange(shape[-1]) + (self.past or 0)) % len(rows) + rows.start, shape)
         if is_length:
-            return np.full(shape, self._length(word))
+            return np.full(shape, length_value(name, self.past or 0, self.tokens))
         low, high = integer_range(dtype)
         if name in self.ranges and self.ranges[name].start <= high:
             rows = self.ranges[name]
@@ -73,7 +68,7 @@ class _Maker:
         return self.random.integers(low, high + 1, shape)
 
     def _padding(self, shape: tuple[int, ...]) -> Array:
-        """The first row ends in padding. Beside a cache that is one position, so that the cache still fits the mask."""
+        """The first sequence ends in padding. With a cache that is one position, so that the cache fits the mask."""
         mask = np.ones(shape, np.int8)
         kept = (shape[-1] + 1) // 2 if self.past is None else max(shape[-1] - 1, 1)
         np.atleast_2d(mask)[:1, ..., kept:] = 0
@@ -84,14 +79,6 @@ class _Maker:
         rows = self.random.integers(0, 2, [size for size in shape if size != 1] or [1])
         rows[..., :1], rows.flat[1:2], rows.flat[2:3] = 1, 0, 1
         return rows.reshape(shape)
-
-    def _length(self, word: str) -> int:
-        past = self.past or 0
-        if "seqlens" in word:
-            return past + self.tokens - 1
-        if "past" in word:
-            return past
-        return past + self.tokens if "total" in word else self.tokens
 
 
 def _with_repeats(indices: Array) -> Array:
@@ -121,7 +108,7 @@ def _declared_inputs(subject: Shapes | Graph) -> dict[str, tuple[str, Shape]]:
 
 
 def make_feeds(
-    subject: ModelLike | Graph | Pipeline, dims: Mapping[str, int] | None = None, *, seed: int = 0
+    subject: ModelLike | Graph | Pipeline, sizes: Mapping[str, int] | None = None, *, seed: int = 0
 ) -> dict[str, Array]:
     """Seeded inputs that a model or graph accepts. Sizes that are left out get small valid values.
 
@@ -130,35 +117,35 @@ def make_feeds(
     """
     at_least(0, seed=seed)
     if isinstance(subject, Pipeline):
-        return _feeds_for_steps(subject, dims, seed)
+        return _feeds_for_steps(subject, sizes, seed)
     known = subject if isinstance(subject, Graph) else shapes_of(subject)
-    if dims is None and isinstance(known, Shapes):
-        dims = typical_sizes(subject, known)
-    sizes = known.constraints.example(dims)
+    if sizes is None and isinstance(known, Shapes):
+        sizes = typical_sizes(subject, known)
+    sizes = known.constraints.example(sizes)
     at, declared = Evaluator(sizes), _declared_inputs(known)
     shapes = {name: tuple(map(at, shape)) for name, (_, shape) in declared.items()}
     for name, numbers in shapes.items():
         if math.prod(numbers) > MAX_SIZE:
             raise ShapeError(f"The input {name} would be {list(numbers)}, over 2^31 - 1 elements. Use smaller sizes.")
     every = {name: at(size) for name, size in known.constraints.aliases.items()} | sizes
-    past = next((value for name, value in every.items() if "past" in name.lower() and name.isidentifier()), None)
+    past = next((value for name, value in every.items() if named_like(name, "past") and name.isidentifier()), None)
     tokens = next((shape[1] for name, shape in shapes.items() if len(shape) == 2 and is_integer(declared[name][0])), 1)
-    maker = _Maker(index_ranges(known, at), past, tokens, seed)
+    maker = _FeedMaker(index_ranges(known, at), past, tokens, seed)
     pinned = {flag: sizes[flag] for flag in known.constraints.flags if flag in sizes} | dict(pinned_values(known))
     feeds = {}
     for name, (dtype, _) in declared.items():
         values = np.reshape(pinned[name], shapes[name]) if name in pinned else maker.values(name, dtype, shapes[name])
         feeds[name] = np.array(values, numpy_type(dtype), order="C")
     if isinstance(known, Shapes):
-        named = {name for name in feeds if _LENGTH.search(name.lower())}
+        named = {name for name in feeds if named_like(name, "length")}
         feeds |= size_values(known, sizes, feeds, named)
     return feeds
 
 
-def _feeds_for_steps(pipeline: Pipeline, dims: Mapping[str, int] | None, seed: int) -> dict[str, Array]:
+def _feeds_for_steps(pipeline: Pipeline, given: Mapping[str, int] | None, seed: int) -> dict[str, Array]:
     """Each input is made for the first step that reads it, at the sizes that the earlier steps chose."""
-    if not isinstance(sizes := plain_sizes({} if dims is None else dims), Mapping):
-        raise ShapeError(f"Sizes are given as a dict from name to number, not as {dims!r}.")
+    if not isinstance(sizes := plain_sizes({} if given is None else given), Mapping):
+        raise ShapeError(f"Sizes are given as a dict from name to number, not as {given!r}.")
     steps = [step for step in pipeline.steps if not isinstance(step, Noise)]
     parts = [shapes_of(step.model) if isinstance(step, HostStep) else step for step in steps]
     names = [[*part.constraints.minimums, *part.constraints.aliases, *part.constraints.flags] for part in parts]
@@ -207,7 +194,7 @@ def _check_names(feeds: Mapping[str, object], known: list[str], needed: list[str
 
 
 def with_pinned(subject: Shapes | Graph, feeds: Mapping[str, Any]) -> Mapping[str, Any]:
-    """The feeds, and the pinned value of each input that they leave out. What is no dict is left to be refused."""
+    """The feeds, and the fixed value of each input that they leave out. A later check refuses what is not a dict."""
     return {**pinned_values(subject), **feeds} if isinstance(feeds, Mapping) else feeds
 
 
@@ -217,7 +204,7 @@ def _check_pinned(subject: Shapes | Graph, arrays: Mapping[str, Array]) -> None:
         if name in arrays:
             pinned = np.array(value, arrays[name].dtype)
             if not np.array_equal(arrays[name], pinned, equal_nan=pinned.dtype.kind == "f"):
-                raise ShapeError(f"The {made} with {name} pinned to {clip(pinned.tolist(), 80)}, but the feed differs.")
+                raise ShapeError(f"The {made} with {name} fixed at {clip(pinned.tolist(), 80)}, but the feed differs.")
 
 
 def graph_feeds(graph: Graph, feeds: Values) -> tuple[dict[str, Array], dict[str, int]]:

@@ -14,20 +14,20 @@ from webnn_lab.analysis.opening import Subject, graph_in
 from webnn_lab.backend.feeds import make_feeds
 from webnn_lab.backend.results import stamp
 from webnn_lab.backend.running import Graphs, backend_list, is_browser, open_session, probe
-from webnn_lab.backend.session import Feeds, Placement, Session, Timing
-from webnn_lab.backend.sweep_points import DimsOrSizes, Plan, Point, Sizes, read_plan
+from webnn_lab.backend.session import Feeds, Placement, Session, SizeGrid, SizeValues, Timing
 from webnn_lab.base.errors import LabError, ShapeError, at_least, unknown_name
 from webnn_lab.base.text import with_progress
-from webnn_lab.inference.inputs import Values
+from webnn_lab.inference.inputs import Dims, Values, dims_dict
 from webnn_lab.inference.resolve import infer, typical_sizes
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.passes.dynamic import make_dynamic
+from webnn_lab.symbolic.parse import size_grid
 from webnn_lab.symbolic.walk import whole_number
 from webnn_lab.webnn.graph import Graph
 
 Variant: TypeAlias = Literal["original", "pinned", "dynamic"]
 VARIANTS: tuple[Variant, ...] = get_args(Variant)
-Row: TypeAlias = dict[str, object]
+SweepRow: TypeAlias = dict[str, object]
 _MEASURES = ["build_ms", "first_ms", "median_ms", "q1_ms", "q3_ms", "spread_ms", "transfer_ms"]
 _COLUMNS = ["backend", "variant", *_MEASURES, "repeats", *Placement._fields, "status", "note"]
 """Those after the model and the sizes."""
@@ -39,17 +39,17 @@ _TYPES = {
 }
 
 
-class Contender(NamedTuple):
+class BackendVariant(NamedTuple):
     backend: str
     variant: Variant
 
 
 def interleaved(
-    sessions: Mapping[Contender, Session], repeats: int, warmup: int
-) -> dict[Contender, list[Timing] | LabError]:
+    sessions: Mapping[BackendVariant, Session], repeats: int, warmup: int
+) -> dict[BackendVariant, list[Timing] | LabError]:
     """Time bound sessions in turns, so that a change in the machine's load meets all alike."""
-    timings: dict[Contender, list[Timing]] = {key: [] for key in sessions}
-    errors: dict[Contender, LabError] = {}
+    timings: dict[BackendVariant, list[Timing]] = {key: [] for key in sessions}
+    errors: dict[BackendVariant, LabError] = {}
     order = list(sessions)
     for _ in range(warmup + repeats):
         for key in order:
@@ -62,7 +62,7 @@ def interleaved(
     return {key: errors.get(key, timings[key][warmup:]) for key in sessions}
 
 
-def summarise(timings: Sequence[Timing]) -> Row:
+def summarise(timings: Sequence[Timing]) -> SweepRow:
     low, median, high = np.percentile([1e3 * timing.run for timing in timings], [25, 50, 75])
     transfers = [1e3 * timing.transfer for timing in timings if timing.transfer is not None]
     return {
@@ -72,13 +72,15 @@ def summarise(timings: Sequence[Timing]) -> Row:
 
 
 class _Sweep:
-    def __init__(self, subject: Shapes | Graph, pins: Point, repeats: int, warmup: int, tf32: bool) -> None:
-        self.subject, self.graphs = subject, Graphs(subject, pins)
+    def __init__(self, subject: Shapes | Graph, repeats: int, warmup: int, tf32: bool) -> None:
+        self.subject, self.graphs = subject, Graphs(subject)
         self.repeats, self.warmup, self.tf32 = int(repeats), int(warmup), tf32
-        self.shared: dict[Contender, Session] = {}
+        self.shared: dict[BackendVariant, Session] = {}
         """The sessions that serve all sizes."""
 
-    def session(self, contender: Contender, sizes: Point, stack: contextlib.ExitStack) -> tuple[Session, float]:
+    def session(
+        self, contender: BackendVariant, sizes: SizeValues, stack: contextlib.ExitStack
+    ) -> tuple[Session, float]:
         """A session, and the seconds that building it took at this point."""
         backend, variant = contender
         if contender in self.shared:
@@ -93,7 +95,7 @@ class _Sweep:
             session = open_session(make_dynamic(graph.with_formulas), sizes, backend, optimize=True, tf32=self.tf32)
             if session.dims is None:
                 self.shared[contender] = session
-            else:  # onnxruntime could not take it with open sizes
+            else:  # onnxruntime could not take it with dynamic sizes
                 stack.enter_context(session)
             return session, session.build_seconds
         if not is_browser(backend):  # a browser's module takes the sizes itself
@@ -102,8 +104,8 @@ class _Sweep:
         session = stack.enter_context(open_session(graph, sizes, backend, optimize=True, tf32=self.tf32))
         return session, specialising + session.build_seconds
 
-    def point(self, contenders: list[Contender], sizes: Point, feeds: Feeds) -> list[Row]:
-        rows: dict[Contender, Row] = {key: {**key._asdict(), "status": "ok"} for key in contenders}
+    def point(self, contenders: list[BackendVariant], sizes: SizeValues, feeds: Feeds) -> list[SweepRow]:
+        rows: dict[BackendVariant, SweepRow] = {key: {**key._asdict(), "status": "ok"} for key in contenders}
         sessions = {}
         with contextlib.ExitStack() as stack:
             for key, row in rows.items():
@@ -126,24 +128,28 @@ class _Sweep:
             session.close()
 
 
-def _resolve(subject: Subject, plan: Plan, values: Values | None) -> tuple[Shapes | Graph, list[Point]]:
-    """What to measure, and at which points."""
+def _resolve(
+    subject: Subject, dims: Dims, points: list[SizeValues], values: Values | None
+) -> tuple[Shapes | Graph, list[SizeValues]]:
+    """What to measure, and at which sizes."""
     known = subject if isinstance(subject, Graph) else graph_in(subject)
     if known is None:
         assert not isinstance(subject, Graph)
-        shapes = infer(plan.applied_to(subject), plan.dims, values=values)
-        return shapes, [dict(typical_sizes(subject, shapes))] if plan.points == [{}] else plan.points
-    pins = {name: dim for name, dim in plan.dims.items() if isinstance(dim, int)}
-    for name in plan.dims.keys() - pins.keys():
+        shapes = infer(subject, dims, values=values)
+        return shapes, [dict(typical_sizes(subject, shapes))] if points == [{}] else points
+    fixed = {name: int(dim) for name, dim in dims.items() if isinstance(dim, int | np.integer)}
+    for name in dims.keys() - fixed.keys():
         raise LabError(f"A graph takes no new bound or formula for {name}. Give it to convert, or sweep the model.")
-    for point in plan.points:
-        for name in point.keys() & pins.keys():
-            if point[name] != pins[name]:
-                raise LabError(f"sizes has {name} = {point[name]}, but dims pins it to {pins[name]}.")
-    return known, [pins | point for point in plan.points]
+    for point in points:
+        for name in point.keys() & fixed.keys():
+            if point[name] != fixed[name]:
+                raise LabError(f"sizes has {name} = {point[name]}, but dims fixes it at {fixed[name]}.")
+    return known, [fixed | point for point in points]
 
 
-def _contenders(known: Shapes | Graph, backends: list[str], variants: str | Iterable[str] | None) -> list[Contender]:
+def _contenders(
+    known: Shapes | Graph, backends: list[str], variants: str | Iterable[str] | None
+) -> list[BackendVariant]:
     offered = {str(variant): variant for variant in VARIANTS if variant != "original" or isinstance(known, Shapes)}
     if variants is None:
         variants = offered
@@ -151,7 +157,7 @@ def _contenders(known: Shapes | Graph, backends: list[str], variants: str | Iter
     for name in chosen:
         if name not in offered:
             raise LabError(unknown_name("variant", name, offered))
-    found = [Contender(b, offered[v]) for b in backends for v in chosen if v == "pinned" or not is_browser(b)]
+    found = [BackendVariant(b, offered[v]) for b in backends for v in chosen if v == "pinned" or not is_browser(b)]
     if not found:
         raise LabError('There is nothing to measure: a browser runs only the "pinned" variant.')
     return found
@@ -163,9 +169,9 @@ def _size_column(name: str) -> str:
 
 def sweep(
     subject: Subject,
-    dims: DimsOrSizes | None = None,
+    dims: Dims | None = None,
     *,
-    sizes: Sizes | None = None,
+    sizes: SizeGrid | None = None,
     backends: str | Iterable[str] = "cpu",
     variants: Variant | Iterable[Variant] | None = None,
     values: Values | None = None,
@@ -185,20 +191,19 @@ def sweep(
     """
     at_least(1, repeats=repeats)
     at_least(0, warmup=warmup)
-    plan = read_plan(dims, sizes)
-    known, points = _resolve(subject, plan, values)
+    known, points = _resolve(subject, dims_dict(dims), size_grid(sizes), values)
     contenders = _contenders(known, backend_list(backends), variants)
     for backend in dict(contenders):
         probe(backend)
     constraints, model = known.constraints, known.model if isinstance(known, Shapes) else None
-    pins = {name: size for name, size in constraints.aliases.items() if isinstance(size, int)}
+    fixed = {name: size for name, size in constraints.aliases.items() if isinstance(size, int)}
     for point in points:
         for name, size in point.items():  # a misspelt name is an error, not a point to skip
             whole_number(name, size)
-            constraints.read({name: pins.get(name, size)})
+            constraints.read({name: fixed.get(name, size)})
     label = known.model.name if isinstance(known, Shapes) else known.name
     rows, skipped, interrupted = [], [], False
-    with contextlib.closing(_Sweep(known, plan.pins, repeats, warmup, tf32)) as work:
+    with contextlib.closing(_Sweep(known, repeats, warmup, tf32)) as work:
         try:
             for point in with_progress(points, "sweep", "point", progress):
                 try:
@@ -209,11 +214,11 @@ def sweep(
                 feeds = make_feeds(known, complete, seed=seed)
                 if isinstance(known, Shapes):  # with values that replace initializers
                     feeds |= known.pinned_values
-                head = {_size_column(name): size for name, size in (pins | point | complete).items()}
+                head = {_size_column(name): size for name, size in (fixed | point | complete).items()}
                 rows += [{"model": label, **head, **row} for row in work.point(contenders, complete, feeds)]
         except KeyboardInterrupt:
             interrupted = True
-    names = dict.fromkeys([*constraints.minimums, *[name for point in points for name in point], *pins])
+    names = dict.fromkeys([*constraints.minimums, *[name for point in points for name in point], *fixed])
     frame = pd.DataFrame(rows, columns=["model", *map(_size_column, names), *_COLUMNS]).astype(_TYPES)
     if not rows:
         frame = frame.astype(dict.fromkeys(map(_size_column, names), "int64"))

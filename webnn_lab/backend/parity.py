@@ -20,14 +20,15 @@ from webnn_lab.backend.native import DoesNotLoad, NativeSession, OnnxRuntimeErro
 from webnn_lab.backend.reference_error import FOURIER, quantises, random_tensors, reference_errors, seeded
 from webnn_lab.backend.results import stamp
 from webnn_lab.backend.running import Graphs, backend_list, execute, is_browser, run_pipeline
-from webnn_lab.backend.session import Outputs
-from webnn_lab.backend.sweep_points import DimsOrSizes, Point, Sizes, read_plan, valid_for_both
+from webnn_lab.backend.session import Outputs, SizeGrid, SizeValues
 from webnn_lab.base.errors import BackendError, LabError, ShapeError
-from webnn_lab.inference.inputs import Values
+from webnn_lab.inference.inputs import Dims, Values, dims_dict
 from webnn_lab.inference.resolve import ModelLike, infer, typical_sizes
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.stages.pipeline import Pipeline
 from webnn_lab.models.model import Model
+from webnn_lab.symbolic.constraints import Constraints
+from webnn_lab.symbolic.parse import size_grid
 from webnn_lab.symbolic.text import sizes_text
 from webnn_lab.webnn.graph import Graph
 
@@ -142,18 +143,35 @@ def _table(rows: list[dict[str, object]], model: Model, seed: int) -> Comparison
     return result
 
 
-def _made_feeds(known: Model | Shapes, graph: Graph, point: Point, seed: int) -> Values:
+def _known_to(constraints: Constraints, sizes: SizeValues) -> SizeValues:
+    names = {*constraints.minimums, *constraints.flags, *constraints.aliases}
+    return {name: size for name, size in sizes.items() if name in names}
+
+
+def _valid_for_both(point: SizeValues, model: Constraints, graph: Constraints) -> SizeValues:
+    """The point with small values for the sizes that it leaves out. A graph may be narrower than its model."""
+    sizes = model.example(point)
+    fixed = {name: size for name, size in model.aliases.items() if isinstance(size, int)}
+    try:
+        graph.example(_known_to(graph, fixed | sizes))
+    except ShapeError:
+        chosen = graph.read(graph.example(_known_to(graph, fixed | model.read(point))))
+        return model.example(point | _known_to(model, chosen))
+    return sizes
+
+
+def _made_feeds(known: Model | Shapes, graph: Graph, point: SizeValues, seed: int) -> Values:
     if isinstance(known, Model):
         return {**graph.provenance.values, **make_feeds(graph, point, seed=seed)}
-    feeds = make_feeds(known, valid_for_both(point, known.constraints, graph.constraints), seed=seed)
+    feeds = make_feeds(known, _valid_for_both(point, known.constraints, graph.constraints), seed=seed)
     return {**feeds, **graph.provenance.values, **known.pinned_values}
 
 
-def _pipeline_feeds(shapes: Shapes, pipeline: Pipeline, point: Point, seed: int) -> Values:
+def _pipeline_feeds(shapes: Shapes, pipeline: Pipeline, point: SizeValues, seed: int) -> Values:
     first = next(iter(pipeline.graphs), None)
     if first is None:
         return make_feeds(shapes, point, seed=seed)
-    sizes = valid_for_both(point, shapes.constraints, first.constraints)
+    sizes = _valid_for_both(point, shapes.constraints, first.constraints)
     return make_feeds(shapes, {name: size for name, size in sizes.items() if name in shapes.symbols}, seed=seed)
 
 
@@ -161,8 +179,8 @@ def compare(
     model: ModelLike,
     graph: Subject | Pipeline | None = None,
     *,
-    dims: DimsOrSizes | None = None,
-    sizes: Sizes | None = None,
+    dims: Dims | None = None,
+    sizes: SizeGrid | None = None,
     backends: str | Iterable[str] = "cpu",
     feeds: Mapping[str, Any] | None = None,
     values: Values | None = None,
@@ -180,13 +198,13 @@ def compare(
     """
     if tolerance is not None and not (isinstance(tolerance, numbers.Real) and float(tolerance) >= 0):
         raise LabError(f"tolerance must be a number of at least 0, such as 1e-3, not {tolerance!r}.")
-    plan, places = read_plan(dims, sizes), backend_list(backends)
-    if not plan.points and feeds is None:
+    dims, points, places = dims_dict(dims), size_grid(sizes), backend_list(backends)
+    if not points and feeds is None:
         raise LabError("There are no sizes to compare at. Leave them out for small valid ones.")
     rows: list[dict[str, object]] = []
     if graph is not None and (pipeline := pipeline_in(graph)) is not None:
-        shapes = infer(model, plan.dims, values={**pipeline.values, **(values or {})})
-        every = [_pipeline_feeds(shapes, pipeline, point, seed) for point in plan.points] if feeds is None else [feeds]
+        shapes = infer(model, dims, values={**pipeline.values, **(values or {})})
+        every = [_pipeline_feeds(shapes, pipeline, point, seed) for point in points] if feeds is None else [feeds]
         noise = [entry.name for entry in pipeline.noise]
         for each in every:
             with _advising(feeds is None):
@@ -194,16 +212,14 @@ def compare(
             rows += [row for place in places for row in reference.rows(pipeline, place)]
         return _table(rows, shapes.model, seed)
     assert not isinstance(graph, Pipeline)
-    model = plan.applied_to(model)
     known: Model | Shapes
     if graph is None:
-        known = infer(model, plan.dims, values=values)
-        graphs = Graphs(known, plan.pins)
+        known = infer(model, dims, values=values)
+        graphs = Graphs(known)
     elif (given := graph_in(graph)) is not None:
-        known, graphs = open_model(model, plan.dims, values), Graphs(given)
+        known, graphs = open_model(model, dims, values), Graphs(given)
     else:
         raise LabError("The second argument of compare is the WebNN graph. Leave it out to convert the model.")
-    points = plan.points
     if feeds is not None:
         points = [{}]
     elif points == [{}] and graph is None and isinstance(known, Shapes):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Container, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -52,57 +51,41 @@ def converted_for(subject: Model | Shapes, feeds: Feeds, dims: Mapping[str, int]
         if name not in model.inputs or (chooses and isinstance(x, np.ndarray) and x.dtype == bool and x.size == 1)
     }
     limits, target = limits_for(backend), _target_for(backend)
-    if target == "proposal" and not isinstance(subject, Shapes):  # its sizes stay open
+    if target == "proposal" and not isinstance(subject, Shapes):  # its sizes stay dynamic
         subject = infer(model, values=values)
     if isinstance(subject, Shapes) and not subject.constraints.outside(subject.constraints.complete(dims)):
-        return _pinned_if_need_be(subject, dims, values, limits, target)
+        try:
+            return convert(subject, None, target, values=values, limits=limits)
+        except ConversionError:
+            if not dims:
+                raise
+        return convert(subject, dims, target, values=values, limits=limits)
     if isinstance(subject, Shapes):
         values = subject.pinned_values | values
     return convert(model, dims, target, values=values, limits=limits)
 
 
-def _pinned_if_need_be(shapes: Shapes, pins: Mapping[str, int], values: Feeds, limits: Limits, target: Target) -> Graph:
-    try:
-        return convert(shapes, None, target, values=values, limits=limits)
-    except ConversionError:
-        if not pins:
-            raise
-    return convert(shapes, pins, target, values=values, limits=limits)
-
-
 class Graphs:
-    """The graph of one subject for each back end, made when it is first needed.
+    """A model's graph for each back end, converted when first needed. Back ends with equal limits share one."""
 
-    `pins` are sizes that every run shares. They are pinned only if the model does not convert otherwise.
-    """
-
-    def __init__(self, subject: Shapes | Graph, pins: Mapping[str, int] | None = None) -> None:
-        self.subject, self.pins = subject, pins or {}
-        self._converted: list[tuple[tuple[Limits, Target], Graph]] = []
-        self._graphs: dict[str, Graph] = {}
+    def __init__(self, subject: Shapes | Graph) -> None:
+        self.subject = subject
+        self._converted: dict[str, tuple[tuple[Limits, Target], Graph]] = {}
 
     def __getitem__(self, backend: str) -> Graph:
-        if backend not in self._graphs:
-            self._graphs[backend] = self._make(backend)
-        return self._graphs[backend]
-
-    def _make(self, backend: str) -> Graph:
         if isinstance(self.subject, Graph):
             return self.subject
-        wanted = limits_for(backend), _target_for(backend)
-        for earlier, graph in self._converted:
-            if earlier == wanted:
-                return graph
-        graph = _pinned_if_need_be(self.subject, self.pins, {}, *wanted)
-        self._converted.append((wanted, graph))
-        return graph
+        if backend not in self._converted:
+            limits, target = wanted = limits_for(backend), _target_for(backend)
+            earlier = next((graph for made_for, graph in self._converted.values() if made_for == wanted), None)
+            self._converted[backend] = wanted, earlier or convert(self.subject, None, target, limits=limits)
+        return self._converted[backend][1]
 
 
 if TYPE_CHECKING:
     import pandas as pd
 
 BROWSERS = ("browser", "browser:gpu", "browser:npu")
-_last_session: weakref.WeakKeyDictionary[Model | Graph, tuple[str, Session]] = weakref.WeakKeyDictionary()
 
 
 def backend_list(backends: str | Iterable[str]) -> list[str]:
@@ -144,7 +127,7 @@ def execute(subject: Model | Shapes | Graph, feeds: Mapping[str, Any], backend: 
         return _execute_graph(subject, arrays, dims, backend, given=feeds.keys())
     if is_browser(backend):
         return execute(converted_for(subject, arrays, dims, backend), arrays, backend)
-    return _execute_natively(subject.model if isinstance(subject, Shapes) else subject, arrays, dims, backend)
+    return _execute_on_onnxruntime(subject.model if isinstance(subject, Shapes) else subject, arrays, dims, backend)
 
 
 def _execute_graph(graph: Graph, feeds: Feeds, dims: Mapping[str, int], backend: str, given: Container[str]) -> Run:
@@ -162,16 +145,16 @@ def _execute_graph(graph: Graph, feeds: Feeds, dims: Mapping[str, int], backend:
         with TURN, BrowserSession(running, dims, backend) as page:
             outputs, placement = page.run(feeds), page.placement
     else:
-        outputs, placement = _execute_natively(running, feeds, dims, backend)
+        outputs, placement = _execute_on_onnxruntime(running, feeds, dims, backend)
     verify(graph, [(check, outputs[name]) for name, check in exposed.outputs], at)
     added = {name for name, _ in exposed.outputs}
     return Run({name: x for name, x in outputs.items() if name not in added}, placement)
 
 
-def _execute_natively(subject: Model | Graph, feeds: Feeds, dims: Mapping[str, int], backend: str) -> Run:
-    """The last session is kept for as long as its subject lives."""
+def _execute_on_onnxruntime(subject: Model | Graph, feeds: Feeds, dims: Mapping[str, int], backend: str) -> Run:
+    """The model or graph keeps its last session, so that a second run does not load it again."""
     providers.find_provider(backend)
-    used, session = _last_session.pop(subject, (None, None))
+    used, session = subject.memo.pop("session", (None, None))
     if session is not None and (used != backend or session.dims not in (None, dims)):
         session.close()
         session = None
@@ -185,7 +168,7 @@ def _execute_natively(subject: Model | Graph, feeds: Feeds, dims: Mapping[str, i
             check_agreement(subject, feeds)
             infer(subject, dims)
         raise
-    _last_session[subject] = backend, session
+    subject.memo["session"] = backend, session
     return Run(outputs, session.placement)
 
 

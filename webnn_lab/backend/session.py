@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self, TypeAlias
 
 from webnn_lab.weights import Array
@@ -10,6 +10,9 @@ from webnn_lab.weights import Array
 Feeds: TypeAlias = Mapping[str, Array]
 Outputs: TypeAlias = dict[str, Any]
 """Arrays, and for a model also the lists and dicts that onnxruntime gives for sequences and maps."""
+SizeValues: TypeAlias = dict[str, int]
+SizeGrid: TypeAlias = Mapping[str, int | Iterable[int]] | Sequence[Mapping[str, int]]
+"""A list of dicts of sizes, or one dict whose values may be lists, which stands for all their combinations."""
 UNVERIFIED = "unverified"
 """In place of a device, where the back end does not say which one ran the graph."""
 

@@ -12,9 +12,8 @@ import numpy as np
 import pandas as pd
 
 from webnn_lab.backend.feeds import make_feeds, model_feeds, with_pinned
-from webnn_lab.backend.session import Feeds
+from webnn_lab.backend.session import Feeds, SizeGrid, SizeValues
 from webnn_lab.backend.shape_process import DoesNotRun, Killed, ShapeProcess
-from webnn_lab.backend.sweep_points import Point, Sizes
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.inference.inputs import named_shape
 from webnn_lab.inference.resolve import ModelLike, inline_branches, shapes_of
@@ -30,10 +29,10 @@ _USUAL_SIZES = (1, 2, 3, 4, 8, 16, 32, 64, 80, 128, 224, 256, 512, 1024, 2048, 4
 _MOST_TRIES = 200
 
 
-class _Row(NamedTuple):
+class _VerifiedSizes(NamedTuple):
     """`runs` and `agrees` are None for sizes that were skipped."""
 
-    sizes: Point
+    sizes: SizeValues
     accepted: bool
     runs: bool | None
     tensors: int
@@ -42,7 +41,7 @@ class _Row(NamedTuple):
     note: str
 
 
-def boundary_sizes(constraints: Constraints) -> list[Point]:
+def boundary_sizes(constraints: Constraints) -> list[SizeValues]:
     """The least valid sizes, a typical set, and each size at and just past its limits, under each flag."""
     typical = constraints.example()
     points = [constraints.nearest(dict.fromkeys(typical, 0)), typical]
@@ -59,7 +58,7 @@ def boundary_sizes(constraints: Constraints) -> list[Point]:
     return list({tuple(point.items()): point for point in points}.values())
 
 
-def _usual_sizes(constraints: Constraints) -> Iterator[Point]:
+def _usual_sizes(constraints: Constraints) -> Iterator[SizeValues]:
     """Sizes that models tend to be made for: all alike, then one at a time with the others as small as can be."""
     least = dict.fromkeys(constraints.minimums, 1)
     for size in _USUAL_SIZES:
@@ -80,39 +79,39 @@ class _Verifier:
         self.process: ShapeProcess | None = None
         self.taken: Mapping[str, str] = {}
         """The branches that the process runs. Only one process lives at a time, since each holds the weights."""
-        self.open_shapes = {info.shape for info in shapes.values() if symbols_of(*info.shape or ())}
+        self.dynamic_shapes = {info.shape for info in shapes.values() if symbols_of(*info.shape or ())}
 
     def close(self) -> None:
         if self.process is not None:
             self.process.close()
 
-    def _input_shapes(self, dims: Point) -> dict[str, list[int]]:
+    def _input_shapes(self, sizes: SizeValues) -> dict[str, list[int]]:
         """The shapes of the feeds, at sizes that the constraints may forbid."""
         constraints = self.shapes.constraints
-        values = constraints.read(constraints.example()) | constraints.read(dims)
+        values = constraints.read(constraints.example()) | constraints.read(sizes)
         return {
             name: [values.get(size, 1) if isinstance(size, str) else size for size in named_shape(name, kind) or ()]
             for name, kind in self.shapes.model.inputs.items()
         }
 
-    def _too_large(self, dims: Point, chosen_by_us: bool) -> str:
+    def _too_large(self, sizes: SizeValues, chosen_by_us: bool) -> str:
         """Why these sizes are skipped, or "". Formulas tell that without building anything."""
         if self.feeds is not None:
             return ""
-        if (count := sum(math.prod(shape) for shape in self._input_shapes(dims).values())) > MAX_ELEMENTS:
+        if (count := sum(math.prod(shape) for shape in self._input_shapes(sizes).values())) > MAX_ELEMENTS:
             return f"Skipped: the feeds would have {count:,} elements, and the memory cap is {MAX_ELEMENTS:,}."
-        at = Evaluator(dims)
-        if chosen_by_us and (count := max((_elements(s, at) for s in self.open_shapes), default=0)) > MAX_ELEMENTS:
+        at = Evaluator(sizes)
+        if chosen_by_us and (count := max((_elements(s, at) for s in self.dynamic_shapes), default=0)) > MAX_ELEMENTS:
             return f"Skipped: a tensor would have {count:,} elements, and the memory cap is {MAX_ELEMENTS:,}."
         return ""
 
-    def _feeds_at(self, dims: Point) -> Feeds:
+    def _feeds_at(self, sizes: SizeValues) -> Feeds:
         with contextlib.suppress(ShapeError):
-            return make_feeds(self.shapes, dims)
-        valid = make_feeds(self.shapes, {flag: dims[flag] for flag in self.shapes.constraints.flags if flag in dims})
-        return {name: np.resize(valid[name], shape) for name, shape in self._input_shapes(dims).items()}
+            return make_feeds(self.shapes, sizes)
+        valid = make_feeds(self.shapes, {flag: sizes[flag] for flag in self.shapes.constraints.flags if flag in sizes})
+        return {name: np.resize(valid[name], shape) for name, shape in self._input_shapes(sizes).items()}
 
-    def real_shapes(self, dims: Point, taken: Mapping[str, str]) -> dict[str, list[int]]:
+    def real_shapes(self, sizes: SizeValues, taken: Mapping[str, str]) -> dict[str, list[int]]:
         """What onnxruntime computes."""
         if self.process is None or taken != self.taken:
             self.close()
@@ -120,24 +119,24 @@ class _Verifier:
             made = [name for node in model.body.nodes for name in node.outputs if name in shapes]
             tensors = [name for name in made if shapes.tensors[name].dtype and not shapes.tensors[name].container]
             self.process, self.taken = ShapeProcess(model, tensors), taken
-        return self.process.shapes({**(self.feeds or self._feeds_at(dims)), **self.shapes.pinned_values})
+        return self.process.shapes({**(self.feeds or self._feeds_at(sizes)), **self.shapes.pinned_values})
 
-    def row(self, dims: Point, chosen_by_us: bool) -> _Row:
+    def row(self, sizes: SizeValues, chosen_by_us: bool) -> _VerifiedSizes:
         constraints = self.shapes.constraints
-        if not constraints.minimums.keys() <= dims.keys() or constraints.flags:
+        if not constraints.minimums.keys() <= sizes.keys() or constraints.flags:
             with contextlib.suppress(ShapeError):
-                dims = constraints.example(dims)
+                sizes = constraints.example(sizes)
         try:
-            ours, accepted, note = self.shapes.evaluate(dims), True, ""
+            ours, accepted, note = self.shapes.evaluate(sizes), True, ""
         except ShapeError as error:
             ours, accepted, note = {}, False, str(error)
-        if reason := self._too_large(dims, chosen_by_us):
-            return _Row(dims, accepted, None, 0, 0, None, reason)
-        broken = None if accepted else constraints.broken(dims)
+        if reason := self._too_large(sizes, chosen_by_us):
+            return _VerifiedSizes(sizes, accepted, None, 0, 0, None, reason)
+        broken = None if accepted else constraints.broken(sizes)
         try:
-            real, runs = self.real_shapes(dims, self.shapes.branches_taken(dims) if accepted else {}), True
+            real, runs = self.real_shapes(sizes, self.shapes.branches_taken(sizes) if accepted else {}), True
         except Killed as error:
-            return _Row(dims, accepted, None, 0, 0, None, str(error))
+            return _VerifiedSizes(sizes, accepted, None, 0, 0, None, str(error))
         except DoesNotRun as error:
             real, runs, note = {}, False, f"{note} {error}".strip()
         checked = [name for name in real if isinstance(ours.get(name), tuple)]
@@ -148,9 +147,9 @@ class _Verifier:
         ]
         users_bound = broken is not None and not broken.node
         agrees = (accepted == runs and not wrong) or users_bound
-        return _Row(dims, accepted, runs, len(checked), len(wrong), agrees, "; ".join(wrong[:3]) or note)
+        return _VerifiedSizes(sizes, accepted, runs, len(checked), len(wrong), agrees, "; ".join(wrong[:3]) or note)
 
-    def sizes_that_run(self) -> Point | None:
+    def sizes_that_run(self) -> SizeValues | None:
         """Asks onnxruntime. The constraints cannot tell where a limit lies in a branch that data chooses."""
         for point in itertools.islice(_usual_sizes(self.shapes.constraints), _MOST_TRIES):
             if not self._too_large(point, chosen_by_us=True):
@@ -160,7 +159,7 @@ class _Verifier:
         return None
 
 
-def verify(model: ModelLike, sizes: Sizes | None = None, feeds: Mapping[str, Any] | None = None) -> pd.DataFrame:
+def verify(model: ModelLike, sizes: SizeGrid | None = None, feeds: Mapping[str, Any] | None = None) -> pd.DataFrame:
     """The work of `Shapes.verify`."""
     shapes = shapes_of(model)
     if feeds is not None:
@@ -171,7 +170,7 @@ def verify(model: ModelLike, sizes: Sizes | None = None, feeds: Mapping[str, Any
         rows = [verifier.row(point, chosen_by_us=sizes is None) for point in points]
         if sizes is None and not any(row.runs for row in rows) and (found := verifier.sizes_that_run()) is not None:
             rows.append(verifier.row(found, chosen_by_us=True))
-    frame = pd.DataFrame(rows, columns=list(_Row._fields))
+    frame = pd.DataFrame(rows, columns=list(_VerifiedSizes._fields))
     frame.insert(0, "model", shapes.model.name)
     if any(row.runs is None for row in rows):
         return frame.astype({"runs": "boolean", "agrees": "boolean"})

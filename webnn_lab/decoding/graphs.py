@@ -15,7 +15,7 @@ from webnn_lab.base.card import Section, card
 from webnn_lab.base.errors import FormatError, ShapeError
 from webnn_lab.base.files import PathLike, as_path
 from webnn_lab.base.saving import GRAPH, File, Files, write_together
-from webnn_lab.decoding.layout import Layout, NotADecoder, find_layout, layout_of
+from webnn_lab.decoding.layout import Layout, NotADecoder, find_layout, first_named, layout_of
 from webnn_lab.formats import sidecars
 from webnn_lab.formats.document import to_document
 from webnn_lab.formats.javascript import Module, module_of
@@ -26,6 +26,7 @@ from webnn_lab.inference.inputs import Dims
 from webnn_lab.inference.resolve import ModelLike, infer
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.convert import convert
+from webnn_lab.models.conventions import named_like
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.limits import LimitsLike
 from webnn_lab.webnn.nodes import Operand
@@ -36,7 +37,7 @@ Role: TypeAlias = Literal["encoder", "prompt", "step"]
 def decoder_shapes(model: ModelLike, dims: Dims | None = None, encoder: ModelLike | None = None) -> dict[Role, Shapes]:
     """The shapes for each role. A merged decoder has a flag that chooses its branch; any other serves both roles."""
     whole = infer(model, dims)
-    flags = [name for name in whole.model.inputs if "cache" in name and whole.tensors[name].dtype == "bool"]
+    flags = [name for name in whole.model.inputs if named_like(name, "cache") and whole.tensors[name].dtype == "bool"]
     found: dict[Role, Shapes] = {"prompt": whole, "step": whole}
     if flags and flags[0] not in whole.pinned_values:
         shape = [size if isinstance(size, int) else 1 for size in whole.tensors[flags[0]].shape]
@@ -107,7 +108,7 @@ class DecoderGraphs:
     def source_mask(self) -> str | None:
         """The encoder's own mask."""
         inputs = self.graphs["encoder"].inputs if "encoder" in self.graphs else {}
-        return next((name for name in inputs if "mask" in name), None)
+        return first_named(inputs, "mask")
 
     @functools.cached_property
     def _keys(self) -> dict[Operand, str]:

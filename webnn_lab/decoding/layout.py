@@ -5,11 +5,12 @@ ONNX does not say what an input is for, so this goes by ranks, types and the nam
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, TypeAlias
 
 from webnn_lab.base.errors import LabError
+from webnn_lab.models.conventions import Purpose, named_like, present_name
 from webnn_lab.symbolic.expr import Shape
 from webnn_lab.symbolic.tensor import Tensor, is_integer
 from webnn_lab.webnn.graph import Graph
@@ -69,16 +70,12 @@ class Layout:
         return CachePlan(capacity + 1, capacity, hidden + valid)
 
 
-def _of_encoder(name: str) -> bool:
-    return "encoder" in name or "cross" in name
-
-
-def _first_with(word: str, names: Sequence[str]) -> str | None:
-    return next((name for name in names if word in name), None)
+def first_named(names: Iterable[str], purpose: Purpose) -> str | None:
+    return next((name for name in names if named_like(name, purpose)), None)
 
 
 def _presents(caches: Sequence[str], outputs: Mapping[str, Tensor]) -> list[str]:
-    renamed = [name.replace("past_key_values", "present").replace("past", "present") for name in caches]
+    renamed = [present_name(name) for name in caches]
     if set(renamed) <= outputs.keys():
         return renamed
     return [name for name, x in outputs.items() if len(x.shape) == 4]
@@ -92,11 +89,15 @@ def _padding(mask: str | None, positions: str | None, in_place: bool) -> Padding
 
 def find_layout(name: str, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor], in_place: bool) -> Layout:
     """`in_place` says whether the model puts a new row straight after the valid ones, not after the whole cache."""
-    parts = [key for key, x in inputs.items() if len(x.shape) == 4 and "mask" not in key]
-    caches = [key for key in parts if not _of_encoder(key)]
+    parts = [key for key, x in inputs.items() if len(x.shape) == 4 and not named_like(key, "mask")]
+    caches = [key for key in parts if not named_like(key, "encoder")]
     rest = [key for key in inputs if key not in parts]
-    own, encoders = [key for key in rest if not _of_encoder(key)], [key for key in rest if _of_encoder(key)]
-    mask, positions, states_mask = _first_with("mask", own), _first_with("position", own), _first_with("mask", encoders)
+    own, encoders = (
+        [key for key in rest if not named_like(key, "encoder")],
+        [key for key in rest if named_like(key, "encoder")],
+    )
+    mask, positions = first_named(own, "mask"), first_named(own, "positions")
+    states_mask = first_named(encoders, "mask")
     ids = [key for key in own if key not in (mask, positions)]
     states = [key for key in encoders if key != states_mask]
     presents = _presents(caches, outputs)
@@ -114,7 +115,7 @@ def find_layout(name: str, inputs: Mapping[str, Tensor], outputs: Mapping[str, T
         if not all(isinstance(size, int) for size in inputs[key].shape[1::2]):
             raise NotADecoder(f"The heads of {key} and their size are open. Pin them with dims=.")
     logits = "logits" if "logits" in outputs else next(key for key in outputs if key not in presents)
-    computed = {key: key.replace("past_key_values", "present") for key in parts if key not in caches}
+    computed = {key: present_name(key) for key in parts if key not in caches}
     filled = [key for key, x in outputs.items() if 0 not in x.shape]  # a merged decoder's step leaves them empty
     return Layout(
         ids=ids[0],

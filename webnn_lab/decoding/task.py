@@ -15,6 +15,7 @@ from webnn_lab.base.errors import LabError, ShapeError, unknown_name
 from webnn_lab.decoding.graphs import DecoderGraphs, Role
 from webnn_lab.decoding.layout import Layout
 from webnn_lab.inference.shapes import Shapes
+from webnn_lab.models.conventions import named_like
 from webnn_lab.symbolic.expr import Size
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.weights import Array
@@ -109,7 +110,7 @@ def _encoder_feeds(shapes: Shapes, given: Mapping[str, Any] | None, seed: int) -
         return make_feeds(shapes, _named([((shapes[names[0]].shape or (1,))[0], 1)]), seed=seed)
     feeds = dict(given)
     for name in names:
-        if "mask" in name and name not in feeds and feeds:
+        if named_like(name, "mask") and name not in feeds and feeds:
             feeds[name] = np.ones(np.shape(next(iter(given.values())))[:2], shapes.tensors[name].dtype)
     return shapes_feeds(shapes, feeds)[0]
 

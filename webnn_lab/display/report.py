@@ -164,7 +164,7 @@ def _parity(study: Study, sizes: Points, backends: list[str]) -> tuple[str, list
         small = graph.constraints.example()
         larger = graph.constraints.nearest({name: 1 if is_batch(name) else 4 * n + 9 for name, n in small.items()})
         points = [small] if larger == small else [small, larger]
-        result = compare(model, graph, dims=sizes or points, backends=backends)
+        result = compare(model, graph, sizes=sizes or points, backends=backends)
     except (BackendError, FormatError, ShapeError) as error:  # the rest of the report still holds
         private = str(model.path.parent) if model.path else "\0"
         return f"not checked: {str(error).replace(private, '.')}", []

@@ -17,6 +17,7 @@ import onnx
 from numpy.typing import ArrayLike
 
 from webnn_lab.base.errors import FormatError, ShapeError, unknown_name
+from webnn_lab.models.conventions import may_be_zero
 from webnn_lab.models.model import DTYPES, Model, declared_shape
 from webnn_lab.symbolic import kernels
 from webnn_lab.symbolic.constraints import Bounds
@@ -117,8 +118,12 @@ def parts_of(dim: Dim) -> tuple[Dim, ...]:
 def dims_dict(dims: Dims | None) -> dict[str, Dim]:
     """A copy, so that a result does not change with the caller's dict."""
     dims = plain_sizes(dims)
+    advice = "dims only constrains the model, and the values to run it at belong in sizes=."
     if dims is not None and not isinstance(dims, Mapping):
-        raise ShapeError(f"dims is a dict from name to number, formula or Bounds, not {dims!r}.")
+        raise ShapeError(f"dims is a dict from name to number, formula or Bounds, not {dims!r}. {advice}")
+    for name, dim in (dims or {}).items():
+        if isinstance(dim, list | tuple | set | range) or getattr(dim, "ndim", 0):
+            raise ShapeError(f"{name} must be a whole number, a formula or Bounds, not a list of values. {advice}")
     return dict(dims or {})
 
 
@@ -146,7 +151,7 @@ def declare_sizes(facts: Facts, names: list[str], dims: Dims, least: int) -> tup
     for name in names:
         if name not in aliases:
             has_minimum = any(not isinstance(each.min, str | Expr | None) for each in bounds.get(name, ()))
-            facts.declare(name, 0 if has_minimum or "past" in name.lower() or "cache" in name.lower() else least)
+            facts.declare(name, 0 if has_minimum or may_be_zero(name) else least)
     resolve = Substitution(aliases)
     sizes = {name: resolve(symbol(name)) for name in names}
     for name, size in sizes.items():

@@ -195,6 +195,11 @@ class Model:
         self.opsets = opsets_of(proto)
         self.functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
         self.body = Body(proto.graph)
+        self.memo: dict[str, Any] = {}
+        """What a back end keeps between runs of this model, such as its session. A copy starts without it."""
+
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"memo": {}}
 
     @property
     def inputs(self) -> dict[str, onnx.TypeProto]:

@@ -6,7 +6,6 @@ The second is the "polyfill" back end, which builds a graph once and dispatches 
 from __future__ import annotations
 
 import itertools
-import weakref
 from collections.abc import Mapping
 from typing import Any, BinaryIO
 
@@ -51,16 +50,14 @@ def call_in_worker(module: str, function: str, argument: Mapping[str, object], s
             path.unlink(missing_ok=True)
 
 
-_dynamic_forms: weakref.WeakKeyDictionary[Graph, Graph] = weakref.WeakKeyDictionary()
-
-
 def _for_all_sizes(graph: Graph) -> Graph:
     """A graph whose module builds without being given sizes, and keeps the outputs that are empty."""
     if graph.target == "proposal":
         return graph
-    if graph not in _dynamic_forms:
-        _dynamic_forms[graph] = make_dynamic(graph.with_formulas)
-    return _dynamic_forms[graph]
+    if "dynamic" not in graph.memo:
+        graph.memo["dynamic"] = make_dynamic(graph.with_formulas)
+    dynamic: Graph = graph.memo["dynamic"]
+    return dynamic
 
 
 def _write_inputs(graph: Graph, feeds: Feeds, file: BinaryIO) -> list[dict[str, object]]:

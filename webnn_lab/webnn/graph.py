@@ -252,6 +252,11 @@ class Graph(Network):
         return dict(cache[key])
 
     @functools.cached_property
+    def memo(self) -> dict[str, Any]:
+        """What a back end keeps between runs of this graph, such as its session. A copy starts without it."""
+        return {}
+
+    @functools.cached_property
     def _shape_cache(self) -> dict[Hashable, Concrete]:
         return {}
 
