@@ -6,7 +6,7 @@ OXLINT := npx --yes oxlint@1.99.0
 PYWEBNN := $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/webnn-lab/pywebnn
 export ORT_DISABLE_TELEMETRY := 1
 
-.PHONY: lab test test-long fuzz lint check-install browser onnxruntime-web pywebnn exports survey notebooks docs benchmarks
+.PHONY: lab test test-long fuzz lint check-install browser onnxruntime-web pywebnn exports survey notebooks vectors docs benchmarks
 
 # The server's root is the repository's, so that the notebooks' links to data/ and docs/ open.
 lab: .venv/.lab
@@ -55,6 +55,9 @@ survey: .venv/.installed
 
 notebooks: .venv/.installed
 	$(BIN)/python tools/run_notebooks.py
+
+vectors: .venv/.installed
+	$(BIN)/python tools/record_vectors.py
 
 docs: .venv/.installed
 	$(BIN)/python tools/generate_docs.py

@@ -1,7 +1,9 @@
 import copy
 import json
+import runpy
 
 import pytest
+from support import ROOT
 
 import webnn_lab as wl
 from webnn_lab.backend.browser_process import shared_browser
@@ -21,6 +23,13 @@ def vectors():
 @pytest.fixture(scope="module")
 def ours(vectors):
     return json.loads(json.dumps(vectors.run("builder")))
+
+
+def test_the_packaged_vectors_are_those_of_their_sources(vectors, monkeypatch):
+    """If this fails, run `make vectors`. The last bits of onnxruntime's Resize may differ between processors."""
+    monkeypatch.syspath_prepend(ROOT / "tools")
+    text = runpy.run_path(str(ROOT / "tools" / "record_vectors.py"))["vectors_text"]()
+    assert vectors.tests == json.loads(text, parse_float=lambda number: pytest.approx(float(number), rel=1e-6))
 
 
 def test_every_new_operator_runs_at_several_sizes(vectors):

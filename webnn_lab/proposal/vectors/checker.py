@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, NotRequired, TypeAlias, TypedDict
 
 import numpy as np
@@ -18,7 +19,7 @@ VERSION = 1
 Stage: TypeAlias = Literal["build", "computeShapes", "dispatch"]
 Element: TypeAlias = int | float | str
 """A 64-bit integer is a string such as "5n". So are NaN and the infinities, by their JavaScript names."""
-Sizes: TypeAlias = list[int | str | None]
+OperandShape: TypeAlias = list[int | str | None]
 """In an expected shape, None stands for a name that the implementation makes up."""
 
 
@@ -34,7 +35,7 @@ class Filled(TypedDict):
 
 class OperandDescriptor(TypedDict):
     dataType: str
-    shape: Sizes | None
+    shape: OperandShape | None
 
 
 class Leaf(TypedDict):
@@ -56,7 +57,7 @@ class Network(TypedDict):
     expectedOperands: dict[str, OperandDescriptor]
 
 
-class Run(TypedDict):
+class VectorRun(TypedDict):
     name: str
     inputs: dict[str, Filled]
     expectedOutputs: NotRequired[dict[str, Filled]]
@@ -72,7 +73,7 @@ class Tolerance(TypedDict):
 class Vector(TypedDict):
     name: str
     graph: Network
-    runs: list[Run]
+    runs: list[VectorRun]
     tolerance: Tolerance
     mustFail: NotRequired[Stage]
     mayFailAtBuild: NotRequired[bool]
@@ -108,15 +109,67 @@ def array_of(entry: Mapping[str, Any]) -> Array:
     return np.array(numbers, numpy_type(descriptor["dataType"])).reshape(descriptor["shape"])
 
 
-_AN_ERROR = "an error"
+_ANY, _NEW_NAME = "<any>", "<a new name>"
+"""In a pattern, these match any value but null, and a name that no other size has."""
 _NO_RESULT = "no result"
+_RESULT_KEYS: dict[Stage, str] = {"build": "operands", "computeShapes": "shapes", "dispatch": "outputs"}
 
 
-class Difference(NamedTuple):
+class Failure(NamedTuple):
     run: str
     stage: Stage
     expected: str
     got: str
+
+
+class Expectation(NamedTuple):
+    """The part of a result at `path` must match a `pattern`, in which an object may leave keys out.
+
+    These are the rules by which results are judged. They are plain data, so that the saved page applies them too.
+    """
+
+    run: str
+    stage: Stage
+    path: list[str | int]
+    kind: Literal["outcome", "descriptor", "shape", "elements"]
+    pattern: Any
+    text: str
+    """What is expected, in words. For "elements", the name of the tensor."""
+    then: Sequence[Expectation] = ()
+    """What is checked next if this matches."""
+
+
+def _stage(run: str, stage: Stage, path: list[str | int], then: list[Expectation] | None) -> Expectation:
+    """A stage must succeed and then meet some expectations. With None in their place, it must throw."""
+    if then is None:
+        return Expectation(run, stage, [*path, stage], "outcome", {"error": _ANY}, "an error")
+    key = _RESULT_KEYS[stage]
+    text = "a graph" if stage == "build" else key
+    return Expectation(run, stage, [*path, stage], "outcome", {"error": None, key: _ANY}, text, then)
+
+
+def _of_run(run: VectorRun, index: int) -> Iterator[Expectation]:
+    label, shapes, outputs = run["name"], [], []
+    for name, entry in run.get("expectedOutputs", {}).items():
+        descriptor, shape = entry["descriptor"], entry["descriptor"]["shape"]
+        path: list[str | int] = ["runs", index, "computeShapes", "shapes", name]
+        shapes.append(Expectation(label, "computeShapes", path, "shape", shape, f"{name} is {shape}"))
+        path, text = ["runs", index, "dispatch", "outputs", name], f"{name} is {_descriptor_text(descriptor)}"
+        data = Expectation(label, "dispatch", [*path, "data"], "elements", entry["data"], name)
+        outputs.append(Expectation(label, "dispatch", [*path, "descriptor"], "descriptor", descriptor, text, [data]))
+    yield _stage(label, "computeShapes", ["runs", index], None if run.get("mustFail") == "computeShapes" else shapes)
+    yield _stage(label, "dispatch", ["runs", index], None if "mustFail" in run else outputs)
+
+
+def expectation_of(vector: Vector) -> Expectation:
+    then = []
+    for name, operand in vector["graph"]["expectedOperands"].items():
+        shape = operand["shape"] and [_NEW_NAME if size is None else size for size in operand["shape"]]
+        pattern, text = {**operand, "shape": shape}, f"{name} is {_descriptor_text(operand)}"
+        then.append(Expectation("", "build", ["build", "operands", name], "descriptor", pattern, text))
+    for index, run in enumerate(vector["runs"]):
+        then += _of_run(run, index)
+    return _stage("", "build", [], None if vector.get("mustFail") == "build" else then)
 
 
 def _part(result: object, *path: str | int) -> Any:
@@ -131,45 +184,21 @@ def _part(result: object, *path: str | int) -> Any:
     return result
 
 
-def _failed(outcome: object) -> bool:
-    return _part(outcome, "error") is not None
-
-
 def _instead(outcome: object) -> str:
     """What a stage gave, when that is not what it should have."""
-    if _failed(outcome):
-        return clip(_part(outcome, "error"), 300)
+    if (error := _part(outcome, "error")) is not None:
+        return clip(error, 300)
     if lacking := _part(outcome, "lacks"):
         return f"no {clip(lacking, 100)}"
-    succeeded = any(_part(outcome, key) is not None for key in ("operands", "shapes", "outputs"))
+    succeeded = any(_part(outcome, key) is not None for key in _RESULT_KEYS.values())
     return "no error" if succeeded else _NO_RESULT
 
 
 def _descriptor_text(descriptor: object) -> str:
-    if descriptor is None:
-        return _NO_RESULT
     dtype, shape = _part(descriptor, "dataType"), _part(descriptor, "shape")
     if not isinstance(shape, list):
         return f"{dtype} of unknown rank"
     return clip(f"{dtype}[{', '.join('a new name' if size is None else str(size) for size in shape)}]", 200)
-
-
-def _operand_differences(vector: Vector, reported: object) -> Iterator[Difference]:
-    leaves = vector["graph"]["inputs"].values()
-    taken = {size for leaf in leaves for size in leaf["descriptor"]["shape"] or () if isinstance(size, str)} | {""}
-    for name, expected in vector["graph"]["expectedOperands"].items():
-        shape = _part(reported, name, "shape")
-        if isinstance(shape, list):
-            seen = []
-            for size in shape:
-                is_new = isinstance(size, str) and size not in taken
-                seen.append(None if is_new else size)
-                if is_new:
-                    taken.add(size)
-            shape = seen if None not in shape else "not a shape"
-        if (_part(reported, name, "dataType"), shape) != (expected["dataType"], expected["shape"]):
-            got = _descriptor_text(_part(reported, name))
-            yield Difference("", "build", f"{name} is {_descriptor_text(expected)}", got)
 
 
 def _close(got: object, expected: int | float | str, tolerance: float) -> bool:
@@ -182,42 +211,34 @@ def _close(got: object, expected: int | float | str, tolerance: float) -> bool:
         return False
 
 
-def _tensor_difference(name: str, expected: Filled, got: object, tolerance: float) -> tuple[str, str] | None:
-    descriptor, data = _part(got, "descriptor"), _part(got, "data")
-    if any(_part(descriptor, key) != value for key, value in expected["descriptor"].items()):
-        return f"{name} is {_descriptor_text(expected['descriptor'])}", _descriptor_text(descriptor)
-    if not isinstance(data, list) or len(data) != len(expected["data"]):
-        return f"{name} has {len(expected['data'])} elements", str(len(data)) if isinstance(data, list) else _NO_RESULT
-    for index, (element, wanted) in enumerate(zip(data, expected["data"])):
-        if not _close(element, wanted, tolerance):
-            return f"element {index} of {name} is {wanted}", clip(element, 100)
-    return None
+def _matches(pattern: Any, got: object, names: set[object]) -> bool:
+    """`names` are the names of sizes so far. A new one is added to them."""
+    if isinstance(pattern, dict):
+        return all(_matches(wanted, _part(got, key), names) for key, wanted in pattern.items())
+    if isinstance(pattern, list):
+        if not isinstance(got, list) or len(got) != len(pattern):
+            return False
+        return all(_matches(wanted, item, names) for wanted, item in zip(pattern, got))
+    if pattern == _NEW_NAME and isinstance(got, str) and got not in names:
+        names.add(got)
+        return True
+    return got is not None if pattern == _ANY else bool(got == pattern)
 
 
-def _run_differences(run: Run, result: object, tolerance: float) -> Iterator[Difference]:
-    computed, dispatched = _part(result, "computeShapes"), _part(result, "dispatch")
-    expected, label = run.get("expectedOutputs", {}), run["name"]
-    if run.get("mustFail") == "computeShapes":
-        if not _failed(computed):
-            yield Difference(label, "computeShapes", _AN_ERROR, _instead(computed))
-    elif _failed(computed) or _part(computed, "shapes") is None:
-        yield Difference(label, "computeShapes", "shapes", _instead(computed))
-    else:
-        for name, entry in expected.items():
-            shape, got = entry["descriptor"]["shape"], _part(computed, "shapes", name)
-            if got != shape:
-                yield Difference(
-                    label, "computeShapes", f"{name} is {shape}", _NO_RESULT if got is None else clip(got, 200)
-                )
-    if "mustFail" in run:
-        if not _failed(dispatched):
-            yield Difference(label, "dispatch", _AN_ERROR, _instead(dispatched))
-    elif _failed(dispatched) or _part(dispatched, "outputs") is None:
-        yield Difference(label, "dispatch", "outputs", _instead(dispatched))
-    else:
-        for name, entry in expected.items():
-            if found := _tensor_difference(name, entry, _part(dispatched, "outputs", name), tolerance):
-                yield Difference(label, "dispatch", *found)
+def _failures(rule: Expectation, result: object, names: set[object], tolerance: float) -> Iterator[Failure]:
+    got, failure = _part(result, *rule.path), functools.partial(Failure, rule.run, rule.stage)
+    if rule.kind != "elements":
+        if not _matches(rule.pattern, got, names):
+            describe = {"outcome": _instead, "descriptor": _descriptor_text, "shape": lambda x: clip(x, 200)}[rule.kind]
+            yield failure(rule.text, _NO_RESULT if got is None else describe(got))
+            return
+        for inner in rule.then:
+            yield from _failures(inner, result, names, tolerance)
+    elif not isinstance(got, list) or len(got) != len(rule.pattern):
+        count = str(len(got)) if isinstance(got, list) else _NO_RESULT
+        yield failure(f"{rule.text} has {len(rule.pattern)} elements", count)
+    elif wrong := [index for index, pair in enumerate(zip(got, rule.pattern)) if not _close(*pair, tolerance)]:
+        yield failure(f"element {wrong[0]} of {rule.text} is {rule.pattern[wrong[0]]}", clip(got[wrong[0]], 100))
 
 
 def is_skipped(vector: Vector, result: object) -> bool:
@@ -225,17 +246,9 @@ def is_skipped(vector: Vector, result: object) -> bool:
     return "emptyTensors" in vector and bool(_part(result, "skipped"))
 
 
-def differences(vector: Vector, result: object) -> Iterator[Difference]:
+def differences(vector: Vector, result: object) -> Iterator[Failure]:
     """Where one vector's result, which may be any JSON, is not what it must be."""
-    built = _part(result, "build")
-    if is_skipped(vector, result) or (vector.get("mayFailAtBuild") and _failed(built)):
+    if is_skipped(vector, result) or (vector.get("mayFailAtBuild") and _part(result, "build", "error") is not None):
         return
-    if vector.get("mustFail") == "build":
-        if not _failed(built):
-            yield Difference("", "build", _AN_ERROR, _instead(built))
-    elif _failed(built) or _part(built, "operands") is None:
-        yield Difference("", "build", "a graph", _instead(built))
-    else:
-        yield from _operand_differences(vector, _part(built, "operands"))
-        for index, run in enumerate(vector["runs"]):
-            yield from _run_differences(run, _part(result, "runs", index), vector["tolerance"]["value"])
+    sizes = [size for leaf in vector["graph"]["inputs"].values() for size in leaf["descriptor"]["shape"] or ()]
+    yield from _failures(expectation_of(vector), result, {"", *sizes}, vector["tolerance"]["value"])

@@ -23,17 +23,16 @@ from webnn_lab.proposal.vectors.checker import (
     RESULTS_FORMAT,
     VECTORS_FORMAT,
     VERSION,
-    Difference,
+    Failure,
     Network,
-    Run,
     Vector,
+    VectorRun,
     array_of,
     differences,
+    expectation_of,
     is_skipped,
     written,
 )
-from webnn_lab.proposal.vectors.operator_cases import operator_cases
-from webnn_lab.proposal.vectors.validation_cases import validation_cases
 from webnn_lab.webnn.builder import Builder
 from webnn_lab.webnn.draft import Validation
 from webnn_lab.webnn.graph import Graph
@@ -74,7 +73,7 @@ def _attempt(key: str, work: Callable[[], object]) -> dict[str, object]:
         return {"error": f"{type(error).__name__}: {error}"}
 
 
-def _run(graph: Graph, run: Run) -> dict[str, object]:
+def _run(graph: Graph, run: VectorRun) -> dict[str, object]:
     feeds = {name: array_of(entry) for name, entry in run["inputs"].items()}
 
     def compute_shapes() -> object:
@@ -139,12 +138,11 @@ class Vectors:
         return folder / "vectors.html"
 
     def _page(self) -> str:
-        modules = {name: _asset(name) for name in ("controls.js", "judge.js", "runner.js")}
-        addresses = {
-            f"vectors/{name}": _address(code) for name, code in (modules | {POLYFILL_FILE: polyfill()}).items()
-        }
+        modules = {"controls.js": _asset("controls.js"), "runner.js": _asset("runner.js"), POLYFILL_FILE: polyfill()}
+        data = self._file() | {"expectations": [expectation_of(vector) for vector in self.tests]}
         return string.Template(_asset("page.html")).substitute(
-            vectors=json.dumps(self._file()).replace("<", r"\u003c"), modules=json.dumps({"imports": addresses})
+            vectors=json.dumps(data).replace("<", r"\u003c"),
+            modules=json.dumps({"imports": {f"vectors/{name}": _address(code) for name, code in modules.items()}}),
         )
 
     def run(self, implementation: Implementation | PathLike) -> Results:
@@ -181,7 +179,7 @@ class Vectors:
             for vector in self.tests
             for difference in differences(vector, by_name.get(vector["name"]))
         ]
-        table = pd.DataFrame(rows, columns=["test", *Difference._fields, "explainer_is_silent"])
+        table = pd.DataFrame(rows, columns=["test", *Failure._fields, "explainer_is_silent"])
         table.attrs["skipped"] = [v["name"] for v in self.tests if is_skipped(v, by_name.get(v["name"]))]
         return table
 
@@ -212,7 +210,7 @@ class Vectors:
 
 def vectors() -> Vectors:
     """Conformance vectors for the proposal's 14 operators, `computeShapes` and deferred validation."""
-    return Vectors([case.vector for case in (*operator_cases(), *validation_cases())])
+    return Vectors(json.loads(_asset("vectors.json")))
 
 
 @functools.cache

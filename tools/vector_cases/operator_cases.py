@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 from onnx import TensorProto, helper
+from vector_cases.case import Case
 
-from webnn_lab.proposal.vectors.case import Case
 from webnn_lab.weights import Array
 
 _MODULI = {"modulusFloor": np.mod, "modulusTruncate": np.fmod}

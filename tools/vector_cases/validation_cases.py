@@ -6,9 +6,9 @@ import functools
 from collections.abc import Iterator
 
 import numpy as np
+from vector_cases.case import Case
+from vector_cases.operator_cases import EMPTY
 
-from webnn_lab.proposal.vectors.case import Case
-from webnn_lab.proposal.vectors.operator_cases import EMPTY
 from webnn_lab.weights import Array
 
 _WRAPPING = "whether uint32 arithmetic on a chain wraps"

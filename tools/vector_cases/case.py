@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from webnn_lab.proposal.vectors.checker import Leaf, Network, Run, Sizes, Vector, written
+from webnn_lab.proposal.vectors.checker import Leaf, Network, OperandShape, Vector, VectorRun, written
 from webnn_lab.webnn.operators import OPERATORS
 from webnn_lab.weights import Array
 
@@ -69,7 +69,7 @@ class Case:
 
     def constant(self, values: ArrayLike, dtype: str = "uint32") -> str:
         name, entry = f"constant{len(self.graph['inputs'])}", written(np.array(values, dtype))
-        shape: Sizes = list(entry["descriptor"]["shape"])
+        shape: OperandShape = list(entry["descriptor"]["shape"])
         self.graph["inputs"][name] = Leaf(
             descriptor={"dataType": dtype, "shape": shape}, data=entry["data"], constant=True
         )
@@ -84,7 +84,7 @@ class Case:
         """The first size of an operand, as a tensor of shape []."""
         return self.reshape(self.size(x, 0, dtype), [])
 
-    def reports(self, x: str, shape: Sizes | None, dtype: str = "float32") -> None:
+    def reports(self, x: str, shape: OperandShape | None, dtype: str = "float32") -> None:
         """What an operand must say of itself while the graph is built."""
         self.graph["expectedOperands"][x] = {"dataType": dtype, "shape": shape}
 
@@ -105,9 +105,9 @@ class Case:
                 feeds[name] = (first + np.arange(math.prod(shape)) % 97).astype(dtype).reshape(shape)
         return feeds
 
-    def _run(self, feeds: Mapping[str, Array]) -> Run:
+    def _run(self, feeds: Mapping[str, Array]) -> VectorRun:
         name = ", ".join(f"{key} {list(array.shape)}" for key, array in feeds.items())
-        run: Run = {"name": name, "inputs": {key: written(array) for key, array in feeds.items()}}
+        run: VectorRun = {"name": name, "inputs": {key: written(array) for key, array in feeds.items()}}
         self.vector["runs"].append(run)
         return run
 
