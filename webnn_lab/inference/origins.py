@@ -175,6 +175,9 @@ class Origins:
         tensors = tuple(self._tensors.get(name) for name in names)
         # Rules treat 0 and 1 apart, so those stay as they are unless they are what we look for.
         plain = [number for number in (0, 1) if number != size]
+        if len(summands := self._summands(node, names, place)) > 1:
+            yield from ((source, False) for source, part in summands if part not in plain)
+            return
         for index, (name, x) in enumerate(zip(names, tensors)):
             for places in _markable(name, x, plain):
                 results = [self._with_markers(node, tensors, index, places)[output]]
@@ -187,6 +190,16 @@ class Origins:
                     for source in places:
                         if (marker := _marker(source)) in symbols_of(formula):
                             yield source, _may_equal(formula, marker)
+
+    def _summands(self, node: Node, names: list[str], place: Place) -> list[tuple[Place, Size]]:
+        """The sizes other than 0 that a Concat adds up in this place. Marking each input would take quadratic time."""
+        if (node.domain, node.op) != ("", "Concat") or place.axis is None:
+            return []
+        axis, rank = place.axis, self._tensors[place.tensor].rank
+        if axis != node.attributes.get("axis", 1) % rank:
+            return []
+        inputs = [(name, self._tensors[name]) for name in names if name in self._tensors]
+        return [(Place(name, axis), x.shape[axis]) for name, x in inputs if x.rank == rank and x.shape[axis] != 0]
 
     def _with_markers(
         self, node: Node, tensors: tuple[Tensor | None, ...], index: int, places: list[Place]

@@ -307,8 +307,11 @@ class Constraints(Sequence[Constraint]):
         """The sizes, with each of the `followers` set from the others. The result need not be valid."""
         values = {name: value for name, value in dims.items() if name not in self.followers}
         for _ in self.followers:  # one may follow another
-            at = Evaluator(dict(values))
-            values.update({name: value for name, size in self.followers.items() if (value := at(size)) is not None})
+            at = Evaluator(values)
+            found = {name: value for name, size in self.followers.items() if (value := at(size)) is not None}
+            if found.items() <= values.items():
+                break
+            values |= found
         return {**dims, **values}
 
     def _search(self, given: dict[str, int], wishes: dict[str, int], follow: set[str]) -> dict[str, int]:
