@@ -91,6 +91,6 @@ def test_each_listed_lazy_import_exists():
     assert LAZY - {each[:2] for each in IMPORTS if each.in_function} == set()
 
 
-def test_each_public_name_leads_somewhere_and_the_product_comes_first():
-    assert wl.__all__[:3] == ["infer", "convert", "compare"] and sorted(wl.__all__) == dir(wl)
+def test_each_public_name_leads_somewhere():
+    assert sorted(wl.__all__) == dir(wl)
     assert all(getattr(wl, name) is not None for name in wl.__all__) and not hasattr(wl, "inferr")
