@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from webnn_lab.analysis.opening import Subject, identity, shapes_or_graph
+from webnn_lab.analysis.view import GraphView, Vertex, view_of
 from webnn_lab.base.errors import LabError, ShapeError
 from webnn_lab.base.text import clip
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.models.model import Node
 from webnn_lab.symbolic.expr import Expr
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.tensor import Tensor
@@ -24,14 +24,6 @@ from webnn_lab.webnn.nodes import Operand
 if TYPE_CHECKING:
     import pandas as pd
 
-SIZE_INPUTS: dict[str, dict[int, str]] = {
-    "Reshape": {1: "shape"}, "Expand": {1: "shape"}, "ConstantOfShape": {0: "shape"}, "Tile": {1: "repeats"},
-    "Slice": {1: "starts", 2: "ends", 3: "axes", 4: "steps"}, "Range": {0: "start", 1: "limit", 2: "delta"},
-    "Pad": {1: "pads"}, "Split": {1: "split"}, "Resize": {2: "scales", 3: "sizes"}, "Upsample": {1: "scales"},
-    "TopK": {1: "k"}, "OneHot": {1: "depth"}, "Trilu": {1: "k"}, "Squeeze": {1: "axes"}, "Unsqueeze": {1: "axes"},
-    "CenterCropPad": {1: "shape"}, "AffineGrid": {1: "size"}, "GroupQueryAttention": {6: "total_sequence_length"},
-}  # fmt: skip
-"""The inputs of ONNX operators whose values are sizes."""
 ELEVEN = frozenset({"Add", "Cast", "Concat", "Gather", "Mul", "Shape", "Size", "Slice", "Squeeze", "Sub", "Unsqueeze"})
 """The operators that ONNX's own data propagation follows."""
 _ROUTING = {
@@ -68,57 +60,32 @@ class Chain(NamedTuple):
         return [step.result for step in self.steps[:-1]] + [self.end]
 
 
-def size_operands(shapes: Shapes) -> Iterator[tuple[Node, str, str]]:
-    """Each node of a model that takes a size, with the name of that parameter and of the tensor that it is given."""
-    for node in shapes.model.body.walk():
-        for index, operand in SIZE_INPUTS.get(node.op, {}).items():
-            if index < len(node.inputs) and node.inputs[index] in shapes and node.outputs[0] in shapes:
-                yield node, operand, node.inputs[index]
-
-
-def _of_model(shapes: Shapes) -> Iterator[Chain]:
-    order = {node: step for step, node in enumerate(shapes.model.body.walk())}
-    for consumer, operand, end in size_operands(shapes):
-        found: dict[Node, ChainStep] = {}
-        sources, data, pending = [], False, [end]
-        while pending:
-            name = pending.pop()
-            node, x = shapes.producers.get(name), shapes.tensors.get(name)
-            if x is not None and x.data and x.value is None and (name != end or node is None):
-                sources.append(name)
-                data = True
-            elif x is not None and node is not None and node.op != "Constant" and node not in found:
-                starts = node.op in ("Shape", "Size")
-                found[node] = ChainStep(
-                    node, node.op, x, [] if starts else list(map(shapes.producers.get, node.inputs))
-                )
-                (sources if starts else pending).extend(filter(None, node.inputs))
-        if found or data:
-            steps = [found[node] for node in sorted(found, key=order.__getitem__)]
-            yield Chain(consumer.name, consumer.op, operand, steps, shapes.tensors[end], sources, data)
-
-
-def _of_graph(graph: Graph) -> Iterator[Chain]:
-    for consumer in graph.nodes:
-        for operand, end in shape_operands(consumer).items():
-            if end.weight is None:
-                nodes = chain_to(graph, [end])
-                read = {node: () if node.op == "shape" else node.operands for node in nodes}
-                leaves = [end, *[x for operands in read.values() for x in operands]]
-                data = [x.name for x in leaves if x.node is None and x.weight is None]
-                sources = [node["input"].name for node in nodes if node.op == "shape"] + data
-                steps = [
-                    ChainStep(node, node.op, node.outputs[0].tensor, [x.node for x in read[node]]) for node in nodes
-                ]
-                yield Chain(consumer.label, consumer.op, operand, steps, end.tensor, sources, bool(data))
+def _chain_to(view: GraphView, order: Mapping[Vertex, int], consumer: Vertex, operand: str) -> Chain:
+    """It goes back to constants, to the operators that read a shape, and to the first tensor that holds data."""
+    end = consumer.size_operands[operand]
+    found: dict[Vertex, ChainStep] = {}
+    sources, from_data, pending = [], False, [end]
+    while pending:
+        name = pending.pop()
+        node, x = view.producers.get(name), view.edges[name].tensor
+        if x.data and x.value is None and (name != end or node is None):
+            sources.append(name)
+            from_data = True
+        elif node is not None and node not in found:
+            given, starts = list(filter(None, node.arguments)), node.op in ("Shape", "Size", "shape")
+            reads = [] if starts else [view.producers[each].source for each in given if each in view.producers]
+            found[node] = ChainStep(node.source, node.op, x, reads)
+            (sources if starts else pending).extend(given)
+    steps = [found[node] for node in sorted(found, key=order.__getitem__)]
+    return Chain(consumer.name, consumer.op, operand, steps, view.edges[end].tensor, sources, from_data)
 
 
 def chains_of(subject: Subject) -> tuple[list[Chain], Facts]:
     """The chains of a model or a graph, and what is known about the sizes in them."""
-    opened = shapes_or_graph(subject)
-    if isinstance(opened, Graph):
-        return list(_of_graph(opened.with_formulas)), opened.with_formulas.facts
-    return list(_of_model(opened)), opened.facts
+    view = view_of(shapes_or_graph(subject))
+    order = {node: place for place, node in enumerate(view.nodes)}
+    chains = [_chain_to(view, order, node, operand) for node in view.nodes for operand in node.size_operands]
+    return [chain for chain in chains if chain.steps or chain.from_data], view.facts
 
 
 def value_text(x: Tensor, facts: Facts) -> str:

@@ -5,25 +5,38 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from webnn_lab.analysis.memory import is_activation
 from webnn_lab.base.errors import ShapeError
+from webnn_lab.inference.schemas import expand
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models import model as onnx_nodes
+from webnn_lab.models.model import Model
 from webnn_lab.symbolic.constraints import Constraints
 from webnn_lab.symbolic.expr import Shape
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.logic import Truth
-from webnn_lab.symbolic.tensor import Tensor, static
+from webnn_lab.symbolic.tensor import MAX_VALUES, Tensor, static, unranked
 from webnn_lab.webnn import nodes as webnn_nodes
 from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.interpreter import shape_operands
+from webnn_lab.weights import Weight
 
 ScopePath: TypeAlias = tuple[str, ...]
 TensorRole: TypeAlias = Literal["input", "activation", "shape", "folded", "constant"]
 """An "activation" is computed at every run. "shape" is shape arithmetic, and "folded" follows from constants alone."""
+SIZE_INPUTS: dict[str, dict[int, str]] = {
+    "Reshape": {1: "shape"}, "Expand": {1: "shape"}, "ConstantOfShape": {0: "shape"}, "Tile": {1: "repeats"},
+    "Slice": {1: "starts", 2: "ends", 3: "axes", 4: "steps"}, "Range": {0: "start", 1: "limit", 2: "delta"},
+    "Pad": {1: "pads"}, "Split": {1: "split"}, "Resize": {2: "scales", 3: "sizes"}, "Upsample": {1: "scales"},
+    "TopK": {1: "k"}, "OneHot": {1: "depth"}, "Trilu": {1: "k"}, "Squeeze": {1: "axes"}, "Unsqueeze": {1: "axes"},
+    "CenterCropPad": {1: "shape"}, "AffineGrid": {1: "size"}, "GroupQueryAttention": {6: "total_sequence_length"},
+}  # fmt: skip
+"""The inputs of ONNX operators whose values are sizes."""
 _MODULES = "pkg.torch.onnx.name_scopes"
 _DEEPEST = 16
 
@@ -33,6 +46,8 @@ class Edge(NamedTuple):
     role: TensorRole
     when: Truth = True
     """The condition under which it exists, inside a branch."""
+    weight: Weight | None = None
+    """The stored elements of a WebNN constant."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,10 +56,28 @@ class Vertex:
 
     name: str
     op: str
-    scope: ScopePath
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     source: onnx_nodes.Node | webnn_nodes.Node
+    arguments: tuple[str, ...]
+    """Its own inputs, in the order of the operator's signature. One that an ONNX node leaves out is ""."""
+    size_operands: Mapping[str, str]
+    """The inputs whose values are sizes, such as the target of a reshape, by the names of their parameters."""
+    within: ScopePath = ()
+    """The scope of the subgraph that it is in."""
+
+    @functools.cached_property
+    def scope(self) -> ScopePath:
+        node = self.source
+        if isinstance(node, webnn_nodes.Node):
+            return _named_scope(self.origin or node.label)[:_DEEPEST]
+        return (self.within + _onnx_scope(node))[:_DEEPEST]
+
+    def option(self, name: str, default: Any = None) -> Any:
+        """An attribute of an ONNX node, or an argument of a WebNN call."""
+        if isinstance(self.source, onnx_nodes.Node):
+            return self.source.attributes.get(name, default)
+        return self.source[name] if name in self.source.operator.parameters else default
 
     @property
     def origin(self) -> str | None:
@@ -94,12 +127,22 @@ class GraphView:
         x = self.edges[name].tensor
         return tuple(map(self.facts.simplify, x.shape)) if x.ranked else None
 
+    def integers(self, name: str) -> Sequence[int]:
+        """The elements of a small tensor if all are known whole numbers, and otherwise none."""
+        x, _, _, weight = self.edges[name]
+        values = x.value or ()
+        if not values and weight is not None and weight.available and math.prod(weight.shape) <= MAX_VALUES:
+            values = weight.read().ravel().tolist()
+        whole = all(isinstance(value, int) or (isinstance(value, float) and value.is_integer()) for value in values)
+        return [int(value) for value in values] if whole else ()
+
     def is_arithmetic(self, node: Vertex) -> bool:
         return all(self.edges[name].role == "shape" for name in node.outputs)
 
 
-def view_of(subject: Shapes | Graph) -> GraphView:
-    return _of_graph(subject) if isinstance(subject, Graph) else _of_model(subject)
+def view_of(subject: Shapes | Graph, *, inline_functions: bool = False) -> GraphView:
+    """With `inline_functions`, the body of a model's own function replaces each call. Its tensors are unranked."""
+    return _of_graph(subject) if isinstance(subject, Graph) else _of_model(subject, inline_functions)
 
 
 def _named_scope(name: str) -> ScopePath:
@@ -124,14 +167,31 @@ def _onnx_scope(node: onnx_nodes.Node) -> ScopePath:
 
 
 def _computed_role(shapes: Shapes, name: str) -> TensorRole:
-    if is_activation(shapes, name):
+    if name not in shapes or is_activation(shapes, name):
         return "activation"
     return "shape" if shapes.tensors[name].known else "folded"
 
 
-def _of_model(shapes: Shapes) -> GraphView:
+def _inlined(model: Model, nodes: Iterable[onnx_nodes.Node], callers: tuple[object, ...]) -> Iterator[onnx_nodes.Node]:
+    """The nodes, with the body of one of the model's own functions in place of each call, under the caller's names."""
+    for call in nodes:
+        key = call.domain, call.op, call.proto.overload
+        if key in callers or key not in model.functions:
+            yield call
+        elif expansion := expand(model, call, [unranked(None) if name else None for name in call.inputs], {}):
+            body = expansion.body
+            outer = dict(zip(body.inputs, call.inputs)) | dict(zip(body.outputs, call.outputs))
+            inner = list(body.walk())
+            for node in inner:
+                node.graphs = None  # the nodes of its subgraphs follow it
+                node.inputs = [outer.get(name, f"{call.outputs}/{name}") for name in node.inputs]
+                node.outputs = [outer.get(name, f"{call.outputs}/{name}") for name in node.outputs]
+            yield from _inlined(model, inner, (*callers, key))
+
+
+def _of_model(shapes: Shapes, inline_functions: bool) -> GraphView:
     nodes: list[Vertex] = []
-    roles: dict[str, TensorRole] = {}
+    edges: dict[str, Edge] = {}
 
     def read(body: onnx_nodes.Body, label: str, place: ScopePath, outer: Mapping[str, str]) -> list[str]:
         """Add a graph, and return its outputs. `outer` maps the names in it to those that `shapes` lists."""
@@ -139,9 +199,11 @@ def _of_model(shapes: Shapes) -> GraphView:
 
         def define(name: str, role: TensorRole | None) -> list[str]:
             listed = f"{label}/{name}" if label and f"{label}/{name}" in shapes else name
-            if listed not in shapes or listed in roles:  # a branch that never runs lists nothing
+            is_listed = listed in shapes or (inline_functions and name)  # a branch that never runs lists nothing
+            if not is_listed or listed in edges:
                 return []
-            visible[name], roles[listed] = listed, role or _computed_role(shapes, listed)
+            x, when = shapes.tensors.get(listed, unranked(None)), shapes.when.get(listed, True)
+            visible[name], edges[listed] = listed, Edge(x, role or _computed_role(shapes, listed), when)
             return [listed]
 
         for name in body.inputs:
@@ -149,24 +211,25 @@ def _of_model(shapes: Shapes) -> GraphView:
                 define(name, "activation" if label else "input")
         for name in body.initializers:
             define(name, "constant")
-        for node in body.nodes:
+        for node in _inlined(shapes.model, body.nodes, ()) if inline_functions else body.nodes:
             if node.op == "Constant":
                 define(node.outputs[0], "constant")
                 continue
-            scope, inputs = place + _onnx_scope(node), [visible[name] for name in node.inputs if name in visible]
+            arguments = tuple(visible.get(name, "") for name in node.inputs)
+            inputs = list(filter(None, arguments))
             for attribute, inner in (node.graphs or {}).items():
                 part = attribute.removesuffix("_branch")
                 if not listed_nodes.isdisjoint(inner.nodes):
                     title = f"{node.name.rpartition('/')[2]} ({part})"
-                    inputs += read(inner, f"{node.name}/{part}", (*scope, title), visible)
-            if outputs := [listed for name in node.outputs for listed in define(name, None)]:
-                nodes.append(Vertex(node.name, node.op, scope[:_DEEPEST], tuple(inputs), tuple(outputs), node))
+                    inputs += read(inner, f"{node.name}/{part}", (*place, *_onnx_scope(node), title), visible)
+            parameters = SIZE_INPUTS.get(node.op, {})
+            sizes = {parameters[index]: name for index, name in enumerate(arguments) if name and index in parameters}
+            if outputs := tuple(listed for name in node.outputs for listed in define(name, None)):
+                nodes.append(Vertex(node.name, node.op, tuple(inputs), outputs, node, arguments, sizes, place))
         return [visible[name] for name in body.outputs if name in visible]
 
     listed_nodes = set(shapes.producers.values())
-    outputs = read(shapes.model.body, "", (), {})
-    edges = {name: Edge(shapes.tensors[name], role, shapes.when.get(name, True)) for name, role in roles.items()}
-    ends = {name: name for name in outputs}
+    ends = {name: name for name in read(shapes.model.body, "", (), {})}
     return GraphView(shapes.model.name, nodes, edges, list(shapes.model.inputs), ends, shapes.facts, shapes.constraints)
 
 
@@ -184,7 +247,7 @@ def _of_graph(graph: Graph) -> GraphView:
         while name in edges or (operand not in wanted and name in graph.outputs):
             counts[stem] = counts.get(stem, 1) + 1
             name = f"{stem}_{counts[stem]}"
-        names[operand], edges[name] = name, Edge(operand.tensor, role)
+        names[operand], edges[name] = name, Edge(operand.tensor, role, weight=operand.weight)
         return name
 
     def role_of(operand: webnn_nodes.Operand, inputs: Sequence[str]) -> TensorRole:
@@ -202,7 +265,8 @@ def _of_graph(graph: Graph) -> GraphView:
     for node in graph.nodes:
         inputs = tuple(names[operand] for operand in node.operands)
         outputs = tuple(add(x, role_of(x, inputs), x.name or node.op) for x in node.outputs)
-        scope = _named_scope(node.origin.node if node.origin else node.label)[:_DEEPEST]
-        nodes.append(Vertex(node.label or outputs[0], node.op, scope, inputs, outputs, node))
+        given = webnn_nodes.operands_in({name: node.args.get(name) for name in node.operator.parameters})
+        arguments, sizes = tuple(names[x] for x in given), {name: names[x] for name, x in shape_operands(node).items()}
+        nodes.append(Vertex(node.label or outputs[0], node.op, inputs, outputs, node, arguments, sizes))
     ends = {name: names[operand] for name, operand in graph.outputs.items()}
     return GraphView(graph.name, nodes, edges, list(graph.inputs), ends, graph.facts, graph.constraints)

@@ -18,8 +18,7 @@ from webnn_lab.base.errors import BackendError, ConversionError, FormatError, Sh
 from webnn_lab.base.files import PathLike, as_path
 from webnn_lab.base.saving import check_writable, write_text
 from webnn_lab.display import markdown
-from webnn_lab.evidence.model_analysis import Study
-from webnn_lab.evidence.portability import portability
+from webnn_lab.evidence.portability import Conversions
 from webnn_lab.inference.inputs import Dims, Values
 from webnn_lab.inference.reports import headline
 from webnn_lab.inference.resolve import Entry, ModelLike, infer, typical_sizes
@@ -95,7 +94,7 @@ class Report(str):
         return write_text(target, self.to_html() if target.suffix.lower() in (".html", ".htm") else str(self))
 
 
-def _chains(study: Study) -> Section:
+def _chains(study: Conversions) -> Section:
     frame = shape_chains(study.shapes).drop_duplicates(["operators", "formula"])
     frame = frame[frame["source"] != "constants"].sort_values("repeats", ascending=False, kind="stable")
     rows = frame[["consumer", "operand", "formula", "role", "repeats", "operators"]].to_numpy().tolist()
@@ -103,7 +102,7 @@ def _chains(study: Study) -> Section:
     return Section("Shape chains", ["first node", "operand", "value", "role", "repeats", "operators"], rows, note=note)
 
 
-def _mismatches(study: Study) -> list[Section]:
+def _mismatches(study: Conversions) -> list[Section]:
     """The bridges that can change a result or that hold under a condition, and apart from them the exact ones."""
     columns = ["kind", "result", "uses", "in ONNX", "in WebNN", "nodes added", "first node"]
     rows: dict[bool, list[list[object]]] = {False: [], True: []}
@@ -123,7 +122,7 @@ def _mismatches(study: Study) -> list[Section]:
     ]
 
 
-def _blockers(study: Study) -> Section:
+def _blockers(study: Conversions) -> Section:
     def cells(group: Mapping[str, object]) -> list[object]:
         return [group[name] for name in ("kind", "op", "nodes", "reason", "advice", "node")]
 
@@ -134,9 +133,9 @@ def _blockers(study: Study) -> Section:
     return Section("Blockers", columns, rows, True, "" if rows else "None.")
 
 
-def _portability(study: Study) -> Section:
+def _portability(study: Conversions) -> Section:
     rows = []
-    for row in portability(study.whole).to_dict("records"):
+    for row in study.portability():
         figures = [row[name] for name in ("extra_nodes", "narrowed_types", "download_bytes")]
         verdict = "yes" if row["converts"] else f"no: {row['blockers']}"
         rows.append([row["limits"], verdict, *["" if cell is None else cell for cell in figures], row["source"]])
@@ -145,7 +144,7 @@ def _portability(study: Study) -> Section:
     return Section("Portability", columns, rows, True, note)
 
 
-def _conversion(study: Study, style: Form) -> str:
+def _conversion(study: Conversions, style: Form) -> str:
     graph = study.converted(style)
     if not isinstance(graph, ConversionError):
         assumed = ", if it allows empty tensors" if style != "spec" and graph.settings.empty_tensors else ""
@@ -156,7 +155,7 @@ def _conversion(study: Study, style: Form) -> str:
     return f"does not convert, because of {nodes} of its nodes. Try: {groups[0]['advice']}"
 
 
-def _parity(study: Study, sizes: Points, backends: list[str]) -> tuple[str, list[Section]]:
+def _parity(study: Conversions, sizes: Points, backends: list[str]) -> tuple[str, list[Section]]:
     graph, model = study.graph("spec"), study.whole.model
     if graph is None or not backends:
         return "not checked, as " + ("no back end was chosen" if graph else "the model does not convert"), []
@@ -173,7 +172,7 @@ def _parity(study: Study, sizes: Points, backends: list[str]) -> tuple[str, list
     return result.headline(), [results._replace(title="Parity", note=note), places]
 
 
-def _to_repeat(study: Study, origin: str) -> Section:
+def _to_repeat(study: Conversions, origin: str) -> Section:
     model, machine = study.whole.model, environment()
     parts = model.path.parts if model.path else ()
     on_hub = parts[parts.index("snapshots") + 1 :] if "snapshots" in parts[:-2] else ()
@@ -213,7 +212,7 @@ def report(
     for backend in places:
         probe(backend)
     shapes = infer(model, dims, values=values)
-    study = Study(shapes)
+    study = Conversions(shapes)
     if path is not None:
         check_writable(as_path(path))
     verdict, parity = _parity(study, plain_sizes(sizes) or typical_sizes(model, shapes), places)

@@ -7,27 +7,22 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, Literal, NamedTuple, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 from webnn_lab.analysis.chains import Chain, chains_of
 from webnn_lab.analysis.find_sizes import UINT32_MAX, SizeFinder, SizePoint
-from webnn_lab.base.errors import ConversionError, LabError
+from webnn_lab.base.errors import LabError
 from webnn_lab.evidence.minimise import check_on_onnxruntime, cut_down
 from webnn_lab.evidence.optimized import optimise, pinned_sizes
-from webnn_lab.inference.resolve import infer, without_decided_branches
+from webnn_lab.evidence.portability import Conversions
+from webnn_lab.inference.resolve import infer
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.lowering.blocked_model_report import Findings
-from webnn_lab.lowering.convert import Conversion
-from webnn_lab.lowering.graph_io import Form
-from webnn_lab.lowering.mismatch_kinds import KINDS
 from webnn_lab.models.model import Node
 from webnn_lab.symbolic.expr import Expr, Size, symbols_of
 from webnn_lab.symbolic.logic import Truth
 from webnn_lab.symbolic.tensor import bits_of
 from webnn_lab.symbolic.walk import Evaluator
 from webnn_lab.webnn.arguments import MAX_SIZE
-from webnn_lab.webnn.graph import Graph
-from webnn_lab.webnn.mismatches import Result, mismatch_frame
 
 Figures: TypeAlias = dict[str, Any]
 Measure: TypeAlias = Literal["elements", "bytes"]
@@ -68,10 +63,12 @@ def question(
     return register
 
 
-class Study:
+class Study(Conversions):
+    """One model, with what several questions need to know about it."""
+
     def __init__(self, shapes: Shapes, typical: Mapping[str, int] | None = None) -> None:
-        self.whole, self._typical = shapes, typical
-        self.shapes = without_decided_branches(shapes)
+        super().__init__(shapes)
+        self._typical = typical
         self.nodes: list[Node] = [
             node
             for node in self.shapes.model.body.walk()
@@ -83,9 +80,6 @@ class Study:
             *[n for node in self.nodes for n in node.outputs if n in self.shapes],
         ]
         """The inputs, and what those nodes compute."""
-        self._conversions: dict[Form, Conversion] = {}
-        self._converted: dict[Form, Graph | ConversionError] = {}
-        self._findings: dict[Form, Findings] = {}
         self._crossings: dict[tuple[str, str], tuple[SizePoint, SizePoint] | None] = {}
 
     @functools.cached_property
@@ -98,62 +92,6 @@ class Study:
         except LabError as error:
             return error
         return Study(shapes, {name: n for name, n in self.witnesses.typical.items() if name in shapes.symbols})
-
-    def conversion(self, style: Form) -> Conversion:
-        if style not in self._conversions:
-            self._conversions[style] = Conversion(self.whole, None, style)
-        return self._conversions[style]
-
-    def converted(self, style: Form) -> Graph | ConversionError:
-        """The graph for the "spec" as it is, or the proposal's in the "minimal" or "literal" style; or the error."""
-        if style not in self._converted:
-            try:
-                self._converted[style] = self.conversion(style).graph()
-            except ConversionError as error:
-                self._converted[style] = error
-        return self._converted[style]
-
-    def graph(self, style: Form = "minimal") -> Graph | None:
-        graph = self.converted(style)
-        return graph if isinstance(graph, Graph) else None
-
-    def findings(self, style: Form) -> Findings:
-        """The bridges and the blockers of the whole model, whether or not it converts."""
-        if style not in self._findings:
-            conversion, graph = self.conversion(style), self.graph(style)
-            if conversion.blockers:
-                self._findings[style] = conversion.findings()
-            else:
-                self._findings[style] = Findings(list((graph or conversion.unfinished()).rewrites), [], [])
-        return self._findings[style]
-
-    def bridges(self) -> list[dict[Any, Any]]:
-        """Each kind of mismatch in the conversion for the specification, with its result, counts and first use.
-
-        The worst results come first. `blocks_proposal` counts the uses whose nodes block under the proposal.
-        """
-        frame = mismatch_frame(self.findings("spec")._replace(left_out=[]).rows())
-        frame["blocks_proposal"] = frame["node"].isin({blocker.node for blocker in self.findings("minimal").blockers})
-        firsts = {name: (name, "first") for name in ("node", "op", "onnx", "webnn")}
-        summed = frame.groupby(["kind", "result"], sort=False).agg(
-            uses=("node", "size"),
-            nodes_added=("nodes_added", "sum"),
-            **firsts,
-            blocks_proposal=("blocks_proposal", "sum"),
-        )
-        rows = summed.reset_index().to_dict("records")
-        return sorted(rows, key=lambda row: (-get_args(Result).index(row["result"]), -row["nodes_added"], -row["uses"]))
-
-    def blockers(self, style: Form) -> list[dict[Any, Any]]:
-        """What stops a conversion, by kind, operator and reason."""
-        groups: dict[tuple[str, str, str, str], list[str]] = {}
-        for blocker in self.findings(style).blockers:
-            advice = blocker.advice or KINDS[blocker.kind].advice
-            groups.setdefault((blocker.kind, blocker.op, blocker.reason, advice), []).append(blocker.node)
-        return [
-            {"kind": kind, "op": op, "nodes": len(names), "node": names[0], "reason": reason, "advice": advice}
-            for (kind, op, reason, advice), names in groups.items()
-        ]
 
     def example(self, candidates: Iterable[tuple[str, SizePoint | None]], from_data: bool = False) -> list[Figures]:
         """The shortest reproducer that onnxruntime confirms, of the first few tensors, each at its sizes.

@@ -1,25 +1,29 @@
-"""`portability`: what converting one model takes under the limits of each WebNN implementation."""
+"""The conversions of one model, for each target and within each set of limits. A report reads these without pandas."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import get_args
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any, get_args
 
 from webnn_lab.analysis.opening import identity
-from webnn_lab.backend.results import stamp
-from webnn_lab.base.errors import FormatError
+from webnn_lab.base.errors import ConversionError, FormatError
 from webnn_lab.formats import sidecars
 from webnn_lab.formats.names import Names
 from webnn_lab.inference.inputs import Dims, Values
-from webnn_lab.inference.resolve import ModelLike, infer
+from webnn_lab.inference.resolve import ModelLike, infer, without_decided_branches
+from webnn_lab.inference.shapes import Shapes
+from webnn_lab.lowering.blocked_model_report import Findings
 from webnn_lab.lowering.convert import Conversion
+from webnn_lab.lowering.graph_io import Form
+from webnn_lab.lowering.mismatch_kinds import KINDS
 from webnn_lab.symbolic.tensor import bits_of, is_float
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.limits import LimitsLike, LimitsName, all_of_webnn, read_limits
-from webnn_lab.webnn.mismatches import Blocker
+from webnn_lab.webnn.mismatches import Blocker, Mismatch, Result
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _COLUMNS = {
     "limits": "str",
@@ -94,6 +98,85 @@ def _chosen(limits: LimitsLike | Iterable[LimitsLike]) -> list[LimitsLike]:
     return list(limits)
 
 
+class Conversions:
+    """Converts a model on demand, once for each form. `shapes` is `whole` with the decided branches inlined."""
+
+    def __init__(self, whole: Shapes) -> None:
+        self.whole, self.shapes = whole, without_decided_branches(whole)
+        self._conversions: dict[Form, Conversion] = {}
+        self._converted: dict[Form, Graph | ConversionError] = {}
+        self._findings: dict[Form, Findings] = {}
+
+    def conversion(self, style: Form) -> Conversion:
+        if style not in self._conversions:
+            self._conversions[style] = Conversion(self.whole, None, style)
+        return self._conversions[style]
+
+    def converted(self, style: Form) -> Graph | ConversionError:
+        """The graph for the "spec" as it is, or the proposal's in the "minimal" or "literal" style; or the error."""
+        if style not in self._converted:
+            try:
+                self._converted[style] = self.conversion(style).graph()
+            except ConversionError as error:
+                self._converted[style] = error
+        return self._converted[style]
+
+    def graph(self, style: Form = "minimal") -> Graph | None:
+        graph = self.converted(style)
+        return graph if isinstance(graph, Graph) else None
+
+    def findings(self, style: Form) -> Findings:
+        """The rewrites and the blockers of the whole model, whether or not it converts."""
+        if style not in self._findings:
+            conversion, graph = self.conversion(style), self.graph(style)
+            if conversion.blockers:
+                self._findings[style] = conversion.findings()
+            else:
+                self._findings[style] = Findings(list((graph or conversion.unfinished()).rewrites), [], [])
+        return self._findings[style]
+
+    def bridges(self) -> list[dict[str, Any]]:
+        """Each kind of mismatch in the conversion for the specification, with its result, counts and first use.
+
+        The worst results come first. `blocks_proposal` counts the uses whose nodes block under the proposal.
+        """
+        blocked = {blocker.node for blocker in self.findings("minimal").blockers}
+        groups: dict[tuple[str, Result], list[Mismatch]] = {}
+        for use in self.findings("spec")._replace(left_out=[]).rows():
+            groups.setdefault((use.kind, use.result), []).append(use)
+        rows: list[dict[str, Any]] = [
+            {"kind": kind, "result": result, "uses": len(uses), "nodes_added": sum(use.nodes_added for use in uses)}
+            | {name: getattr(uses[0], name) for name in ("node", "op", "onnx", "webnn")}
+            | {"blocks_proposal": sum(use.node in blocked for use in uses)}
+            for (kind, result), uses in groups.items()
+        ]
+        return sorted(rows, key=lambda row: (-get_args(Result).index(row["result"]), -row["nodes_added"], -row["uses"]))
+
+    def blockers(self, style: Form) -> list[dict[str, Any]]:
+        """What stops a conversion, by kind, operator and reason."""
+        groups: dict[tuple[str, str, str, str], list[str]] = {}
+        for blocker in self.findings(style).blockers:
+            advice = blocker.advice or KINDS[blocker.kind].advice
+            groups.setdefault((blocker.kind, blocker.op, blocker.reason, advice), []).append(blocker.node)
+        return [
+            {"kind": kind, "op": op, "nodes": len(names), "node": names[0], "reason": reason, "advice": advice}
+            for (kind, op, reason, advice), names in groups.items()
+        ]
+
+    def portability(self, limits: LimitsLike | Iterable[LimitsLike] = None) -> list[dict[str, Any]]:
+        """The rows of the function `portability`. A figure that is unknown is None."""
+        chosen = [(each, read_limits(each)) for each in _chosen(limits)]
+        baseline = Conversion(self.whole, all_of_webnn())
+        unlimited = None if baseline.blockers else baseline.graph()
+        rows = []
+        for each, known in chosen:
+            name = each if isinstance(each, str) else "given"
+            about = {"limits": name, "evidence": known.evidence, "source": known.source}
+            conversion = self.conversion("spec") if known is read_limits(None) else Conversion(self.whole, known)
+            rows.append(dict.fromkeys(_COLUMNS) | about | _figures(conversion, unlimited))
+        return rows
+
+
 def portability(
     model: ModelLike,
     dims: Dims | None = None,
@@ -108,18 +191,12 @@ def portability(
     the manifest and the weights, uncompressed. `evidence` says whether the limits were "run" or only "read" in their
     `source`. Nothing is run here, and a back end may refuse more than its limits say.
     """
-    chosen = [(each, read_limits(each)) for each in _chosen(limits)]
+    import pandas as pd
+
+    from webnn_lab.backend.results import stamp
+
     shapes = infer(model, dims, values=values)
-    baseline = Conversion(shapes, all_of_webnn())
-    unlimited = None if baseline.blockers else baseline.graph()
-    rows = []
-    for each, known in chosen:
-        about = {
-            "limits": each if isinstance(each, str) else "given",
-            "evidence": known.evidence,
-            "source": known.source,
-        }
-        rows.append(about | _figures(Conversion(shapes, each), unlimited))
-    frame = pd.DataFrame(rows, columns=list(_COLUMNS), dtype=object).astype(_COLUMNS).assign(**identity(shapes))
+    frame = pd.DataFrame(Conversions(shapes).portability(limits), columns=list(_COLUMNS), dtype=object)
+    frame = frame.astype(_COLUMNS).assign(**identity(shapes))
     stamp(frame, shapes.model)
     return frame

@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
-from webnn_lab.analysis.chains import ELEVEN, SIZE_INPUTS, size_operands
+from webnn_lab.analysis.chains import ELEVEN
 from webnn_lab.analysis.find_sizes import UINT32_MAX, SizePoint
+from webnn_lab.analysis.view import SIZE_INPUTS, view_of
 from webnn_lab.base.text import clip
 from webnn_lab.evidence.model_analysis import Figures, Study, question
 from webnn_lab.evidence.optimized import shape_nodes
@@ -107,9 +108,10 @@ def _integers(study: Study, x: Tensor) -> list[Size]:
 def model_values(study: Study) -> Iterator[ChainValue]:
     """The integers on a model's chains, and in the constant size operands of nodes with an open input."""
     places = [(node.name, node.outputs[0]) for node in chain_steps(study)]
-    for node, operand, name in size_operands(study.shapes):
-        if operand not in ("axes", "steps", "k") and study.shapes[node.inputs[0]].kind != "static":
-            places.append((node.name, name))
+    for user in view_of(study.shapes).nodes:
+        for operand, name in user.size_operands.items():
+            if operand not in ("axes", "steps", "k") and study.shapes[user.arguments[0]].kind != "static":
+                places.append((user.name, name))
     for place, name in places:
         for value in _integers(study, study.shapes.tensors[name]):
             yield ChainValue(value, place, name, study.when(name))
