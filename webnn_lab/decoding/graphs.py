@@ -21,7 +21,7 @@ from webnn_lab.formats.document import to_document
 from webnn_lab.formats.javascript import Module, module_of
 from webnn_lab.formats.js_runtime import decoder_parts
 from webnn_lab.formats.names import Identifiers, Names
-from webnn_lab.formats.text import EXTRA, write_text
+from webnn_lab.formats.text_parser import EXTRA, write_text
 from webnn_lab.inference.inputs import Dims
 from webnn_lab.inference.resolve import ModelLike, infer
 from webnn_lab.inference.shapes import Shapes

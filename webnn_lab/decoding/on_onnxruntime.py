@@ -1,4 +1,4 @@
-"""The generation loop on onnxruntime. It takes the same steps as formats/decoder.js, with the cache on the device."""
+"""The generation loop on onnxruntime. It takes the same steps as decoder.js, with the cache on the device."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ import re
 from typing import Any
 
 from webnn_lab.base.errors import FormatError
-from webnn_lab.formats.text import Document
+from webnn_lab.formats.text_parser import Document
 from webnn_lab.symbolic.expr import Size, ceildiv, floordiv, product
 from webnn_lab.webnn.builder import Builder
 from webnn_lab.webnn.operators import OPERATORS, Operator

@@ -21,7 +21,7 @@ from webnn_lab.base.errors import FormatError, LabError, ShapeError, unknown_nam
 from webnn_lab.base.frozen import FrozenDict
 from webnn_lab.formats import dialects
 from webnn_lab.formats.names import Names
-from webnn_lab.formats.text import EXTRA, Document
+from webnn_lab.formats.text_parser import EXTRA, Document
 from webnn_lab.symbolic.expr import Expr, Size, symbol
 from webnn_lab.symbolic.facts import Constraint
 from webnn_lab.symbolic.logic import le

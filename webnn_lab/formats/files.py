@@ -15,7 +15,7 @@ from webnn_lab.base.saving import FORMAT_SUFFIXES, GRAPH, WEIGHTS, File, FileKin
 from webnn_lab.formats import onnx_export, sidecars
 from webnn_lab.formats.document import from_document, to_document
 from webnn_lab.formats.names import Names
-from webnn_lab.formats.text import EXTRA, Document, read_text, write_text
+from webnn_lab.formats.text_parser import EXTRA, Document, read_text, write_text
 from webnn_lab.passes.pywebnn import for_pywebnn
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.weights import Region, Weight
