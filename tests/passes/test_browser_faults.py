@@ -1,12 +1,12 @@
 """Chromium's faults: each is still there, and each of our remedies works."""
 
-import dataclasses
-
 import numpy as np
 import pytest
 from support import assert_close, fault, parse, random_feeds, session
 
 import webnn_lab as wl
+from webnn_lab.backend.running import run_as_written
+from webnn_lab.passes.chromium import workarounds
 from webnn_lab.passes.chromium.faults import FAULTS
 from webnn_lab.passes.chromium.workarounds import work_around_faults
 
@@ -18,8 +18,8 @@ def shown(name, folder):
     return graph, {key: np.array(known.feeds[key], x.dtype).reshape(x.shape) for key, x in graph.inputs.items()}
 
 
-def is_right(name, graph, feeds, backend, worked_around=False):
-    found = wl.run(graph, feeds, backend)["y"].ravel().astype(float)
+def is_right(name, graph, feeds, backend, worked_around=False, run=wl.run):
+    found = run(graph, feeds, backend)["y"].ravel().astype(float)
     right = (worked_around and FAULTS[name].worked_around) or FAULTS[name].right
     return np.allclose(found, right, rtol=1e-6, equal_nan=True)
 
@@ -28,27 +28,26 @@ def is_right(name, graph, feeds, backend, worked_around=False):
 def test_onnxruntime_gives_the_values_that_are_called_right(name, tmp_path):
     graph, feeds = shown(name, tmp_path)
     assert is_right(name, graph, feeds, "cpu")
-    mended = work_around_faults(graph)
-    assert is_right(name, mended, feeds, "cpu", worked_around=True)
-    assert work_around_faults(mended) is mended
+    changed = work_around_faults(graph)
+    assert is_right(name, changed, feeds, "cpu", worked_around=True)
+    assert work_around_faults(changed) is changed
 
 
 @pytest.mark.parametrize("name", FAULTS)
 def test_chromium_still_has_the_fault(name, browser, tmp_path):
     """When this fails for a new test browser, the fault is gone: remove its entry and its workaround."""
     graph, feeds = shown(name, tmp_path)
-    raw = dataclasses.replace(graph, as_written=True)
     if FAULTS[name].symptom == "refuses":
         with pytest.raises(wl.BackendError):
-            wl.run(raw, feeds, browser)
+            run_as_written(graph, feeds, browser)
     else:
-        assert not is_right(name, raw, feeds, browser)
+        assert not is_right(name, graph, feeds, browser, run=run_as_written)
     if FAULTS[name].by == "pass":
         assert is_right(name, graph, feeds, browser, worked_around=True)
 
 
 @pytest.mark.parametrize("name", [name for name, known in FAULTS.items() if known.by == "row"])
-def test_a_fault_that_is_not_mended_has_a_conditional_row(name, tmp_path):
+def test_a_fault_that_is_not_worked_around_has_a_conditional_row(name, tmp_path):
     rows = work_around_faults(shown(name, tmp_path)[0]).mismatches
     assert [(row.kind, row.result, FAULTS[name].fault in row.webnn) for row in rows.itertuples()] == [
         ("browser-fault", "conditional", True)
@@ -242,7 +241,7 @@ def test_a_quantised_depthwise_convolution_is_within_one_step(backend):
     np.testing.assert_allclose(wl.run(wl.convert(model), feeds, backend)["y"], session(model)(feeds)["y"], atol=0.0501)
 
 
-def test_a_graph_for_other_limits_is_mended_in_its_module_and_keeps_its_weights(browser):
+def test_a_graph_for_other_limits_gets_the_workarounds_in_its_module_and_keeps_its_weights(browser):
     weights = ", ".join(str(i) for i in range(36))
     model = parse(
         "(float[n, 6] x) => (float[n] y)", "m = MatMul(x, w) y = Softplus(m)", f"float[6, 6] w = {{{weights}}}"
@@ -267,3 +266,21 @@ def test_a_float_remainder_is_exact_for_quotients_below_two_to_the_24(fmod, back
     with np.errstate(invalid="ignore"):
         right = np.fmod(x, y) if fmod else np.mod(x, y)
     np.testing.assert_array_equal(wl.run(graph, {"x": x, "y": y}, backend)["r"], right)
+
+
+def test_a_wrong_workaround_fails_the_comparison(monkeypatch, tmp_path):
+    monkeypatch.setitem(workarounds._WORKAROUNDS, "relu", lambda b, node: b.neg(node["input"]))
+    model = parse("(float[n, 3] x) => (float[] y)", "y = Relu(x)")
+    graph = wl.convert(model)
+    forms = [None, graph, graph.specialize({"n": 2}), graph.save(tmp_path / "m.webnn")]
+    for form in [*forms, wl.convert(model, target="proposal"), wl.split(model)]:
+        assert not wl.compare(model, form, sizes={"n": 2}).ok
+    assert "Relu" not in {node.op_type for node in graph.to_onnx().graph.node}
+
+
+def test_a_sweep_on_onnxruntime_converts_without_the_workarounds(monkeypatch):
+    met = []
+    monkeypatch.setitem(workarounds._WORKAROUNDS, "relu", lambda b, node: met.append(node))
+    model = parse("(float[n, 3] x) => (float[] y)", "y = Relu(x)")
+    assert set(wl.sweep(model, sizes={"n": 2}, repeats=1, warmup=0, progress=False).status) == {"ok"} and not met
+    assert wl.compare(model).ok and met

@@ -11,10 +11,14 @@ from support import assert_close, fault, fixture, fixture_index, parse, random_f
 
 import webnn_lab as wl
 from webnn_lab.inference import engine
+from webnn_lab.lowering.graph_io import lower
 from webnn_lab.lowering.mismatch_kinds import KINDS
+from webnn_lab.passes import pipeline
 from webnn_lab.passes.fusions import fuse
 from webnn_lab.passes.legalise import blockers, legalise
 from webnn_lab.passes.simplify import fold, share
+from webnn_lab.webnn.draft import Draft
+from webnn_lab.webnn.interpreter import Replay
 from webnn_lab.webnn.limits import read_limits
 from webnn_lab.webnn.mismatches import MismatchKind
 
@@ -140,3 +144,30 @@ def test_an_empty_tensor_of_a_type_that_expand_lacks():
     )
     feeds = random_feeds(model, {"N": 3})
     assert_close(wl.run(wl.convert(model, limits="spec"), feeds), session(model)(feeds))
+
+
+@pytest.mark.parametrize(
+    ("name", "limits", "optimize"),
+    [("tiny_transformer", "chromium", True), ("tiny_unet", "spec", False), ("tiny_decoder", "coreml", True)],
+)
+def test_the_graph_is_valid_and_right_after_each_pass(name, limits, optimize):
+    shapes, limits = wl.infer(name), read_limits(limits)
+    feeds = wl.make_feeds(shapes)
+    expected, (graph, _) = wl.run(shapes, feeds), lower(shapes, limits, "spec")
+    for each in pipeline.all_passes(limits, optimize=optimize):
+        before, graph = graph, pipeline.run_passes(graph, [each], limits)
+        if graph is not before:
+            results = Replay(graph, Draft(graph.settings)).run()
+            assert {key: x.dtype for key, x in results.items()} == {key: x.dtype for key, x in graph.outputs.items()}
+            assert_close(wl.run(graph, feeds), expected, 1e-4)
+
+
+def test_every_pass_is_used():
+    lists = [pipeline.all_passes(read_limits(x), optimize=x == "spec") for x in ("chromium", "spec")]
+    assert {name for names in lists for name in names} == pipeline.PASSES.keys()
+
+
+def test_a_failure_names_its_pass(monkeypatch):
+    monkeypatch.setitem(pipeline.PASSES, "fuse", lambda graph, limits: graph.nodes[99])
+    with pytest.raises(IndexError, match="in the pass fuse"):
+        wl.convert(parse("(float[n] x) => (float[] y)", "y = Relu(x)"))

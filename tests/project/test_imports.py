@@ -23,7 +23,7 @@ LAZY = {
             "passes.specialize",
             "passes.simplify",
             "formats.files",
-            "formats.javascript",
+            "decoding.graphs",
             "formats.onnx_export",
         )
     ],

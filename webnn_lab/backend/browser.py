@@ -82,7 +82,7 @@ def _within(graph: Graph, limits: Limits) -> Graph | None:
 
     A converted graph gets the rewrites that converting for these limits would use. Any other gets only exact ones.
     """
-    if graph.as_written or not blockers(graph, limits):
+    if not blockers(graph, limits):
         return None
     legal = fit(graph, limits)
     added = legal.provenance.mismatches[len(graph.provenance.mismatches) :]
@@ -122,7 +122,7 @@ def _remove(browser: Browser, stem: str) -> None:
         path.unlink(missing_ok=True)
 
 
-def serve(browser: Browser, graph: Graph) -> str:
+def serve(browser: Browser, graph: Graph, workarounds: bool = True) -> str:
     """Put a graph's module and weights in the browser's folder, once, and return the files' stem."""
     with TURN:
         for known, stem in browser.served:
@@ -135,18 +135,19 @@ def serve(browser: Browser, graph: Graph) -> str:
         stem = f"graph{next(_serial)}"
         with scratch_errors(), contextlib.ExitStack() as undo:
             undo.callback(_remove, browser, stem)
-            _write(graph, browser, stem)
+            _write(graph, browser, stem, workarounds)
             undo.pop_all()
         browser.served.append((weakref.ref(graph), stem))
         return stem
 
 
-def _write(graph: Graph, browser: Browser, stem: str) -> None:
+def _write(graph: Graph, browser: Browser, stem: str, workarounds: bool) -> None:
     weights = {key: operand.weight for operand, key in Names(graph).keys.items() if operand.weight}
     with (browser.folder / f"{stem}.weights").open("wb") as file:
         sha256 = sidecars.write_weights(file, weights, safetensors=False)
     (browser.folder / f"{stem}.json").write_text(sidecars.manifest_text(weights, sha256), "utf-8")
-    (browser.folder / f"{stem}.js").write_text(graph.to_js(), "utf-8")  # last, when the weights' hashes are known
+    module = graph.to_js(workarounds=workarounds)  # last, when the weights' hashes are known
+    (browser.folder / f"{stem}.js").write_text(module, "utf-8")
 
 
 class BrowserSession(Session):
@@ -155,11 +156,19 @@ class BrowserSession(Session):
     That takes more builds, of parts of the graph. Such a `trial` is taken as it is, and is not traced further.
     """
 
-    def __init__(self, graph: Graph, dims: Mapping[str, int], backend: str = "browser", *, trial: bool = False) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        dims: Mapping[str, int],
+        backend: str = "browser",
+        *,
+        trial: bool = False,
+        workarounds: bool = True,
+    ) -> None:
         device = device_of(backend)
-        if not trial:
+        if workarounds and not trial:
             graph = for_context(graph, dims, backend)
-        self.graph, self.backend, self.trial = graph, backend, trial
+        self.graph, self.backend, self.trial, self.workarounds = graph, backend, trial, workarounds
         self.dims = dict(dims)
         self.id = f"run{next(_serial)}"
         self._feeds: Feeds | None = None
@@ -169,7 +178,7 @@ class BrowserSession(Session):
         with TURN:
             self.browser = shared_browser()
             if any(0 not in shape for shape in self._shapes.values()):
-                stem = serve(self.browser, graph)
+                stem = serve(self.browser, graph, workarounds)
                 self.browser.call("prepare", stem=stem, device=device)
                 self.built = self._call_on_graph("build", stem=stem, dims=self.dims, device=device)
         self.build_seconds = self.built["seconds"]
@@ -196,7 +205,7 @@ class BrowserSession(Session):
     def _fails(self, part: Graph) -> bool:
         """Whether a part of the graph fails too, when it is taken as far as the whole was."""
         try:
-            with BrowserSession(part, self.dims or {}, self.backend, trial=True) as trial:
+            with BrowserSession(part, self.dims or {}, self.backend, trial=True, workarounds=self.workarounds) as trial:
                 if self._feeds is not None and trial.built["outputs"]:
                     trial.first(self._feeds)
         except GraphFailed:

@@ -73,7 +73,7 @@ def summarise(timings: Sequence[Timing]) -> SweepRow:
 
 class _Sweep:
     def __init__(self, subject: Shapes | Graph, repeats: int, warmup: int, tf32: bool) -> None:
-        self.subject, self.graphs = subject, Graphs(subject)
+        self.subject, self.graphs = subject, Graphs(subject, timing=True)
         self.repeats, self.warmup, self.tf32 = int(repeats), int(warmup), tf32
         self.shared: dict[BackendVariant, Session] = {}
         """The sessions that serve all sizes."""

@@ -7,9 +7,10 @@ import functools
 import math
 import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+import pandas as pd
 
 from webnn_lab.analysis.opening import Subject, graph_in, open_model, pipeline_in
 from webnn_lab.backend.comparison import INCONCLUSIVE, NOT_COMPARABLE, Comparison, Difference, OwnError
@@ -30,7 +31,7 @@ from webnn_lab.models.model import Model
 from webnn_lab.symbolic.constraints import Constraints
 from webnn_lab.symbolic.parse import size_grid
 from webnn_lab.symbolic.text import sizes_text
-from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.graph import Alternatives, Graph
 
 TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
 """Relative to the largest value of an output. Integers and booleans must be equal."""
@@ -177,7 +178,7 @@ def _pipeline_feeds(shapes: Shapes, pipeline: Pipeline, point: SizeValues, seed:
 
 def compare(
     model: ModelLike,
-    graph: Subject | Pipeline | None = None,
+    graph: Subject | Pipeline | Alternatives | None = None,
     *,
     dims: Dims | None = None,
     sizes: SizeGrid | None = None,
@@ -196,6 +197,13 @@ def compare(
     An output that depends on other random numbers is "not comparable". One whose difference is large, but could come
     from the model's own rounding, is "inconclusive", and then the comparison is not `ok`.
     """
+    if isinstance(graph, Alternatives):
+        options: dict[str, Any] = {"dims": dims, "sizes": sizes, "feeds": feeds, "values": values, "seed": seed}
+        given_values, places = {**(values or {}), **(feeds or {})}, backend_list(backends)
+        tables = [
+            compare(model, g, backends=places, tolerance=tolerance, **options) for g in graph.fitting(given_values)
+        ]
+        return cast(Comparison, pd.concat(tables, ignore_index=True))
     if tolerance is not None and not (isinstance(tolerance, numbers.Real) and float(tolerance) >= 0):
         raise LabError(f"tolerance must be a number of at least 0, such as 1e-3, not {tolerance!r}.")
     dims, points, places = dims_dict(dims), size_grid(sizes), backend_list(backends)

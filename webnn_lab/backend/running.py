@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -28,13 +29,16 @@ from webnn_lab.symbolic.text import shape_text
 from webnn_lab.symbolic.walk import Evaluator
 from webnn_lab.webnn.builder import Builder
 from webnn_lab.webnn.checks import verify
-from webnn_lab.webnn.graph import Graph, Target
+from webnn_lab.webnn.graph import Alternatives, Graph, Target
 from webnn_lab.webnn.limits import Limits, read_limits
 from webnn_lab.weights import Array, numpy_type
 
 
-def limits_for(backend: str) -> Limits:
-    return live_limits(backend) if is_browser(backend) else read_limits(None)
+def limits_for(backend: str, *, timing: bool = False) -> Limits:
+    """What to convert a model for. Only a graph that is timed on onnxruntime goes without Chromium's workarounds."""
+    if is_browser(backend):
+        return live_limits(backend)
+    return read_limits(None).without_workarounds() if timing else read_limits(None)
 
 
 def _target_for(backend: str) -> Target:
@@ -68,15 +72,15 @@ def converted_for(subject: Model | Shapes, feeds: Feeds, dims: Mapping[str, int]
 class Graphs:
     """A model's graph for each back end, converted when first needed. Back ends with equal limits share one."""
 
-    def __init__(self, subject: Shapes | Graph) -> None:
-        self.subject = subject
+    def __init__(self, subject: Shapes | Graph, *, timing: bool = False) -> None:
+        self.subject, self.timing = subject, timing
         self._converted: dict[str, tuple[tuple[Limits, Target], Graph]] = {}
 
     def __getitem__(self, backend: str) -> Graph:
         if isinstance(self.subject, Graph):
             return self.subject
         if backend not in self._converted:
-            limits, target = wanted = limits_for(backend), _target_for(backend)
+            limits, target = wanted = limits_for(backend, timing=self.timing), _target_for(backend)
             earlier = next((graph for made_for, graph in self._converted.values() if made_for == wanted), None)
             self._converted[backend] = wanted, earlier or convert(self.subject, None, target, limits=limits)
         return self._converted[backend][1]
@@ -130,9 +134,11 @@ def execute(subject: Model | Shapes | Graph, feeds: Mapping[str, Any], backend: 
     return _execute_on_onnxruntime(subject.model if isinstance(subject, Shapes) else subject, arrays, dims, backend)
 
 
-def _execute_graph(graph: Graph, feeds: Feeds, dims: Mapping[str, int], backend: str, given: Container[str]) -> Run:
+def _execute_graph(
+    graph: Graph, feeds: Feeds, dims: Mapping[str, int], backend: str, given: Container[str], workarounds: bool = True
+) -> Run:
     """The graph's checks on its inputs come before the run, and those on computed tensors after it."""
-    if is_browser(backend) and not is_polyfill(backend):
+    if is_browser(backend) and not is_polyfill(backend) and workarounds:
         graph = for_context(graph, dims, backend)
     exposed, at = graph.exposed, Evaluator(dims)
     verify(graph, [(check, feeds[name]) for name, check in exposed.inputs if name in given], at)
@@ -140,9 +146,9 @@ def _execute_graph(graph: Graph, feeds: Feeds, dims: Mapping[str, int], backend:
     if is_polyfill(backend):
         from webnn_lab.proposal.in_browser import run_polyfilled
 
-        outputs, placement = run_polyfilled(running, feeds, backend)
+        outputs, placement = run_polyfilled(running, feeds, backend, workarounds)
     elif is_browser(backend):
-        with TURN, BrowserSession(running, dims, backend) as page:
+        with TURN, BrowserSession(running, dims, backend, workarounds=workarounds) as page:
             outputs, placement = page.run(feeds), page.placement
     else:
         outputs, placement = _execute_on_onnxruntime(running, feeds, dims, backend)
@@ -172,7 +178,7 @@ def _execute_on_onnxruntime(subject: Model | Graph, feeds: Feeds, dims: Mapping[
     return Run(outputs, session.placement)
 
 
-def run(subject: Subject | Pipeline, feeds: Mapping[str, Any], backend: str = "cpu") -> Outputs:
+def run(subject: Subject | Pipeline | Alternatives, feeds: Mapping[str, Any], backend: str = "cpu") -> Outputs:
     """Run a model, a graph or a pipeline, and return its outputs by name. onnxruntime's optimiser is off.
 
     `backend` is "cpu", "cuda", "webgpu", "browser" (or "browser:gpu", "browser:npu"), "polyfill" (the proposal's
@@ -180,11 +186,21 @@ def run(subject: Subject | Pipeline, feeds: Mapping[str, Any], backend: str = "c
     One that is not really there raises BackendError. With a `Shapes` or an `Entry`, the feeds
     must keep to its `dims`, and its `values` need no feed.
     """
+    if isinstance(subject, Alternatives):
+        subject = subject.for_feeds(feeds)
     if (pipeline := pipeline_in(subject)) is not None:
         return run_pipeline(pipeline, feeds, backend).outputs
     assert not isinstance(subject, Pipeline)
     opened = subject if isinstance(subject, Graph) else graph_in(subject) or open_model(subject)
     return execute(opened, feeds, backend).outputs
+
+
+def run_as_written(graph: Graph, feeds: Mapping[str, Any], backend: str) -> Outputs:
+    """Like `run`, but a browser gets these very calls, even those that it refuses or is known to get wrong."""
+    arrays, dims = graph_feeds(graph, feeds)
+    # The browser keeps one module for each Graph object, so this run takes an object of its own.
+    own = graph.specialize(dims) if graph.target == "proposal" and not is_polyfill(backend) else replace(graph)
+    return _execute_graph(own, arrays, dims, backend, feeds.keys(), workarounds=False).outputs
 
 
 def probe(backend: str) -> Placement:

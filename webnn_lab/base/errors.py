@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import difflib
 import numbers
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 MAX_TEXT_BYTES = 4 << 30
@@ -75,8 +75,21 @@ class ConversionError(LabError):
     Both are DataFrames, or None if the conversion did not start.
     """
 
-    blockers: pd.DataFrame | None = None
-    mismatches: pd.DataFrame | None = None
+    rows: Sequence[tuple[object, ...]] = ()
+    """The mismatches as named tuples, so that raising the error needs no pandas."""
+
+    @property
+    def mismatches(self) -> pd.DataFrame | None:
+        import pandas as pd
+
+        return pd.DataFrame(self.rows) if self.rows else None
+
+    @property
+    def blockers(self) -> pd.DataFrame | None:
+        if (rows := self.mismatches) is None:
+            return None
+        blocked = rows[rows["result"] == "blocked"].rename(columns={"webnn": "reason"})
+        return blocked[["kind", "node", "op", "reason"]].reset_index(drop=True)
 
 
 def unknown_name(what: str, name: object, known: Iterable[str]) -> str:

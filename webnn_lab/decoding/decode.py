@@ -29,6 +29,7 @@ from webnn_lab.decoding.on_onnxruntime import NativeRun, prepared
 from webnn_lab.decoding.task import Contender, Strategy, Task, Trace, check_reach, constant_feeds, prompt_ids
 from webnn_lab.inference.resolve import ModelLike
 from webnn_lab.inference.shapes import Shapes
+from webnn_lab.lowering.convert import Converter
 from webnn_lab.symbolic.walk import whole_number
 
 _SCRIPT = "generation.js"
@@ -130,12 +131,12 @@ def _chosen(strategies: Strategy | Iterable[Strategy]) -> list[Strategy]:
 
 def _convert_for(backends: Sequence[str], shapes: Mapping[Role, Shapes]) -> dict[str, tuple[DecoderGraphs, float]]:
     """The graphs for each back end, and the seconds that converting took. Equal limits share one conversion."""
-    limits = {backend: limits_for(backend) for backend in backends}
+    limits = {backend: limits_for(backend, timing=True) for backend in backends}
     found: dict[str, tuple[DecoderGraphs, float]] = {}
     for backend in backends:
         earlier = next((found[other] for other in found if limits[other] == limits[backend]), None)
         start = time.perf_counter()
-        found[backend] = earlier or (graphs_for(shapes, limits[backend]), time.perf_counter() - start)
+        found[backend] = earlier or (graphs_for(shapes, Converter(limits=limits[backend])), time.perf_counter() - start)
     return found
 
 

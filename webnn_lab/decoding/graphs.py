@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import functools
+import json
 import textwrap
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import TYPE_CHECKING, Literal, TypeAlias
 
 import numpy as np
 
@@ -17,19 +18,20 @@ from webnn_lab.base.files import PathLike, as_path
 from webnn_lab.base.saving import GRAPH, File, Files, write_together
 from webnn_lab.decoding.layout import Layout, NotADecoder, find_layout, first_named, layout_of
 from webnn_lab.formats import sidecars
-from webnn_lab.formats.document import to_document
+from webnn_lab.formats.document import EXTRA, to_document, write_text
 from webnn_lab.formats.javascript import Module, module_of
-from webnn_lab.formats.js_runtime import decoder_parts
 from webnn_lab.formats.names import Identifiers, Names
-from webnn_lab.formats.text_parser import EXTRA, write_text
-from webnn_lab.inference.inputs import Dims
+from webnn_lab.inference.inputs import Dims, Values
 from webnn_lab.inference.resolve import ModelLike, infer
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.lowering.convert import convert
+from webnn_lab.lowering.convert import ChainStyle, Converter
 from webnn_lab.models.conventions import named_like
-from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.graph import Alternatives, Graph, Target, mismatches_of
 from webnn_lab.webnn.limits import LimitsLike
 from webnn_lab.webnn.nodes import Operand
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Role: TypeAlias = Literal["encoder", "prompt", "step"]
 
@@ -76,29 +78,69 @@ def layout_in(shapes: Shapes) -> Layout:
 
 
 def convert_decoder(
-    model: ModelLike, dims: Dims | None = None, *, encoder: ModelLike | None = None, limits: LimitsLike = None
+    model: ModelLike,
+    dims: Dims | None = None,
+    target: Target = "spec",
+    *,
+    encoder: ModelLike | None = None,
+    values: Values | None = None,
+    limits: LimitsLike = None,
+    optimize: bool = True,
+    style: ChainStyle = "minimal",
 ) -> DecoderGraphs:
-    """Convert a decoder with a cache, and its `encoder` if it has one, for generating text in a page.
+    """Convert a decoder with a key-value cache, and its encoder if it has one, for generating text in a page.
 
     Both branches of a merged decoder are converted. The graphs share one module and one file of weights, in which
-    equal tensors are stored once. `dims` are the decoder's, and `limits` is as for `convert`.
+    equal tensors are stored once.
+
+    Parameters
+    ----------
+    model, dims, values
+        The decoder and what constrains it, as for `convert`.
+    encoder : str, path, ModelProto, Model, Shapes or Entry, optional
+        The model whose first output the decoder attends to.
+    target, limits, optimize, style
+        As for `convert`. They apply to every graph.
+
+    Returns
+    -------
+    DecoderGraphs
+        It has `save`, `to_js` and `mismatches`, and `run` and `compare` take it in place of a graph.
+
+    Examples
+    --------
+    >>> decoder = wl.convert_decoder("tiny_decoder")
+    >>> list(decoder.graphs)
+    ['prompt', 'step']
+    >>> decoder.save("decoder.js").name
+    'decoder.js'
     """
-    return graphs_for(decoder_shapes(model, dims, encoder), limits)
+    converter = Converter(target, limits, optimize, style)
+    return graphs_for(decoder_shapes(converter.shapes(model, dims, values), None, encoder), converter)
 
 
-def graphs_for(shapes: Mapping[Role, Shapes], limits: LimitsLike) -> DecoderGraphs:
+def graphs_for(shapes: Mapping[Role, Shapes], converter: Converter) -> DecoderGraphs:
     graphs: dict[Role, Graph] = {}
     for role, own in shapes.items():
         is_repeated = role == "step" and own is shapes["prompt"]
-        graphs[role] = graphs["prompt"] if is_repeated else convert(own, limits=limits)
+        graphs[role] = graphs["prompt"] if is_repeated else converter(own).graph()
     return DecoderGraphs(graphs)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class DecoderGraphs:
+class DecoderGraphs(Alternatives):
     """Made by `convert_decoder`. `graphs` has a "prompt" and a "step" graph, which may be one, and any "encoder"."""
 
     graphs: Mapping[Role, Graph]
+
+    @property
+    def alternatives(self) -> list[Graph]:
+        return list(dict.fromkeys([self.graphs["prompt"], self.graphs["step"]]))
+
+    @property
+    def mismatches(self) -> pd.DataFrame:
+        """The mismatches of all graphs, with the role of the `graph` that has each. A shared graph is listed once."""
+        return mismatches_of(self.graphs.items())
 
     @functools.cached_property
     def layout(self) -> Layout:
@@ -135,7 +177,7 @@ class DecoderGraphs:
             if graph is not self.graphs["step"]
         }
         code = {role: _nested(others[role]) if role in others else "$GRAPH" for role in self.graphs}
-        parts = decoder_parts(self.layout, {str(role): text for role, text in code.items()}, self.source_mask)
+        parts = _decoder_parts(self.layout, {str(role): text for role, text in code.items()}, self.source_mask)
         return step.text(parts, expands=any(module.expanded for module in others.values()))
 
     def page_files(self, module: Path) -> Files:
@@ -171,3 +213,43 @@ def _nested(module: Module) -> str:
     """An expression for a second graph in a module, with its functions in a scope of their own."""
     body = "\n".join([*module.functions(export=""), "return $GRAPH;\n"])
     return f"(() => {{\n{textwrap.indent(body, '    ')}  }})()"
+
+
+def _decoder_parts(layout: Layout, graphs: Mapping[str, str], source_mask: str | None = None) -> Iterable[str]:
+    """`graphs` has the code for the "prompt" and "step" graphs, and for an "encoder" with its `source_mask`."""
+    described = {
+        "ids": layout.ids,
+        "logits": layout.logits,
+        "mask": layout.mask,
+        "positions": layout.positions,
+        "caches": [cache._asdict() for cache in layout.caches],
+        "cross": [cache._asdict() for cache in layout.cross],
+        "states": layout.states,
+        "statesMask": layout.states_mask,
+        "sourceMask": source_mask,
+        "padding": layout.padding,
+        "oneAtATime": layout.one_at_a_time,
+        "vocabulary": layout.vocabulary,
+        "positionCount": layout.position_count,
+    }
+    entries = {"layout": json.dumps(described).replace("<", "\\u003c"), **graphs}
+    yield "const $DECODER = {\n" + "".join(f"  {key}: {code},\n" for key, code in entries.items()) + "};\n"
+    yield Path(__file__).with_name("decoder.js").read_text("utf-8")
+
+
+def _own_decoder_parts(graph: Graph) -> Iterable[str]:
+    """The generation loop, if this one graph can serve both the prompt and the steps after it."""
+    if graph.target == "proposal" or graph.is_static:
+        return []
+    try:
+        layout = layout_of(graph)
+    except NotADecoder:
+        return []
+    if any(graph.provenance.types.get(name) == "bool" for name in graph.provenance.values):
+        return []  # it is one branch of a merged decoder
+    return _decoder_parts(layout, {"prompt": "$GRAPH", "step": "$GRAPH"})
+
+
+def module_text(graph: Graph, workarounds: bool) -> str:
+    """The JavaScript module of one graph. If the graph is a whole decoder, the module also exports a `Decoder`."""
+    return module_of(graph, workarounds).text(_own_decoder_parts(graph))

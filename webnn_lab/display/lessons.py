@@ -15,7 +15,7 @@ from onnx import helper, numpy_helper
 from webnn_lab.backend.browser import is_browser
 from webnn_lab.backend.feeds import make_feeds, model_feeds
 from webnn_lab.backend.parity import TOLERANCES, difference
-from webnn_lab.backend.running import probe, run
+from webnn_lab.backend.running import probe, run, run_as_written
 from webnn_lab.base import card
 from webnn_lab.base.card import Tone, marked
 from webnn_lab.base.errors import BackendError, ConversionError, LabError, ShapeError
@@ -95,9 +95,11 @@ def _values(array: Array) -> str:
     return f"{heading}\n{np.array2string(rounded, separator=', ', threshold=100)}"
 
 
-def _outcome(graph: Graph, feeds: Mapping[str, Array], expected: Array, backend: str) -> Outcome:
+def _outcome(
+    graph: Graph, feeds: Mapping[str, Array], expected: Array, backend: str, as_written: bool = False
+) -> Outcome:
     try:
-        result = run(graph, feeds, backend)["y"]
+        result = (run_as_written if as_written else run)(graph, feeds, backend)["y"]
     except (ShapeError, ConversionError, BackendError) as error:
         return Outcome(str(error), "refused")
     agrees = difference(result, expected, TOLERANCES["float32"]).agrees
@@ -107,7 +109,7 @@ def _outcome(graph: Graph, feeds: Mapping[str, Array], expected: Array, backend:
 def _mapped(direct: Callable[..., Operand], bridged: Graph, feeds: Mapping[str, Array]) -> Graph:
     b = Builder()
     inputs = [b.input(name, x.dtype, feeds[name].shape) for name, x in bridged.inputs.items()]
-    return dataclasses.replace(b.build({"y": direct(b, *inputs)}), as_written=True)
+    return b.build({"y": direct(b, *inputs)})
 
 
 def _provider(backend: str) -> str:
@@ -151,7 +153,10 @@ def show_mismatch(
         except ShapeError as error:
             results["direct"], sources["direct"] = Outcome(str(error), "refused"), _BUILDER
         else:
-            results["direct"], sources["direct"] = _outcome(unbridged, arrays, expected, backend), provider
+            results["direct"], sources["direct"] = (
+                _outcome(unbridged, arrays, expected, backend, as_written=True),
+                provider,
+            )
     calls = builder_calls(graph, base64=kind == _ABOUT_BASE64)
     return Lesson(entry, listing, "\n".join(calls), results, provider, sources)
 

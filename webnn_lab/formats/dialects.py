@@ -10,7 +10,6 @@ import re
 from typing import Any
 
 from webnn_lab.base.errors import FormatError
-from webnn_lab.formats.text_parser import Document
 from webnn_lab.symbolic.expr import Size, ceildiv, floordiv, product
 from webnn_lab.webnn.builder import Builder
 from webnn_lab.webnn.operators import OPERATORS, Operator
@@ -128,7 +127,7 @@ _NONE_IF_EMPTY_IN = {"squeeze": ("axes",), "resample2d": ("scales", "sizes", "ax
 _NUMBERED = re.compile(r"operand_(\d+)")
 
 
-def without_defaults(operator: Operator, options: Document) -> Document:
+def without_defaults(operator: Operator, options: dict[str, Any]) -> dict[str, Any]:
     """rustnn writes "" or [] for an option that was not given. The empty `axes` of a reduction do mean none."""
     lists = (*_NONE_IF_EMPTY, "activations", *_NONE_IF_EMPTY_IN.get(operator.name, ()))
     return {
@@ -138,17 +137,17 @@ def without_defaults(operator: Operator, options: Document) -> Document:
     }
 
 
-def _results(entry: Document) -> list[str]:
+def _results(entry: dict[str, Any]) -> list[str]:
     return list(entry.get("outputs") or [entry["id"]])
 
 
-def load_order(document: Document) -> list[str]:
+def load_order(document: dict[str, Any]) -> list[str]:
     """The operands as rustnn numbers them when it loads a file."""
     results = [name for entry in document["nodes"] for name in _results(entry)]
     return [*sorted(document.get("inputs", {})), *sorted(document.get("consts") or {}), *results]
 
 
-def _indices(entry: Document) -> list[int]:
+def _indices(entry: dict[str, Any]) -> list[int]:
     """Those among a node's options that stand for operands."""
     parameters = OPERATORS[entry["op"]].parameters if entry["op"] in OPERATORS else {}
     options = (entry.get("options") or {}).items()
@@ -162,7 +161,7 @@ class Numbering:
     output. Any other file can only mean the order in which rustnn loads it.
     """
 
-    def __init__(self, document: Document) -> None:
+    def __init__(self, document: dict[str, Any]) -> None:
         self.document = document
 
     @functools.cached_property

@@ -1,4 +1,4 @@
-"""A graph to and from a document, which is the structure of webnn-graph's JSON form.
+"""A graph to and from a document, which is the structure of webnn-graph's JSON form, and a document as `.webnn` text.
 
 Reading validates the graph, and also takes the spellings of webnn-graph, rustnn and their converters.
 """
@@ -11,7 +11,8 @@ import functools
 import itertools
 import json
 import math
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, TypeAlias
 
@@ -21,7 +22,6 @@ from webnn_lab.base.errors import FormatError, LabError, ShapeError, unknown_nam
 from webnn_lab.base.frozen import FrozenDict
 from webnn_lab.formats import dialects
 from webnn_lab.formats.names import Names
-from webnn_lab.formats.text_parser import EXTRA, Document
 from webnn_lab.symbolic.expr import Expr, Size, symbol
 from webnn_lab.symbolic.facts import Constraint
 from webnn_lab.symbolic.logic import le
@@ -36,6 +36,13 @@ from webnn_lab.webnn.nodes import Check, Node, OnnxNode, Operand, Stamp, operand
 from webnn_lab.webnn.operators import OPERATORS, Parameter
 from webnn_lab.weights import Weight, numpy_type, unpack
 
+Document: TypeAlias = dict[str, Any]
+EXTRA = "webnnLab"
+"""The document's key for what the upstream format lacks. In text it goes into comments."""
+COMMENT_MARK = "# webnn-lab "
+TEXT_TYPES = {f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (4, 8, 32, 64)}
+TEXT_TYPES |= {"f32": "float32", "f16": "float16"}
+_SHORT = {name: short for short, name in TEXT_TYPES.items()}
 VERSION = 1
 """Of what we add to the upstream format."""
 
@@ -141,6 +148,52 @@ def to_document(graph: Graph, names: Names, inline: bool = False, labelled: bool
         "outputs": {names.operands[operand]: names.operands[operand] for operand in graph.outputs.values()},
         EXTRA: extra,
     }
+
+
+def _quote(text: str) -> str:
+    """Upstream knows two escapes and keeps any other as it stands, so control characters can use a third."""
+    escaped = text.replace("\\", "\\\\").replace('"', '\\"')
+    return '"' + re.sub("[\x00-\x1f\x7f\x85\u2028\u2029\ud800-\udfff]", lambda m: f"\\u{ord(m[0]):04x}", escaped) + '"'
+
+
+def _value(value: Any) -> str:
+    if isinstance(value, str):
+        return _quote(value)
+    if isinstance(value, list):
+        return "[" + ", ".join(map(_value, value)) + "]"
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{_quote(key)}: {_value(item)}" for key, item in value.items()) + "}"
+    return json.dumps(value)
+
+
+def _type(entry: Document) -> str:
+    sizes = [f"dyn({_quote(s['name'])}, {s['maxSize']})" if isinstance(s, dict) else str(s) for s in entry["shape"]]
+    return f"{_SHORT[entry['dataType']]}[{', '.join(sizes)}]"
+
+
+def _lines(document: Document) -> Iterator[str]:
+    yield f"webnn_graph {_quote(document['name'])} v{document['version']} {{"
+    yield "  inputs {"
+    yield from (f"    {name}: {_type(entry)};" for name, entry in document["inputs"].items())
+    yield "  }\n\n  consts {"
+    for name, entry in document["consts"].items():
+        init = entry["init"]
+        source = f"@weights({_quote(init['ref'])})" if init["kind"] == "weights" else f"@bytes({init['bytes']})"
+        yield f"    {name}: {_type(entry)} {source};"
+    yield "  }\n\n  nodes {"
+    for node in document["nodes"]:
+        arguments = node["inputs"] + [f"{name}={_value(value)}" for name, value in node["options"].items()]
+        results = f"[{', '.join(node['outputs'])}]" if node.get("outputs") else node["id"]
+        yield f"    {results} = {node['op']}({', '.join(arguments)});"
+    yield f"  }}\n\n  outputs {{ {' '.join(f'{name};' for name in document['outputs'])} }}\n}}"
+    # After the graph, because upstream's command line tells the forms apart by the first word.
+    for key, value in document[EXTRA].items():
+        for part in [[item] for item in value] if value and isinstance(value, list) else [value]:
+            yield f"{COMMENT_MARK}{key}: {json.dumps(part)}"
+
+
+def write_text(document: Document) -> str:
+    return "\n".join(_lines(document)) + "\n"
 
 
 Lookup: TypeAlias = Callable[[str, str, tuple[int, ...]], Weight]

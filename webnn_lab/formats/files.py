@@ -6,36 +6,23 @@ import functools
 import json
 import os
 from pathlib import Path
-from typing import Any, BinaryIO, Literal, TypeAlias, get_args
+from typing import Any, BinaryIO, get_args
 
 from webnn_lab.base.errors import MAX_TEXT_BYTES, FormatError, unknown_name
 from webnn_lab.base.files import PathLike, as_path, head_of, inside, is_text, parse_json, read_file
 from webnn_lab.base.onnx_files import data_locations, is_model, skeleton_of
 from webnn_lab.base.saving import FORMAT_SUFFIXES, GRAPH, WEIGHTS, File, FileKind, Files, check_writable, write_together
 from webnn_lab.formats import onnx_export, sidecars
-from webnn_lab.formats.document import from_document, to_document
+from webnn_lab.formats.document import EXTRA, Document, from_document, to_document, write_text
 from webnn_lab.formats.names import Names
-from webnn_lab.formats.text_parser import EXTRA, Document, read_text, write_text
 from webnn_lab.passes.pywebnn import for_pywebnn
-from webnn_lab.webnn.graph import Graph
+from webnn_lab.webnn.graph import Dialect, Graph
 from webnn_lab.weights import Region, Weight
-
-Dialect: TypeAlias = Literal["webnn-lab", "pywebnn"]
 
 
 def save(
-    graph: Graph,
-    path: PathLike,
-    *,
-    weights: PathLike | None = None,
-    manifest: PathLike | None = None,
-    inline_weights: bool = False,
-    dialect: Dialect = "webnn-lab",
+    graph: Graph, path: PathLike, weights: PathLike | None, manifest: PathLike | None, inline: bool, dialect: Dialect
 ) -> Path:
-    """Write a graph in the format that the suffix names: `.webnn` or `.json` with the weights beside it, or `.onnx`.
-
-    `weights` and `manifest` override those two paths. Weights that end in `.safetensors` need no manifest.
-    """
     target = as_path(path)
     suffix = target.suffix.lower()
     if suffix == ".onnx":
@@ -46,7 +33,7 @@ def save(
         advice = " For a JavaScript module, write the text of graph.to_js()." if suffix in (".js", ".mjs") else ""
         raise FormatError(f"A graph is saved as .webnn, .json or .onnx, not as {target.name}.{advice}")
     else:
-        write_together(graph_files(graph, target, weights, manifest, inline_weights, dialect))
+        write_together(graph_files(graph, target, weights, manifest, inline, dialect))
     return target
 
 
@@ -193,6 +180,8 @@ def read_graph(path: PathLike, *, weights: PathLike | None = None, manifest: Pat
 
 def _read_document(source: Path) -> tuple[Document, dict[str, Any]]:
     """The contents of a graph's file, and the part of them that we add to the upstream format."""
+    from webnn_lab.formats.text_parser import read_text  # saving works without lark
+
     head = head_of(source)  # a file of the wrong kind may be huge, so it is refused before the rest is read
     if source.suffix.lower() == ".onnx" or is_model(source):
         raise FormatError(f"{source} is an ONNX model, not a WebNN graph. Convert it first.")

@@ -6,13 +6,14 @@ import base64
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import TypeAlias
 
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.formats.js_formulas import Formulas, literal, quote
-from webnn_lab.formats.js_runtime import own_decoder_parts, runtime_parts
 from webnn_lab.formats.names import Names
 from webnn_lab.formats.sidecars import hashes_of
+from webnn_lab.passes.chromium import expansion
 from webnn_lab.passes.chromium.expansion import activations, expandable
 from webnn_lab.passes.chromium.workarounds import cap_strides, work_around_faults
 from webnn_lab.passes.dynamic import make_dynamic
@@ -23,6 +24,18 @@ from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Node, Operand, reachable
 
 Printable: TypeAlias = "tuple[Printable, ...] | Operand | Expr | Atom | str | float"
+
+
+def _script(name: str) -> str:
+    return Path(__file__).with_name(name).read_text("utf-8")
+
+
+def _runtime_parts(*, expands: bool) -> Iterator[str]:
+    """The parts of a module that are the same for every graph: the loader of weights, helpers and the session."""
+    yield from map(_script, ("weights.js", "helpers.js", "session.js"))
+    if expands:
+        yield f"const $EXPANSION_BUDGET = {expansion.EXPANSION_BUDGET};\n"
+        yield _script("expansion.js")
 
 
 def liveness(graph: Graph) -> dict[Operand, Truth]:
@@ -333,7 +346,7 @@ class Module:
                 "export function computeShapes(inputShapes)",
                 lambda: ["return $outputShapes(inputShapes, $sizesOf(inputShapes));"],
             ),
-            *runtime_parts(expands=expands or bool(self.expanded)),
+            *_runtime_parts(expands=expands or bool(self.expanded)),
             *more,
         ]
         return "\n".join(parts)
@@ -358,7 +371,6 @@ class _Listing(Module):
 
 def _for_browsers(graph: Graph, workarounds: bool) -> Graph:
     """The passes that a graph still needs for a browser. They keep its weights file as it is."""
-    workarounds = workarounds and not graph.as_written
     if workarounds:
         graph = work_around_faults(graph, folding=False)
     if graph.target == "proposal" and any(node.has_formulas for node in graph.nodes):
@@ -371,12 +383,8 @@ def _for_browsers(graph: Graph, workarounds: bool) -> Graph:
 def module_of(graph: Graph, workarounds: bool = True, keys: Mapping[Operand, str] | None = None) -> Module:
     """`keys` are those of a weights file that is shared with other graphs."""
     ready = _for_browsers(graph.exposed.graph or graph, workarounds)
-    expanded = expandable(ready) if workarounds and not graph.as_written else ()
+    expanded = expandable(ready) if workarounds else ()
     return Module(ready, Names(graph).keys if keys is None else keys, graph, expanded)
-
-
-def to_js(graph: Graph, workarounds: bool = True) -> str:
-    return module_of(graph, workarounds).text(own_decoder_parts(graph))
 
 
 def builder_calls(graph: Graph, *, base64: bool = False, build_as: str = "") -> list[str]:

@@ -16,7 +16,6 @@ from webnn_lab.formats import onnx_tensors
 from webnn_lab.formats.onnx_writer import EXPORTS, NeedsSizes, Writer, exports
 from webnn_lab.models.model import DTYPE_CODES
 from webnn_lab.passes.dynamic import make_dynamic
-from webnn_lab.passes.plain import plain_form
 from webnn_lab.passes.quantised import for_fusion, gather_first
 from webnn_lab.symbolic.expr import Expr
 from webnn_lab.symbolic.tensor import is_float, static
@@ -44,8 +43,8 @@ def _must_be_rounded(graph: Graph, x: Operand) -> bool:
 
 
 def for_onnxruntime(graph: Graph) -> Graph:
-    """Without Chromium's workarounds if the graph remembers that form, and with products that onnxruntime fuses."""
-    return for_fusion(gather_first(plain_form(graph)))
+    """The same computation, with its quantised weights in the form that onnxruntime has fast kernels for."""
+    return for_fusion(gather_first(graph))
 
 
 def export(graph: Graph) -> tuple[onnx.ModelProto, list[tuple[onnx.TensorProto, Weight]]]:

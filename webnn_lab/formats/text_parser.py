@@ -1,78 +1,25 @@
-"""The `.webnn` text form, to and from the JSON form's structure (a "document")."""
+"""Parses the `.webnn` text form into a document. This is the only file that needs lark."""
 
 from __future__ import annotations
 
 import functools
 import json
 import re
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import lark
 
 from webnn_lab.base.errors import FormatError
+from webnn_lab.formats.document import COMMENT_MARK, EXTRA, TEXT_TYPES, Document
 
-Document: TypeAlias = dict[str, Any]
-EXTRA = "webnnLab"
-"""The document's key for what the upstream format lacks. In text it goes into comments."""
-_MARK = "# webnn-lab "
-_TYPES = {f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (4, 8, 32, 64)}
-_TYPES |= {"f32": "float32", "f16": "float16"}
-_SHORT = {name: short for short, name in _TYPES.items()}
 _LITERALS = {"true": True, "false": False, "null": None}
-
-
-def _quote(text: str) -> str:
-    """Upstream knows two escapes and keeps any other as it stands, so control characters can use a third."""
-    escaped = text.replace("\\", "\\\\").replace('"', '\\"')
-    return '"' + re.sub("[\x00-\x1f\x7f\x85\u2028\u2029\ud800-\udfff]", lambda m: f"\\u{ord(m[0]):04x}", escaped) + '"'
-
-
-def _value(value: Any) -> str:
-    if isinstance(value, str):
-        return _quote(value)
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_value, value)) + "]"
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{_quote(key)}: {_value(item)}" for key, item in value.items()) + "}"
-    return json.dumps(value)
-
-
-def _type(entry: Document) -> str:
-    sizes = [f"dyn({_quote(s['name'])}, {s['maxSize']})" if isinstance(s, dict) else str(s) for s in entry["shape"]]
-    return f"{_SHORT[entry['dataType']]}[{', '.join(sizes)}]"
-
-
-def _lines(document: Document) -> Iterator[str]:
-    yield f"webnn_graph {_quote(document['name'])} v{document['version']} {{"
-    yield "  inputs {"
-    yield from (f"    {name}: {_type(entry)};" for name, entry in document["inputs"].items())
-    yield "  }\n\n  consts {"
-    for name, entry in document["consts"].items():
-        init = entry["init"]
-        source = f"@weights({_quote(init['ref'])})" if init["kind"] == "weights" else f"@bytes({init['bytes']})"
-        yield f"    {name}: {_type(entry)} {source};"
-    yield "  }\n\n  nodes {"
-    for node in document["nodes"]:
-        arguments = node["inputs"] + [f"{name}={_value(value)}" for name, value in node["options"].items()]
-        results = f"[{', '.join(node['outputs'])}]" if node.get("outputs") else node["id"]
-        yield f"    {results} = {node['op']}({', '.join(arguments)});"
-    yield f"  }}\n\n  outputs {{ {' '.join(f'{name};' for name in document['outputs'])} }}\n}}"
-    # After the graph, because upstream's command line tells the forms apart by the first word.
-    for key, value in document[EXTRA].items():
-        for part in [[item] for item in value] if value and isinstance(value, list) else [value]:
-            yield f"{_MARK}{key}: {json.dumps(part)}"
-
-
-def write_text(document: Document) -> str:
-    return "\n".join(_lines(document)) + "\n"
 
 
 def _read_comments(text: str) -> Document:
     extra: Document = {}
     space = r"[^\S\n]"  # of any kind: a line that passed for a plain comment would lose its constraints in silence
-    for match in re.finditer(rf"^{space}*{_MARK.replace(' ', space)}(\w+):(.*)$", text, re.MULTILINE):
+    for match in re.finditer(rf"^{space}*{COMMENT_MARK.replace(' ', space)}(\w+):(.*)$", text, re.MULTILINE):
         try:
             value = json.loads(match[2])
         except (ValueError, RecursionError) as error:
@@ -120,9 +67,9 @@ class _SyntaxReader(lark.Transformer[Any, Any]):
         return str(name), entry | {"init": annotations[-1] if annotations else {"kind": "weights", "ref": str(name)}}
 
     def type(self, name: Any, *sizes: Any) -> Document:
-        if name not in _TYPES:
-            raise _failure(name, f"{name} is not a data type; they are {', '.join(_TYPES)}")
-        return {"dataType": _TYPES[name], "shape": list(sizes)}
+        if name not in TEXT_TYPES:
+            raise _failure(name, f"{name} is not a data type; they are {', '.join(TEXT_TYPES)}")
+        return {"dataType": TEXT_TYPES[name], "shape": list(sizes)}
 
     def dynamic(self, name: str, most: str) -> Document:
         return {"name": self.string(name), "maxSize": self.number(most)}

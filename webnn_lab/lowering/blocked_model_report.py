@@ -8,13 +8,13 @@ from typing import NamedTuple
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.inference.resolve import infer, inline_branches
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.lowering.blockers import causes
+from webnn_lab.lowering.blockers import as_mismatch, causes
 from webnn_lab.lowering.graph_io import Form, lower
-from webnn_lab.lowering.mismatch_kinds import KINDS, overall_mismatches
+from webnn_lab.lowering.mismatch_kinds import overall_mismatches
 from webnn_lab.lowering.walk import Value, Walk
 from webnn_lab.models.model import Node, paused_collector
 from webnn_lab.passes.legalise import blockers
-from webnn_lab.passes.pipeline import finish
+from webnn_lab.passes.pipeline import all_passes, run_passes
 from webnn_lab.symbolic.expr import symbols_of
 from webnn_lab.symbolic.tensor import Tensor
 from webnn_lab.webnn.limits import Limits
@@ -32,7 +32,7 @@ class Findings(NamedTuple):
 
     def rows(self) -> list[Mismatch]:
         """The rewrites and the blockers, and a last row for what is left out."""
-        rows = [Mismatch(b.kind, b.node, b.op, KINDS[b.kind].onnx, b.reason, 0, "blocked") for b in self.blockers]
+        rows = list(map(as_mismatch, self.blockers))
         if self.left_out:
             what = f"{len(self.left_out)} nodes in a loop or a branch, or of unknown rank"
             rows.append(Mismatch(self.blockers[0].kind, self.left_out[0], "graph", what, "not examined", 0, "blocked"))
@@ -69,7 +69,7 @@ class Examination(NamedTuple):
     def _outside_branches(self, shapes: Shapes) -> Findings:
         with paused_collector():
             first, lacking = lower(shapes, self.limits, self.form, by=_PastBlockers)
-            graph = finish(first, self.limits, optimize=self.optimize)
+            graph = run_passes(first, all_passes(self.limits, optimize=self.optimize), self.limits)
         # A node whose size alone is used has left the graph, but it blocks if that size comes from data.
         found = causes([*blockers(graph, self.limits), *[b for b in lacking if b.kind == "data-dependent-shape"]])
         rewrites = [*graph.rewrites, *overall_mismatches(graph, shapes.model.body)]

@@ -15,7 +15,7 @@ from webnn_lab.inference.registry import MICROSOFT, Handler
 from webnn_lab.lowering.mismatch_kinds import KINDS
 from webnn_lab.models.model import Node
 from webnn_lab.symbolic.tensor import static
-from webnn_lab.webnn.mismatches import Blocked, Blocker, Mismatch, MismatchKind, mismatch_frame
+from webnn_lab.webnn.mismatches import Blocked, Blocker, Mismatch, MismatchKind
 from webnn_lab.webnn.nodes import BlockedNode, Operand
 
 MAX_NAMED = 5
@@ -36,9 +36,11 @@ def _listed(names: Sequence[str]) -> str:
     return shown if len(names) <= MAX_NAMED else f"{shown} and {len(names) - MAX_NAMED} more"
 
 
-def conversion_error(name: str, blockers: Sequence[Blocker], mismatches: Sequence[Mismatch]) -> ConversionError:
-    import pandas as pd
+def as_mismatch(blocker: Blocker) -> Mismatch:
+    return Mismatch(blocker.kind, blocker.node, blocker.op, KINDS[blocker.kind].onnx, blocker.reason, 0, "blocked")
 
+
+def conversion_error(name: str, blockers: Sequence[Blocker], mismatches: Sequence[Mismatch]) -> ConversionError:
     blockers = causes(blockers)
     groups: dict[tuple[str, str], dict[str, list[str]]] = {}
     for blocker in blockers:
@@ -52,9 +54,7 @@ def conversion_error(name: str, blockers: Sequence[Blocker], mismatches: Sequenc
             f"  Try: {advice}",
         ]
     error = ConversionError("\n".join(lines))
-    error.blockers = pd.DataFrame(blockers, columns=list(Blocker._fields))[["kind", "node", "op", "reason"]]
-    blocked = [Mismatch(b.kind, b.node, b.op, KINDS[b.kind].onnx, b.reason, 0, "blocked") for b in blockers]
-    error.mismatches = mismatch_frame([*mismatches, *blocked])
+    error.rows = [*mismatches, *map(as_mismatch, blockers)]
     return error
 
 

@@ -1,11 +1,11 @@
-"""`convert`: an ONNX model as a WebNN graph."""
+"""`convert` and `mismatches`: an ONNX model as a WebNN graph."""
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, get_args
 
-from webnn_lab.base.errors import ConversionError, LabError, ShapeError, unknown_name
+from webnn_lab.base.errors import LabError, ShapeError, unknown_name
 from webnn_lab.inference.inputs import Dims, Values
 from webnn_lab.inference.resolve import ModelLike, infer
 from webnn_lab.inference.shapes import Shapes
@@ -17,8 +17,7 @@ from webnn_lab.models.model import paused_collector
 from webnn_lab.passes.dynamic import make_dynamic
 from webnn_lab.passes.empties import doubtful_sizes
 from webnn_lab.passes.legalise import blockers
-from webnn_lab.passes.pipeline import finish, fit
-from webnn_lab.passes.plain import on_both_forms
+from webnn_lab.passes.pipeline import all_passes, fit, run_passes
 from webnn_lab.webnn.graph import Graph, Target
 from webnn_lab.webnn.limits import LimitsLike, read_limits
 from webnn_lab.webnn.mismatches import mismatch_frame
@@ -39,65 +38,122 @@ def convert(
     optimize: bool = True,
     style: ChainStyle = "minimal",
 ) -> Graph:
-    """Convert a model to WebNN, or raise one ConversionError that lists every node that blocks it.
+    """Convert an ONNX model to a WebNN graph.
 
-    `dims` and `values` are as for `infer`. With `target="spec"`, open sizes become formulas in the options, and a
-    browser builds one graph per shape. With `"proposal"` they become shape chains: the fewest in the `"minimal"`
-    style, the exporter's own in the `"literal"` one. `limits` is "chromium" (the default), "spec" for the minimum that
-    every implementation has, "coreml" or "windows-ml" (both read in Chromium's source, not run), or a result of
-    `opSupportLimits()`. `optimize=False` turns fusions and sharing off.
+    Parameters
+    ----------
+    model : str, path, ModelProto, Model, Shapes or Entry
+        Anything that `load` opens, or the result of `infer`.
+    dims : dict, optional
+        Numbers, bounds or formulas for the model's sizes, as for `infer`. A size that is not fixed stays dynamic.
+    target : {"spec", "proposal"}
+        With "spec", the graph is for today's WebNN: dynamic sizes become formulas in the options, and a browser builds
+        one graph for each set of sizes. With "proposal", it is for the dynamic shape proposal: the sizes are computed
+        by shape chains, which are operators in the graph itself.
+    values : dict, optional
+        Fixed contents for some inputs, such as a flag that chooses a branch.
+    limits : str or dict, optional
+        What the WebNN implementation supports: "chromium" (the default), "spec" for the minimum that every
+        implementation has, "coreml" or "windows-ml" (both read in Chromium's source, not run), or a result of
+        `opSupportLimits()`.
+    optimize : bool
+        False turns off fusions and the sharing of repeated nodes.
+    style : {"minimal", "literal"}
+        For the proposal, whether to write the fewest shape operators, or to keep those that the exporter wrote.
+
+    Returns
+    -------
+    Graph
+
+    Raises
+    ------
+    ConversionError
+        One error lists every node that blocks the conversion, with what to try.
+
+    Examples
+    --------
+    >>> graph = wl.convert("tiny_transformer", {"batch_size": 1})
+    >>> graph.inputs["input_ids"]
+    int64[1, sequence_length]
+    >>> graph.save("model.webnn").name
+    'model.webnn'
     """
-    shapes = shapes_to_convert(model, dims, target, values, style)
-    return Conversion(shapes, limits, form_of(target, style), optimize=optimize).graph()
+    converter = Converter(target, limits, optimize, style)
+    return converter(converter.shapes(model, dims, values)).graph()
 
 
-def form_of(target: Target, style: ChainStyle) -> Form:
-    return "spec" if target == "spec" else style
+def mismatches(
+    model: ModelLike,
+    dims: Dims | None = None,
+    target: Target = "spec",
+    *,
+    values: Values | None = None,
+    limits: LimitsLike = None,
+    optimize: bool = True,
+    style: ChainStyle = "minimal",
+) -> pd.DataFrame:
+    """List where a model and WebNN differ and how each difference is converted, even if the model does not convert.
 
+    Each node that blocks the conversion is then a row too, and the rows also cover what lies behind such a node, and
+    both branches of an If. If some nodes could not be examined, the last row says how many, and
+    `attrs["not_examined"]` names them.
 
-def shapes_to_convert(
-    model: ModelLike, dims: Dims | None, target: Target, values: Values | None, style: ChainStyle
-) -> Shapes:
-    for what, value, choices in (("target", target, get_args(Target)), ("style", style, get_args(ChainStyle))):
-        if value not in choices:
-            raise LabError(unknown_name(what, value, choices))
-    if style == "literal" and target != "proposal":
-        raise LabError('The literal style keeps shape operators, so it needs target="proposal".')
-    try:
-        return infer(model, dims, values=values)
-    except ShapeError as error:
-        raise NeverValid(str(error)) from None
+    Parameters
+    ----------
+    model, dims, target, values, limits, optimize, style
+        As for `convert`.
 
+    Returns
+    -------
+    DataFrame
+        Its `kind` is one that `mismatch_kind` explains. Its `result` is "exact", "conditional", "approximate" or
+        "blocked".
 
-def for_any_data(shapes: Shapes) -> Shapes:
-    """Without what `dims` supposes of sizes that depend on data. No graph may rest on that."""
-    if len(shapes.input_dims) == len(shapes.dims):
-        return shapes
-    return infer(shapes.model, shapes.input_dims, values=shapes.pinned_values)
-
-
-def mismatches(model: ModelLike, dims: Dims | None = None, target: Target = "spec", **options: Any) -> pd.DataFrame:
-    """The bridges that converting a model takes. If it cannot be converted, its blockers are rows too.
-
-    The rows then cover what lies behind a blocker, and both branches of an If. If some nodes could not be examined,
-    the last row says how many, and `attrs["not_examined"]` names them.
+    Examples
+    --------
+    >>> rows = wl.mismatches("tiny_transformer")
+    >>> "negative-axis" in set(rows.kind), "blocked" in set(rows.result)
+    (True, False)
     """
-    style = options.pop("style", "minimal")
-    shapes = shapes_to_convert(model, dims, target, options.pop("values", None), style)
-    limits = options.pop("limits", None)
-    conversion = Conversion(shapes, limits, form_of(target, style), **options)
+    converter = Converter(target, limits, optimize, style)
+    conversion = converter(converter.shapes(model, dims, values))
     if not conversion.blockers:
-        try:
-            return conversion.graph().mismatches
-        except ConversionError as error:
-            if error.mismatches is None:
-                raise
-            refused: pd.DataFrame = error.mismatches
-            return refused
+        return conversion.graph().mismatches
     findings = conversion.findings()
     frame = mismatch_frame(findings.rows())
     frame.attrs["not_examined"] = findings.left_out
     return frame
+
+
+class Converter(NamedTuple):
+    """The one path under `convert`, `mismatches`, `split` and `convert_decoder`, with the options that they share."""
+
+    target: Target = "spec"
+    limits: LimitsLike = None
+    optimize: bool = True
+    style: ChainStyle = "minimal"
+
+    def shapes(self, model: ModelLike, dims: Dims | None, values: Values | None) -> Shapes:
+        """Check the options, and infer the shapes to convert."""
+        for what, value, choices in (("target", self.target, Target), ("style", self.style, ChainStyle)):
+            if value not in get_args(choices):
+                raise LabError(unknown_name(what, value, get_args(choices)))
+        if self.style == "literal" and self.target != "proposal":
+            raise LabError('The literal style keeps shape operators, so it needs target="proposal".')
+        try:
+            return infer(model, dims, values=values)
+        except ShapeError as error:
+            raise NeverValid(str(error)) from None
+
+    def __call__(self, shapes: Shapes) -> Conversion:
+        return Conversion(shapes, self.limits, "spec" if self.target == "spec" else self.style, optimize=self.optimize)
+
+
+def for_any_data(shapes: Shapes) -> Shapes:
+    """Drop the user's guesses for data-dependent sizes, because the graph must be right for any input."""
+    if len(shapes.input_dims) == len(shapes.dims):
+        return shapes
+    return infer(shapes.model, shapes.input_dims, values=shapes.pinned_values)
 
 
 class Conversion:
@@ -110,7 +166,7 @@ class Conversion:
         self._examination = Examination(self._limits, form, self._optimize)
         with paused_collector():
             graph, without_lowering = lower(shapes, self._limits, form)
-            self._graph = finish(graph, self._limits, optimize=self._optimize)
+            self._graph = run_passes(graph, all_passes(self._limits, optimize=self._optimize), self._limits)
         self.blockers = blockers(self._graph, self._limits)
         """What stops the conversion."""
         self.callers = graph.provenance.callers
@@ -121,7 +177,7 @@ class Conversion:
         return self.finished(self.unfinished())
 
     def findings(self) -> Findings:
-        """The bridges and the blockers of the whole of a model that does not convert."""
+        """The rewrites and the blockers of the whole of a model that does not convert."""
         return self._examination.completing(self._shapes, causes(self.blockers))
 
     def unfinished(self) -> Graph:
@@ -132,7 +188,7 @@ class Conversion:
         return graph
 
     def finished(self, graph: Graph, *, refit: bool = False) -> Graph:
-        """The last steps for that graph, or with `refit` for a part of it, whose ends the limits have yet to take."""
+        """The last steps for that graph, or with `refit` for a part of it, which has new inputs and outputs."""
         if refit:
             graph = fit(graph, self._limits, optimize=self._optimize)
             if found := blockers(graph, self._limits):
@@ -140,5 +196,5 @@ class Conversion:
         mismatches = (*graph.provenance.mismatches, *overall_mismatches(graph, self._body))
         provenance = replace(graph.provenance, mismatches=mismatches)
         settings = graph.settings if doubtful_sizes(graph) else replace(graph.settings, empty_tensors=False)
-        graph = on_both_forms(graph, lambda form: replace(form, provenance=provenance, settings=settings))
+        graph = replace(graph, provenance=provenance, settings=settings)
         return make_dynamic(graph) if graph.target == "proposal" else graph

@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from webnn_lab.base.errors import ConversionError
-from webnn_lab.passes.plain import on_both_forms
 from webnn_lab.passes.rewrite import Replacement, Rewrite
 from webnn_lab.symbolic import float_sizes
 from webnn_lab.symbolic.expr import Atom, Expr, Size, product, symbol, symbols_of
@@ -27,10 +26,6 @@ _TWINS = {operator.twin: operator for operator in OPERATORS.values() if operator
 
 def make_dynamic(graph: Graph, keep_static_options: bool = False) -> Graph:
     """The graph with no formula left in an option. One that the proposal keeps static is an error, unless kept."""
-    return on_both_forms(graph, lambda form: _with_chains(form, keep_static_options))
-
-
-def _with_chains(graph: Graph, keep_static_options: bool) -> Graph:
     lacking = [node for node in graph.nodes if node.has_formulas and not _has_dynamic_form(node)]
     if lacking and not keep_static_options:
         lines = [

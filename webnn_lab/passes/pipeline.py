@@ -1,6 +1,8 @@
-"""The order of the passes."""
+"""The passes by name, and the order in which they run."""
 
 from __future__ import annotations
+
+from collections.abc import Callable, Iterable
 
 from webnn_lab.passes.chromium.expansion import note_expansion
 from webnn_lab.passes.chromium.workarounds import work_around_faults
@@ -8,30 +10,60 @@ from webnn_lab.passes.empties import guard_empties
 from webnn_lab.passes.fusions import fuse
 from webnn_lab.passes.legalise import legalise
 from webnn_lab.passes.legalise_types import without_int64
-from webnn_lab.passes.plain import remember
 from webnn_lab.passes.quantised import for_fusion, keep_tied
 from webnn_lab.passes.simplify import fold, share, simplify_checks
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.limits import Limits
 
+PASSES: dict[str, Callable[[Graph, Limits], Graph]] = {
+    "keep_tied": lambda graph, _: keep_tied(graph),
+    "fold": lambda graph, _: fold(graph),
+    "share": lambda graph, _: share(graph),
+    "share_constants": lambda graph, _: share(graph, only_constants=True),
+    "fuse": lambda graph, _: fuse(graph),
+    "simplify_checks": lambda graph, _: simplify_checks(graph),
+    "guard_empties": lambda graph, _: guard_empties(graph),
+    "for_fusion": lambda graph, _: for_fusion(graph),
+    "without_int64": lambda graph, _: without_int64(graph),
+    "legalise": legalise,
+    "work_around_faults": lambda graph, _: work_around_faults(graph),
+    "note_expansion": lambda graph, _: note_expansion(graph),
+}
 
-def finish(graph: Graph, limits: Limits, *, optimize: bool) -> Graph:
+
+def all_passes(limits: Limits, *, optimize: bool) -> list[str]:
     """From what the lowerings wrote to a graph that an implementation takes, unless it has `blockers`."""
-    graph = fold(keep_tied(graph) if optimize else graph)
-    if optimize:
-        graph = fuse(share(graph))  # the patterns of fusions ask whether two operands are the same one
-    return fit(guard_empties(simplify_checks(graph)), limits, optimize=optimize)
+    # Sharing comes before fusing, whose patterns ask whether two operands are the same one.
+    first = ["keep_tied", "fold", "share", "fuse"] if optimize else ["fold"]
+    return [*first, "simplify_checks", "guard_empties", *_passes_for_limits(limits, optimize)]
+
+
+def _passes_for_limits(limits: Limits, optimize: bool) -> list[str]:
+    """Those that depend on the implementation. They come last, so that nothing undoes them."""
+    dequantises_slowly = limits.has_chromium_faults and "uint4" not in limits.of("constant", "").types
+    works_around = limits.has_chromium_faults and limits.workarounds
+    wanted = {
+        "for_fusion": not dequantises_slowly,
+        "without_int64": not limits.has_int64,
+        "legalise": True,
+        "share" if optimize else "share_constants": True,
+        "simplify_checks": True,
+        "work_around_faults": works_around,
+        "note_expansion": works_around and dequantises_slowly,
+    }
+    return [name for name, runs in wanted.items() if runs]
+
+
+def run_passes(graph: Graph, names: Iterable[str], limits: Limits) -> Graph:
+    for name in names:
+        try:
+            graph = PASSES[name](graph, limits)
+        except Exception as error:
+            error.add_note(f"This happened in the pass {name}, on the graph {graph.name}.")
+            raise
+    return graph
 
 
 def fit(graph: Graph, limits: Limits, *, optimize: bool = True) -> Graph:
-    """The passes that depend on the implementation. They come last, so that nothing undoes them."""
-    dequantises_slowly = limits.has_chromium_faults and "uint4" not in limits.of("constant", "").types
-    if not dequantises_slowly:
-        graph = for_fusion(graph)
-    if not limits.has_int64:
-        graph = without_int64(graph)
-    graph = simplify_checks(share(legalise(graph, limits), only_constants=not optimize))
-    if not limits.has_chromium_faults:
-        return graph
-    mended = work_around_faults(graph)
-    return remember(note_expansion(mended) if dequantises_slowly else mended, plain=graph)
+    """Bring a finished graph, or a part of one, within some limits."""
+    return run_passes(graph, _passes_for_limits(limits, optimize), limits)

@@ -1,4 +1,4 @@
-"""Specialising: a graph at given sizes, for today's WebNN. It has no operator of the proposal and no empty operand."""
+"""`specialize`: a graph at given sizes, for today's WebNN. It has no operator of the proposal and no empty operand."""
 
 from __future__ import annotations
 
@@ -10,7 +10,6 @@ import numpy as np
 from webnn_lab.base.errors import MAX_FOLDED_BYTES, ShapeError
 from webnn_lab.passes.builder_helpers import remainder
 from webnn_lab.passes.constants import empty_like, evaluate, known_values
-from webnn_lab.passes.plain import on_both_forms
 from webnn_lab.symbolic.expr import Size
 from webnn_lab.symbolic.tensor import static
 from webnn_lab.webnn.builder import Builder
@@ -20,7 +19,7 @@ from webnn_lab.webnn.nodes import Arguments, Node, Operand, Stamp
 from webnn_lab.weights import Weight, byte_length, numpy_type
 
 
-class _Specialiser(Interpreter):
+class _Specializer(Interpreter):
     """The interpreter's pass, which validates each node at these sizes. What follows from shapes becomes constants."""
 
     def __init__(self, graph: Graph, dims: Mapping[str, int]) -> None:
@@ -86,21 +85,17 @@ class _Specialiser(Interpreter):
         return b.add_node(node)
 
 
-def specialize(graph: Graph, dims: Mapping[str, int]) -> Graph:
+def specialize(graph: Graph, sizes: Mapping[str, int]) -> Graph:
     check_chains(graph, None)
-    sizes = graph.checked_sizes(dims)
-    return on_both_forms(graph, lambda form: _at_sizes(form, sizes))
-
-
-def _at_sizes(graph: Graph, sizes: Mapping[str, int]) -> Graph:
-    specialiser = _Specialiser(graph, sizes)
-    b = specialiser.b
+    sizes = graph.checked_sizes(sizes)
+    specializer = _Specializer(graph, sizes)
+    b = specializer.b
     b.aliases = dict(sizes)
     outputs: dict[str, Operand] = {}
-    for name, x in specialiser.run().items():
+    for name, x in specializer.run().items():
         if (x.node is None and 0 not in x.dims) or x in outputs.values():
             source = graph.outputs[name].node
             b.stamp = Stamp() if source is None else source.stamp
             x = b.reshape(x, x.dims)  # back ends take more types for this than for an identity
         outputs[name] = x
-    return replace(b.build(outputs, name=graph.name), provenance=graph.provenance, as_written=graph.as_written)
+    return replace(b.build(outputs, name=graph.name), provenance=graph.provenance)

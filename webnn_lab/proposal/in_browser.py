@@ -73,12 +73,12 @@ def _write_inputs(graph: Graph, feeds: Feeds, file: BinaryIO) -> list[dict[str, 
     return inputs
 
 
-def run_polyfilled(graph: Graph, feeds: Feeds, backend: str) -> tuple[dict[str, Array], Placement]:
+def run_polyfilled(graph: Graph, feeds: Feeds, backend: str, workarounds: bool) -> tuple[dict[str, Array], Placement]:
     """The outputs, in the shapes that the page's `computeShapes` gives, and where they were computed."""
     device, graph = device_of(backend), _for_all_sizes(graph)
     with TURN, scratch_errors():
         browser = with_polyfill("polyfilled.js")
-        stem, name = serve(browser, graph), f"polyfilled{next(_serial)}"
+        stem, name = serve(browser, graph, workarounds), f"polyfilled{next(_serial)}"
         sent, received = browser.folder / f"{name}.in", browser.folder / f"{name}.out"
         try:
             with sent.open("wb") as file:

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import abc
 import functools
-import os
 from collections import Counter
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
+import numpy as np
+
 from webnn_lab.base.card import FEW_ROWS, Section, card
 from webnn_lab.base.errors import LabError, ShapeError, unknown_name
+from webnn_lab.base.files import PathLike
 from webnn_lab.base.frozen import FrozenDict
 from webnn_lab.base.text import shorten
 from webnn_lab.symbolic.constraints import Constraints
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
 
 Target: TypeAlias = Literal["spec", "proposal"]
 Method: TypeAlias = Literal["formula", "interpreter"]
+Dialect: TypeAlias = Literal["webnn-lab", "pywebnn"]
 Concrete: TypeAlias = dict[str, tuple[int, ...]]
 _CACHED_SHAPES = 256
 
@@ -72,8 +76,6 @@ class Graph(Network):
     constraints: Constraints
     settings: Settings
     provenance: Provenance = field(default_factory=Provenance)
-    as_written: bool = False
-    """Whether a browser gets these very calls, without workarounds for its faults."""
 
     @staticmethod
     def from_draft(draft: Draft, outputs: Mapping[str, Operand], name: str, target: Target = "spec") -> Graph:
@@ -169,7 +171,7 @@ class Graph(Network):
             return self
         draft = self._new_draft()
         graph = Graph.from_draft(draft, Replay(self, draft).run(), self.name)
-        return replace(graph, provenance=self.provenance, as_written=self.as_written)
+        return replace(graph, provenance=self.provenance)
 
     def _new_draft(self) -> Draft:
         return Draft(replace(self.settings, validation="expressions"))
@@ -177,11 +179,11 @@ class Graph(Network):
     def interpreter(self, dims: Mapping[str, int]) -> Interpreter:
         return Interpreter(self, dims, self._new_draft())
 
-    def specialize(self, dims: Mapping[str, int] | None = None) -> Graph:
+    def specialize(self, sizes: Mapping[str, int] | None = None) -> Graph:
         """A fully static graph for today's WebNN."""
         from webnn_lab.passes.specialize import specialize
 
-        return specialize(self, {} if dims is None else dims)
+        return specialize(self, {} if sizes is None else sizes)
 
     def checked_sizes(self, dims: Mapping[str, int]) -> dict[str, int]:
         values = self.constraints.complete(dims)
@@ -291,7 +293,15 @@ class Graph(Network):
                 return None
         return {name: shapes[operand.dims] for name, operand in graph.outputs.items()}
 
-    def save(self, path: str | os.PathLike[str], **options: Any) -> Path:
+    def save(
+        self,
+        path: PathLike,
+        *,
+        weights: PathLike | None = None,
+        manifest: PathLike | None = None,
+        inline_weights: bool = False,
+        dialect: Dialect = "webnn-lab",
+    ) -> Path:
         """Write `m.webnn` or `m.json` with `m.weights` and `m.manifest.json`, or write `m.onnx`.
 
         `weights=` and `manifest=` override those paths, and `inline_weights=True` puts the weights in the graph.
@@ -299,16 +309,16 @@ class Graph(Network):
         """
         from webnn_lab.formats.files import save
 
-        return save(self, path, **options)
+        return save(self, path, weights, manifest, inline_weights, dialect)
 
     def to_js(self, *, workarounds: bool = True) -> str:
         """A JavaScript module that builds this graph.
 
         Calls that Chromium is known to get wrong are replaced first. `workarounds=False` prints the graph as it is.
         """
-        from webnn_lab.formats.javascript import to_js
+        from webnn_lab.decoding.graphs import module_text
 
-        return to_js(self, workarounds)
+        return module_text(self, workarounds)
 
     def to_onnx(self) -> onnx.ModelProto:
         """One ONNX model that computes this graph at every valid size."""
@@ -367,3 +377,36 @@ class Graph(Network):
             Section("Operators", ["operator", "nodes"], list(self.operators.items())),
             Section("Mismatches", ["kind", "result", "uses"], [(*key, n) for key, n in uses.most_common()]),
         )
+
+
+class Alternatives(abc.ABC):
+    """Graphs of one model for different fixed values of an input, such as the two branches of a merged decoder."""
+
+    @property
+    @abc.abstractmethod
+    def alternatives(self) -> list[Graph]: ...
+
+    def fitting(self, values: Mapping[str, Any]) -> list[Graph]:
+        """The graphs that take these values of some inputs. If none does, the first, whose run then says why."""
+
+        def fits(graph: Graph) -> bool:
+            fixed = graph.provenance.values
+            return all(np.array_equal(values[name], fixed[name]) for name in fixed if name in values)
+
+        return list(filter(fits, self.alternatives)) or self.alternatives[:1]
+
+    def for_feeds(self, feeds: Mapping[str, Any]) -> Graph:
+        first, *others = self.fitting(feeds)
+        if others:
+            choices = " or ".join(str(dict(graph.provenance.values)) for graph in [first, *others])
+            raise ShapeError(f"The feeds must choose one of the graphs of {first.name}, with {choices}.")
+        return first
+
+
+def mismatches_of(graphs: Iterable[tuple[int | str, Graph]]) -> pd.DataFrame:
+    """The mismatches of several graphs. The column `graph` has the first key that each graph is given under."""
+    keys: dict[Graph, int | str] = {}
+    for key, graph in graphs:
+        keys.setdefault(graph, key)
+    column = [key for graph, key in keys.items() for _ in graph.rewrites]
+    return mismatch_frame(row for graph in keys for row in graph.rewrites).assign(graph=column)

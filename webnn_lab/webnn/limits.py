@@ -45,9 +45,15 @@ class Limits:
     max_bytes: int | None = None
     has_chromium_faults: bool = False
     """Whether these are the limits of the implementation whose faults we know and work around."""
+    workarounds: bool = True
+    """Whether a conversion for these limits works around those faults."""
     evidence: Literal["run", "read", "given"] = "given"
     """Whether we recorded these from a browser and run graphs there, only read them, or the caller gave them."""
     source: str = "the caller's result of opSupportLimits()"
+
+    def without_workarounds(self) -> Limits:
+        """The same limits, for a graph that is only timed on onnxruntime. Chromium's workarounds would slow it."""
+        return replace(self, workarounds=False)
 
     @property
     def has_int64(self) -> bool:

@@ -16,8 +16,7 @@ from webnn_lab.base.text import clip
 from webnn_lab.models.model import Model
 from webnn_lab.symbolic.expr import Shape
 from webnn_lab.webnn.checks import agreement
-from webnn_lab.webnn.graph import Graph
-from webnn_lab.webnn.mismatches import mismatch_frame
+from webnn_lab.webnn.graph import Graph, mismatches_of
 
 
 class Cut(NamedTuple):
@@ -104,8 +103,7 @@ class Pipeline:
     @property
     def mismatches(self) -> pd.DataFrame:
         """The rewrites of all graphs, with the number of the `graph` that has each."""
-        numbers = [number for number, graph in enumerate(self.graphs) for _ in graph.rewrites]
-        return mismatch_frame(row for graph in self.graphs for row in graph.rewrites).assign(graph=numbers)
+        return mismatches_of(enumerate(self.graphs))
 
     def rows(self) -> list[StepSummary]:
         return [self._row(index, step) for index, step in enumerate(self.steps)]

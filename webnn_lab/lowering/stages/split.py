@@ -9,7 +9,7 @@ from webnn_lab.base.frozen import FrozenDict
 from webnn_lab.inference.inputs import Dims, Values
 from webnn_lab.inference.resolve import ModelLike
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.lowering.convert import ChainStyle, Conversion, for_any_data, form_of, shapes_to_convert
+from webnn_lab.lowering.convert import ChainStyle, Conversion, Converter, for_any_data
 from webnn_lab.lowering.stages.assign_nodes import Division, declared, is_light
 from webnn_lab.lowering.stages.pipeline import Described, HostStep, Noise, Pipeline, PipelineStep
 from webnn_lab.lowering.stages.unmask import without_masks
@@ -40,7 +40,8 @@ def split(
     It takes the arguments of `convert`, and a model that needs no cut gives one graph. A size that a host step finds is
     an ordinary dynamic size of the later graphs. What blocks a model for another reason raises a ConversionError.
     """
-    shapes = shapes_to_convert(model, dims, target, values, style)
+    converter = Converter(target, limits, optimize, style)
+    shapes = converter.shapes(model, dims, values)
     general = for_any_data(shapes)
     whole, avoided = without_masks(general)
     division = Division(general, whole, shapes.dims)
@@ -48,7 +49,7 @@ def split(
         while division.cut_once():
             pass
         division.spare_small_graphs()
-        conversion = Conversion(division.shapes, limits, form_of(target, style), optimize=optimize)
+        conversion = converter(division.shapes)
         if not _hand_blockers_to_host(division, conversion):
             break
     steps = tuple(_steps(division, conversion)) if division.given else (conversion.graph(),)
