@@ -47,7 +47,7 @@ def test_with_the_mouse_and_then_without_a_kernel(lab, page):
     lab.open(page, "mouse.ipynb", [DECODER, 'print(explorer.sizes)\nexplorer.controls["batch_size"].value = 3'])
     output = lab.run(page, 0)
     expect(row(page, "logits")).to_contain_text("[1, 128, 128]")
-    expect(page.get_by_text("a still of the explorer")).to_be_hidden()
+    expect(page.get_by_text("a static preview of the explorer")).to_be_hidden()
 
     slider = page.get_by_role("slider", name="sequence_length slider", exact=True).bounding_box()
     page.mouse.move(slider["x"] + slider["width"] / 2, slider["y"] + slider["height"] / 2)
@@ -70,19 +70,19 @@ def test_with_the_mouse_and_then_without_a_kernel(lab, page):
     expect(page.locator(".wlx-edge.wlx-selected").first).to_contain_text(f"[3, 4, {length}, {length + 20}]")
     photograph(page, "graph-light")
     page.get_by_role("spinbutton", name="batch_size").fill("0")
-    expect(page.get_by_role("alert")).to_contain_text("outside the stated range")
+    expect(page.get_by_role("alert")).to_contain_text("below the smallest")
     expect(page.locator(".wlx-status")).not_to_contain_text("Waiting")
-    expect(page.locator(".wlx-status")).to_contain_text(re.compile("Python worked these shapes out|Reshape"))
+    expect(page.locator(".wlx-status")).to_contain_text(re.compile("Python inferred the shapes again|Reshape"))
     assert output.evaluate("(area) => area.scrollWidth <= area.clientWidth")
 
     page.get_by_role("tab", name="Table", exact=True).press("Control+s")
-    while "a still of the explorer" not in (lab.folder / "mouse.ipynb").read_text("utf-8"):
+    while "a static preview of the explorer" not in (lab.folder / "mouse.ipynb").read_text("utf-8"):
         page.wait_for_timeout(200)
     assert "widgets" not in json.loads((lab.folder / "mouse.ipynb").read_text("utf-8"))["metadata"]
     page.goto("about:blank")
     lab.stop_kernels(page)
     lab.open(page, "mouse.ipynb")
-    expect(page.get_by_text("a still of the explorer")).to_be_visible()
+    expect(page.get_by_text("a static preview of the explorer")).to_be_visible()
     expect(page.get_by_role("img", name="The bytes of each tensor")).to_be_visible()
     expect(page.get_by_text("model not found")).to_have_count(1)  # JupyterLab has given up on the widget
     expect(page.get_by_text("model not found")).to_be_hidden()

@@ -3,15 +3,15 @@
 import json
 import re
 
+import numpy as np
 import onnx
 import pytest
 from base.test_untrusted import NAMES, named
 from support import ROOT, fixture, fixture_index, needed_module, parse
 
 import webnn_lab as wl
-from webnn_lab.display.page import document as assets
-from webnn_lab.display.page import drawings
 from webnn_lab.display.page.content import Content
+from webnn_lab.display.page.document import script, to_json
 from webnn_lab.display.page.queries import evaluated_text
 from webnn_lab.models.examples import EXAMPLES
 
@@ -78,7 +78,7 @@ def bundled():
 
 
 def test_the_pages_shapes_and_peak_equal_pythons(page):
-    page.add_script_tag(content=assets.script("explorer") + "\nwindow.Subject = Subject;", type="module")
+    page.add_script_tag(content=script("explorer") + "\nwindow.Subject = Subject;", type="module")
     page.wait_for_function("'Subject' in window")
     compared = rejected = 0
     for model in bundled():
@@ -90,7 +90,7 @@ def test_the_pages_shapes_and_peak_equal_pythons(page):
             constraints.follow({name: value + more for name, value in start.items()} | flags) for more in (3, 2**40)
         ]
         peak = wl.peak_memory(shapes)
-        for point, found in zip(points, json.loads(page.evaluate(IN_THE_PAGE, [assets.to_json(content.data), points]))):
+        for point, found in zip(points, json.loads(page.evaluate(IN_THE_PAGE, [to_json(content.data), points]))):
             if constraints.broken(point) or constraints.outside(point):
                 rejected += 1
                 assert found is None, (model, point)
@@ -109,7 +109,7 @@ def test_a_typed_size_stays_and_says_what_is_wrong(page, show):
     height, alert, slider = box(page, "height"), page.get_by_role("alert"), page.get_by_role("slider", name="height")
     expect(rows(page).filter(has_text="features").first).to_be_in_viewport()
     for typed, words in {
-        "0": "outside the stated range",
+        "0": "below the smallest",
         "-8": "negative",
         "2.5": "whole number",
         "30": "of 8",
@@ -181,9 +181,9 @@ def test_the_table_sorts_filters_and_hides(page, show):
     box(page, "sequence_length").fill("2")
     expect(rows(page).first).to_contain_text("[1, 2, 64]")
     page.get_by_role("searchbox").fill("SHAPE")
-    expect(rows(page).filter(has_text="= [1, 2]").first).to_be_visible()
+    expect(rows(page).filter(has_text="value [1, 2]").first).to_be_visible()
     page.get_by_label("Hide shape arithmetic").check()
-    expect(rows(page).filter(has_text="= [1, 2]")).to_have_count(0)
+    expect(rows(page).filter(has_text="value [1, 2]")).to_have_count(0)
     choose(page, "layer.0 softmax")
     page.get_by_role("button", name="Copy formula").click()
     assert page.evaluate("navigator.clipboard.readText()") == "[batch_size, 4, sequence_length, sequence_length]"
@@ -199,7 +199,7 @@ def test_the_trace_is_linked_to_the_table_and_the_graph(page, show):
     trace.click(position={"x": 300, "y": 40})
     expect(page.locator("[role=row][aria-selected=true]").get_by_title(name)).to_be_in_viewport()
     page.get_by_role("tab", name="Graph").click()
-    expect(page.get_by_role("navigation", name="Scope")).to_contain_text("down.1")
+    expect(page.get_by_role("navigation", name="Module")).to_contain_text("down.1")
     trace.press("End")
     expect(details(page).get_by_role("heading").first).to_have_text("features")
     expect(page.locator(".wlx-box.wlx-selected").first).to_be_in_viewport()
@@ -243,7 +243,7 @@ def test_a_blocker_and_a_size_from_data(page, show):
     expect(page.get_by_text("Only Python can answer")).to_be_visible()
 
 
-def test_a_scope_that_is_too_large_says_so_and_shows_a_neighbourhood(page, show):
+def test_a_module_that_is_too_large_says_so_and_shows_a_neighbourhood(page, show):
     body = " ".join(f"t{at + 1} = Relu(t{at})" for at in range(2000))
     show(parse("(float[n] t0) => (float t2000)", body))
     assert [each.get_by_role("gridcell").first.inner_text() for each in rows(page).all()[4:7]] == ["t1", "t2", "t3"]
@@ -253,16 +253,46 @@ def test_a_scope_that_is_too_large_says_so_and_shows_a_neighbourhood(page, show)
     expect(page.locator(".wlx-is-node")).to_have_count(7)
 
 
-def test_a_graph_without_graphviz(page, show, monkeypatch):
-    monkeypatch.setattr(drawings, "has_graphviz", lambda: False)
+DRAWN = """() => {
+  const boxes = [...document.querySelectorAll(".wlx-box")].map((box) => box.transform.baseVal[0].matrix);
+  const paths = [...document.querySelectorAll(".wlx-edge > path:not(.wlx-arrow)")].map((path) =>
+    Array.from({ length: 41 }, (_, at) => path.getPointAtLength((at * path.getTotalLength()) / 40)));
+  return [boxes.map(({ e, f }) => [e, f]), paths.map((points) => points.map(({ x, y }) => [x, y]))];
+}"""
+
+
+@pytest.mark.parametrize(("model", "search"), [("tiny_transformer", "layer.0 softmax"), (LLAMA, "layers.1 softmax")])
+def test_links_run_down_from_box_to_box_and_nothing_overlaps(page, show, model, search):
+    show(model)
+    choose(page, search)
+    page.get_by_role("tab", name="Graph").click()
+    boxes, paths = map(np.array, page.evaluate(DRAWN))
+    box_size = np.array([156, 36])
+    assert len(paths) >= len(boxes) > 50 and (paths[:, 0, 1] < paths[:, -1, 1]).all()
+    assert (abs(boxes[:, None] - boxes) < box_size).all(axis=-1).sum() == len(boxes)  # each overlaps only itself
+    outside_by = (abs(paths[:, :, None] - boxes) - box_size / 2).max(axis=-1).min(axis=-1)
+    assert outside_by.min() > -0.5 and outside_by[:, [0, -1]].max() < 0.5
+
+
+def test_modules_that_feed_each_other(page, show):
+    nodes = ["/a/one", "/b/one", "/b/two", "/a/two"]
+    show(
+        parse("(float[n] t0) => (float t4)", " ".join(f'["{n}"] t{at + 1} = Relu(t{at})' for at, n in enumerate(nodes)))
+    )
+    page.get_by_role("tab", name="Graph").click()
+    expect(page.locator(".wlx-is-folder")).to_have_count(2)
+    _, paths = page.evaluate(DRAWN)
+    assert sorted(points[0][1] < points[-1][1] for points in paths) == [False, True, True, True]
+
+
+def test_a_webnn_graph_shows_the_values_on_its_shape_chain(page, show):
     b = wl.Builder()
     x = b.input("x", "float32", ["n"])
     show(b.build({"y": b.tileDynamic(x, b.add(b.shape(x), b.constant([2], "uint32")))}), {"n": 5})
     expect(rows(page).nth(1)).to_contain_text("[35]")
     page.get_by_role("tab", name="Graph").click()
-    expect(page.get_by_text("pip install pygraphviz")).to_be_visible()
     expect(page.locator(".wlx-is-node .wlx-title")).to_have_text(["shape", "add", "tileDynamic"])
-    expect(page.locator(".wlx-edge text")).to_contain_text(["= [5]", "= [7]"])
+    expect(page.locator(".wlx-edge text")).to_contain_text(["value [5]", "value [7]"])
 
 
 def test_names_stay_text(page, show):

@@ -1,39 +1,39 @@
 """The widgets from Python's side. test_jupyterlab.py and test_page.py use them as a person would."""
 
+import re
+
 import ipywidgets
 import nbclient
 import nbformat
 import onnx
 import pytest
-from support import fixture, needed_module, parse
+from support import fixture, parse
 
 import webnn_lab as wl
 from webnn_lab.display.grouping import Growths
+from webnn_lab.display.page.document import Page, explorer_html
 from webnn_lab.display.page.queries import Answers
 
 LLAMA = fixture("models/llama_torchscript.onnx")
+
+
+def sliders(model, sizes=None):
+    return {slider["name"]: slider for slider in Page(model, sizes).data["sizes"]}
 
 
 def test_a_control_changes_the_shapes():
     explorer = wl.explore("tiny_transformer", {"batch_size": 2})
     length, seen = explorer.controls["sequence_length"], []
     length.observe(lambda change: seen.append(change["new"]), "value")
-    length.value, explorer.search.value = 77, "hidden"
-    assert "[2, 77, 32]" in explorer.table.value and seen == [77]
+    length.value = 77
+    assert "[2, 77, 32]" in explorer.still() and seen == [77]
     length.value = 513
-    assert "/embeddings/Add" in explorer.table.value and "/embeddings/Add" in explorer.still()
+    assert "/embeddings/Add" in explorer.still()
 
 
-def test_sliders_keep_to_the_constraints_and_boxes_do_not():
-    length = wl.explore("tiny_transformer").controls["sequence_length"]
-    assert (length.slider.min, length.slider.max) == (1, 512)
-    explorer = wl.explore("tiny_unet", {"batch": 2, "width": 8})
-    height = explorer.controls["height"]
-    assert (height.slider.min, height.slider.step) == (8, 8)
-    height.box.value = 12
-    assert "/up.0/Concat" in explorer.table.problem.value and "a multiple of 8" in explorer.table.problem.value
-    height.slider.value = 16
-    assert height.box.value == 16 and not explorer.table.problem.value and "[2, 8, 16, 8]" in explorer.table.value
+def test_sliders_keep_to_the_constraints():
+    length, height = sliders("tiny_transformer")["sequence_length"], sliders("tiny_unet")["height"]
+    assert (length["low"], length["end"], height["low"], height["step"]) == (1, 512, 8, 8)
     with pytest.raises(wl.ShapeError, match="a multiple of 8"):
         wl.explore("tiny_unet", {"height": 30})
 
@@ -41,26 +41,16 @@ def test_sliders_keep_to_the_constraints_and_boxes_do_not():
 def test_a_rule_with_remainders_is_put_in_words():
     pool = "MaxPool<kernel_shape = [2], strides = [2]>"
     body = f"a = {pool}(x) b = {pool}(a) c = Tile(b, twice) y = Concat<axis = 1>(a, c)"
-    control = wl.explore(parse("(float[1, 1, n] x) => (float y)", body, "int64[3] twice = {1, 1, 2}")).controls["n"]
-    assert control.data()["rule"] == "at least 4, and a multiple of 4 or up to 1 above one"
+    slider = sliders(parse("(float[1, 1, n] x) => (float y)", body, "int64[3] twice = {1, 1, 2}"))["n"]
+    assert slider["rule"] == "at least 4, and a multiple of 4, or up to 1 above such a multiple"
 
 
-def test_a_dependent_size_follows_and_can_be_broken():
+def test_a_derived_size_changes_with_the_others_and_can_be_broken():
     explorer = wl.explore(LLAMA, {"batch": 1, "seq": 1, "past": 4})
-    explorer.controls["past"].slider.value = 100
+    explorer.controls["past"].value = 100
     assert explorer.sizes == {"batch": 1, "seq": 1, "total": 101, "past": 100}
-    explorer.controls["total"].box.value = 50
-    assert "total >= past + seq" in explorer.table.problem.value
-
-
-def test_searching_and_explaining():
-    explorer = wl.explore("tiny_transformer", {"batch_size": 2, "sequence_length": 9})
-    explorer.search.value = "SOFTMAX layer.0"
-    assert [row.shape for row in explorer.table.rows] == ["[2, 4, 9, 9]"]
-    explorer.table.selected = explorer.table.rows[0].key
-    assert "sequence_length is axis 1 of the input input_ids" in explorer.table.explanation.value
-    explorer.search.value = "no such tensor"
-    assert "No tensor matches" in explorer.table.value
+    explorer.controls["total"].value = 50
+    assert explorer.sizes["total"] == 50 and re.search('wl-error">.*total &gt;= past \\+ seq', explorer.still(), re.S)
 
 
 def test_a_flag_chooses_the_branch():
@@ -68,14 +58,14 @@ def test_a_flag_chooses_the_branch():
     explorer = wl.explore(parse("(float[n] x, bool twice) => (float y)", f"y = If<{branches}>(twice)"), {"n": 3})
     for flag, shape in ((1, "[6]"), (0, "[3]")):
         explorer.controls["twice"].value = flag
-        assert [row.shape for row in explorer.table.rows if row.key == "y"] == [shape]
+        assert f"<td>y</td><td>{shape}</td>" in explorer.still()
 
 
 @pytest.mark.parametrize("signature", ["(float[2] x) => (float y)", "(float[n] x) => (int64 y)"])
-def test_models_without_open_sizes_or_formulas(signature):
+def test_models_without_dynamic_sizes_or_formulas(signature):
     body = "y = NonZero(x)" if "int64" in signature else "y = Relu(x)"
     explorer, shape = wl.explore(parse(signature, body)), "[1, ?]" if "int64" in signature else "[2]"
-    assert shape in explorer.table.value and shape in explorer.still()
+    assert shape in explorer.still()
 
 
 def test_growth_is_the_degree_in_each_size():
@@ -94,18 +84,8 @@ def test_growth_is_the_degree_in_each_size():
 
 def test_python_answers_where_formulas_do_not_apply():
     answers = Answers(wl.infer(parse("(float[n] x) => (float y)", "y = Concat<axis = 0>(x, x)")))
-    assert [shape["text"] for shape in answers.answer(["shapes", 0])["shapes"]] == ["[0]"]
-    assert "negative" in answers.answer(["shapes", -1])["invalid"]
-
-
-def test_graphviz_puts_each_box_below_what_it_reads_and_layers_share_a_layout():
-    needed_module("pygraphviz")
-    answers = Answers(wl.infer("tiny_transformer"))
-    folders = [at for at, folder in enumerate(answers.content.outline.folders) if folder.label == "attention"]
-    first, second = (answers.answer(["drawing", "given", folder, True]) for folder in folders)
-    places = first["layout"]["boxes"]
-    assert first["links"] and all(places[source][1] < places[target][1] for source, target, _ in first["links"])
-    assert first["boxes"] != second["boxes"] and first["layout"] is second["layout"]
+    assert [shape["text"] for shape in answers.answer(["shapes", [["n", 0]]])["shapes"]] == ["[0]"]
+    assert "negative" in answers.answer(["shapes", [["n", -1]]])["invalid"]
 
 
 def test_saving_spares_a_model_and_takes_a_graph_from_a_file(tmp_path):
@@ -115,9 +95,10 @@ def test_saving_spares_a_model_and_takes_a_graph_from_a_file(tmp_path):
         wl.explore(model).save(model)
     assert model.read_bytes() == before
     explorer = wl.explore(wl.convert(model).save(tmp_path / "m.webnn"), {"height": 16})
-    assert "[1, 8, 16, 224]" in explorer.table.value
+    assert "[1, 8, 16, 224]" in explorer.still()
     page = explorer.save(tmp_path / "m.html").read_text("utf-8")
     assert '"format":"webnn-lab-explorer","version":1' in page and str(tmp_path) not in page
+    assert page == explorer_html(tmp_path / "m.webnn", {"height": 16})
 
 
 def test_the_picker_opens_its_first_model_or_says_why_not():

@@ -1,8 +1,10 @@
-"""`explore`: a model's tensors and graph under a slider for each size, in a notebook or as one saved page."""
+"""`explore`: the explorer's page as a notebook widget."""
 
 from __future__ import annotations
 
+import base64
 import functools
+import io
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,67 +12,47 @@ from typing import Any
 import anywidget
 import traitlets
 
-from webnn_lab.analysis.opening import open_subject
+from webnn_lab.base import card
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.base.files import PathLike, as_path
 from webnn_lab.base.saving import check_writable, write_text
-from webnn_lab.base.text import shorten
-from webnn_lab.display.controls import SizeControl, TensorTable, Text
-from webnn_lab.display.page import document as assets
 from webnn_lab.display.page.content import Json
-from webnn_lab.display.page.queries import Answers
-from webnn_lab.display.widget_base import WithStill, explorer_still, replace_earlier
-from webnn_lab.inference import reports
-from webnn_lab.inference.resolve import ModelLike, shapes_of, typical_sizes
+from webnn_lab.display.page.document import Page, asset, script, to_json
+from webnn_lab.display.page.queries import evaluated_text
+from webnn_lab.display.widget_base import WithStill, replace_earlier
+from webnn_lab.inference.resolve import ModelLike
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.inference.typical import typical_point
-from webnn_lab.symbolic.constraints import Constraints
-from webnn_lab.symbolic.text import sizes_text
+from webnn_lab.symbolic.text import shape_text, sizes_text
+from webnn_lab.symbolic.walk import Evaluator
 from webnn_lab.webnn.graph import Graph
 
-_METHOD = "Bytes and peak memory follow from the shapes. They are not measured, and a runtime may need less or more."
+_MOST_OUTPUTS = 8
 
 
-def _supposed(constraints: Constraints, sizes: Mapping[str, int], name: str) -> int:
-    """Where the control of a traced size starts: near 128, within any bounds that were given for it."""
-    nearby = sorted(range(4096), key=lambda value: abs(value - 128))
-    return next((value for value in nearby if not constraints.broken({**sizes, name: value})), 0)
+class SizeControl(traitlets.HasTraits):
+    """One size of an explorer. Its `value` may be set and observed."""
+
+    value = traitlets.Int()
 
 
 class Explorer(WithStill, anywidget.AnyWidget):
-    """`controls` maps each size to its control, whose `value` may be set. `search` and `table` are the other parts."""
+    """The widget that `explore` returns. `controls` maps each size to its control, whose `value` may be set."""
 
-    _esm = traitlets.Unicode(assets.script("explorer")).tag(sync=True)
-    _css = traitlets.Unicode(assets.asset("explorer.css")).tag(sync=True)
+    _esm = traitlets.Unicode(script("explorer")).tag(sync=True)
+    _css = traitlets.Unicode(asset("explorer.css")).tag(sync=True)
     _data = traitlets.Unicode().tag(sync=True)
     _sizes = traitlets.Dict(value_trait=traitlets.Int()).tag(sync=True)
     _search = traitlets.Unicode().tag(sync=True)
     _selected = traitlets.Unicode(None, allow_none=True).tag(sync=True)
 
     def __init__(self, model: ModelLike | Graph, sizes: Mapping[str, int] | None = None) -> None:
-        opened = open_subject(model) if isinstance(model, str | Path) else model
-        self.shapes = subject = opened if isinstance(opened, Graph) else shapes_of(opened)
-        self._answers = Answers(subject)
-        view = self._answers.content.view
-        if isinstance(subject, Graph):
-            inputs = [view.edges[name].tensor for name in view.inputs]
-            start = typical_point(view.constraints, inputs, {} if sizes is None else sizes)
-        else:
-            start = subject.typical(typical_sizes(model, subject) if sizes is None else sizes)
-            for name, traced in view.constraints.traced.items():
-                if traced.max is None and name in subject.unknowns:
-                    start.setdefault(name, _supposed(view.constraints, start, name))
-        self._answers.size_names = list(start)
-        self.controls = {name: SizeControl(view.constraints, name, start[name]) for name in start}
-        self.search = Text()
-        self.table = TensorTable(self._answers.content, self.controls, self.search)
-        super().__init__(_data=assets.to_json(self._page_data()), _sizes=start)
-        self._updating = False
+        self._page = page = Page(model, sizes)
+        self.shapes, self._view = page.content.subject, page.content.view
+        self.controls = {name: SizeControl(value=value) for name, value in page.start.items()}
+        super().__init__(_data=to_json(page.data), _sizes=page.start)
         for name, control in self.controls.items():
             control.observe(functools.partial(self._control_changed, name), "value")
         self.observe(self._sizes_changed, "_sizes")
-        traitlets.link((self.search, "value"), (self, "_search"))
-        traitlets.link((self.table, "selected"), (self, "_selected"))
         self.on_msg(self._reply)
 
     @property
@@ -78,71 +60,112 @@ class Explorer(WithStill, anywidget.AnyWidget):
         """The present value of each size."""
         return {name: control.value for name, control in self.controls.items()}
 
-    def _page_data(self) -> Json:
-        content = self._answers.content
-        constraints = content.view.constraints
-        notes = reports.notes(self.shapes) if isinstance(self.shapes, Shapes) else []
-        return {
-            "subject": content.data,
-            "sizes": [control.data() for control in self.controls.values()],
-            "relations": shorten(constraints.summary[len(constraints.minimums) :], 6),
-            "notes": [_METHOD, *shorten(notes, 60)],
-        }
-
-    def _control_changed(self, name: str, change: object) -> None:
-        if not self._updating:
-            constraints = self._answers.content.view.constraints
-            self._sizes = self.sizes if name in constraints.followers else constraints.follow(self.sizes)
+    def _control_changed(self, name: str, change: Mapping[str, int]) -> None:
+        if change["new"] != self._sizes[name]:  # otherwise the control is only catching up with `_sizes`
+            sizes, constraints = self._sizes | {name: change["new"]}, self._view.constraints
+            self._sizes = sizes if name in constraints.followers else constraints.follow(sizes)
 
     def _sizes_changed(self, change: object) -> None:
-        self._updating = True
-        try:
-            for name, value in self._sizes.items():
-                self.controls[name].value = value
-        finally:
-            self._updating = False
+        for name, control in self.controls.items():
+            control.value = self._sizes[name]
 
     def _reply(self, widget: object, message: Mapping[str, Any], buffers: object) -> None:
         answer: Json = {"refusal": "Python failed to answer. Its traceback is in Jupyter's log."}
         try:
-            answer = self._answers.answer(message["question"])
+            answer = self._page.answers.answer(message["question"])
         finally:
-            self.send({"id": message["id"], "answer": assets.to_json(answer)})
+            self.send({"id": message["id"], "answer": to_json(answer)})
 
     def save(self, path: PathLike) -> Path:
-        """Write one HTML file that works with no kernel and no network. It opens at the present sizes."""
+        """Write one HTML file that works with no kernel and no network.
+
+        Parameters
+        ----------
+        path : str or Path
+            The file to write. The page opens at the present sizes, search and selection.
+
+        Returns
+        -------
+        Path
+            The file that was written.
+
+        Examples
+        --------
+        >>> wl.explore("tiny_unet").save("unet.html").name
+        'unet.html'
+        """
         check_writable(target := as_path(path))
-        state = {"sizes": self.sizes, "search": self.search.value, "selected": self.table.selected}
-        answers = self._answers.for_saving(list(self.sizes.values()))
-        page = assets.saved_page(
-            self._answers.content.view.name, {"data": self._page_data(), "state": state, **answers}
-        )
-        return write_text(target, page)
+        return write_text(target, self._page.html(self.sizes, self._search, self._selected))
+
+    def _evaluate(self) -> Mapping[str, object]:
+        if isinstance(self.shapes, Shapes):
+            return self.shapes.evaluate(self.sizes)
+        at = Evaluator(self._view.constraints.check(self.sizes))
+        return {name: tuple(map(at, x.shape)) if x.ranked else None for name, (x, *_) in self._view.edges.items()}
+
+    def _trace_image(self, concrete: Mapping[str, object]) -> str:
+        from matplotlib.figure import Figure
+
+        from webnn_lab.display.plot.sizes import draw_trace
+
+        figure = Figure(figsize=(9, 3.4), dpi=90, layout="constrained")
+        draw_trace(figure.subplots(), self._page.content, {sizes_text(self.sizes): concrete})
+        figure.savefig(png := io.BytesIO(), format="png")
+        source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+        return f'<img alt="The bytes of each tensor along the graph" style="max-width:100%" src="{source}">'
 
     def still(self) -> str:
+        view, rules = self._view, self._view.constraints.summary
+        heading = view.name, f"· a static preview of the explorer{self._at_sizes()}. Run the cell to change the sizes."
+        valid = card.Section("Valid sizes", [], [[line] for line in rules], len(rules) <= card.FEW_ROWS)
         try:
-            return explorer_still(self._answers.content, self.sizes, self.table.evaluate())
+            concrete = self._evaluate()
         except ShapeError as error:
-            return explorer_still(self._answers.content, self.sizes, str(error))
+            return card.card(*heading, valid, card.error(error))
+        rows = [
+            [name, evaluated_text(concrete[edge]) if edge in concrete else "not computed", shape_text(view.shape(edge))]
+            for name, edge in view.outputs.items()
+        ]
+        outputs = card.section(card.Section("Outputs", ["tensor", "shape", "formula"], rows, True), _MOST_OUTPUTS)
+        image = self._trace_image(concrete) if self._page.content.activations else ""
+        return card.card(*heading, valid, image, outputs)
+
+    def _at_sizes(self) -> str:
+        return f" at {sizes_text(self.sizes)}" if self.controls else ""
 
     def _repr_html_(self) -> str:
         return self.still()
 
     def __repr__(self) -> str:
-        at = f" at {sizes_text(self.sizes)}" if self.controls else ""
-        return f"Explorer of {self._answers.content.view.name}{at}: run this cell in Jupyter to change its sizes."
+        return f"Explorer of {self._view.name}{self._at_sizes()}: run this cell in Jupyter to change its sizes."
 
 
 def explore(model: ModelLike | Graph, sizes: Mapping[str, int] | None = None) -> Explorer:
-    """A widget with a control for each open size, over a table, a graph and a trace of the tensors.
+    """A widget with a control for each dynamic size, above a table, a graph and a plot of the tensors.
 
-    It takes a model or a WebNN graph, and starts at `sizes`, with typical values for the rest. A slider offers only
-    valid values, and sizes that depend on others follow by themselves. The box beside it takes any number: an invalid
-    one shows the rule, the node that needs it, and the nearest valid sizes. A size that depends on data has a control
-    too, if it has no upper bound or is among the `sizes`.
+    A slider offers only valid values, and derived sizes change with the sizes that they depend on. The box beside a
+    slider takes any number: an invalid one shows the rule, the node that needs it, and the nearest valid sizes. A
+    data-dependent size has a control too, if it has no upper bound or is among the `sizes`.
 
-    `.save("model.html")` writes the same view as one file that works offline. `.sizes` has the present sizes, and
-    `.controls[name].value` sets one.
+    Parameters
+    ----------
+    model : ModelLike or Graph
+        A model in any form that `infer` takes, or a WebNN graph.
+    sizes : dict, optional
+        The sizes to start at. Those that are left out get typical values.
+
+    Returns
+    -------
+    Explorer
+        The widget. `.sizes` has the present sizes, and `.controls[name].value` sets one. `.save("model.html")` writes
+        the same view as one file that works offline.
+
+    Examples
+    --------
+    >>> explorer = wl.explore("tiny_transformer", {"batch_size": 2})
+    >>> explorer.controls["sequence_length"].value = 5
+    >>> explorer.sizes
+    {'batch_size': 2, 'sequence_length': 5}
     """
     replace_earlier(explorer := Explorer(model, sizes))
     return explorer

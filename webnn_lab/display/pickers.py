@@ -17,7 +17,7 @@ from webnn_lab.base.errors import LabError
 from webnn_lab.base.files import as_path
 from webnn_lab.base.text import clip
 from webnn_lab.display.explorer import Explorer
-from webnn_lab.display.page import document as assets
+from webnn_lab.display.page.document import asset, script
 from webnn_lab.display.widget_base import WithStill, close, replace_earlier
 from webnn_lab.inference.resolve import Entry, ModelLike
 from webnn_lab.models.examples import EXAMPLES
@@ -54,8 +54,8 @@ def _files_in(source: str) -> dict[str, str]:
 
 
 class _Chooser(anywidget.AnyWidget):
-    _esm = traitlets.Unicode(assets.script("chooser")).tag(sync=True)
-    _css = traitlets.Unicode(assets.asset("explorer.css")).tag(sync=True)
+    _esm = traitlets.Unicode(script("chooser")).tag(sync=True)
+    _css = traitlets.Unicode(asset("explorer.css")).tag(sync=True)
     _names: traitlets.List[str] = traitlets.List().tag(sync=True)
     _state: traitlets.Dict[str, object] = traitlets.Dict().tag(sync=True)
 

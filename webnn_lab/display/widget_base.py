@@ -1,24 +1,18 @@
-"""A picture that stands in for a widget wherever that cannot run: on GitHub, or in a notebook that was reopened."""
+"""What every widget needs: a static preview for where it cannot run, and closing once it can no longer be seen.
+
+The preview shows on GitHub and in a notebook that was reopened. Without the closing, ipywidgets would keep each widget,
+and its model, until the kernel ends.
+"""
 
 from __future__ import annotations
 
-import base64
-import io
-import itertools
 import sys
-from collections.abc import Mapping
 from typing import Any
 
 import ipywidgets as widgets
 from IPython.display import DisplayHandle, display
 
-from webnn_lab.base import card
-from webnn_lab.display.page.content import Content
-from webnn_lab.display.page.queries import evaluated_text
-from webnn_lab.symbolic.text import shape_text, sizes_text
-
 _WIDGET = "application/vnd.jupyter.widget-view+json"
-_MOST_OUTPUTS = 8
 
 
 class WithStill(widgets.DOMWidget):  # type: ignore[misc]
@@ -50,37 +44,6 @@ class WithStill(widgets.DOMWidget):  # type: ignore[misc]
     def renew_still(self) -> None:
         if self._still_output is not None:
             self._still_output.update(self._still_bundle(), raw=True)  # type: ignore[no-untyped-call]
-
-
-def _trace_image(content: Content, sizes: Mapping[str, int], concrete: Mapping[str, object]) -> str:
-    from matplotlib.figure import Figure
-
-    from webnn_lab.display.plot.sizes import draw_trace
-
-    figure = Figure(figsize=(9, 3.4), dpi=90, layout="constrained")
-    draw_trace(figure.subplots(), content, {sizes_text(sizes): concrete})
-    figure.savefig(png := io.BytesIO(), format="png")
-    source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
-    return f'<img alt="The bytes of each tensor along the graph" style="max-width:100%" src="{source}">'
-
-
-def explorer_still(content: Content, sizes: Mapping[str, int], concrete: Mapping[str, object] | str) -> str:
-    """`concrete` is the shape of each tensor, or why there is none."""
-    view = content.view
-    at = f" at {sizes_text(sizes)}" if sizes else ""
-    heading = view.name, f"· a still of the explorer{at}. Run the cell to change the sizes."
-    rules = view.constraints.summary
-    valid = card.Section("Valid sizes", [], [[line] for line in rules], len(rules) <= card.FEW_ROWS)
-    if isinstance(concrete, str):
-        return card.card(*heading, valid, card.error(concrete))
-
-    def row(name: str, edge: str) -> list[str]:
-        now = evaluated_text(concrete[edge]) if edge in concrete else "not computed"
-        return [name, now, shape_text(view.shape(edge))]
-
-    rows = list(itertools.starmap(row, view.outputs.items()))
-    outputs = card.section(card.Section("Outputs", ["tensor", "shape", "formula"], rows, True), _MOST_OUTPUTS)
-    return card.card(*heading, valid, _trace_image(content, sizes, concrete) if content.traced else "", outputs)
 
 
 _KEPT_WITHOUT_KERNEL = 4

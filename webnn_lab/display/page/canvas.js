@@ -1,7 +1,7 @@
 // Draws boxes and links, with the shapes on the links. It pans by dragging, and zooms with Ctrl and the wheel.
 
 import { bytesText, clamp, count, ending, fill, html, onKeys, svg } from "./dom.js";
-import { BOX } from "./rows.js";
+import { BOX, layOut } from "./layout.js";
 
 const MARGIN = 16;
 
@@ -29,6 +29,12 @@ function readBox(subject, [kind, what]) {
   if (first.role === "constant") note = "constant";
   if (tensors.length > 1) note = `and ${tensors.length - 1} more`;
   return { kind, tensors, title: first.name, note, tip: tensors.map((tensor) => tensor.name).join("\n") };
+}
+
+/** Room for a shape, or for the values on a shape chain, whose digits change with the sizes. */
+function labelWidth([{ role, form }, ...others]) {
+  const [lead, parts] = role === "shape" && form.values ? [46, form.values] : [16, form.axes ?? []];
+  return lead + 26 * Math.max(parts.length, 1) + (others.length ? 24 : 0);
 }
 
 function arrowHead(points) {
@@ -83,11 +89,16 @@ export class Canvas {
     return () => this.dragged > 4 || action();
   }
 
-  draw({ boxes, links }, layout) {
+  draw({ boxes, links }) {
     const { subject } = this.app;
-    this.boxes = boxes.map((box, at) => this.drawBox(readBox(subject, box), layout.boxes[at]));
-    this.links = links.map(([source, target, ids], at) => {
+    const edges = links.map(([source, target, ids]) => {
       const tensors = ids.map((id) => subject.tensors[id]);
+      const minor = tensors.every(({ role }) => role === "shape");
+      return { source, target, tensors, lane: ids.join(), room: labelWidth(tensors), minor };
+    });
+    const layout = layOut(boxes.length, edges);
+    this.boxes = boxes.map((box, at) => this.drawBox(readBox(subject, box), layout.boxes[at]));
+    this.links = edges.map(({ source, target, tensors }, at) => {
       return { source: this.boxes[source], target: this.boxes[target], ...this.drawLink(tensors, layout.links[at]) };
     });
     this.size = layout.size.map((length) => length + 2 * MARGIN);
@@ -145,12 +156,12 @@ export class Canvas {
     const { now } = this.app;
     for (const { tensors, text } of this.links) {
       const shape = now.of(tensors[0]);
-      const shown = tensors[0].role === "shape" && shape.values ? `= ${shape.values}` : shape.text;
+      const shown = tensors[0].role === "shape" && shape.values ? `value ${shape.values}` : shape.text;
       text.textContent = tensors.length > 1 ? `${shown} +${tensors.length - 1}` : shown;
     }
     for (const { folder, noteElement } of this.boxes.filter((box) => box.folder)) {
       const largest = now.largest(folder.tensors);
-      const most = largest ? `, to ${bytesText(now.of(largest).bytes)}` : "";
+      const most = largest ? `, max ${bytesText(now.of(largest).bytes)}` : "";
       noteElement.textContent = count(folder.tensors.length, "tensor") + most;
     }
   }
@@ -211,12 +222,16 @@ export class Canvas {
     const { cursor } = this;
     const next = this.links.filter((each) => each[from] === cursor).map((each) => each[to]);
     const distance = (box) => Math.hypot(box.x - cursor.x, box.y - cursor.y);
-    this.goTo(cursor ? next.sort((a, b) => distance(a) - distance(b))[0] : this.boxes[0]);
+    this.goTo(cursor ? next.sort((a, b) => distance(a) - distance(b))[0] : this.inReadingOrder()[0]);
+  }
+
+  inReadingOrder() {
+    return this.boxes.toSorted((a, b) => a.y - b.y || a.x - b.x);
   }
 
   /** Left and Right go through all boxes in reading order, so that each can be reached. */
   across(direction) {
-    const order = this.boxes.toSorted((a, b) => a.y - b.y || a.x - b.x);
+    const order = this.inReadingOrder();
     this.goTo(order[Math.max(0, order.indexOf(this.cursor) + direction)]);
   }
 

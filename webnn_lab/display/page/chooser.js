@@ -1,7 +1,6 @@
 // The picker's form: a list of models, a box for any other, and the files of a folder or a repository.
 
-import { button, fill, html, onKeys } from "./dom.js";
-import { keepKeys } from "./notebook.js";
+import { button, fill, html, keepKeys, onKeys } from "./dom.js";
 
 function render({ model, el }) {
   const send = (request, shown) => {

@@ -96,7 +96,7 @@ class Content:
         return [self.tensor_at[name] for name in tensors]
 
     @functools.cached_property
-    def traced(self) -> list[str]:
+    def activations(self) -> list[str]:
         """The activations, in the order of computation."""
         edges = self.view.edges
         return [name for node in self.view.nodes for name in node.outputs if edges[name].role == "activation"]
@@ -205,6 +205,6 @@ class Content:
             "folders": [[folder.label, folder.parent] for folder in self.outline.folders],
             "inputs": self.positions(view.inputs),
             "outputs": [[name, self.tensor_at[edge]] for name, edge in view.outputs.items()],
-            "layers": self.outline.layers(self.traced),
+            "layers": self.outline.layers(self.activations),
             "hasGaps": self.has_gaps,
         }

@@ -2,8 +2,49 @@
 
 import { button, bytesText, count, ending, html, link, refill } from "./dom.js";
 import { axisHighlight } from "./highlights.js";
-import { paceMark } from "./overview.js";
-import { Sources } from "./sources.js";
+import { paceMark } from "./trace.js";
+
+const MOST_LINES = 7;
+const startsByTable = new WeakMap();
+
+/** Walks Python's table of steps, which says for each axis which sizes it is copied or computed from. */
+class Sources {
+  constructor(subject, { steps }) {
+    if (!startsByTable.has(steps))
+      startsByTable.set(steps, new Map(steps.map(([tensor, axis], at) => [`${tensor} ${axis}`, at])));
+    Object.assign(this, { subject, steps, starts: startsByTable.get(steps) });
+  }
+
+  step(at) {
+    const [tensor, axis, sources, how = "copied", size] = this.steps[at];
+    return { at, tensor: this.subject.tensors[tensor], axis, sources, how, size };
+  }
+
+  /** Every step behind an axis, the nearest first. */
+  trail(tensor, axis) {
+    const found = new Set([this.starts.get(`${tensor.id} ${axis}`)]);
+    for (const at of found) for (const source of this.step(at).sources) found.add(source);
+    return [...found].map((at) => this.step(at));
+  }
+
+  /** Where a size first appears, and one `depth` further, the same for those that it is computed from. */
+  account(tensor, axis) {
+    const lines = [];
+    const passed = new Set();
+    const pending = [[this.starts.get(`${tensor.id} ${axis}`), 0]];
+    while (pending.length) {
+      const [at, depth] = pending.pop();
+      if (passed.has(at)) continue;
+      passed.add(at);
+      const step = this.step(at);
+      const copied = step.how === "copied";
+      if (!copied && lines.length === MOST_LINES) return [...lines, { step: null, depth }];
+      if (!copied) lines.push({ step, depth });
+      pending.push(...step.sources.toReversed().map((source) => [source, copied ? depth : depth + 1]));
+    }
+    return lines;
+  }
+}
 
 const LISTED = 40;
 const HINT = "Choose a tensor in the table, the graph or the trace, to see where its sizes come from.";
@@ -60,7 +101,7 @@ export class Details {
 
   tensorLink(tensor, label = tensor.name) {
     const { text, values } = this.app.now.of(tensor);
-    const shape = tensor.role !== "activation" && values ? `= ${values}` : text;
+    const shape = tensor.role !== "activation" && values ? `value ${values}` : text;
     return [link(ending(label, 36), () => this.app.select(tensor), { title: tensor.name }), " ", dim(shape)];
   }
 
@@ -73,7 +114,7 @@ export class Details {
       "section",
       {},
       html("h3", {}, tensor.name),
-      html("div", {}, `${form.dtype} `, html("code", {}, text, values && ` = ${values}`), size),
+      html("div", {}, `${form.dtype} `, html("code", {}, text, values && `, value ${values}`), size),
       html("div", {}, paceMark(form.pace), form.growth),
       html(
         "div",

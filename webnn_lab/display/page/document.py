@@ -1,20 +1,38 @@
-"""The page's code as one module, since neither a widget nor a saved file can load a second."""
+"""The explorer as a function from shapes to a page. It needs only the core: no widget, pandas or onnxruntime."""
 
 from __future__ import annotations
 
 import functools
 import html
 import json
+from collections.abc import Mapping
 from importlib import resources
+from pathlib import Path
 from typing import Literal
+
+from webnn_lab.analysis.opening import open_subject
+from webnn_lab.base.text import shorten
+from webnn_lab.display.page.content import Json
+from webnn_lab.display.page.queries import Answers
+from webnn_lab.inference import reports
+from webnn_lab.inference.resolve import ModelLike, shapes_of, typical_sizes
+from webnn_lab.inference.shapes import Shapes
+from webnn_lab.inference.typical import typical_point
+from webnn_lab.symbolic.constraints import Constraints, is_batch
+from webnn_lab.symbolic.describe import SizeRule
+from webnn_lab.symbolic.intervals import Domain
+from webnn_lab.symbolic.logic import Cond
+from webnn_lab.symbolic.periodic import solve
+from webnn_lab.webnn.graph import Graph
 
 FORMAT, VERSION = "webnn-lab-explorer", 1
 _MODULES = {
-    "explorer": "dom notebook formulas subject sizes overview trace table rows canvas graph highlights sources details "
-    "explorer main",
-    "chooser": "dom notebook chooser",
+    "explorer": "dom subject sizes trace table layout canvas graph highlights details explorer",
+    "chooser": "dom chooser",
 }
 """The modules of each widget, each after those that it imports. No two may define the same name."""
+_METHOD = "Bytes and peak memory follow from the shapes. They are not measured, and a runtime may need less or more."
+_SLIDER_END, _BATCH_SLIDER_END, _LONGEST_SLIDER = 1024, 64, 8192
 
 
 def asset(name: str) -> str:
@@ -23,6 +41,7 @@ def asset(name: str) -> str:
 
 @functools.cache
 def script(widget: Literal["explorer", "chooser"]) -> str:
+    """The JavaScript files as one module, because neither a widget nor a saved file can load a second."""
     lines = [line for name in _MODULES[widget].split() for line in asset(f"{name}.js").splitlines()]
     return "\n".join(line for line in lines if not line.startswith("import "))
 
@@ -32,20 +51,108 @@ def to_json(data: object) -> str:
     return json.dumps(data, separators=(",", ":")).replace("<", "\\u003c")
 
 
-def saved_page(title: str, data: dict[str, object]) -> str:
-    """One file that loads nothing. Its policy has the browser refuse any request."""
-    return f"""<!doctype html>
+def _near_multiples(rule: SizeRule) -> str | None:
+    """Words for a rule that allows the multiples of a number and some values next to them, as halving twice does."""
+    solved = solve(rule.condition, Domain(rule.low)) if isinstance(rule.condition, Cond) and rule.step == 1 else None
+    if solved is None or not solved.period or solved.holds.all():
+        return None
+    remainders = solved.points % solved.period
+    refused = remainders[~solved.holds]
+    first, last = int(refused.min()), int(refused.max())
+    if first == 0 or (solved.holds != ((remainders < first) | (remainders > last))).any():
+        return None
+    reaches = {"above": first - 1, "below": solved.period - 1 - last}
+    near = " or ".join(f"up to {reach} {side}" for side, reach in reaches.items() if reach)
+    return f"and a multiple of {solved.period}" + (f", or {near} such a multiple" if near else "")
+
+
+def _in_words(rule: SizeRule) -> str:
+    if rule.values is not None:
+        return f"one of {', '.join(map(str, rule.values))}"
+    words = f"at least {rule.low}" if rule.high is None else f"{rule.low} to {rule.high}"
+    if rule.step > 1:
+        remainder = f" plus {rule.low % rule.step}" if rule.low % rule.step else ""
+        words = f"a multiple of {rule.step}{remainder}, {words}"
+    if rule.condition is True:
+        return words
+    return f"{words}, {_near_multiples(rule) or f'with {rule.condition}'}"
+
+
+def _slider(constraints: Constraints, name: str, start: int) -> Json:
+    """What sizes.js needs to make the slider and the number input of one size."""
+    if name in constraints.flags:
+        rule = SizeRule(name, 0, 1, 1, values=(0, 1))
+    else:
+        rule = SizeRule(name, 0, None, 1) if name in constraints.traced else constraints.rule(name)
+    words = _in_words(rule)
+    if name in constraints.followers:
+        words = f"derived from {constraints.followers[name]}" if rule.equals is None else f"must be {rule.equals}"
+    if name in constraints.traced:
+        words = "depends on the data, so this value is only assumed"
+    end = max(_BATCH_SLIDER_END if is_batch(name) else _SLIDER_END, 8 * rule.low, 4 * start)
+    if rule.high is not None and rule.high <= max(end, _LONGEST_SLIDER):
+        end = rule.high
+    return {
+        "name": name,
+        "rule": words,
+        "low": rule.low,
+        "high": rule.high if rule.high is not None and rule.high < 2**53 else None,
+        "step": rule.step,
+        "end": end,
+        "choices": rule.values,
+        "derived": name in constraints.followers,
+    }
+
+
+def _assumed(constraints: Constraints, sizes: Mapping[str, int], name: str) -> int:
+    """The first value of a data-dependent size: near 128, within any bounds that were given for it."""
+    nearby = sorted(range(4096), key=lambda value: abs(value - 128))
+    return next((value for value in nearby if not constraints.broken({**sizes, name: value})), 0)
+
+
+class Page:
+    """All that the explorer shows of a model or a graph: the `data` that it opens with, and `answers` on request."""
+
+    def __init__(self, model: ModelLike | Graph, sizes: Mapping[str, int] | None = None) -> None:
+        opened = open_subject(model) if isinstance(model, str | Path) else model
+        subject = opened if isinstance(opened, Graph) else shapes_of(opened)
+        self.answers = Answers(subject)
+        self.content = self.answers.content
+        view, constraints = self.content.view, self.content.view.constraints
+        if isinstance(subject, Graph):
+            inputs = [view.edges[name].tensor for name in view.inputs]
+            self.start = typical_point(constraints, inputs, {} if sizes is None else sizes)
+        else:
+            self.start = subject.typical(typical_sizes(model, subject) if sizes is None else sizes)
+            for name, traced in constraints.traced.items():
+                if traced.max is None and name in subject.unknowns:
+                    self.start.setdefault(name, _assumed(constraints, self.start, name))
+        notes = reports.notes(subject) if isinstance(subject, Shapes) else []
+        self.data: Json = {
+            "subject": self.content.data,
+            "sizes": [_slider(constraints, name, value) for name, value in self.start.items()],
+            "relations": shorten(constraints.summary[len(constraints.minimums) :], 6),
+            "notes": [_METHOD, *shorten(notes, 60)],
+        }
+
+    def html(self, sizes: Mapping[str, int], search: str = "", selected: str | None = None) -> str:
+        """One document that opens in this state. Its content security policy makes the browser refuse any request."""
+        state = {"sizes": sizes, "search": search, "selected": selected}
+        saved: Json = {"format": FORMAT, "version": VERSION, "data": self.data, "state": state}
+        saved |= self.answers.for_saving([[name, sizes[name]] for name in self.start])
+        title = html.escape(self.content.view.name)
+        return f"""<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy"
  content="default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:">
 <link rel="icon" href="data:,">
-<title>{html.escape(title)}</title>
+<title>{title}</title>
 <style>{asset("explorer.css")}</style>
 <body class="wlx-page">
-<noscript>This page needs JavaScript to show the shapes of {html.escape(title)}.</noscript>
-<script type="application/json" id="data">{to_json({"format": FORMAT, "version": VERSION, **data})}</script>
+<noscript>This page needs JavaScript to show the shapes of {title}.</noscript>
+<script type="application/json" id="data">{to_json(saved)}</script>
 <script type="module">
 {script("explorer")}
 openSaved(document.body, JSON.parse(document.getElementById("data").textContent));
@@ -53,3 +160,28 @@ openSaved(document.body, JSON.parse(document.getElementById("data").textContent)
 </body>
 </html>
 """
+
+
+def explorer_html(model: ModelLike | Graph, sizes: Mapping[str, int] | None = None) -> str:
+    """The explorer as one HTML document, which works with no kernel and no network.
+
+    Parameters
+    ----------
+    model : ModelLike or Graph
+        A model in any form that `infer` takes, or a WebNN graph.
+    sizes : dict, optional
+        The sizes at which the page opens. Those that are left out get typical values.
+
+    Returns
+    -------
+    str
+        The text that `explore(model, sizes).save(path)` writes.
+
+    Examples
+    --------
+    >>> from webnn_lab.display.page.document import explorer_html
+    >>> explorer_html("tiny_unet", {"height": 16}).splitlines()[0]
+    '<!doctype html>'
+    """
+    page = Page(model, sizes)
+    return page.html(page.start)

@@ -2,17 +2,15 @@
 // A `host` answers questions, through Python or from a saved page, and hears of the sizes, search and selection.
 
 import { Details } from "./details.js";
-import { button, count, fill, html, onKeys } from "./dom.js";
+import { button, count, fill, html, keepKeys, onKeys } from "./dom.js";
 import { GraphView } from "./graph.js";
 import { chainsHighlight, mismatchHighlight, ruleHighlight } from "./highlights.js";
-import { keepKeys } from "./notebook.js";
-import { Overview } from "./overview.js";
 import { SizePanel } from "./sizes.js";
 import { Subject } from "./subject.js";
 import { Table } from "./table.js";
-import { Trace } from "./trace.js";
+import { Overview, Trace } from "./trace.js";
 
-export class Explorer {
+class Explorer {
   constructor(container, data, state, host) {
     this.given = this.subject = new Subject(data.subject, "given");
     this.names = data.sizes.map(({ name }) => name);
@@ -221,10 +219,10 @@ export class Explorer {
     const sizes = this.open;
     if (!sizes || this.asked === sizes) return;
     this.asked = sizes;
-    const answer = await (this.asking = this.host.ask(["shapes", ...this.names.map((name) => sizes.get(name))]));
+    const answer = await (this.asking = this.host.ask(["shapes", this.names.map((name) => [name, sizes.get(name)])]));
     this.asked = null;
     if (this.open !== sizes) return;
-    fill(this.note, `${lead} ${answer.refusal ?? "Python worked these shapes out with numbers."}`);
+    fill(this.note, `${lead} ${answer.refusal ?? "Python inferred the shapes again at these sizes."}`);
     if (answer.invalid)
       this.note.replaceChildren(
         html("div", { class: "wlx-alert", role: this.given.objection(sizes) ? null : "alert" }, answer.invalid),
@@ -342,3 +340,58 @@ export class Explorer {
     fill(this.entryText, entries.length > 0 && `· ${place}`);
   }
 }
+
+const ONLY_PYTHON = {
+  refusal: "Only Python can answer that, and this saved page has none. Open the model with wl.explore.",
+};
+
+/** The first way in: a saved page, which has the answers in it. */
+export function openSaved(container, { data, state, answers, sources }) {
+  const saved = new Map(answers.map(([question, answer]) => [JSON.stringify(question), answer]));
+  const ask = async (question) => {
+    const [topic, side] = question;
+    return (topic === "sources" ? sources[side] : saved.get(JSON.stringify(question))) ?? ONLY_PYTHON;
+  };
+  return new Explorer(container, data, state, { live: false, ask, changed() {} });
+}
+
+/** The second way in: a widget, which can ask Python. */
+function render({ model, el }) {
+  const waiting = new Map();
+  let explorer = null;
+  const host = {
+    live: true,
+    ask(question) {
+      const id = Math.random().toString(36);
+      model.send({ id, question });
+      return new Promise((resolve) => waiting.set(id, resolve));
+    },
+    changed(name, value) {
+      if (!explorer || JSON.stringify(model.get(`_${name}`)) === JSON.stringify(value)) return;
+      model.set(`_${name}`, value);
+      model.save_changes();
+    },
+  };
+  const followSizes = () => {
+    const sizes = new Map(Object.entries(model.get("_sizes")));
+    if ([...sizes].every(([name, value]) => explorer.sizes.get(name) === value)) return;
+    explorer.panel.unreadable.clear();
+    explorer.setSizes(sizes);
+  };
+  const listeners = {
+    "msg:custom": ({ id, answer }) => {
+      waiting.get(id)?.(JSON.parse(answer));
+      waiting.delete(id);
+    },
+    "change:_sizes": followSizes,
+  };
+  for (const [event, listener] of Object.entries(listeners)) model.on(event, listener);
+  const state = { sizes: model.get("_sizes"), search: model.get("_search"), selected: model.get("_selected") };
+  explorer = new Explorer(el, JSON.parse(model.get("_data")), state, host);
+  return () => {
+    for (const [event, listener] of Object.entries(listeners)) model.off(event, listener);
+    explorer.close();
+  };
+}
+
+export default { render };

@@ -1,16 +1,111 @@
-// The graph view: one scope at a time, or the neighbourhood of the selected tensor.
+// The graph view: one module at a time, or the neighbourhood of the selected tensor.
+// A diagram has `boxes`, each a kind and the ids of what it shows, and `links`, each two boxes and the tensors' ids.
 
 import { Canvas } from "./canvas.js";
 import { button, count, ending, fill, html, link, refill } from "./dom.js";
-import { inRows, neighbourhood } from "./rows.js";
 
 const NOTHING = { boxes: [], links: [] };
+const [MOST_BOXES, MOST_LINKS] = [300, 900]; // a larger diagram cannot be read
+const MANY_PORTS = 8;
+const REACH = 3;
+const MOST_PER_STEP = 5;
+
+function addTo(sets, key, member) {
+  if (!sets.has(key)) sets.set(key, new Set());
+  sets.get(key).add(member);
+}
+
+/** Tensors that cross a folder's edge get a box each. If there are many, those of the same inner boxes share one. */
+function ports(attached) {
+  const groups = new Map();
+  for (const [id, inner] of attached) addTo(groups, attached.size > MANY_PORTS ? [...inner].join() : id, id);
+  return [...groups.values()].map((ids) => [...ids]);
+}
+
+/** A folder's own nodes, a box for each folder inside it, and the tensors that enter and leave it. */
+function folderDiagram(subject, folder, arithmetic) {
+  const shown = (node) => arithmetic || node.outputs.some((tensor) => tensor.role !== "shape");
+  const [boxes, positions, boxOf] = [[], new Map(), new Map()];
+  for (const node of new Set(folder.tensors.map(({ producer }) => producer).filter(shown))) {
+    let entry = node;
+    for (let place = node.folder; place !== folder; place = place.parent) entry = place;
+    if (!positions.has(entry)) positions.set(entry, boxes.push([entry === node ? "node" : "folder", [entry.id]]) - 1);
+    boxOf.set(node, positions.get(entry));
+  }
+  const [inside, entering, leaving] = [new Map(), new Map(), new Map()];
+  for (const [node, box] of boxOf) {
+    for (const { id, role, producer } of node.inputs) {
+      if (role === "constant" || (role === "shape" && !arithmetic)) continue;
+      if (!boxOf.has(producer)) addTo(entering, id, box);
+      else if (boxOf.get(producer) !== box) addTo(inside, `${boxOf.get(producer)} ${box}`, id);
+    }
+    for (const tensor of node.outputs) {
+      const readOutside = tensor.users.some((user) => shown(user) && !boxOf.has(user));
+      if (readOutside || subject.kept.has(tensor)) addTo(leaving, tensor.id, box);
+    }
+  }
+  const links = [...inside].map(([pair, ids]) => [...pair.split(" ").map(Number), [...ids]]);
+  for (const [kind, attached] of Object.entries({ in: entering, out: leaving })) {
+    for (const ids of ports(attached)) {
+      const port = boxes.push([kind, ids]) - 1;
+      for (const box of attached.get(ids[0])) links.push(kind === "in" ? [port, box, ids] : [box, port, ids]);
+    }
+  }
+  return { boxes, links };
+}
+
+/** The nodes within a few steps of a tensor, as a diagram, and how many were `omitted`. */
+function neighbourhood(tensor, arithmetic) {
+  const shown = (each) => each === tensor || (each.role !== "constant" && (arithmetic || each.role !== "shape"));
+  const nodes = new Set(tensor.producer ? [tensor.producer] : []);
+  const omitted = new Set();
+  const spread = (start, near, far) => {
+    let tensors = start;
+    for (let step = 0; step < REACH; step++) {
+      const found = [...new Set(tensors.filter(shown).flatMap(near))];
+      const fresh = found.filter((node) => node && !nodes.has(node) && node.outputs.some(shown));
+      const room = step ? MOST_PER_STEP : 2 * MOST_PER_STEP;
+      fresh.forEach((node, at) => (at < room ? nodes : omitted).add(node));
+      tensors = fresh.slice(0, room).flatMap(far);
+    }
+  };
+  spread(
+    tensor.producer?.inputs ?? [],
+    (each) => [each.producer],
+    (node) => node.inputs,
+  );
+  spread(
+    [tensor],
+    (each) => each.users,
+    (node) => node.outputs,
+  );
+  const ordered = [...nodes].sort((a, b) => a.id - b.id);
+  const read = ordered.flatMap((node) =>
+    node.inputs.filter(shown).slice(0, node === tensor.producer ? 2 * MOST_PER_STEP : 3),
+  );
+  const entering = [...new Set([tensor, ...read])].filter((each) => !nodes.has(each.producer));
+  const boxes = [...entering.map((each) => ["in", [each.id]]), ...ordered.map((node) => ["node", [node.id]])];
+  const boxOf = (node) => entering.length + ordered.indexOf(node);
+  const links = [];
+  for (const node of ordered) {
+    for (const input of new Set(node.inputs.filter(shown))) {
+      const source = nodes.has(input.producer) ? boxOf(input.producer) : entering.indexOf(input);
+      if (source >= 0) links.push([source, boxOf(node), [input.id]]);
+    }
+    for (const output of node.outputs.filter(shown).slice(0, MOST_PER_STEP)) {
+      if (output.users.some((user) => nodes.has(user))) continue;
+      links.push([boxOf(node), boxes.length, [output.id]]);
+      boxes.push(["out", [output.id]]);
+    }
+  }
+  return { boxes, links, omitted: [...omitted].filter((node) => !nodes.has(node)).length };
+}
 
 export class GraphView {
   constructor(app) {
     this.app = app;
     this.canvas = new Canvas(app, this);
-    this.crumbs = html("nav", { class: "wlx-crumbs", "aria-label": "Scope", tabindex: -1 });
+    this.crumbs = html("nav", { class: "wlx-crumbs", "aria-label": "Module", tabindex: -1 });
     this.toggle = button("Neighbourhood", () => this.setAround(!this.around), {
       title: "The nodes around the selected tensor",
     });
@@ -26,8 +121,8 @@ export class GraphView {
   }
 
   reset() {
-    Object.assign(this, { folder: this.app.subject.trunk, around: false, tooLarge: false, wanted: null, stale: true });
-    this.canvas.draw(NOTHING, inRows(NOTHING));
+    Object.assign(this, { folder: this.app.subject.trunk, around: false, tooLarge: false, stale: true });
+    this.canvas.draw(NOTHING);
   }
 
   setAround(around) {
@@ -50,7 +145,7 @@ export class GraphView {
     }
   }
 
-  /** Open a folder, or follow a tensor to the scope on its other side. */
+  /** Open a folder, or follow a tensor to the module on its other side. */
   enter({ kind, folder, tensors: [tensor] }) {
     if (folder) return this.open(folder);
     const isInside = (place) => Boolean(place) && (place === this.folder || isInside(place.parent));
@@ -93,42 +188,28 @@ export class GraphView {
       selected ?? this.folder.tensors.findLast((tensor) => tensor.role === "activation") ?? subject.tensors[0];
     const diagram = neighbourhood(this.centre, arithmetic);
     const omitted = diagram.omitted ? `, without ${count(diagram.omitted, "further node")}` : "";
-    this.show(diagram, inRows(diagram), `${lead}Around ${this.centre.name}${omitted}.`);
+    this.show(diagram, `${lead}Around ${this.centre.name}${omitted}.`);
     this.canvas.find(this.centre, true);
   }
 
-  show(diagram, layout, note) {
-    this.canvas.draw(diagram, layout);
+  show(diagram, note) {
+    this.canvas.draw(diagram);
     if (this.app.selected) this.canvas.find(this.app.selected, true);
     this.canvas.mark();
     fill(this.footer, note);
   }
 
   /** `left` is the folder that the user has just come out of. */
-  async draw(left) {
-    const { app, folder } = this;
-    const wanted = (this.wanted = {});
-    Object.assign(this, { stale: false, tooLarge: false });
+  draw(left) {
+    const diagram = this.around ? NOTHING : folderDiagram(this.app.subject, this.folder, this.app.arithmetic);
+    const [boxes, links] = [diagram.boxes.length, diagram.links.length];
+    Object.assign(this, { stale: false, tooLarge: boxes > MOST_BOXES || links > MOST_LINKS });
     this.showPlace();
     if (this.around) return this.drawAround("");
-    this.show(NOTHING, inRows(NOTHING), "Waiting for Python…");
-    const drawing = await app.ask("drawing", app.subject.side, folder.id, app.arithmetic);
-    if (wanted !== this.wanted) return;
-    if (drawing.refusal || drawing.tooLarge) {
-      const [boxes, links] = drawing.tooLarge ?? [];
-      const lead =
-        drawing.refusal ?? `This scope is too large to lay out: ${count(boxes, "node")}, ${count(links, "edge")}.`;
-      this.tooLarge = true;
-      return this.drawAround(`${lead} `);
-    }
-    const plain = "Without Graphviz the boxes are in plain rows. For a better layout: pip install pygraphviz";
-    const note = drawing.layout ? "Click a scope to open it. Weights are listed with their node." : plain;
-    this.show(
-      drawing,
-      drawing.layout ?? inRows(drawing),
-      drawing.boxes.length ? note : "There is no node to draw here.",
-    );
-    const box = left && this.canvas.boxes.find((each) => each.folder === left);
-    if (box) this.canvas.goTo(box);
+    const size = `${count(boxes, "node")}, ${count(links, "edge")}`;
+    if (this.tooLarge) return this.drawAround(`This module is too large to lay out: ${size}. `);
+    const hint = "Click a module to open it. Weights are listed with their node.";
+    this.show(diagram, boxes ? hint : "There is no node to draw here.");
+    if (left) this.canvas.goTo(this.canvas.boxes.find((each) => each.folder === left));
   }
 }

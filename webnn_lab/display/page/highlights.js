@@ -32,7 +32,7 @@ export async function ruleHighlight(app, whole) {
   const ids = new Set(behind.flatMap(({ tensors }) => tensors ?? []));
   const computing = [...ids].map((id) => ({
     tensor: subject.tensors[id],
-    text: "a size that it is about is made here",
+    text: "this node computes a size that the constraint is about",
   }));
   return made(`The nodes behind ${whole}`, [...needing, ...computing]);
 }

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -11,7 +10,6 @@ from webnn_lab.analysis.chains import chains_of
 from webnn_lab.base.errors import ConversionError, LabError
 from webnn_lab.base.text import clip
 from webnn_lab.display.page.content import Content, Json
-from webnn_lab.display.page.drawings import Drawings
 from webnn_lab.inference.origins import OriginStep, Place
 from webnn_lab.inference.reports import measure
 from webnn_lab.inference.shapes import Shapes
@@ -23,6 +21,8 @@ from webnn_lab.webnn.graph import Graph
 
 
 class Sources:
+    """Where each size comes from, as a table of steps that details.js walks."""
+
     def __init__(self, content: Content) -> None:
         self.content, self.view = content, content.view
         self._origins = content.subject.origins if isinstance(content.subject, Shapes) else None
@@ -115,31 +115,23 @@ def evaluated_text(shape: object) -> str:
     return shape_text(shape if isinstance(shape, tuple) else None)
 
 
-class _Side:
-    """A model, or a WebNN graph."""
-
-    def __init__(self, subject: Shapes | Graph) -> None:
-        self.content = content = Content(subject)
-        self.drawings, self.sources = Drawings(content), Sources(content)
-
-    def chains(self) -> Json:
-        content = self.content
-        position = {node.source: at for node, at in content.node_at.items()}
-        found = []
-        for chain in chains_of(content.subject)[0]:
-            steps = [position[step.node] for step in chain.steps if step.node in position]
-            named = content.nodes_named(chain.consumer)
-            consumers = [at for at in named if content.view.nodes[at].op == chain.consumer_op] or steps[-1:]
-            found += [[consumer, chain.operand, steps] for consumer in consumers[:1]]
-        return {"chains": found}
+def _chains(content: Content) -> Json:
+    position = {node.source: at for node, at in content.node_at.items()}
+    found = []
+    for chain in chains_of(content.subject)[0]:
+        steps = [position[step.node] for step in chain.steps if step.node in position]
+        named = content.nodes_named(chain.consumer)
+        consumers = [at for at in named if content.view.nodes[at].op == chain.consumer_op] or steps[-1:]
+        found += [[consumer, chain.operand, steps] for consumer in consumers[:1]]
+    return {"chains": found}
 
 
 class Answers:
+    """Questions are about one of two sides: the model or graph that was "given", or a model's "converted" graph."""
+
     def __init__(self, subject: Shapes | Graph) -> None:
-        self.given = _Side(subject)
-        self.content = self.given.content
-        self.size_names = [*self.content.view.constraints.minimums, *self.content.view.constraints.flags]
-        """The sizes that have a control, in the order in which the page lists their values."""
+        self.content = Content(subject)
+        self._given = Sources(self.content)
 
     @functools.cached_property
     def _conversion(self) -> Graph | LabError:
@@ -150,13 +142,13 @@ class Answers:
             return error.with_traceback(None)
 
     @functools.cached_property
-    def _converted(self) -> _Side:
+    def _converted(self) -> Sources:
         if isinstance(self._conversion, LabError):
             raise LabError(clip(self._conversion, 1500))
-        return _Side(self._conversion)
+        return Sources(Content(self._conversion))
 
-    def _side(self, name: SideName) -> _Side:
-        return self.given if name == "given" else self._converted
+    def _side(self, name: SideName) -> Sources:
+        return self._given if name == "given" else self._converted
 
     def _mismatches(self, content: Content) -> Json:
         conversion = self._conversion
@@ -173,11 +165,11 @@ class Answers:
             found.append({"kind": row.kind, "result": row.result, "tensors": content.positions(tensors), **words})
         return {"mismatches": found}
 
-    def _shapes(self, values: Sequence[int]) -> Json:
+    def _shapes(self, sizes: Mapping[str, int]) -> Json:
         shapes = self.content.subject
         assert isinstance(shapes, Shapes)
         try:
-            concrete = shapes.evaluate(dict(zip(self.size_names, values)))
+            concrete = shapes.evaluate(sizes)
         except LabError as error:
             return {"invalid": clip(error, 1500)}
         distinct: dict[tuple[str, int | None], int] = {}
@@ -195,55 +187,39 @@ class Answers:
 
     def _answer(self, question: Question) -> Json:
         match question:
-            case ["shapes", *values]:
-                return self._shapes(values)
+            case ["shapes", sizes]:
+                return self._shapes(dict(sizes))
             case ["webnn"]:
                 return {"subject": self._converted.content.data}
             case ["mismatches", side]:
                 return self._mismatches(self._side(side).content)
             case ["chains", side]:
-                return self._side(side).chains()
-            case ["drawing", side, folder, arithmetic]:
-                return self._side(side).drawings.draw(folder, arithmetic)
+                return _chains(self._side(side).content)
             case ["sources", side, tensor]:
-                return self._side(side).sources.table([list(self._side(side).content.view.edges)[tensor]])
+                return self._side(side).table([list(self._side(side).view.edges)[tensor]])
             case ["behind", side, rule]:
                 asked = self._side(side)
-                return {"tensors": asked.sources.behind(asked.content.view.constraints.with_traced[rule])}
+                return {"tensors": asked.behind(asked.view.constraints.with_traced[rule])}
         raise LabError(f"The explorer has no answer to {question!r}.")
 
-    def _or_refusal(self, question: Question) -> Json:
+    def answer(self, question: Question) -> Json:
         try:
             return self._answer(question)
         except LabError as error:
             return {"refusal": str(error)}
 
-    def answer(self, question: Question) -> Json:
-        """For a widget, which gets each drawing with its layout."""
-        found = self._or_refusal(question)
-        if isinstance(layout := found.get("layout"), int):
-            found["layout"] = self._side(question[1]).drawings.layouts[layout]
-        return found
-
-    def _questions(self, sides: Mapping[SideName, _Side], sizes: Sequence[int]) -> Iterator[Question]:
-        if isinstance(self.content.subject, Shapes):
-            yield ["webnn"]
-            if self.content.has_gaps:
-                yield ["shapes", *sizes]
-        for name, side in sides.items():
-            yield from (["mismatches", name], ["chains", name])
-            yield from (["behind", name, rule] for rule in range(len(side.content.view.constraints.with_traced)))
-            for folder in range(len(side.content.outline.folders)):
-                yield from (["drawing", name, folder, arithmetic] for arithmetic in (True, False))
-
-    def for_saving(self, sizes: Sequence[int]) -> Json:
+    def for_saving(self, sizes: Sequence[Sequence[object]]) -> Json:
         """Every answer that does not depend on the sizes, and the shapes at these sizes if formulas leave gaps."""
-        sides: dict[SideName, _Side] = {"given": self.given}
-        if isinstance(self.content.subject, Shapes) and isinstance(self._conversion, Graph):
-            sides["converted"] = self._converted
-        questions = self._questions(sides, sizes)
+        sides: dict[SideName, Sources] = {"given": self._given}
+        questions: list[Question] = [["shapes", sizes]] if self.content.has_gaps else []
+        if isinstance(self.content.subject, Shapes):
+            questions.append(["webnn"])
+            if isinstance(self._conversion, Graph):
+                sides["converted"] = self._converted
+        for name, side in sides.items():
+            questions += [["mismatches", name], ["chains", name]]
+            questions += [["behind", name, rule] for rule in range(len(side.view.constraints.with_traced))]
         return {
-            "answers": {json.dumps(each, separators=(",", ":")): self._or_refusal(each) for each in questions},
-            "layouts": {name: side.drawings.layouts for name, side in sides.items()},
-            "sources": {name: side.sources.table(side.content.view.edges) for name, side in sides.items()},
+            "answers": [[question, self.answer(question)] for question in questions],
+            "sources": {name: side.table(side.view.edges) for name, side in sides.items()},
         }

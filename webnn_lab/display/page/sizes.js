@@ -26,7 +26,7 @@ class SizeRow {
     const range = choices ? { min: 0, max: choices.length - 1 } : { min: low, max: end, step };
     const stepping = onKeys({ ArrowUp: () => this.step(1), ArrowDown: () => this.step(-1) });
     this.slider = html("input", { type: "range", "aria-label": `${name} slider`, ...range, input: () => this.slide() });
-    this.slider.disabled = size.follows || range.min === range.max;
+    this.slider.disabled = size.derived || range.min === range.max;
     this.box = html("input", {
       type: "number",
       "aria-label": name,
@@ -130,7 +130,7 @@ export class SizePanel {
 
   with(size, value) {
     const sizes = new Map(this.app.sizes).set(size.name, value);
-    return size.follows ? sizes : this.app.given.follow(sizes);
+    return size.derived ? sizes : this.app.given.follow(sizes);
   }
 
   accepts(size, value) {
@@ -203,7 +203,7 @@ export class SizePanel {
     const typed = rows.map((row) => `${row.size.name} = ${row.value}`).join(", ");
     const lines = [];
     if (below !== undefined) {
-      const fault = rows[0].value < 0 ? "cannot be negative" : "is outside the stated range";
+      const fault = rows[0].value < 0 ? "cannot be negative" : "is below the smallest allowed value";
       lines.push(`${typed} ${fault}. The rule for ${below}: ${rows[0].size.rule}.`);
     } else if (!rule) {
       lines.push(`${typed} is outside what the formulas assume: ${assumption.condition} (${assumption.reason}).`);

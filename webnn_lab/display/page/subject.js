@@ -1,6 +1,82 @@
 // The model or graph that content.py describes, and its tensors at given sizes.
+// Formulas arrive as lists of steps. Integers are BigInts, and null is a value that is not known.
 
-import { runSteps } from "./formulas.js";
+const LARGEST = 1n << 4096n;
+
+function floorDivide(a, b) {
+  if (b === 0n) return null;
+  const inexact = a % b !== 0n;
+  return inexact && a < 0n !== b < 0n ? a / b - 1n : a / b;
+}
+
+/** One floating-point step, rounded as the model rounds it. */
+function realStep(bits, operation, numbers) {
+  const round = { 16: Math.f16round, 32: Math.fround, 64: Number }[bits];
+  if (!round) return null;
+  const [a, b] = numbers.map((number) => round(Number(number)));
+  const even = Math.abs(a % 1) === 0.5 ? 2 * Math.round(a / 2) : Math.round(a);
+  const basic = { cast: a, add: a + b, sub: a - b, mul: a * b, div: a / b, round: even };
+  return round(basic[operation] ?? Math[operation](a, b));
+}
+
+function sumOfProducts(terms, done) {
+  let sum = 0n;
+  for (const factors of terms) {
+    let product = 1n;
+    for (const factor of factors) {
+      if (done[factor] === null) return null;
+      product *= done[factor];
+    }
+    sum += product;
+  }
+  return sum;
+}
+
+function joined(decisive, parts) {
+  if (parts.includes(decisive)) return decisive;
+  return parts.includes(null) ? null : !decisive;
+}
+
+function chosen(condition, a, b) {
+  if (condition === false || a === b) return b;
+  return condition ? a : null;
+}
+
+const ON_UNKNOWN_TOO = {
+  and: (...parts) => joined(false, parts),
+  or: (...parts) => joined(true, parts),
+  select: chosen,
+};
+
+const ON_KNOWN = {
+  floordiv: floorDivide,
+  min: (...parts) => parts.reduce((a, b) => (b < a ? b : a)),
+  max: (...parts) => parts.reduce((a, b) => (b > a ? b : a)),
+  named: (a) => (a > LARGEST || a < -LARGEST ? null : a),
+  trunc: (a) => (Number.isFinite(Number(a)) ? BigInt(Math.trunc(Number(a))) : null),
+  ge: (a) => a >= 0n,
+  eq: (a) => a === 0n,
+  ne: (a) => a !== 0n,
+};
+
+function runStep([op, ...args], done, sizes) {
+  if (op === "integer") return BigInt(args[0]);
+  if (op === "float") return Number(args[0]);
+  if (op === "truth") return args[0];
+  if (op === "size") return sizes.has(args[0]) ? BigInt(sizes.get(args[0])) : null;
+  if (op === "sum") return sumOfProducts(args, done);
+  const parts = args.slice(op === "real" ? 2 : 0).map((position) => done[position]);
+  if (op in ON_UNKNOWN_TOO) return ON_UNKNOWN_TOO[op](...parts);
+  if (parts.includes(null)) return null;
+  return op === "real" ? realStep(args[0], args[1], parts) : ON_KNOWN[op](...parts);
+}
+
+/** The value of each step, for a Map from the name of each size to its number. */
+function runSteps(steps, sizes) {
+  const done = [];
+  for (const step of steps) done.push(runStep(step, done, sizes));
+  return done;
+}
 
 const NO_SHAPE = { text: "", axes: null, bytes: null, most: null, values: null, absent: false };
 const ABSENT = { ...NO_SHAPE, text: "not computed", absent: true };
@@ -29,7 +105,7 @@ export class Subject {
     this.nodes = data.nodes.map((row, id) => this.readNode(row, id));
     this.inputs = data.inputs.map((id) => this.tensors[id]);
     this.outputs = data.outputs.map(([name, id]) => ({ name, tensor: this.tensors[id] }));
-    this.traced = this.nodes.flatMap((node) => node.outputs.filter((tensor) => tensor.role === "activation"));
+    this.activations = this.nodes.flatMap((node) => node.outputs.filter((tensor) => tensor.role === "activation"));
     this.runTime = this.tensors.filter(isRunTime);
     this.hasSubgraphs = this.nodes.some((node) => node.subgraphs);
     this.kept = new Set([...this.inputs, ...this.outputs.map((output) => output.tensor)]);
@@ -63,12 +139,14 @@ export class Subject {
     return this.folders.findLast(isTrunk) ?? this.folders[0];
   }
 
-  /** The sizes, with those that follow others set from them. */
+  /** The sizes, with each derived size set from the others. */
   follow(sizes) {
     const followed = new Map(sizes);
-    for (let turn = 0; turn < this.followers.length; turn++) {
-      const done = runSteps(this.checks, followed); // one may follow another
-      for (const [name, step] of this.followers) if (done[step] !== null) followed.set(name, Number(done[step]));
+    for (let round = 0; round < this.followers.length; round++) {
+      const done = runSteps(this.checks, followed); // one may be derived from another
+      const stale = this.followers.filter(([name, at]) => done[at] !== null && Number(done[at]) !== followed.get(name));
+      if (!stale.length) break;
+      for (const [name, step] of stale) followed.set(name, Number(done[step]));
     }
     return followed;
   }
@@ -153,20 +231,20 @@ class Snapshot {
       if (last !== null) freed[last] += bytes;
     }
     let [alive, peak] = [0, { bytes: 0, node: null }];
-    nodes.forEach((node, turn) => {
-      alive += made[turn];
+    nodes.forEach((node, step) => {
+      alive += made[step];
       if (alive > peak.bytes) peak = { bytes: alive, node };
-      alive -= freed[turn];
+      alive -= freed[step];
     });
     return peak;
   }
 }
 
-/** The node of each turn, and the turns in which each activation is made and last read. Inputs are there at turn 0. */
+/** The node of each step, and the steps in which each activation is made and last read. Inputs are there at step 0. */
 function scheduleOf(subject, exists) {
   const nodes = [null];
   const lives = new Map(subject.inputs.map((tensor) => [tensor, { tensor, first: 0, last: null }]));
-  const turn = (node, inputs, outputs) => {
+  const addStep = (node, inputs, outputs) => {
     for (const tensor of outputs.filter(isRunTime)) lives.set(tensor, { tensor, first: nodes.length, last: null });
     for (const tensor of [...inputs, ...outputs]) {
       if (lives.has(tensor) && !subject.kept.has(tensor)) lives.get(tensor).last = nodes.length;
@@ -175,13 +253,13 @@ function scheduleOf(subject, exists) {
   };
   for (const node of subject.nodes.filter(({ outputs }) => outputs.some(exists))) {
     if (!node.subgraphs) {
-      turn(node, node.inputs, node.outputs);
+      addStep(node, node.inputs, node.outputs);
       continue;
     }
     const [, ...results] = node.inputs.filter(exists);
     if (node.op !== "If") return { why: "the model has a loop" };
     if (results.length > node.outputs.length) return { why: "a branch depends on data" };
-    node.outputs.forEach((output, at) => turn(node, results.slice(at, at + 1), [output])); // each is copied out
+    node.outputs.forEach((output, at) => addStep(node, results.slice(at, at + 1), [output])); // each is copied out
   }
   return { nodes, lives: [...lives.values()] };
 }

@@ -1,8 +1,8 @@
-// The tensors as a table: folded by scope, or as a flat list once it is sorted or filtered.
+// The tensors as a table: folded by module, or as a flat list once it is sorted or filtered.
 // Only the rows near the visible ones are in the page.
 
 import { button, bytesText, clamp, count, fill, html, onKeys } from "./dom.js";
-import { PACES, paceMark } from "./overview.js";
+import { PACES, paceMark } from "./trace.js";
 import { valuesText } from "./subject.js";
 
 const COLUMNS = ["name", "operator", "type", "formula", "shape", "bytes", "growth"];
@@ -16,14 +16,14 @@ function operatorOf(tensor) {
   return tensor.producer?.op ?? (tensor.role === "constant" ? "constant" : "input");
 }
 
-/** Long runs of tensors between scopes, each folded into one row, so that the scopes are in view from the start. */
+/** Long runs of tensors between modules, each folded into one row, so that the modules are in view from the start. */
 function bundled(entries) {
   const runs = [];
   for (const entry of entries) {
     if (entry.entries || !runs.length || runs.at(-1)[0].entries) runs.push([]);
     runs.at(-1).push(entry);
   }
-  const label = (run) => `(${operatorOf(run[0])} to ${operatorOf(run.at(-1))})`;
+  const label = (run) => `${run.length} tensors, from ${operatorOf(run[0])} to ${operatorOf(run.at(-1))}`;
   return runs.flatMap((run) =>
     run.length < SHORTEST_BUNDLE ? run : { label: label(run), entries: run, tensors: run },
   );
@@ -201,7 +201,7 @@ export class Table {
     this.grid.setAttribute("aria-rowcount", this.rows.length + 1);
     const listed = this.rows.length ? count(this.rows.length, "tensor") : "No tensor matches.";
     const scoped = this.app.subject.folders.length > 1;
-    const hint = scoped ? "A closed scope shows its largest tensor." : "In the order of computation.";
+    const hint = scoped ? "A closed module shows its largest tensor." : "In the order of computation.";
     fill(this.footer, this.isFlat ? listed : hint);
   }
 
@@ -245,14 +245,9 @@ export class Table {
     const { text, bytes, values, absent } = this.app.now.of(tensor);
     const cell = (column, title, ...content) =>
       html("div", { role: "gridcell", class: `wlx-${column}`, title }, content);
-    const value = tensor.role === "shape" && values ? ` = ${values}` : "";
-    const symbolic =
-      tensor.role === "shape" && form.values
-        ? ` = ${valuesText(
-            form,
-            form.values.map(([, each]) => each),
-          )}`
-        : "";
+    const value = tensor.role === "shape" && values ? `, value ${values}` : "";
+    const formulas = tensor.role === "shape" && form.values?.map(([, formula]) => formula);
+    const symbolic = formulas ? `, value ${valuesText(form, formulas)}` : "";
     const size = cell("bytes", bytes === null ? null : count(bytes, "byte"), absent || !text ? "" : bytesText(bytes));
     size.style.setProperty("--wlx-share", `${clamp((100 * bytes) / this.most || 0, 0, 100)}%`);
     return [

@@ -1,7 +1,77 @@
-// The bytes of every activation along the graph, coloured by growth, over the same at the first sizes.
+// The bytes of every activation along the graph, coloured by growth, and the figures above that plot.
 
-import { bytesText, clamp, ending, fill, html, onKeys, svg } from "./dom.js";
-import { PACES } from "./overview.js";
+import { button, bytesText, clamp, count, ending, fill, html, link, onKeys, refill, svg } from "./dom.js";
+
+export const PACES = ["constant", "linear", "quadratic", "faster", "unknown"];
+const PACE_WORDS = { faster: "cubic or more", unknown: "no formula" };
+const PEAK_METHOD =
+  "Worked out from the shapes, not measured. Nodes run in the file's order without fusion, a tensor is freed after " +
+  "its last reader, and weights are not counted.";
+
+export function paceMark(pace) {
+  return html("i", { class: `wlx-mark wlx-${pace}`, "aria-hidden": true });
+}
+
+export class Overview {
+  constructor(app) {
+    this.app = app;
+    this.figures = html("div", { class: "wlx-figures", tabindex: -1 });
+    this.paces = html("div", { class: "wlx-bar", role: "group", "aria-label": "Show only one kind of growth" });
+    this.element = html("div", { class: "wlx-overview" }, this.figures, this.paces);
+  }
+
+  reset() {
+    const { app } = this;
+    this.chips = new Map();
+    for (const pace of PACES) {
+      const number = app.subject.activations.filter((tensor) => tensor.form.pace === pace).length;
+      const tensors = count(number, "tensor");
+      const label = [paceMark(pace), `${PACE_WORDS[pace] ?? pace}: `, html("span", { class: "wlx-dim" }, tensors)];
+      const click = () => app.filter({ pace: app.pace === pace ? null : pace });
+      if (number) this.chips.set(pace, button(label, click, { class: "wlx-chip", title: "List only these tensors" }));
+    }
+    fill(this.paces, [...this.chips.values()]);
+  }
+
+  figure(title, value, tensor, note, hint) {
+    const place = tensor && link(html("bdi", {}, tensor.name), () => this.app.select(tensor), { title: tensor.name });
+    return html(
+      "div",
+      { class: "wlx-figure", title: hint },
+      html("span", { class: "wlx-dim" }, `${title} `),
+      html("b", {}, value),
+      html("div", { class: "wlx-dim wlx-cut" }, note, place),
+    );
+  }
+
+  resize() {
+    const { now, subject } = this.app;
+    if (!now.valid) {
+      refill(
+        this.figures,
+        ["Largest tensor", "Peak memory"].map((title) => this.figure(title, "–", null, "\u00a0")),
+      );
+      return;
+    }
+    const largest = now.largestOfAll;
+    const unsized = subject.activations.some((tensor) => now.of(tensor).bytes === null && !now.of(tensor).absent);
+    const { bytes, node, why } = now.peak();
+    const place = node ? "at " : "\u00a0";
+    refill(
+      this.figures,
+      this.figure(
+        unsized ? "Largest known tensor" : "Largest tensor",
+        bytesText(largest && now.of(largest).bytes),
+        largest,
+      ),
+      this.figure("Peak memory", why ? "unknown" : bytesText(bytes), node?.outputs[0], why ?? place, PEAK_METHOD),
+    );
+  }
+
+  mark() {
+    for (const [pace, chip] of this.chips) chip.setAttribute("aria-pressed", this.app.pace === pace);
+  }
+}
 
 const PLOT = { left: 50, right: 8, top: 8, bottom: 104, height: 124 };
 const LANE_HEIGHT = 14;
@@ -47,7 +117,7 @@ export class Trace {
   }
 
   x(position) {
-    return PLOT.left + (position * (this.width - PLOT.left - PLOT.right)) / (this.app.subject.traced.length || 1);
+    return PLOT.left + (position * (this.width - PLOT.left - PLOT.right)) / (this.app.subject.activations.length || 1);
   }
 
   /** Shade every other layer, and name as many as there is room for, the widest first. */
@@ -79,7 +149,7 @@ export class Trace {
 
   resize() {
     const { now, subject } = this.app;
-    const sizes = subject.traced.map((tensor) => now.of(tensor).bytes ?? now.of(tensor).most ?? null);
+    const sizes = subject.activations.map((tensor) => now.of(tensor).bytes ?? now.of(tensor).most ?? null);
     if (now.valid) this.first ??= sizes;
     let [least, most] = [Infinity, 1];
     for (const bytes of sizes.concat(this.first ?? [])) {
@@ -89,7 +159,7 @@ export class Trace {
     }
     const low = Math.floor(Math.log10(Math.min(least, most)));
     const high = Math.max(low + 1, Math.ceil(Math.log10(most)));
-    const present = now.valid ? sizes.filter((_, at) => !now.of(subject.traced[at]).absent) : [];
+    const present = now.valid ? sizes.filter((_, at) => !now.of(subject.activations[at]).absent) : [];
     const lane = [present.includes(0) && "0", present.includes(null) && "?"].filter(Boolean).join(" or ");
     const floor = lane ? PLOT.bottom - LANE_HEIGHT : PLOT.bottom; // what a logarithm cannot place gets a lane below
     const y = (bytes) => {
@@ -98,11 +168,11 @@ export class Trace {
       return Math.round(floor - share * (floor - PLOT.top));
     };
     const place = (all) =>
-      subject.traced.map((tensor, at) => ({ tensor, x: Math.round(this.x(at + 0.5)), y: y(all[at]) }));
+      subject.activations.map((tensor, at) => ({ tensor, x: Math.round(this.x(at + 0.5)), y: y(all[at]) }));
     this.points = now.valid ? place(sizes).filter(({ tensor }) => !now.of(tensor).absent) : [];
     const ghosts = this.first ? place(this.first).filter((_, at) => this.first[at] > 0) : [];
     const lines = [lane && svg("text", { x: PLOT.left - 5, y: PLOT.bottom + 3, "text-anchor": "end" }, lane)];
-    const absent = subject.traced.flatMap((tensor, at) => (now.of(tensor).absent ? [at] : []));
+    const absent = subject.activations.flatMap((tensor, at) => (now.of(tensor).absent ? [at] : []));
     if (absent.length > sizes.length / 5) {
       const middle = { x: this.x(absent[absent.length >> 1]), y: PLOT.top + 12, "text-anchor": "middle" };
       lines.push(svg("text", middle, "a branch that does not run"));
@@ -117,7 +187,7 @@ export class Trace {
         svg(
           "text",
           { x: this.width - PLOT.right, y: PLOT.bottom - 3, "text-anchor": "end" },
-          "grey: at the first sizes",
+          "Grey dots show the sizes that the page opened with.",
         ),
       );
     }
@@ -132,7 +202,7 @@ export class Trace {
   }
 
   path(kind, points) {
-    const crowded = this.app.subject.traced.length > this.width;
+    const crowded = this.app.subject.activations.length > this.width;
     const apart = points.filter(({ x, y }, at) => at === 0 || x !== points[at - 1].x || y !== points[at - 1].y);
     const d = apart.map(({ x, y }) => `M${x} ${y}h0`).join("");
     return svg("path", { class: `wlx-dots wlx-${kind}`, "stroke-width": crowded ? 2.5 : 4.5, d });

@@ -178,7 +178,7 @@ def draw_trace(
 ) -> None:
     """`concrete` maps a label for each set of sizes to the shapes there. `bounds` has the `upper_bounds` for each."""
     edges = content.view.edges
-    names = [name for name in content.traced if any(name in shapes for shapes in concrete.values())]
+    names = [name for name in content.activations if any(name in shapes for shapes in concrete.values())]
     paces = np.array([content.growths.of(content.view.shape(name)).pace for name in names])
     steps, area = np.arange(len(names)), 14 if len(names) < 600 else 5
     handles: list[Artist] = []
