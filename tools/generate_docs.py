@@ -7,6 +7,7 @@ import re
 import textwrap
 from pathlib import Path
 
+import griffe
 import onnx
 
 import webnn_lab.inference.rules
@@ -20,22 +21,6 @@ from webnn_lab.passes.chromium.faults import FAULTS
 from webnn_lab.webnn.operators import OPERATORS
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
-PRODUCT = ("infer", "convert", "compare")
-SECTIONS = {
-    "Shapes": ("inference", "models", "symbolic"),
-    "Graphs": ("lowering", "webnn", "formats"),
-    "Running": ("runtime", "measure"),
-    "Evidence": ("evidence",),
-    "Notebooks and reports": ("display",),
-    "Errors": ("base",),
-}
-INTERNAL = {
-    "Model": ("weight", "detach", "renamed"),
-    "Expr": ("atom",),
-    "Builder": ("emit", "check"),
-    "Graph": ("types",),
-    "Shapes": ("context",),
-}
 NOTICE = "<!-- Written by `make docs`. -->"
 
 
@@ -95,112 +80,72 @@ def questions():
                 yield textwrap.fill(f"- **{basis.capitalize()}:** {', '.join(names)}", 120, subsequent_indent="  ")
 
 
-def annotated(text, annotation):
-    if annotation is inspect.Parameter.empty:
-        return text
-    return f"{text}: {annotation if isinstance(annotation, str) else inspect.formatannotation(annotation)}"
-
-
-def parameters(function):
-    """Each parameter as the source spells it."""
-    stars = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
-    starred = False
-    for p in inspect.signature(function).parameters.values():
-        if p.kind is p.KEYWORD_ONLY and not starred:
-            yield "*"
-        starred = p.kind in (p.KEYWORD_ONLY, p.VAR_POSITIONAL)
-        default = "" if p.default is p.empty else f" = {p.default!r}"
-        if p.name not in ("self", "cls"):
-            yield annotated(stars.get(p.kind, "") + p.name, p.annotation) + default
-
-
-def returns(function):
-    annotation = inspect.signature(function).return_annotation
-    return "" if inspect.isclass(function) or annotation is inspect.Signature.empty else f" -> {annotation}"
-
-
-def signature(name, function):
-    return f"{name}({', '.join(parameters(function))}){returns(function)}"
-
-
-def signature_block(name, function):
-    lines = [signature(name, function)]
-    if len(lines[0]) > 100:
-        lines = [f"{name}(", *[f"    {parameter}," for parameter in parameters(function)], f"){returns(function)}"]
-    return ["```py", *lines, "```", ""]
-
-
-def member_signature(name, member):
-    if inspect.isfunction(member):
-        return signature(name, member)
-    getter = getattr(member, "fget", None) or getattr(member, "func", None)
-    return annotated(name, inspect.signature(getter).return_annotation) if getter else name
-
-
-def aliases(signatures):
-    """A table of the package's type aliases that these signatures use, directly or through another."""
-    defined = {}
-    for path in sorted(Path(webnn_lab.__file__).parent.rglob("*.py")):
-        for node in ast.parse(path.read_text("utf-8")).body:
-            if isinstance(node, ast.AnnAssign) and ast.unparse(node.annotation) == "TypeAlias":
-                defined.setdefault(node.target.id, []).append(ast.unparse(node.value))
-    used, pending = set(), list(signatures)
-    while pending:
-        for name in set(re.findall(r"\w+", pending.pop())) & defined.keys() - used - {*webnn_lab.__all__}:
-            used.add(name)
-            pending += defined[name]
-    yield from ["", "## Types in the signatures", "", "| Name | Stands for |", "|---|---|"]
-    for name in sorted(used):
-        spelled = " or ".join(f"`{text}`" for text in dict.fromkeys(defined[name]))
-        yield f"| `{name}` | " + spelled.replace("|", "\\|") + " |"
-
-
-def own_members(kind):
-    """With those that Shapes inherits from its data."""
-    return (vars(kind.__base__) if kind is webnn_lab.Shapes else {}) | vars(kind)
-
-
-def members(kind):
-    for name, member in own_members(kind).items():
-        documented = hasattr(member, "__get__") and member.__doc__ and name not in getattr(kind, "_fields", ())
-        if documented and not name.startswith("_") and name not in INTERNAL.get(kind.__name__, ()):
-            yield member_signature(name, member), " ".join(inspect.getdoc(member).split())
-
-
 def prose(text):
     return [textwrap.fill(" ".join(text.split()), 120), ""]
 
 
-def section_of(name, item):
-    if name in PRODUCT:
-        return "The three functions"
-    return next(title for title, packages in SECTIONS.items() if item.__module__.split(".")[1] in packages)
+def public_groups():
+    """The title of each group of public names in the package's stub, with the full path of each name."""
+    groups, title = {}, ""
+    for line in Path(webnn_lab.__file__).with_suffix(".pyi").read_text("utf-8").splitlines():
+        if line.startswith("# "):
+            title = line[2:].rstrip(".")
+        elif imported := re.match(r"from (?:webnn_lab)?\.([\w.]+) import (\w+) as", line):
+            groups.setdefault(title, []).append(".".join(imported.groups()))
+    return groups
+
+
+def call(name, item):
+    """With the parameters' names and defaults. The docstring says what each takes."""
+    if item.is_attribute:
+        return name
+    words = []
+    for parameter in item.parameters:
+        stars = {"variadic positional": "*", "variadic keyword": "**"}.get(parameter.kind.value, "")
+        if parameter.kind.value == "keyword-only" and not any(word.startswith("*") for word in words):
+            words.append("*")
+        default = "" if stars or parameter.default is None else f"={parameter.default}"
+        if parameter.name not in ("self", "cls"):
+            words.append(f"{stars}{parameter.name}{default}")
+    return f"{name}({', '.join(words)})"
+
+
+def bullet(text):
+    return textwrap.fill("- " + " ".join(text.split()), 120, subsequent_indent="  ", break_on_hyphens=False)
+
+
+def entry(name, item):
+    yield from ["", f"### wl.{name}", ""]
+    if item.is_function or (item.is_class and name in ("Builder", "Bounds", "Entry")):
+        yield from [textwrap.fill(f"`{call(name, item)}`", 120), ""]
+    for section in item.docstring.parsed if item.docstring else ():
+        if section.kind.value == "text":
+            yield from [section.value, ""]
+        elif section.kind.value in ("parameters", "attributes"):
+            yield from [*[bullet(f"`{each.name}`: {each.description}") for each in section.value], ""]
+        elif section.kind.value == "returns":
+            yield from prose(" ".join(f"**Returns** `{each.annotation}`. {each.description}" for each in section.value))
+    for member in item.members.values() if item.is_class else ():
+        if member.is_public and not member.name.startswith("_") and member.docstring:
+            yield bullet(f"`{call(member.name, member)}`: " + member.docstring.value.partition("\n\n")[0])
 
 
 def api():
     yield from [NOTICE, "# Public functions and classes", ""]
-    yield from prose("""With `import webnn_lab as wl`. Three functions are the product: `infer`, `convert` and
-        `compare`. Whatever takes a model takes [any of its forms](shapes.md#loading), the result of `infer` among them.
-        Every error that we raise on purpose is a `wl.LabError`. The [types](#types-in-the-signatures) are at the end,
-        and the [glossary](glossary.md) defines the words.""")
-    public = {name: getattr(webnn_lab, name) for name in webnn_lab.__all__}
-    public |= {f"plot.{name}": getattr(webnn_lab.plot, name) for name in webnn_lab.plot.__all__}
-    public["rule"] = webnn_lab.rule.__call__
-    signatures = []
-    for title in ["The three functions", *SECTIONS]:
+    yield from prose("""With `import webnn_lab as wl`. In Jupyter, `wl.convert?` shows the same text with an example.
+        Whatever takes a model takes [any of its forms](shapes.md#loading), the result of `infer` among them. Every
+        error that we raise on purpose is a `wl.LabError`. The [glossary](glossary.md) defines the words.""")
+    options = {"docstring_parser": "numpy", "docstring_options": {"warnings": False}}
+    package = griffe.load("webnn_lab", search_paths=[DOCS.parent], **options)
+    for title, paths in public_groups().items():
         yield from ["", f"## {title}"]
-        for name, item in public.items():
-            if not callable(item) or section_of(name, item) != title:
-                continue
-            yield from ["", f"### wl.{name}", ""]
-            if not inspect.isclass(item) or name in ("Builder", "Bounds", "Entry"):
-                signatures.append(signature("", item))
-                yield from signature_block(name, item)
-            yield inspect.getdoc(item)
-            if inspect.isclass(item) and (described := dict(members(item))):
-                signatures += described
-                yield from ["", *[f"- `{call}`: {text}" for call, text in described.items()]]
-    yield from aliases(signatures)
+        for path in paths:
+            item = package[path]
+            if item.is_module:
+                for name in item.exports:
+                    yield from entry(f"{item.name}.{name}", item[name])
+            else:
+                yield from entry(item.name, item)
 
 
 def limits():
@@ -239,7 +184,7 @@ def pages():
         page.__name__: "\n".join(page()) for page in (mismatches, operators, questions, api, limits, browser_faults)
     }
     return {
-        DOCS / f"{name.replace('_', '-')}.md": text.replace("\n\n\n", "\n\n").strip() + "\n"
+        DOCS / f"{name.replace('_', '-')}.md": re.sub("\n{3,}", "\n\n", text).strip() + "\n"
         for name, text in texts.items()
     }
 
