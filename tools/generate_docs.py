@@ -1,6 +1,6 @@
 """Write the manual's pages that follow from the code. A test fails if they are stale."""
 
-import ast
+import functools
 import inspect
 import itertools
 import re
@@ -84,6 +84,12 @@ def prose(text):
     return [textwrap.fill(" ".join(text.split()), 120), ""]
 
 
+@functools.cache
+def source():
+    options = {"docstring_parser": "numpy", "docstring_options": {"warnings": False}}
+    return griffe.load("webnn_lab", search_paths=[DOCS.parent], **options)
+
+
 def public_groups():
     """The title of each group of public names in the package's stub, with the full path of each name."""
     groups, title = {}, ""
@@ -135,12 +141,10 @@ def api():
     yield from prose("""With `import webnn_lab as wl`. In Jupyter, `wl.convert?` shows the same text with an example.
         Whatever takes a model takes [any of its forms](shapes.md#loading), the result of `infer` among them. Every
         error that we raise on purpose is a `wl.LabError`. The [glossary](glossary.md) defines the words.""")
-    options = {"docstring_parser": "numpy", "docstring_options": {"warnings": False}}
-    package = griffe.load("webnn_lab", search_paths=[DOCS.parent], **options)
     for title, paths in public_groups().items():
         yield from ["", f"## {title}"]
         for path in paths:
-            item = package[path]
+            item = source()[path]
             if item.is_module:
                 for name in item.exports:
                     yield from entry(f"{item.name}.{name}", item[name])
@@ -152,9 +156,9 @@ def limits():
     yield from [NOTICE, "# Limits", ""]
     yield from prose("Input beyond these is refused at once with a `LabError`, unless the row says otherwise.")
     yield from ["| Limit | Of |", "|---|---|"]
-    body = ast.parse(inspect.getsource(webnn_lab.base.errors)).body[1:]
-    for assignment, note in zip(body[::2], body[1::2]):
-        yield f"| {getattr(webnn_lab.base.errors, assignment.targets[0].id):,} | {note.value.value} |"
+    for name, cap in source()["base.errors"].attributes.items():
+        if name.startswith("MAX_"):
+            yield f"| {getattr(webnn_lab.base.errors, name):,} | {cap.docstring.value} |"
     yield ""
     yield from prose("""External weights have no limit of ours. A WebNN tensor has at most 2^31 - 1 elements. A formula
         that grows is not refused: its large parts get names.""")
