@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -68,6 +68,14 @@ class Region:
     offset: int
     length: int
     stamp: tuple[int, int] | None
+    download: Callable[[Path], object] | None = field(default=None, compare=False)
+    """For a file on the Hub: the function that downloads it to `path`."""
+
+    def fetch(self) -> bool:
+        """Download the file if it is still on the Hub, and say whether it exists."""
+        if self.download is not None and not self.path.is_file():
+            self.download(self.path)
+        return self.path.is_file()
 
     @staticmethod
     def stamp_of(path: Path) -> tuple[int, int] | None:
@@ -82,6 +90,7 @@ class Region:
         return f"The weights file {self.path} is missing. Shapes work without it; running does not."
 
     def chunks(self, size: int = _CHUNK) -> Iterator[bytes]:
+        self.fetch()
         now = self.stamp_of(self.path)
         if now is None:
             raise FormatError(self.missing)
@@ -118,10 +127,8 @@ class Weight:
 
     @property
     def available(self) -> bool:
-        """False if the data is in a file that is absent."""
-        return not isinstance(self.source, Absent) and (
-            not isinstance(self.source, Region) or self.source.path.is_file()
-        )
+        """False if the data is in a file that is absent. A file on the Hub is downloaded first."""
+        return self.source.fetch() if isinstance(self.source, Region) else not isinstance(self.source, Absent)
 
     def read(self) -> Array:
         if isinstance(self.source, Region):

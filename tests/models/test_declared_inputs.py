@@ -58,7 +58,7 @@ def test_a_static_export_is_opened_and_loses_its_stale_sizes():
 def test_large_weights_stay_in_their_file(tmp_path):
     onnx.save(wl.load("tiny_transformer").to_proto(), path := tmp_path / "m.onnx")
     entry = wl.Entry(path, inputs=dict.fromkeys(["input_ids", "attention_mask"], (1, "L")))
-    assert entry.load().regions and entry.infer()["last_hidden_state"].shape == (1, "L", 32)
+    assert entry.load().regions.inline and entry.infer()["last_hidden_state"].shape == (1, "L", 32)
     assert wl.compare(entry.load(), dims={"L": 5}).ok
 
 

@@ -1,7 +1,9 @@
 """Strings that name something on the Hub, and the layout of its cache. Nothing here opens a connection."""
 
 import os
+import pickle
 import re
+import shutil
 from pathlib import Path
 
 import onnx
@@ -136,3 +138,25 @@ def test_a_repository_can_be_named_beside_a_folder_of_its_owners_name(asked):
         wl.load("work/r")
     assert wl.load("hf://work/r", fallback="tiny_unet").name == "tiny_unet" and asked == ["work/r"]
     assert hub_reference("hf://work/r").spelled("m.onnx") == "hf://work/r/m.onnx"
+
+
+def test_external_data_is_downloaded_when_first_needed_and_from_the_same_commit(tmp_path, monkeypatch):
+    def download(repository, file, revision):
+        requests.append((file, revision))
+        commit = revision or main
+        target = tmp_path / "models--o--r" / "snapshots" / commit / file
+        target.parent.mkdir(parents=True, exist_ok=True)
+        return shutil.copy(tmp_path / Path(file).name, target)
+
+    requests, main, proto = [], "a" * 40, wl.load("tiny_unet").to_proto()
+    original = session(proto)
+    onnx.save(proto, tmp_path / "m.onnx", save_as_external_data=True, location="m.data")
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
+    model = wl.load("hf://o/r/onnx/m.onnx", inputs={"image": [1, 3, "H", "W"]})
+    shapes = pickle.loads(pickle.dumps(wl.infer(model)))
+    assert "float32[1, 8, H, W]" in repr(shapes) and requests == [("onnx/m.onnx", None)]
+    main, feeds = "b" * 40, wl.make_feeds(shapes)
+    assert_close(wl.run(wl.convert(shapes), feeds), original(feeds))
+    assert requests[1:] == [("onnx/m.data", "a" * 40)]
+    model.path.with_name("m.data").unlink()
+    assert model.sha256 == wl.load(tmp_path / "m.onnx").sha256

@@ -27,7 +27,7 @@ def test_every_source_gives_the_same_model(proto, tmp_path):
     feeds = wl.make_feeds(proto)
     for source in (path, str(path), proto.SerializeToString(), typed, tmp_path / "e.onnx"):
         assert_close(wl.run(wl.convert(source), feeds), session(proto)(feeds))
-    assert wl.load(path).regions and wl.load(path).to_proto() == proto
+    assert wl.load(path).regions.inline and wl.load(path).to_proto() == proto
 
 
 def test_external_weights_may_be_absent_but_not_elsewhere(proto, tmp_path):

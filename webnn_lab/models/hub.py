@@ -135,6 +135,11 @@ def download(repository: str, file: str, revision: str | None) -> Path:
         raise _explained(error, repository, revision, file) from None
 
 
+def download_into(repository: str, snapshot: Path, path: Path) -> None:
+    """Add a file to a folder of the Hub's cache. The folder's name is its commit, which stays when a branch moves."""
+    download(repository, path.relative_to(snapshot).as_posix(), snapshot.name)
+
+
 def _explained(error: Exception, repository: str, revision: str | None, file: str = "") -> LabError:
     from huggingface_hub import errors
 

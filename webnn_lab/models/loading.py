@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import numbers
 import os
 import re
@@ -14,12 +15,12 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from webnn_lab.base.errors import MAX_ONNX_RANK, MAX_SUBGRAPH_DEPTH, FormatError, LabError, ShapeError, unknown_name
-from webnn_lab.base.files import as_path, inside, read_file
-from webnn_lab.base.onnx_files import data_locations, graphs_of, read_without_weights
+from webnn_lab.base.files import as_path, read_file
+from webnn_lab.base.onnx_files import graphs_of, read_without_weights
 from webnn_lab.base.text import clip
 from webnn_lab.models import examples, hub
 from webnn_lab.models.hub import HubReference, could_name_repository, hub_reference
-from webnn_lab.models.model import DeclaredShape, Model, declared_shape
+from webnn_lab.models.model import DeclaredShape, Model, Regions, declared_shape
 from webnn_lab.symbolic.expr import Expr
 from webnn_lab.symbolic.text import to_full_text
 from webnn_lab.symbolic.walk import whole_number
@@ -106,18 +107,15 @@ def _completed(reference: HubReference, file: str | None, revision: str | None) 
 
 def _from_hub(reference: HubReference) -> Model:
     repository, revision, file = reference
-    path = hub.download(repository, file, revision)
-    model = _from_file(path, repository if path.name == "model.onnx" else f"{repository}/{file}")
-    for location in sorted(data_locations(model.skeleton)):
-        beside = inside(path.parent, location).relative_to(path.parent)
-        hub.download(repository, (Path(file).parent / beside).as_posix(), revision)
-    return model
+    path = hub.download(repository, file, revision).absolute()
+    download = functools.partial(hub.download_into, repository, path.parents[len(Path(file).parts) - 1])
+    return _from_file(path, repository if path.name == "model.onnx" else f"{repository}/{file}", download)
 
 
-def _from_file(path: Path, name: str = "") -> Model:
+def _from_file(path: Path, name: str = "", download: Callable[[Path], object] | None = None) -> Model:
     path = path.absolute()
     if path.suffix.lower() == ".onnxtxt":
-        return Model(_parse_text(path), name or path.stem, path)
+        return Model(_parse_text(path), name or path.stem, path, Regions({}, download))
     if os.path.exists(path) and not os.path.isfile(path):
         raise FormatError(f"{path} is not an ordinary file. Save the model to one, or pass its bytes.")
     try:
@@ -131,7 +129,7 @@ def _from_file(path: Path, name: str = "") -> Model:
     except OSError as error:
         raise FormatError(f"Cannot open {path}: {error.strerror}.") from None
     regions = {key: Region(path, offset, length, stamp) for key, (offset, length) in places.items()}
-    return Model(_parse(data, str(path)), name or path.stem, path, regions)
+    return Model(_parse(data, str(path)), name or path.stem, path, Regions(regions, download))
 
 
 def _parse_text(path: Path) -> onnx.ModelProto:

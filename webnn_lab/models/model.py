@@ -8,9 +8,9 @@ import gc
 import hashlib
 import heapq
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import onnx
@@ -172,6 +172,15 @@ class Body:
 DeclaredShape: TypeAlias = list[int | str | None]
 
 
+class Regions(NamedTuple):
+    """Where the weights are that a model's skeleton lacks. A changed copy of the model takes this over."""
+
+    inline: Mapping[str, Region]
+    """The large initializers within the model's own file."""
+    download: Callable[[Path], object] | None = None
+    """For a model from the Hub: the function that downloads a file of its external data."""
+
+
 class Model:
     """An ONNX model whose weights are read only when they are needed. Made by `load`."""
 
@@ -180,7 +189,7 @@ class Model:
         proto: onnx.ModelProto,
         name: str = "",
         path: Path | None = None,
-        regions: Mapping[str, Region] | None = None,
+        regions: Regions | None = None,
         replaced_inputs: Mapping[str, DeclaredShape] | None = None,
     ) -> None:
         if not proto.HasField("graph") or not proto.graph.output:
@@ -189,7 +198,7 @@ class Model:
         """The model without the bytes of its large weights. `to_proto` gives the whole."""
         self.name = name or proto.graph.name or "model"
         self.path = path
-        self.regions = dict(regions or {})
+        self.regions = regions or Regions({})
         self.replaced_inputs = dict(replaced_inputs or {})
         """The shapes that `load(inputs=)` gave, in place of the file's."""
         self.opsets = opsets_of(proto)
@@ -224,7 +233,8 @@ class Model:
         digest = hashlib.sha256()
         if self.path is None:
             digest.update(self.skeleton.SerializeToString(deterministic=True))
-        files = {self._external(t).path for t in stored_tensors(self.skeleton) if t.data_location == t.EXTERNAL}
+        external = [self._external(t) for t in stored_tensors(self.skeleton) if t.data_location == t.EXTERNAL]
+        files = {region.path for region in external if region.fetch()}
         for path in [self.path, *sorted(files)]:
             if path is not None and (stamp := Region.stamp_of(path)):
                 for chunk in Region(path, 0, stamp[0], stamp).chunks():
@@ -246,7 +256,7 @@ class Model:
                     dtype, shape, Absent(f"The data of {tensor.name!r} is in another file. Load the model by its path.")
                 )
             return Weight(dtype, shape, self._external(tensor))
-        if self.regions and (region := self.regions.get(tensor.name)) and self.body.initializers[tensor.name] is tensor:
+        if (region := self.regions.inline.get(tensor.name)) and self.body.initializers[tensor.name] is tensor:
             if region.length != byte_length(dtype, shape):
                 raise FormatError(f"The tensor {tensor.name!r} has {region.length} bytes, which do not fit its shape.")
             return Weight(dtype, shape, region)
@@ -258,13 +268,13 @@ class Model:
         if not entries.get("offset", "0").isdecimal():
             raise FormatError(f"The tensor {tensor.name!r} has the invalid offset {entries['offset']!r}.")
         length = byte_length(DTYPES[tensor.data_type], tuple(tensor.dims))
-        return Region(path, int(entries.get("offset", "0")), length, None)
+        return Region(path, int(entries.get("offset", "0")), length, None, self.regions.download)
 
     def detach(self) -> tuple[onnx.ModelProto, list[tuple[TensorProto, Weight]]]:
         """A copy of the skeleton, and each of its tensors that lacks its bytes with the weight that has them."""
         proto = onnx.ModelProto()
         proto.CopyFrom(self.skeleton)
-        initializers = [t for t in proto.graph.initializer if t.name in self.regions]
+        initializers = [t for t in proto.graph.initializer if t.name in self.regions.inline]
         external = [t for t in stored_tensors(proto) if t.data_location == TensorProto.EXTERNAL]
         pairs = [(t, self.weight(self.body.initializers[t.name])) for t in initializers]
         for tensor in external:
