@@ -69,10 +69,10 @@ def measure(shape: object, dtype: str | None) -> tuple[int | None, int | None]:
     return elements, length
 
 
-def tensor_frame(shapes: Shapes, dims: Mapping[str, int] | None) -> pd.DataFrame:
+def tensor_frame(shapes: Shapes, sizes: Mapping[str, int] | None) -> pd.DataFrame:
     import pandas as pd
 
-    concrete = None if dims is None else shapes.evaluate(dims)
+    concrete = None if sizes is None else shapes.evaluate(sizes)
     text_of = functools.cache(shape_text)
     inputs = shapes.model.inputs
     rows: list[list[object]] = []
@@ -87,10 +87,10 @@ def tensor_frame(shapes: Shapes, dims: Mapping[str, int] | None) -> pd.DataFrame
         elif name in concrete:
             rows.append([*row, concrete[name], *measure(concrete[name], dtype)])
     columns = ["tensor", "node", "op", "dtype", "formula", "kind"] + (
-        [] if dims is None else ["shape", "elements", "bytes"]
+        [] if sizes is None else ["shape", "elements", "bytes"]
     )
     frame = pd.DataFrame(rows, columns=columns)
-    return frame if dims is None else frame.astype({"elements": "Int64", "bytes": "Int64"})
+    return frame if sizes is None else frame.astype({"elements": "Int64", "bytes": "Int64"})
 
 
 def trace_frame(
@@ -107,9 +107,9 @@ def trace_frame(
             raise UnknownTensor(unknown_name("tensor", name, shapes))
     rows = []
     for point in size_grid(sizes):
-        dims = shapes.constraints.example(point)
-        concrete = shapes.evaluate(dims)
-        label, most = sizes_text(point or dims), upper_bounds(shapes.facts, dims) if shapes.unknowns else None
+        filled = shapes.constraints.example(point)
+        concrete = shapes.evaluate(filled)
+        label, most = sizes_text(point or filled), upper_bounds(shapes.facts, filled) if shapes.unknowns else None
         for name in filter(concrete.__contains__, chosen):
             elements, size = measure(concrete[name], shapes.tensors[name].dtype)
             op = shapes.producers[name].op if name in shapes.producers else "input"
@@ -118,7 +118,7 @@ def trace_frame(
             if most is not None and elements is None and (formulas := shapes[name].shape) is not None:
                 with contextlib.suppress(ShapeError):  # a bound beyond int64 is as good as none
                     bound = measure(tuple(map(most, formulas)), shapes.tensors[name].dtype)
-            rows.append(dims | row | dict(zip(_MEASURES, (elements, size, *bound))))
+            rows.append(filled | row | dict(zip(_MEASURES, (elements, size, *bound))))
     return pd.DataFrame(rows).astype(dict.fromkeys(_MEASURES, "Int64")) if rows else pd.DataFrame()
 
 

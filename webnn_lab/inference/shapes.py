@@ -282,13 +282,13 @@ class Shapes(Mapping[str, TensorInfo]):
                     found[f"{subgraph.label}/{name}"] = node
         return {name: node for name, node in found.items() if name in self.tensors}
 
-    def evaluate(self, dims: Mapping[str, int] | None = None) -> dict[str, Any]:
+    def evaluate(self, sizes: Mapping[str, int] | None = None) -> dict[str, Any]:
         """The shape of every tensor at the given sizes, or a ShapeError if the model cannot run so.
 
-        A size that depends on data is None unless `dims` gives it a value. A shape of unknown rank is None, and a
+        A size that depends on data is None unless `sizes` gives it a value. A shape of unknown rank is None, and a
         sequence is a list of shapes. The tensors of a branch that does not run are left out.
         """
-        values = self.constraints.complete({} if dims is None else dims)
+        values = self.constraints.complete({} if sizes is None else sizes)
         if self._needs_numbers(values):
             again = self._at(values)
             moved = [name for name, old in self.constraints.traced.items() if not again._traces(name, old.node)]
@@ -341,9 +341,9 @@ class Shapes(Mapping[str, TensorInfo]):
         result.update({name: result[key] for key, name in self._shared.items() if at(self.when[key]) is True})
         return result
 
-    def branches_taken(self, dims: Mapping[str, int] | None = None) -> dict[str, str]:
+    def branches_taken(self, sizes: Mapping[str, int] | None = None) -> dict[str, str]:
         """For each If node that these sizes decide, "then" or "else". Without sizes, those that are always decided."""
-        at = Evaluator({} if dims is None else self.constraints.complete(dims))
+        at = Evaluator({} if sizes is None else self.constraints.complete(sizes))
         return {sub.owner: sub.role for sub in self.subgraphs if sub.role != "body" and at(sub.when) is True}
 
     def typical(self, sizes: Mapping[str, int] | None = None) -> dict[str, int]:
@@ -359,11 +359,11 @@ class Shapes(Mapping[str, TensorInfo]):
         varying = {info.shape for info in self.values() if info.shape and info.kind != "static"}
         return ladder(self.constraints, varying, self.typical(sizes), size)
 
-    def to_frame(self, dims: Mapping[str, int] | None = None) -> pd.DataFrame:
-        """A row for each tensor. With `dims`, also its shape, elements and bytes at those sizes."""
+    def to_frame(self, sizes: Mapping[str, int] | None = None) -> pd.DataFrame:
+        """A row for each tensor. With `sizes`, also its shape, elements and bytes at those sizes."""
         from webnn_lab.inference import reports
 
-        return reports.tensor_frame(self, dims)
+        return reports.tensor_frame(self, sizes)
 
     def trace(
         self, sizes: Mapping[str, Any] | Sequence[Mapping[str, int]] | None = None, tensors: Iterable[str] | None = None

@@ -177,14 +177,14 @@ class Constraints(Sequence[Constraint]):
         rows = [(str(c.condition), c.node, c.reason) for c in self]
         return pd.DataFrame(rows, columns=["condition", "node", "reason"])
 
-    def read(self, dims: Mapping[str, object]) -> dict[str, int]:
+    def read(self, sizes: Mapping[str, object]) -> dict[str, int]:
         """The given sizes as ints, with those that follow from them through aliases."""
         parts = [part for value in self.aliases.values() for part in sorted(symbols_of(value))]
         names = dict.fromkeys([*self.minimums, *self.flags, *self.aliases, *parts, *self.traced])
-        if not isinstance(dims := plain_sizes(dims), Mapping):
-            raise ShapeError(f"Sizes are given as a dict from name to number, not as {dims!r}.")
+        if not isinstance(sizes := plain_sizes(sizes), Mapping):
+            raise ShapeError(f"Sizes are given as a dict from name to number, not as {sizes!r}.")
         values = {}
-        for name, value in dims.items():
+        for name, value in sizes.items():
             if name not in names:
                 raise ShapeError(unknown_name("size", name, names))
             values[name] = whole_number(name, value)
@@ -197,9 +197,9 @@ class Constraints(Sequence[Constraint]):
                 raise ShapeError(f"{name} = {values[name]} is not valid: it was set to {shown}.")
         return values
 
-    def complete(self, dims: Mapping[str, object]) -> dict[str, int]:
+    def complete(self, sizes: Mapping[str, object]) -> dict[str, int]:
         """A value for every open size: those given, and those that an equation fixes."""
-        values = self.read(dims)
+        values = self.read(sizes)
         if not self.minimums.keys() <= values.keys():
             try:
                 given = [eq(symbol(name), value) for name, value in values.items() if name in self.minimums]
@@ -215,18 +215,18 @@ class Constraints(Sequence[Constraint]):
         related = {name: size for name, size in self.aliases.items() if name in values and name not in self.minimums}
         return [eq(size, values[name]) for name, size in related.items() if symbols_of(size) <= self.minimums.keys()]
 
-    def outside(self, values: Mapping[str, int]) -> str | None:
+    def outside(self, sizes: Mapping[str, int]) -> str | None:
         """The assumption of the formulas that these sizes break, if any."""
         for name, low in self.minimums.items():
-            if values[name] < low:
+            if sizes[name] < low:
                 return f"{name} >= {low}"
-        at = Evaluator(values)
+        at = Evaluator(sizes)
         return next((str(c) for c in self.assumptions if at(c.condition) is False), None)
 
-    def broken(self, values: Mapping[str, int]) -> Constraint | None:
+    def broken(self, sizes: Mapping[str, int]) -> Constraint | None:
         """The first constraint that these sizes break, if any."""
-        at = Evaluator(values)
-        entries = self.recorded if self.traced.keys().isdisjoint(values) else self.with_traced
+        at = Evaluator(sizes)
+        entries = self.recorded if self.traced.keys().isdisjoint(sizes) else self.with_traced
         return next((c for c in entries if at(c.condition) is False), None)
 
     @functools.cached_property
@@ -238,9 +238,9 @@ class Constraints(Sequence[Constraint]):
             limits.append(Constraint(within, unknown.node, "no data gives another size", "finds this size"))
         return [*self.recorded, *limits, *self.on_data]
 
-    def rejection(self, dims: Mapping[str, object]) -> Rejection | None:
+    def rejection(self, sizes: Mapping[str, object]) -> Rejection | None:
         """Why these sizes break a constraint: its node, the whole rules, and the nearest valid sizes. Else None."""
-        values = self.read(dims)
+        values = self.read(sizes)
         return self._rejection(values) if self.broken(values) else None
 
     def _rejection(self, values: Mapping[str, int]) -> Rejection:
@@ -258,9 +258,9 @@ class Constraints(Sequence[Constraint]):
         changed = {name: value for name, value in (nearest or {}).items() if values.get(name, value) != value}
         return Rejection(sizes, broken, rules, nearest, changed)
 
-    def check(self, dims: Mapping[str, object]) -> dict[str, int]:
+    def check(self, sizes: Mapping[str, object]) -> dict[str, int]:
         """The complete sizes, or a ShapeError that names the constraint and the node that they break."""
-        values = self.complete(dims)
+        values = self.complete(sizes)
         if self.broken(values):
             raise InvalidSizes(self._rejection(values))
         if assumption := self.outside(values):
@@ -275,10 +275,10 @@ class Constraints(Sequence[Constraint]):
         wishes = {name: 2 if is_batch(name) else next(spread) for name in self.minimums}
         return self._search(self.read({} if fixed is None else fixed), wishes, follow=set(wishes))
 
-    def nearest(self, dims: Mapping[str, object], keep: Iterable[str] = ()) -> dict[str, int]:
+    def nearest(self, sizes: Mapping[str, object], keep: Iterable[str] = ()) -> dict[str, int]:
         """Valid sizes close to the given ones. Sizes are settled in turn, those in `keep` first."""
         wishes = {
-            name: value for name, value in self.read(dims).items() if name not in self.aliases or name in self.minimums
+            name: value for name, value in self.read(sizes).items() if name not in self.aliases or name in self.minimums
         }
         ordered = {name: wishes[name] for name in keep if name in wishes} | wishes
         defaults = {} if self.minimums.keys() <= ordered.keys() else self.example()
@@ -303,16 +303,16 @@ class Constraints(Sequence[Constraint]):
                     found.setdefault(atom.args[0], of(atom) - cond.args[0])
         return found | self._solved.solved
 
-    def follow(self, dims: Mapping[str, int]) -> dict[str, int]:
+    def follow(self, sizes: Mapping[str, int]) -> dict[str, int]:
         """The sizes, with each of the `followers` set from the others. The result need not be valid."""
-        values = {name: value for name, value in dims.items() if name not in self.followers}
+        values = {name: value for name, value in sizes.items() if name not in self.followers}
         for _ in self.followers:  # one may follow another
             at = Evaluator(values)
             found = {name: value for name, size in self.followers.items() if (value := at(size)) is not None}
             if found.items() <= values.items():
                 break
             values |= found
-        return {**dims, **values}
+        return {**sizes, **values}
 
     def _search(self, given: dict[str, int], wishes: dict[str, int], follow: set[str]) -> dict[str, int]:
         """Valid sizes with those `given`. The sizes in `follow` go with the ones that they usually follow."""

@@ -118,11 +118,11 @@ class Expr:
         atom = self.atom
         return atom.args[0] if atom is not None and atom.op == "symbol" else None
 
-    def evaluate(self, dims: Mapping[str, int]) -> int:
+    def evaluate(self, sizes: Mapping[str, int]) -> int:
         """The value at the given sizes."""
         from webnn_lab.symbolic.parse import evaluate_strictly
 
-        return evaluate_strictly(self, dims)
+        return evaluate_strictly(self, sizes)
 
     def __hash__(self) -> int:
         return self._hash

@@ -282,8 +282,8 @@ def size_grid(given: Mapping[str, Any] | Sequence[Mapping[str, int]] | None) -> 
     return [dict(point) for point in points]
 
 
-def evaluate_strictly(size: Expr, dims: Mapping[str, int]) -> int:
-    values = {name: whole_number(name, value) for name, value in dims.items()}
+def evaluate_strictly(size: Expr, sizes: Mapping[str, int]) -> int:
+    values = {name: whole_number(name, value) for name, value in sizes.items()}
     for name in size.symbols - values.keys():
         try:  # a name such as "length / 2" follows from its parts
             value = Evaluator(values)(parse_size(name))

@@ -233,5 +233,5 @@ def shape_text(shape: Iterable[object] | None) -> str:
     return "[" + ", ".join("?" if s is None else str(s) for s in shape) + "]"
 
 
-def sizes_text(dims: Mapping[str, object]) -> str:
-    return ", ".join(f"{name}={size}" for name, size in dims.items())
+def sizes_text(sizes: Mapping[str, object]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items())

@@ -101,12 +101,12 @@ _ON_NUMBERS: dict[str, Callable[..., Any]] = {
 class Evaluator(Walker):
     """Numbers. The result is None where a symbol has no value or a divisor is zero."""
 
-    def __init__(self, dims: Mapping[str, int]) -> None:
+    def __init__(self, sizes: Mapping[str, int]) -> None:
         super().__init__()
-        self.dims = dims
+        self.sizes = sizes
 
     def symbol(self, name: str) -> int | None:
-        return self.dims.get(name)
+        return self.sizes.get(name)
 
     def polynomial(self, size: Expr) -> Any:
         try:
