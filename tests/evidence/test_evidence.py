@@ -1,6 +1,5 @@
 """The expected figures are counted by hand from this model."""
 
-import copy
 import pickle
 
 import onnx
@@ -69,23 +68,32 @@ def test_crossing_bytes_are_a_formula():
     assert (frame.attrs["webnn_partitions"], str(frame.attrs["crossing_bytes"])) == (2, "20*N")
 
 
-def test_the_totals_of_partitions_follow_the_rows(tmp_path):
+def test_the_totals_of_partitions_are_saved(tmp_path):
     model = parse("(float[N, 2, 2] x) => (float[] y)", "a = Relu(x) d = Det(a) y = Neg(d)")
-    frame = wl.partitions(model, "proposal")
+    saved = wl.load_results(wl.save_results(wl.partitions(model, "proposal"), tmp_path / "p.json"))
+    assert saved.attrs == {"support": "proposal", "webnn_partitions": 2, "crossing_bytes": "20*N"}
 
-    def totals(table):
-        return table.attrs.get("webnn_partitions"), str(table.attrs.get("crossing_bytes"))
 
-    assert totals(frame[frame.side == "fallback"]) == (0, "16*N") and totals(frame.tail(1)) == (1, "4*N")
-    assert totals(frame.iloc[:0]) == (0, "0") and frame[["nodes"]].attrs == {"support": "proposal"}
-    assert totals(pd.concat([frame, frame])) == (4, "40*N")
-    assert totals(wl.load_results(wl.save_results(frame.head(2), tmp_path / "p.json"))) == (1, "16*N")
-    saved = wl.load_results(wl.save_results(frame, tmp_path / "p.json"))
-    assert totals(saved) == (2, "20*N") and totals(saved.tail(1)) == (1, "4*N")
-    for twin in (frame, pickle.loads(pickle.dumps(frame)), copy.deepcopy(frame), frame.sort_values("side")):
-        assert totals(twin) == (2, "20*N")
-    frame.loc[0, "side"] = "fallback"
-    assert totals(frame) == (1, "20*N")
+def test_dims_only_constrain_and_sizes_are_points():
+    assert list(wl.partition_cost(MODEL, {"N": 5}, dims={"N": wl.Bounds(2, 8)}, repeats=1).sizes) == ["N=5"] * 2
+    assert set(wl.folding(MODEL, dims={"N": 3}).stage) == {"pinned"}
+    for table in (wl.partition_cost, wl.folding):
+        with pytest.raises(wl.ShapeError):
+            table(MODEL, {"N": 9}, dims={"N": wl.Bounds(2, 8)})
+        with pytest.raises(wl.ShapeError, match="sizes="):
+            table(MODEL, dims={"N": [2, 3]})
+
+
+def test_a_name_that_both_branches_use_is_followed_within_its_own():
+    def branch(axis):
+        nodes = f"s = Shape(x) i = Constant<value_ints=[{axis}]>() n = Gather(s, i) z = ConstantOfShape(n)"
+        return f"g () => (float[] z) {{ {nodes} }}"
+
+    model = parse(
+        "(bool c, float[A, B] x) => (float[] y)", f"y = If<then_branch={branch(0)}, else_branch={branch(1)}>(c)"
+    )
+    chains = wl.shape_chains(model)
+    assert (list(chains.formula), list(chains.role)) == (["[A]", "[B]"], ["routes", "routes"])
 
 
 @pytest.mark.parametrize(

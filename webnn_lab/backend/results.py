@@ -14,7 +14,6 @@ import pandas as pd
 
 from webnn_lab.backend.comparison import Comparison, is_comparison
 from webnn_lab.backend.machine import environment
-from webnn_lab.backend.partition_table import Partitions, is_partition_table
 from webnn_lab.base.errors import FormatError
 from webnn_lab.base.files import PathLike, as_path, read_json
 from webnn_lab.base.saving import write_text
@@ -121,8 +120,6 @@ def load_results(path: PathLike) -> pd.DataFrame:
             frame.index = pd.MultiIndex.from_arrays(levels) if len(levels) > 1 else pd.Index(levels[0])
         if is_comparison(frame):
             frame = Comparison(frame)
-        elif is_partition_table(frame):
-            frame = Partitions(frame)
         frame.attrs = dict(document["attrs"])
     except (KeyError, TypeError, ValueError, OverflowError, AttributeError, SyntaxError) as error:
         raise FormatError(f"{path} is damaged: {error!r}.") from None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 
@@ -75,7 +75,6 @@ def tally(rows: list[SurveyRow], test: Test) -> Tally:
     return Tally(list(shown.values()), unknown, len({row["architecture"] for row in rows}))
 
 
-Style: TypeAlias = Literal["exported", "optimized", "optimized_literal", "minimal"]
 _ELEVEN = {
     "exported": ELEVEN,
     "optimized": ELEVEN,
@@ -124,7 +123,7 @@ def details(survey: pd.DataFrame, column: str) -> pd.DataFrame:
     return pd.DataFrame(rows, dtype=object).convert_dtypes() if rows else pd.DataFrame(columns=["model"])
 
 
-def unlocked(survey: pd.DataFrame, style: Style = "exported") -> pd.DataFrame:
+def unlocked(survey: pd.DataFrame, style: str = "exported") -> pd.DataFrame:
     """How many models an interpreter serves as operators join ONNX's eleven, for one `style` of question 1.
 
     The order is greedy: next comes the operator that the models nearest to being served lack most. `unlocks` names the

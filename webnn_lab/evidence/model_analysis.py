@@ -11,6 +11,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from webnn_lab.analysis.chains import Chain, chains_of
 from webnn_lab.analysis.find_sizes import UINT32_MAX, SizeFinder, SizePoint
+from webnn_lab.analysis.view import GraphView, view_of
 from webnn_lab.base.errors import LabError
 from webnn_lab.evidence.minimise import check_on_onnxruntime, cut_down
 from webnn_lab.evidence.optimized import optimise, pinned_sizes
@@ -110,6 +111,10 @@ class Study(Conversions):
     @functools.cached_property
     def witnesses(self) -> SizeFinder:
         return SizeFinder(self.shapes.constraints, self._typical)
+
+    @functools.cached_property
+    def view(self) -> GraphView:
+        return view_of(self.shapes)
 
     @functools.cached_property
     def chains(self) -> list[Chain]:

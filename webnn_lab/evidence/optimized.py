@@ -17,7 +17,7 @@ from webnn_lab.backend.machine import scratch_errors
 from webnn_lab.backend.ort_model import hand_over
 from webnn_lab.backend.results import stamp
 from webnn_lab.base.errors import BackendError
-from webnn_lab.inference.inputs import Dims, named_shape
+from webnn_lab.inference.inputs import Dims, dims_dict, named_shape
 from webnn_lab.inference.resolve import ModelLike, infer, shapes_around
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.loading import with_inputs
@@ -108,7 +108,9 @@ def _stage_name(shapes: Shapes) -> Literal["open", "partly pinned", "pinned"]:
     return "partly pinned" if shapes.symbols else "pinned"
 
 
-def folding(model: ModelLike, dims: Mapping[str, int] | Sequence[Mapping[str, int]] | None = None) -> pd.DataFrame:
+def folding(
+    model: ModelLike, sizes: Mapping[str, int] | Sequence[Mapping[str, int]] | None = None, *, dims: Dims | None = None
+) -> pd.DataFrame:
     """A row for each set of pinned sizes and each operator among the model's shape nodes.
 
     By default no size is pinned, then the first, then all; a dict adds its own stage before all. Our folding takes
@@ -117,25 +119,27 @@ def folding(model: ModelLike, dims: Mapping[str, int] | Sequence[Mapping[str, in
     onnxruntime's basic optimisations, with the same sizes as free dimension overrides. What an `Entry` or a `Shapes`
     pins is pinned at every stage.
     """
-    dims = plain_sizes(dims)
-    open_shapes = shapes_around(model, [name for point in size_grid(dims) for name in point])
-    constraints, nodes = open_shapes.constraints, shape_nodes(open_shapes)
-    if dims is None or isinstance(dims, Mapping):
-        full = {name: size for name, size in constraints.example(dims).items() if name in constraints.minimums}
-        stages = [{}, dict(dims or list(full.items())[:1]), full]
+    sizes = plain_sizes(sizes)
+    dynamic = infer(
+        shapes_around(model, [*dims_dict(dims), *[name for point in size_grid(sizes) for name in point]]), dims
+    )
+    constraints, nodes = dynamic.constraints, shape_nodes(dynamic)
+    if sizes is None or isinstance(sizes, Mapping):
+        full = {name: size for name, size in constraints.example(sizes).items() if name in constraints.minimums}
+        stages = [{}, dict(sizes or list(full.items())[:1]), full]
     else:
-        stages = [dict(stage) for stage in dims]
+        stages = [dict(stage) for stage in sizes]
     rows = []
     for stage in {tuple(sorted(stage.items())): stage for stage in stages}.values():
-        shapes = infer(open_shapes, stage)
+        shapes = infer(dynamic, stage)
         ours = Counter(
             (node.op, _fate(shapes, shapes.tensors[node.outputs[0]])) for node in nodes if node.outputs[0] in shapes
         )
-        theirs = _left_by_onnxruntime(open_shapes.model, pinned_sizes(shapes))
+        theirs = _left_by_onnxruntime(dynamic.model, pinned_sizes(shapes))
         for op in dict.fromkeys([*[node.op for node in nodes], *theirs]):
             fates = [ours[op, fate] for fate in get_args(Fate)]
             rows.append([_stage_name(shapes), sizes_text(stage), op, sum(fates), *fates, theirs[op]])
     columns = ["stage", "sizes", "op", "nodes", *get_args(Fate), "onnxruntime_left"]
-    frame = pd.DataFrame(rows, columns=columns).assign(**identity(open_shapes))
-    stamp(frame, open_shapes.model)
+    frame = pd.DataFrame(rows, columns=columns).assign(**identity(dynamic))
+    stamp(frame, dynamic.model)
     return frame

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
@@ -16,66 +16,25 @@ from webnn_lab.backend.feeds import make_feeds
 from webnn_lab.backend.latency import summarise
 from webnn_lab.backend.native import NativeSession
 from webnn_lab.backend.parity import difference
-from webnn_lab.backend.partition_table import Partitions
 from webnn_lab.backend.provider_log import Offer, Verdict, general_reason, provider_log
 from webnn_lab.backend.results import stamp
 from webnn_lab.backend.running import is_browser
 from webnn_lab.backend.session import Timing
 from webnn_lab.base.errors import BackendError, LabError, at_least, unknown_name
+from webnn_lab.base.slicing import earliest_stages
 from webnn_lab.evidence.optimized import overridable, pinned_sizes, shape_nodes
 from webnn_lab.inference.inputs import Dims, Values, dims_dict
 from webnn_lab.inference.resolve import ModelLike, infer, shapes_around, typical_sizes
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.convert import Conversion
-from webnn_lab.models.model import DTYPE_CODES, Model, Node
+from webnn_lab.models.editing import declaration, part
+from webnn_lab.models.model import Model, Node
 from webnn_lab.symbolic.expr import Size, symbols_of, total
+from webnn_lab.symbolic.parse import plain_sizes
 from webnn_lab.symbolic.text import sizes_text
 from webnn_lab.webnn.limits import LimitsLike
 from webnn_lab.webnn.mismatches import MismatchKind
 from webnn_lab.weights import Array
-
-
-class WebPartition(NamedTuple):
-    verdicts: list[Verdict]
-    input_bytes: dict[str, int] | None
-    """The inputs of its WebNN graph. None for nodes that fall back."""
-
-
-def _node_of(label: str, nodes: set[str]) -> str:
-    """The provider labels an operator with its node's name, and may add an underscore and a part's name."""
-    while label and label not in nodes:
-        label = label.rpartition("_")[0]
-    return label
-
-
-def web_partitions(offer: Offer) -> tuple[list[WebPartition], list[str]]:
-    """The WebNN partitions, each after the nodes that fall back before its first one in the log.
-
-    The second result names the nodes that WebNN takes, but that left no label in any graph. Each is counted with the
-    partition before it in the log.
-    """
-    taken = {verdict.node for verdict in offer.verdicts if verdict.supported}
-    places = {_node_of(label, taken): index for index, built in enumerate(offer.built) for label in built.labels}
-    on_webnn: list[list[Verdict]] = [[] for _ in offer.built]
-    before: list[list[Verdict]] = [[] for _ in range(len(offer.built) + 1)]
-    current = begun = 0
-    for verdict in offer.verdicts:
-        if verdict.supported:
-            current = places.get(verdict.node, current)
-            begun = max(begun, current + 1)
-            on_webnn[current].append(verdict)
-        else:
-            before[begun].append(verdict)
-
-    def in_order() -> Iterator[WebPartition]:
-        for index, fallbacks in enumerate(before):
-            if fallbacks:
-                yield WebPartition(fallbacks, None)
-            if index < len(offer.built):
-                yield WebPartition(on_webnn[index], offer.built[index].input_bytes)
-
-    return list(in_order()), sorted(taken - places.keys()) if len(offer.built) > 1 else []
-
 
 Support: TypeAlias = Literal["onnxruntime-web", "ideal", "today", "overrides", "proposal"]
 _TYPES = {"partition": int, "side": str, "nodes": int, "reasons": str, "tensors_in": int}
@@ -92,6 +51,10 @@ class Reason(NamedTuple):
 class Partition(NamedTuple):
     on_webnn: bool
     nodes: list[Node]
+    inputs: list[str]
+    """What its nodes read from elsewhere, constants included."""
+    outputs: list[str]
+    """What it computes for other partitions and for the caller."""
 
 
 def fallback_reasons(shapes: Shapes, support: Support, limits: LimitsLike) -> dict[Node, Reason | None]:
@@ -122,53 +85,87 @@ def fallback_reasons(shapes: Shapes, support: Support, limits: LimitsLike) -> di
     return reasons
 
 
-def alternating(on_webnn: Mapping[Node, bool]) -> list[Partition]:
-    """The fewest stages, alternating between the two sides, in which the nodes can run."""
+def alternating(on_webnn: Mapping[Node, bool], outputs: Collection[str]) -> list[Partition]:
+    """The fewest partitions, alternating between the two sides, in which the nodes can run."""
 
-    def stages(webnn_first: bool) -> list[Partition]:
-        stage_of: dict[str, int] = {}
-        found: dict[int, list[Node]] = {}
-        for node, side in on_webnn.items():
-            stage = max((stage_of.get(name, 0) for name in node.reads()), default=0)
-            if (stage % 2 == 0) != (side == webnn_first):  # the even stages are those of the side that goes first
-                stage += 1
-            stage_of.update(dict.fromkeys(filter(None, node.outputs), stage))
-            found.setdefault(stage, []).append(node)
-        return [Partition(on_webnn[nodes[0]], nodes) for _, nodes in sorted(found.items())]
+    def grouped(webnn_first: bool) -> list[list[Node]]:
+        stages = earliest_stages(on_webnn, Node.reads, {}, lambda node: int(on_webnn[node] != webnn_first))
+        groups: dict[int, list[Node]] = {}
+        for node in on_webnn:
+            groups.setdefault(stages[next(filter(None, node.outputs), "")], []).append(node)
+        return [groups[stage] for stage in sorted(groups)]
 
-    return min(stages(True), stages(False), key=len)
+    found, wanted = [], set(outputs)
+    for nodes in reversed(min(grouped(True), grouped(False), key=len)):
+        made = dict.fromkeys(name for node in nodes for name in node.outputs if name)
+        read = dict.fromkeys(name for node in nodes for name in node.reads() if name and name not in made)
+        found.append(Partition(on_webnn[nodes[0]], nodes, list(read), [name for name in made if name in wanted]))
+        wanted.update(read)
+    return found[::-1]
 
 
-def _bytes(shapes: Shapes, names: list[str]) -> Size | None:
-    sizes = [size for name in names if (size := bytes_of(shapes, name)) is not None]
-    return total(sizes) if len(sizes) == len(names) else None
+def _sum(sizes: list[Size | None]) -> Size | None:
+    known = [size for size in sizes if size is not None]
+    return total(known) if len(known) == len(sizes) else None
 
 
 def _modelled(shapes: Shapes, support: Support, limits: LimitsLike) -> pd.DataFrame:
     reasons = fallback_reasons(shapes, support, limits)
+    found = alternating({node: not reason for node, reason in reasons.items()}, shapes.model.outputs)
     made_on: dict[str, bool] = {}
     rows = []
-    for index, (on_webnn, nodes) in enumerate(alternating({node: not reason for node, reason in reasons.items()})):
-        read = dict.fromkeys(name for node in nodes for name in node.reads())
-        crossing = [name for name in read if made_on.get(name, on_webnn) != on_webnn]
-        made_on.update(dict.fromkeys([*crossing, *[name for node in nodes for name in node.outputs if name]], on_webnn))
+    for index, (on_webnn, nodes, inputs, outputs) in enumerate(found):
+        crossing = [name for name in inputs if made_on.get(name, on_webnn) != on_webnn]
+        made_on.update(dict.fromkeys([*crossing, *outputs], on_webnn))
         own = {node.name: reason for node in nodes if (reason := reasons[node])}
         kinds = ", ".join(dict.fromkeys(reason.kind for reason in own.values()))
         fallbacks = {name: f"{reason.kind}: {reason.text}" for name, reason in own.items()}
-        side, size = "webnn" if on_webnn else "fallback", _bytes(shapes, crossing)
+        side, size = "webnn" if on_webnn else "fallback", _sum([bytes_of(shapes, name) for name in crossing])
         rows.append([index, side, len(nodes), kinds, len(crossing), size, fallbacks, nodes[0].name, nodes[0].op])
     return pd.DataFrame(rows, columns=_COLUMNS, dtype=object).astype(_TYPES).assign(basis="modelled")
+
+
+def _node_of(label: str, nodes: set[str]) -> str:
+    """The provider labels an operator with its node's name, and may add an underscore and a part's name."""
+    while label and label not in nodes:
+        label = label.rpartition("_")[0]
+    return label
+
+
+def _web_partitions(offer: Offer, unplaced: list[str]) -> Iterator[tuple[list[Verdict], dict[str, int] | None]]:
+    """The nodes of each partition that onnxruntime-web made, with the bytes of its inputs if it runs on WebNN.
+
+    Each WebNN partition comes after the nodes that fall back before its first one in the log. A node that WebNN takes,
+    but that left no label in any graph, is added to `unplaced` and counted with the partition before it in the log.
+    """
+    taken = {verdict.node for verdict in offer.verdicts if verdict.supported}
+    places = {_node_of(label, taken): index for index, built in enumerate(offer.built) for label in built.labels}
+    if len(offer.built) > 1:
+        unplaced += sorted(taken - places.keys())
+    on_webnn: list[list[Verdict]] = [[] for _ in offer.built]
+    before: list[list[Verdict]] = [[] for _ in range(len(offer.built) + 1)]
+    current = begun = 0
+    for verdict in offer.verdicts:
+        if verdict.supported:
+            current = places.get(verdict.node, current)
+            begun = max(begun, current + 1)
+            on_webnn[current].append(verdict)
+        else:
+            before[begun].append(verdict)
+    for index, fallbacks in enumerate(before):
+        if fallbacks:
+            yield fallbacks, None
+        if index < len(offer.built):
+            yield on_webnn[index], offer.built[index].input_bytes
 
 
 def _measured(shapes: Shapes) -> pd.DataFrame:
     overrides = pinned_sizes(shapes)
     log = provider_log(overridable(shapes.model, overrides), overrides)
     rows: list[list[object]] = []
-    unplaced = []
+    unplaced: list[str] = []
     for offer in log.offers:
-        found, unlabelled = web_partitions(offer)
-        unplaced += unlabelled
-        for verdicts, inputs in found:
+        for verdicts, inputs in _web_partitions(offer, unplaced):
             fallbacks = {each.node: each.reason for each in verdicts if not each.supported}
             reasons = "; ".join(dict.fromkeys(map(general_reason, fallbacks.values())))
             sizes = [None, None] if inputs is None else [len(inputs), sum(inputs.values())]
@@ -212,35 +209,31 @@ def partitions(
         sizes = shapes.constraints.example(typical_sizes(model, shapes))
         shapes = infer(shapes, {name: sizes[name] for name in shapes.symbols})
     frame = _measured(shapes) if support == "onnxruntime-web" else _modelled(shapes, support, limits)
-    result = Partitions(frame.assign(**identity(shapes), support=support))
-    result.attrs = {**frame.attrs, "support": support}
-    return result
+    frame.attrs |= {"support": support, "webnn_partitions": list(frame["side"]).count("webnn")}
+    frame.attrs["crossing_bytes"] = _sum(list(frame["bytes_in"]))
+    return frame.assign(**identity(shapes), support=support)
 
 
-def _piece(shapes: Shapes, nodes: list[Node], wanted: set[str]) -> Model:
-    """Some nodes as a model of their own, with the constants that they read."""
-    model = shapes.model
-    made = [name for node in nodes for name in node.outputs if name]
-    read = [name for name in dict.fromkeys(n for node in nodes for n in node.reads()) if name and name not in made]
-    proto = onnx.ModelProto(ir_version=max(model.skeleton.ir_version, 4), opset_import=model.skeleton.opset_import)
-    proto.functions.extend(model.skeleton.functions)
-    for name in read:
-        producer, sizes = shapes.producers.get(name), shapes[name].shape
-        if name in model.body.initializers:
-            proto.graph.initializer.append(model.body.initializers[name])
-        elif producer is not None and producer.op == "Constant":
-            proto.graph.node.append(producer.proto)
-        else:
-            named = [size if isinstance(size, int) else str(size) for size in sizes or ()]
-            dtype = DTYPE_CODES[shapes.tensors[name].dtype or ""]
-            proto.graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, None if sizes is None else named))
-    proto.graph.node.extend(node.proto for node in nodes)
-    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in [n for n in made if n in wanted] or made[-1:])
-    return Model(proto, model.name, model.path, model.regions)
+def _as_model(shapes: Shapes, partition: Partition) -> Model:
+    """A partition as a model of its own, with the constants that it reads."""
+    inputs = []
+    for name in partition.inputs:
+        producer, shape = shapes.producers.get(name), shapes[name].shape
+        if name not in shapes.model.body.initializers and (producer is None or producer.op != "Constant"):
+            sizes = None if shape is None else [size if isinstance(size, int) else str(size) for size in shape]
+            inputs.append(declaration(name, shapes.tensors[name].dtype or "", sizes))
+    outputs = partition.outputs or list(filter(None, partition.nodes[-1].outputs))
+    return part(shapes.model, inputs, [onnx.ValueInfoProto(name=name) for name in outputs])
 
 
 def partition_cost(
-    model: ModelLike, dims: Mapping[str, int] | None = None, *, backend: str = "cpu", repeats: int = 15, warmup: int = 3
+    model: ModelLike,
+    sizes: Mapping[str, int] | None = None,
+    *,
+    dims: Dims | None = None,
+    backend: str = "cpu",
+    repeats: int = 15,
+    warmup: int = 3,
 ) -> pd.DataFrame:
     """Latency of a model whole, and cut into the fewest partitions that keep its shape operators on the CPU.
 
@@ -251,17 +244,16 @@ def partition_cost(
         raise BackendError("partition_cost runs ONNX partitions, so it needs one of onnxruntime's providers.")
     at_least(1, repeats=repeats)
     at_least(0, warmup=warmup)
-    shapes = shapes_around(model, dims_dict(dims))
-    sizes = shapes.constraints.example(dims_dict(dims) or typical_sizes(model, shapes))
-    whole, on_cpu, feeds = shapes.model, set(shape_nodes(shapes)), make_feeds(shapes, sizes)
-    parts = alternating({node: node not in on_cpu for node in whole.body.nodes if node.op != "Constant"})
-    cut = []
-    for index, (on_backend, nodes) in enumerate(parts):
-        wanted = {
-            *whole.outputs,
-            *[name for later in parts[index + 1 :] for node in later.nodes for name in node.reads()],
-        }
-        cut.append((_piece(shapes, nodes, wanted), backend if on_backend else "cpu"))
+    sizes, dims = plain_sizes(sizes) or {}, dims_dict(dims)
+    # The partitions declare no number from `dims`, because the whole model is not told of one either.
+    dynamic = shapes_around(model, [*sizes, *dims])
+    shapes = infer(dynamic, dims)
+    sizes = shapes.constraints.example(sizes or typical_sizes(model, shapes))
+    whole, on_cpu, feeds = shapes.model, set(shape_nodes(dynamic)), make_feeds(shapes, sizes)
+    sides = {node: node not in on_cpu for node in whole.body.nodes if node.op != "Constant"}
+    cut = [
+        (_as_model(dynamic, each), backend if each.on_webnn else "cpu") for each in alternating(sides, whole.outputs)
+    ]
     timings: dict[str, list[Timing]] = {"whole": [], "cut": []}
     results: dict[str, dict[str, Array]] = {}
     with contextlib.ExitStack() as stack:

@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
+from webnn_lab.base.slicing import nodes_for
 from webnn_lab.models.model import DTYPE_CODES, Model, Node
 
 
@@ -17,12 +18,13 @@ def declaration(name: str, dtype: str, shape: Sequence[int | str] | None) -> onn
 
 def needed_for(model: Model, outputs: Iterable[str], given: Collection[str] = ()) -> tuple[list[Node], set[str]]:
     """The nodes that compute some tensors when others are given, and every tensor that is then read."""
-    read, nodes = set(outputs), []
-    for node in reversed(model.body.nodes):
-        if any(name in read and name not in given for name in node.outputs if name):
-            nodes.append(node)
-            read.update(node.reads())
-    return nodes[::-1], read
+    outputs = list(outputs)
+
+    def computed(names: Iterable[str]) -> list[str]:
+        return [name for name in names if name and name not in given]
+
+    nodes = nodes_for(model.body.nodes, computed(outputs), lambda node: computed(node.reads()))
+    return nodes, {*outputs, *[name for node in nodes for name in node.reads()]}
 
 
 def part(model: Model, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]) -> Model:

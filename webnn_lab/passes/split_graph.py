@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from webnn_lab.base.frozen import FrozenDict
+from webnn_lab.base.slicing import earliest_stages, nodes_for
 from webnn_lab.symbolic.expr import Expr, symbols_of
 from webnn_lab.webnn.draft import Draft
 from webnn_lab.webnn.graph import Graph
@@ -36,9 +37,7 @@ def earliest(graph: Graph, arrivals: Mapping[str, int]) -> dict[str, int]:
         x: max([arrivals.get(name, 0), *[known.get(size, 0) for size in symbols_of(*x.dims)]])
         for name, x in graph.inputs.items()
     }
-    for node in graph.nodes:
-        needs = [*[stages.get(x, 0) for x in node.operands], *[known.get(size, 0) for size in _sizes_in(node)]]
-        stages.update(dict.fromkeys(node.outputs, max(needs, default=0)))
+    stages = earliest_stages(graph.nodes, lambda node: [*node.operands, *_sizes_in(node)], {**known, **stages})
     return {name: stages.get(x, 0) for name, x in graph.outputs.items()}
 
 
@@ -48,12 +47,8 @@ def _is_recomputed(node: Node) -> bool:
 
 
 def _nodes_for(graph: Graph, outputs: Iterable[Operand], done: Collection[Node]) -> list[Node]:
-    needed, nodes = set(outputs), []
-    for node in reversed(graph.nodes):
-        if not needed.isdisjoint(node.outputs) and (node not in done or _is_recomputed(node)):
-            nodes.append(node)
-            needed.update(node.operands)
-    return nodes[::-1]
+    candidates = [node for node in graph.nodes if node not in done or _is_recomputed(node)]
+    return nodes_for(candidates, outputs, lambda node: node.operands)
 
 
 def _checks_by_stage(graph: Graph, stages: Sequence[Collection[str]]) -> list[list[Check]]:

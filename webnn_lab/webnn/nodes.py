@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 from webnn_lab.base.frozen import FrozenDict
+from webnn_lab.base.slicing import nodes_for
 from webnn_lab.symbolic.expr import Expr, Shape, Size
 from webnn_lab.symbolic.tensor import Tensor
 from webnn_lab.symbolic.text import shape_text
@@ -224,15 +225,7 @@ def reachable(
     nodes: Sequence[Node], outputs: Iterable[Operand], stop: Callable[[Node], bool] | None = None
 ) -> list[Node]:
     """The nodes that the outputs depend on, in their order. The walk does not go past a node that `stop` picks."""
-    needed = {operand.node for operand in outputs}
-    kept = []
-    for node in reversed(nodes):
-        if node in needed:
-            kept.append(node)
-            if not (stop and stop(node)):
-                for operand in node.operands:
-                    needed.add(operand.node)
-    return kept[::-1]
+    return nodes_for(nodes, outputs, lambda node: () if stop and stop(node) else node.operands)
 
 
 @dataclass(frozen=True, eq=False, repr=False)

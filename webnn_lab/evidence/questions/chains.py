@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple, TypeAlias, get_args
 
 from webnn_lab.analysis.chains import ELEVEN
 from webnn_lab.analysis.find_sizes import UINT32_MAX, SizePoint
-from webnn_lab.analysis.view import SIZE_INPUTS, view_of
+from webnn_lab.analysis.view import SIZE_INPUTS, Vertex
 from webnn_lab.base.text import clip
 from webnn_lab.evidence.model_analysis import Figures, Study, question
 from webnn_lab.evidence.optimized import shape_nodes
@@ -41,10 +41,10 @@ def operator_needed(node: Node) -> str:
     return node.op
 
 
-def chain_steps(study: Study) -> list[nodes.Node]:
-    """The model's nodes on the chains that carry an open size."""
-    found = dict.fromkeys(step.node for chain in study.chains for step in chain.steps)
-    return [node for node in found if isinstance(node, nodes.Node)]
+def chain_steps(study: Study) -> list[Vertex]:
+    """The model's nodes on the chains that carry a dynamic size."""
+    vertices: dict[object, Vertex] = {node.source: node for node in study.view.nodes}
+    return list(dict.fromkeys(vertices[step.node] for chain in study.chains for step in chain.steps))
 
 
 def _inventory(prefix: str, steps: list[tuple[str, Tensor]] | None) -> Figures:
@@ -57,7 +57,7 @@ def _inventory(prefix: str, steps: list[tuple[str, Tensor]] | None) -> Figures:
     return {f"{prefix}{name}": None if steps is None else value for name, value in figures.items()}
 
 
-def _of_model(study: Study, prefix: str, steps: list[nodes.Node]) -> Figures:
+def _of_model(study: Study, prefix: str, steps: list[Vertex]) -> Figures:
     return _inventory(prefix, [(node.op, study.shapes.tensors[node.outputs[0]]) for node in steps])
 
 
@@ -90,7 +90,7 @@ def interpreter(study: Study) -> Figures:
     are WebNN chains, and unknown if the model does not convert: `optimized_literal` lowers that graph node by node, as
     the explainer does, and `minimal` computes each size from our formula for it.
     """
-    steps = [node for node in chain_steps(study) if any(map(study.is_open, [*node.inputs, *node.outputs]))]
+    steps = [node for node in chain_steps(study) if any(map(study.is_open, [*node.arguments, *node.outputs]))]
     return _of_model(study, "exported_", steps) | _of_graph("minimal_", study.graph())
 
 
@@ -108,7 +108,7 @@ def _integers(study: Study, x: Tensor) -> list[Size]:
 def model_values(study: Study) -> Iterator[ChainValue]:
     """The integers on a model's chains, and in the constant size operands of nodes with an open input."""
     places = [(node.name, node.outputs[0]) for node in chain_steps(study)]
-    for user in view_of(study.shapes).nodes:
+    for user in study.view.nodes:
         for operand, name in user.size_operands.items():
             if operand not in ("axes", "steps", "k") and study.shapes[user.arguments[0]].kind != "static":
                 places.append((user.name, name))

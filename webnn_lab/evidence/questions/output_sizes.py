@@ -64,12 +64,9 @@ def _partition_ends(study: Study) -> Iterator[tuple[list[str], list[str]]]:
         yield list(model.inputs), model.outputs
         return
     reasons = fallback_reasons(study.shapes, "proposal", None)
-    for on_webnn, nodes in alternating({node: not reason for node, reason in reasons.items()}):
-        if on_webnn:
-            made, own = [name for node in nodes for name in node.outputs if name], set(nodes)
-            wanted = {*model.outputs, *[name for node in reasons if node not in own for name in node.reads()]}
-            read = {name for node in nodes for name in node.reads() if name}
-            yield sorted(read.difference(made)), [name for name in made if name in wanted]
+    for partition in alternating({node: not reason for node, reason in reasons.items()}, model.outputs):
+        if partition.on_webnn:
+            yield sorted(partition.inputs), partition.outputs
 
 
 def _way(study: Study, output: Axis, names: set[object]) -> Way:

@@ -13,6 +13,7 @@ from collections.abc import Iterable
 import numpy as np
 import onnx
 
+from webnn_lab.base.slicing import earliest_stages
 from webnn_lab.inference.inputs import AllOf, Dim, Dims, ProvedBounds, parts_of
 from webnn_lab.inference.resolve import infer
 from webnn_lab.inference.shapes import Shapes
@@ -213,15 +214,15 @@ class Division:
 
     def spare_small_graphs(self) -> None:
         """Where only bookkeeping lies between two host steps, or only sizes before the first, the host does it too."""
-        times = dict.fromkeys([*self.whole.body.inputs, *self.whole.body.initializers, ""], 0)
-        constants = self._constants()
-        for node in self.whole.body.nodes:  # the host works at even times, and graphs run at odd ones
-            time = max((times[name] for name in node.reads()), default=0)
+        constants, body = self._constants(), self.whole.body
+
+        def parity(node: Node) -> int | None:
+            """The host works at even times, and graphs run at odd ones."""
             if self.on_host(node) or node.outputs[0] in self.private:
-                time += time % 2
-            elif node.outputs[0] not in constants:
-                time |= 1
-            times.update(dict.fromkeys(filter(None, node.outputs), time))
+                return 0
+            return None if node.outputs[0] in constants else 1
+
+        times = earliest_stages(body.nodes, Node.reads, dict.fromkeys([*body.inputs, *body.initializers], 0), parity)
         before = len(self.private)
         for time in sorted({times[name] - 1 for name in self.cuts} - {-1}):
             reads = self.host_reads(node for node in self.host_nodes() if times[node.outputs[0]] == time + 1)
