@@ -8,7 +8,7 @@ from support import fixture, hub, session
 
 import webnn_lab as wl
 from webnn_lab.decoding import decode as decoding
-from webnn_lab.decoding.task import Task, Trace
+from webnn_lab.decoding.task import Generation, Task
 
 PROMPT = [5, 9, 77, 3, 41, 18]
 SOURCE = np.array([[11, 52, 7, 80, 23]])
@@ -57,7 +57,7 @@ def test_the_times_are_apart_and_add_up(backend, tmp_path):
 
 
 def test_a_difference_names_its_step_and_margin():
-    original = Trace(tokens=[2, 0, 1], logits=[np.array(row) for row in ([0, 0, 1.0], [4, 3.75, 1], [0, 1.0, 0])])
+    original = Generation(tokens=[2, 0, 1], logits=[np.array(row) for row in ([0, 0, 1.0], [4, 3.75, 1], [0, 1.0, 0])])
     repeats = [dataclasses.replace(original, tokens=tokens) for tokens in ([2, 0, 2], [2, 1, 1])]
     assert decoding._agreement(repeats, original) == {"same_tokens": False, "differs_at": 1, "margin": 0.25}
 

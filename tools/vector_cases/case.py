@@ -5,17 +5,79 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, Literal, NotRequired, TypeAlias, TypedDict
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from webnn_lab.proposal.vectors.checker import Leaf, Network, OperandShape, Vector, VectorRun, written
+from webnn_lab.proposal.vectors.checker import Element, Stage, written
 from webnn_lab.webnn.operators import OPERATORS
 from webnn_lab.weights import Array
 
 Reference: TypeAlias = Callable[..., ArrayLike]
 """An output from the inputs, which it gets in the order of their declaration."""
+
+
+OperandShape: TypeAlias = list[int | str | None]
+"""In an expected shape, None stands for a name that the implementation makes up."""
+
+
+class Descriptor(TypedDict):
+    dataType: str
+    shape: list[int]
+
+
+class Filled(TypedDict):
+    descriptor: Descriptor
+    data: list[Element]
+
+
+class OperandDescriptor(TypedDict):
+    dataType: str
+    shape: OperandShape | None
+
+
+class Leaf(TypedDict):
+    descriptor: OperandDescriptor
+    data: NotRequired[list[Element]]
+    constant: NotRequired[bool]
+
+
+class Call(TypedDict):
+    name: str
+    arguments: list[dict[str, Any]]
+    outputs: str | list[str]
+
+
+class Network(TypedDict):
+    inputs: dict[str, Leaf]
+    operators: list[Call]
+    outputs: list[str]
+    expectedOperands: dict[str, OperandDescriptor]
+
+
+class VectorRun(TypedDict):
+    name: str
+    inputs: dict[str, Filled]
+    expectedOutputs: NotRequired[dict[str, Filled]]
+    mustFail: NotRequired[Stage]
+    outputTensors: NotRequired[dict[str, Descriptor]]
+
+
+class Tolerance(TypedDict):
+    metricType: Literal["ATOL"]
+    value: float
+
+
+class Vector(TypedDict):
+    name: str
+    graph: Network
+    runs: list[VectorRun]
+    tolerance: Tolerance
+    mustFail: NotRequired[Stage]
+    mayFailAtBuild: NotRequired[bool]
+    emptyTensors: NotRequired[bool]
+    explainerIsSilent: NotRequired[str]
 
 
 class Case:

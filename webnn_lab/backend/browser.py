@@ -40,7 +40,7 @@ Device: TypeAlias = Literal["cpu", "gpu", "npu"]
 _DEVICES: dict[str, Device] = {device: device for device in get_args(Device)}
 
 
-class _Built(TypedDict):
+class _BuildReport(TypedDict):
     """What the page says of a build. A tensor is its name, type and shape."""
 
     seconds: float
@@ -154,9 +154,9 @@ def _write(graph: Graph, browser: Browser, stem: str, workarounds: bool) -> None
 
 
 class BrowserSession(Session):
-    """A graph, fitted to the context's limits and built at one set of sizes. A failure is traced to a node.
+    """A graph, fitted to the context's limits and built at one set of sizes. A failure names its node.
 
-    That takes more builds, of parts of the graph. Such a `trial` is taken as it is, and is not traced further.
+    That takes more builds, of parts of the graph. Such a `trial` is taken as it is, and its failure names no node.
     """
 
     def __init__(
@@ -177,7 +177,7 @@ class BrowserSession(Session):
         self._feeds: Feeds | None = None
         at = Evaluator(dims)
         self._shapes = {name: tuple(map(at, x.dims)) for name, x in graph.outputs.items()}
-        self.built = _Built(seconds=0.0, devices=None, inputs=[], outputs=[])
+        self.built = _BuildReport(seconds=0.0, devices=None, inputs=[], outputs=[])
         with TURN:
             self.browser = shared_browser()
             if any(0 not in shape for shape in self._shapes.values()):

@@ -127,9 +127,15 @@ def is_comparison(frame: pd.DataFrame) -> bool:
 
 
 class Comparison(pd.DataFrame):
-    """A DataFrame with a row for each model, set of sizes, back end, subject and output.
+    """The result of `compare`: a DataFrame with a row for each model, set of sizes, back end, subject and output.
 
     Filtered, sorted, copied or concatenated, it is still a Comparison. With other columns it prints as a DataFrame.
+
+    Examples
+    --------
+    >>> result = wl.compare("tiny_unet")
+    >>> result[result.backend == "cpu"].ok
+    True
     """
 
     @property

@@ -110,10 +110,30 @@ def _declared_inputs(subject: Shapes | Graph) -> dict[str, tuple[str, Shape]]:
 def make_feeds(
     subject: ModelLike | Graph | Pipeline, sizes: Mapping[str, int] | None = None, *, seed: int = 0
 ) -> dict[str, Array]:
-    """Seeded inputs that a model or graph accepts. Sizes that are left out get small valid values.
+    """Make up seeded inputs that a model or a graph accepts.
 
-    Indices range over their whole tables, and some repeat. Masks hold both 0 and 1. Inputs named like masks, positions
-    and lengths agree with each other and with the cache. An input that sets a size gets a value that the model accepts.
+    Indices range over their whole tables, and some repeat. Masks hold both 0 and 1. Inputs that are named like masks,
+    positions and lengths agree with each other and with the cache. An input that sets a size gets a valid value.
+
+    Parameters
+    ----------
+    subject : model, Graph or Pipeline
+        A model in any form that `load` takes, or the result of `convert` or `split`.
+    sizes : dict, optional
+        A number for each dynamic size. Sizes that are left out get small valid values.
+    seed : int
+        The same seed gives the same inputs.
+
+    Returns
+    -------
+    dict
+        A NumPy array for each input, by name.
+
+    Examples
+    --------
+    >>> feeds = wl.make_feeds("tiny_transformer", {"batch_size": 2, "sequence_length": 9})
+    >>> feeds["input_ids"].shape
+    (2, 9)
     """
     at_least(0, seed=seed)
     if isinstance(subject, Pipeline):
@@ -131,10 +151,10 @@ def make_feeds(
     past = next((value for name, value in every.items() if named_like(name, "past") and name.isidentifier()), None)
     tokens = next((shape[1] for name, shape in shapes.items() if len(shape) == 2 and is_integer(declared[name][0])), 1)
     maker = _FeedMaker(index_ranges(known, at), past, tokens, seed)
-    pinned = {flag: sizes[flag] for flag in known.constraints.flags if flag in sizes} | dict(pinned_values(known))
+    fixed = {flag: sizes[flag] for flag in known.constraints.flags if flag in sizes} | dict(pinned_values(known))
     feeds = {}
     for name, (dtype, _) in declared.items():
-        values = np.reshape(pinned[name], shapes[name]) if name in pinned else maker.values(name, dtype, shapes[name])
+        values = np.reshape(fixed[name], shapes[name]) if name in fixed else maker.values(name, dtype, shapes[name])
         feeds[name] = np.array(values, numpy_type(dtype), order="C")
     if isinstance(known, Shapes):
         named = {name for name in feeds if named_like(name, "length")}
@@ -198,13 +218,13 @@ def with_pinned(subject: Shapes | Graph, feeds: Mapping[str, Any]) -> Mapping[st
     return {**pinned_values(subject), **feeds} if isinstance(feeds, Mapping) else feeds
 
 
-def _check_pinned(subject: Shapes | Graph, arrays: Mapping[str, Array]) -> None:
+def _check_fixed(subject: Shapes | Graph, arrays: Mapping[str, Array]) -> None:
     made = "graph was converted" if isinstance(subject, Graph) else "shapes were inferred"
     for name, value in pinned_values(subject).items():
         if name in arrays:
-            pinned = np.array(value, arrays[name].dtype)
-            if not np.array_equal(arrays[name], pinned, equal_nan=pinned.dtype.kind == "f"):
-                raise ShapeError(f"The {made} with {name} fixed at {clip(pinned.tolist(), 80)}, but the feed differs.")
+            fixed = np.array(value, arrays[name].dtype)
+            if not np.array_equal(arrays[name], fixed, equal_nan=fixed.dtype.kind == "f"):
+                raise ShapeError(f"The {made} with {name} fixed at {clip(fixed.tolist(), 80)}, but the feed differs.")
 
 
 def graph_feeds(graph: Graph, feeds: Values) -> tuple[dict[str, Array], dict[str, int]]:
@@ -212,7 +232,7 @@ def graph_feeds(graph: Graph, feeds: Values) -> tuple[dict[str, Array], dict[str
     _check_names(feeds, list(graph.inputs), [name for name, x in graph.inputs.items() if x in graph.consumers])
     types = graph.types(graph.inputs)
     arrays = {name: _typed(name, value, types[name], graph.inputs[name].dtype) for name, value in feeds.items()}
-    _check_pinned(graph, arrays)
+    _check_fixed(graph, arrays)
     shapes = {name: array.shape for name, array in arrays.items()}
     graph.compute_shapes(shapes)
     dims = graph.sizes_of(shapes)
@@ -257,7 +277,7 @@ def model_feeds(model: Model, feeds: Mapping[str, Any]) -> tuple[dict[str, Any],
 def shapes_feeds(shapes: Shapes, feeds: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, int]]:
     """As `model_feeds`, within the `dims` and `values` that the shapes were inferred with."""
     arrays, dims = model_feeds(shapes.model, with_pinned(shapes, feeds))
-    _check_pinned(shapes, arrays)
+    _check_fixed(shapes, arrays)
     broken = shapes.constraints.broken(shapes.constraints.read(dims))
     if broken is not None and not broken.node:  # the model's own limits are left to the runtime
         raise ShapeError(f"The feeds' sizes {dims} are not valid. {broken.explain()}")

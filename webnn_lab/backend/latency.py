@@ -47,7 +47,7 @@ class BackendVariant(NamedTuple):
 def interleaved(
     sessions: Mapping[BackendVariant, Session], repeats: int, warmup: int
 ) -> dict[BackendVariant, list[Timing] | LabError]:
-    """Time bound sessions in turns, so that a change in the machine's load meets all alike."""
+    """Time the sessions alternately, so that a change in the machine's load affects all alike."""
     timings: dict[BackendVariant, list[Timing]] = {key: [] for key in sessions}
     errors: dict[BackendVariant, LabError] = {}
     order = list(sessions)
@@ -181,13 +181,49 @@ def sweep(
     seed: int = 0,
     progress: bool = True,
 ) -> pd.DataFrame:
-    """Measure latency at each combination of `sizes`, such as `{"batch": 1, "length": [8, 64, 512]}`.
+    """Measure latency at several sizes, on several back ends.
 
-    `dims` and `values` constrain the model, as for `infer`. Without `sizes`, the numbers and lists in `dims` are the
-    points. The variants are the "original" model, its WebNN graph "pinned" and built for each size, and the "dynamic"
-    graph of the proposal. A browser has only the second. `build_ms` is 0 where an earlier build is reused, and
-    `spread_ms` is the range between the quartiles. A point that fails is a row with its reason. Sizes that the model
-    does not accept are skipped, and listed in `attrs["skipped"]`. If interrupted, this returns the rows so far.
+    Sizes that the model does not accept are skipped, and listed in `attrs["skipped"]`. A measurement that fails is a
+    row with its reason. If interrupted, this returns the rows so far.
+
+    Parameters
+    ----------
+    subject : model or Graph
+        A model in any form that `load` takes, a graph, or the path of a saved graph.
+    dims : dict, optional
+        Constraints on the sizes, as for `infer`: a number, a formula or `Bounds` for each. A list is an error.
+    sizes : dict or list of dicts, optional
+        The sizes to run at. In a dict, lists stand for all their combinations, as in `{"batch": 1, "length": [8, 64]}`.
+        Sizes that are left out get small valid values.
+    backends : str or list of str
+        Where to run. See `run`.
+    variants : str or list of str, optional
+        By default all that apply of "original" (the ONNX model), "pinned" (a static WebNN graph, built for each set of
+        sizes) and "dynamic" (one graph of the proposal). A browser runs only "pinned".
+    values : dict, optional
+        Fixed contents for some inputs, as for `infer`.
+    repeats : int
+        How many runs are timed. The variants and back ends alternate, so that all meet the same load.
+    warmup : int
+        How many runs come before those.
+    tf32 : bool
+        Whether CUDA may use TF32 for matrix multiplications.
+    seed : int
+        The seed of the made-up inputs.
+    progress : bool
+        Whether to show a progress bar.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each set of sizes, back end and variant, with `median_ms`, the quartiles, and `spread_ms` between
+        them. `build_ms` is 0 where an earlier build is reused.
+
+    Examples
+    --------
+    >>> times = wl.sweep("tiny_unet", sizes={"height": [8, 16]}, variants="original", repeats=1, progress=False)
+    >>> times.height.tolist(), times.status.tolist()
+    ([8, 16], ['ok', 'ok'])
     """
     at_least(1, repeats=repeats)
     at_least(0, warmup=warmup)

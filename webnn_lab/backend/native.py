@@ -123,7 +123,7 @@ class NativeSession(Session):
         options = ort.SessionOptions()
         options.log_severity_level = 4
         options.add_session_config_entry("session.force_spinning_stop", "1")  # idle threads would slow other sessions
-        if self._is_export:  # four-bit products are fused, and round their activations only if the model's own do
+        if self._is_export:  # a fused 4-bit matmul rounds its activations only if the model's own does
             options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "4" if self._rounds else "0")
         if not optimize:
             options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL

@@ -23,7 +23,7 @@ CARRIERS = {"int4": "int8", "uint4": "uint8", "bfloat16": "float32"}
 """Types that onnxruntime's Python API has no arrays of, each with a wider one that carries its values."""
 
 
-class Handover(NamedTuple):
+class OrtModel(NamedTuple):
     source: bytes | str
     """The model's bytes, or the path of a file with the weights beside it."""
     outputs: list[str]
@@ -31,10 +31,10 @@ class Handover(NamedTuple):
     """The true type of each output for which onnxruntime gives one of the `CARRIERS`."""
 
 
-def hand_over(subject: Model | Graph, expose: Sequence[str], folder: Path, exact: bool = False) -> Handover:
+def hand_over(subject: Model | Graph, expose: Sequence[str], folder: Path, exact: bool = False) -> OrtModel:
     """`expose` adds tensors to the outputs. A large model is written to `folder`.
 
-    With `exact`, a model's integer products avoid the kernels that saturate, and may be slower.
+    With `exact`, a model's integer multiplications avoid the kernels that saturate, and may be slower.
     """
     if isinstance(subject, Graph):
         proto, weights = export(subject)  # which has carriers of its own
@@ -47,7 +47,7 @@ def hand_over(subject: Model | Graph, expose: Sequence[str], folder: Path, exact
             unsign_weights(proto)
     extra = [name for name in expose if name not in subject.outputs]
     proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in extra)
-    return Handover(_serialised(proto, weights, folder), [*subject.outputs, *extra], carried)
+    return OrtModel(_serialised(proto, weights, folder), [*subject.outputs, *extra], carried)
 
 
 def _widen_outputs(graph: onnx.GraphProto) -> dict[str, str]:
@@ -89,7 +89,7 @@ def _serialised(
     return str(folder / "model.onnx")
 
 
-class _Product(NamedTuple):
+class _Factors(NamedTuple):
     """The places among a node's inputs of each factor and its zero point."""
 
     data: tuple[int, int] | None
@@ -97,32 +97,32 @@ class _Product(NamedTuple):
     weights: list[tuple[int, int]]
 
 
-_PRODUCTS = {
-    "ConvInteger": _Product((0, 2), [(1, 3)]),
-    "MatMulInteger": _Product((0, 2), [(1, 3)]),
-    "QLinearConv": _Product((0, 2), [(3, 5)]),
-    "QLinearMatMul": _Product((0, 2), [(3, 5)]),
-    "QGemm": _Product((0, 2), [(3, 5)]),
-    "MatMulIntegerToFloat": _Product((0, 4), [(1, 5)]),
-    "QAttention": _Product((0, 6), [(1, 7)]),
-    "DynamicQuantizeMatMul": _Product(None, [(1, 3)]),
-    "DynamicQuantizeLSTM": _Product(None, [(1, 9), (2, 11)]),
+_MULTIPLICATIONS = {
+    "ConvInteger": _Factors((0, 2), [(1, 3)]),
+    "MatMulInteger": _Factors((0, 2), [(1, 3)]),
+    "QLinearConv": _Factors((0, 2), [(3, 5)]),
+    "QLinearMatMul": _Factors((0, 2), [(3, 5)]),
+    "QGemm": _Factors((0, 2), [(3, 5)]),
+    "MatMulIntegerToFloat": _Factors((0, 4), [(1, 5)]),
+    "QAttention": _Factors((0, 6), [(1, 7)]),
+    "DynamicQuantizeMatMul": _Factors(None, [(1, 3)]),
+    "DynamicQuantizeLSTM": _Factors(None, [(1, 9), (2, 11)]),
 }
 
 
 def unsign_weights(proto: onnx.ModelProto) -> None:
-    """Rewrite each product of uint8 data and int8 weights, so that onnxruntime computes it exactly on every processor.
+    """Rewrite each multiplication of uint8 data by int8 weights, so that onnxruntime is exact on every processor.
 
     Without VNNI, its x86 kernels for uint8 times int8 add products in pairs, in 16 bits that saturate. Those for uint8
     times uint8 do not. Adding 128 to a weight and to its zero point selects those kernels, and means the same. This
     applies where a factor or its zero point states its type.
     """
     graphs = [graph for graph in graphs_of(proto) if isinstance(graph, onnx.GraphProto)]
-    products = [(graph, at) for graph in graphs for at, node in enumerate(graph.node) if node.op_type in _PRODUCTS]
-    types = _stated_types(graphs) if products else {}
-    for graph, at in reversed(products):
+    found = [(graph, at) for graph in graphs for at, node in enumerate(graph.node) if node.op_type in _MULTIPLICATIONS]
+    types = _stated_types(graphs) if found else {}
+    for graph, at in reversed(found):
         node = graph.node[at]
-        data, weights = _PRODUCTS[node.op_type]
+        data, weights = _MULTIPLICATIONS[node.op_type]
         if node.domain in ("", "ai.onnx", "com.microsoft") and (not data or _has(node, data, TensorProto.UINT8, types)):
             shifts = [
                 new for pair in weights if _has(node, pair, TensorProto.INT8, types) for new in _shift(node, pair)

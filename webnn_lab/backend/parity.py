@@ -188,14 +188,46 @@ def compare(
     seed: int = 0,
     tolerance: float | None = None,
 ) -> Comparison:
-    """Run a model and its converted graph on some back ends, against the model on onnxruntime's CPU provider.
+    """Check that a converted graph computes what its model computes on onnxruntime's CPU provider.
 
-    `dims` and `values` constrain the model, as for `infer`. Without `graph`, it is converted for each back end.
-    `sizes` are the points to run at: a list of dicts, or one dict whose values may be lists. Without `sizes`, the
-    numbers and lists in `dims` are the points. The feeds are made from `seed`, unless `feeds` gives your own.
-    onnxruntime's optimiser and TF32 are off. `graph` may be a pipeline, which gets the noise that the model drew.
-    An output that depends on other random numbers is "not comparable". One whose difference is large, but could come
-    from the model's own rounding, is "inconclusive", and then the comparison is not `ok`.
+    onnxruntime's optimiser and TF32 are off. An output that depends on random numbers is "not comparable". One whose
+    difference is large, but could come from the model's own rounding, is "inconclusive", and the result is not `ok`.
+
+    Parameters
+    ----------
+    model : model
+        The reference, in any form that `load` takes.
+    graph : Graph, Pipeline or path, optional
+        What to check. By default the model is converted for each back end. A pipeline gets the random numbers that the
+        model drew.
+    dims : dict, optional
+        Constraints on the sizes, as for `infer`: a number, a formula or `Bounds` for each. A list is an error.
+    sizes : dict or list of dicts, optional
+        The sizes to run at. In a dict, lists stand for all their combinations, as in `{"batch": 1, "length": [8, 64]}`.
+        Sizes that are left out get small valid values.
+    backends : str or list of str
+        Where to run the graph. See `run`.
+    feeds : dict, optional
+        Your own inputs, in place of made-up ones at `sizes`.
+    values : dict, optional
+        Fixed contents for some inputs, as for `infer`.
+    seed : int
+        The seed of the made-up inputs.
+    tolerance : float, optional
+        The largest error, relative to an output's largest value. By default it is 1e-4, or 1e-2 for a model that uses
+        float16, plus an allowance for the reference's own rounding.
+
+    Returns
+    -------
+    Comparison
+        A DataFrame with a row for each set of sizes, back end and output. `ok` says whether all agree, and
+        `first_divergence` names the first ONNX node whose result differs.
+
+    Examples
+    --------
+    >>> result = wl.compare("tiny_transformer", sizes={"sequence_length": [1, 9]})
+    >>> result.ok, len(result)
+    (True, 2)
     """
     if isinstance(graph, Alternatives):
         options: dict[str, Any] = {"dims": dims, "sizes": sizes, "feeds": feeds, "values": values, "seed": seed}

@@ -24,7 +24,7 @@ _VERDICT = re.compile(r"Operator type: \[(.*?)\] index: \[\d+\] name: \[(.*)\] s
 _SUMMARY = re.compile(r"partitions supported by WebNN: (\d+) number of nodes in the graph: (\d+) .* by WebNN: (\d+)")
 
 
-class Verdict(NamedTuple):
+class NodeSupport(NamedTuple):
     node: str
     op: str
     supported: bool
@@ -32,7 +32,7 @@ class Verdict(NamedTuple):
     """The provider's own words for why it does not take the node."""
 
 
-class Built(NamedTuple):
+class BuiltPartition(NamedTuple):
     """One WebNN graph that the provider built."""
 
     labels: list[str]
@@ -42,8 +42,8 @@ class Built(NamedTuple):
 class Offer(NamedTuple):
     """One graph that the provider was offered: the model's own, or a subgraph."""
 
-    verdicts: list[Verdict]
-    built: list[Built]
+    verdicts: list[NodeSupport]
+    built: list[BuiltPartition]
 
 
 class ProviderLog(NamedTuple):
@@ -95,16 +95,16 @@ def _with_node_names(model: Model) -> Model:
 
 def _offers(lines: Sequence[str], graphs: Sequence[Mapping[str, Any]]) -> Iterator[Offer]:
     built = [
-        Built(graph["labels"], {x["name"]: byte_length(x["dataType"], x["shape"]) for x in graph["inputs"]})
+        BuiltPartition(graph["labels"], {x["name"]: byte_length(x["dataType"], x["shape"]) for x in graph["inputs"]})
         for graph in graphs
     ]
-    verdicts: list[Verdict] = []
+    verdicts: list[NodeSupport] = []
     reasons: list[str] = []
     for line in filter(None, map(_LINE.search, lines)):
         if verdict := _VERDICT.search(line["message"]):
             supported = verdict[3] == "1"
             reason = "" if supported else next(iter(reasons), "the provider gives no reason")
-            verdicts.append(Verdict(verdict[2], verdict[1], supported, reason))
+            verdicts.append(NodeSupport(verdict[2], verdict[1], supported, reason))
             reasons = []
         elif summary := _SUMMARY.search(line["message"]):
             partitions, nodes, supported_nodes = map(int, summary.groups())

@@ -179,12 +179,31 @@ def _execute_on_onnxruntime(subject: Model | Graph, feeds: Feeds, dims: Mapping[
 
 
 def run(subject: Subject | Pipeline | Alternatives, feeds: Mapping[str, Any], backend: str = "cpu") -> Outputs:
-    """Run a model, a graph or a pipeline, and return its outputs by name. onnxruntime's optimiser is off.
+    """Run a model, a graph or a pipeline once. onnxruntime's optimiser is off.
 
-    `backend` is "cpu", "cuda", "webgpu", "browser" (or "browser:gpu", "browser:npu"), "polyfill" (the proposal's
-    JavaScript in a browser), or the onnxruntime name of any installed provider.
-    One that is not really there raises BackendError. With a `Shapes` or an `Entry`, the feeds
-    must keep to its `dims`, and its `values` need no feed.
+    Parameters
+    ----------
+    subject : model, Graph or Pipeline
+        A model in any form that `load` takes, a result of `convert`, `split` or `convert_decoder`, or the path of a
+        saved graph or pipeline. For a browser, a model is converted first.
+    feeds : dict
+        An array for each input, by name. With a `Shapes` or an `Entry`, the feeds must keep to its `dims`, and the
+        inputs in its `values` need no feed.
+    backend : str
+        "cpu", "cuda", "webgpu", "browser", "browser:gpu", "browser:npu", "polyfill" (the proposal's JavaScript in a
+        browser), or onnxruntime's name for any installed provider. One that is not available raises BackendError.
+
+    Returns
+    -------
+    dict
+        A NumPy array for each output, by name.
+
+    Examples
+    --------
+    >>> graph = wl.convert("tiny_transformer")
+    >>> feeds = wl.make_feeds(graph, {"batch_size": 1, "sequence_length": 9})
+    >>> wl.run(graph, feeds)["last_hidden_state"].shape
+    (1, 9, 32)
     """
     if isinstance(subject, Alternatives):
         subject = subject.for_feeds(feeds)
@@ -204,7 +223,7 @@ def run_as_written(graph: Graph, feeds: Mapping[str, Any], backend: str) -> Outp
 
 
 def probe(backend: str) -> Placement:
-    """Where a back end really computes, found by running a small product on it."""
+    """Where a back end really computes, found by running a small matrix multiplication on it."""
     b = Builder()
     graph = b.build({"y": b.matmul(b.input("x", "float32", [4, 4]), b.constant(np.eye(4, dtype=np.float32)))})
     return execute(graph, {"x": np.ones((4, 4), np.float32)}, backend).placement
@@ -232,7 +251,19 @@ def _availability(backend: str) -> _Availability:
 
 
 def backends() -> pd.DataFrame:
-    """What works on this machine and on which device; and for the rest, what to install."""
+    """Try each back end on this machine, by running a small matrix multiplication on it.
+
+    Returns
+    -------
+    pandas.DataFrame
+        A row for each `backend`: whether it is `available`, its `provider` and `device`, whether that is a
+        `software_adapter`, and a `note` that says what to install if it is missing.
+
+    Examples
+    --------
+    >>> print(wl.backends().set_index("backend").available["cpu"])
+    True
+    """
     import pandas as pd
 
     rows: dict[str, _Availability] = {}

@@ -8,43 +8,39 @@ candidates, and `infer` checks each.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from webnn_lab.analysis.view import GraphView, Vertex, view_of
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.inference import schemas
 from webnn_lab.inference.resolve import infer
 from webnn_lab.inference.shapes import Shapes
+from webnn_lab.models.model import Model
 from webnn_lab.models.model import Node as OnnxNode
 from webnn_lab.symbolic.expr import Shape, Size
-from webnn_lab.symbolic.tensor import FEW_VALUES, MAX_VALUES, is_integer, small_count, unranked
+from webnn_lab.symbolic.tensor import FEW_VALUES, MAX_VALUES, small_count, unranked
 from webnn_lab.symbolic.walk import Evaluator
 from webnn_lab.webnn.arguments import MAX_SIZE
 from webnn_lab.webnn.graph import Graph
-from webnn_lab.webnn.nodes import Node, Operand, reachable
+from webnn_lab.webnn.nodes import reachable
 from webnn_lab.weights import Array
 
-_Role: TypeAlias = Literal["moves", "mixes", "adds", "subtracts", "multiplies", "divides", "wraps", "compares"]
-_OPERATORS: dict[_Role, str] = {
-    "moves": """
-        Abs Cast CastLike Clip Expand Flatten Gather GatherElements GatherND Identity Pad Reshape Slice Split
-        Squeeze Tile Transpose Unsqueeze
-        abs cast clamp expand expandDynamic gather gatherElements gatherND identity pad reshape reshapeDynamic slice
-        sliceDynamic split squeeze tile transpose unsqueeze
-    """,
-    "mixes": "Concat Max Min Where concat max min where",
-    "adds": "Add add",
-    "subtracts": "Sub sub",
-    "multiplies": "Mul mul",
-    "divides": "Div div",
-    "wraps": "Mod",
-    "compares": "Equal equal",
+_Effect: TypeAlias = Literal["moves", "mixes", "adds", "subtracts", "multiplies", "divides", "wraps"]
+_MOVING = """
+    abs cast castlike clamp clip expand expanddynamic flatten gather gatherelements gathernd identity pad reshape
+    reshapedynamic slice slicedynamic split squeeze tile transpose unsqueeze
+"""
+_EFFECTS: dict[str, _Effect] = {
+    **dict.fromkeys(_MOVING.split(), "moves"),
+    **dict.fromkeys(("concat", "max", "min", "where"), "mixes"),
+    **{"add": "adds", "sub": "subtracts", "mul": "multiplies", "div": "divides", "mod": "wraps"},
 }
-"""ONNX's and WebNN's operators that move the elements of their first input, mix those of all, and so on."""
-_ROLES = {op: role for role, names in _OPERATORS.items() for op in names.split()}
+"""ONNX's and WebNN's operators in lower case. They move the elements of their first input, mix those of all, etc."""
 _FEWEST_CLASSES = 3
 """A comparison with fewer values is a test for some token, not a one-hot."""
 
@@ -52,20 +48,10 @@ _FEWEST_CLASSES = 3
 class _Use(NamedTuple):
     """A tensor whose elements select among `low` to `high - 1`. Outside a `strict` range, a run fails."""
 
-    tensor: Hashable
+    tensor: str
     low: int
     high: Size
     strict: bool
-
-
-class _Step(NamedTuple):
-    """A node of a model or of a graph. `constants` has, for each tensor that it reads, the integers if known."""
-
-    role: _Role | None
-    reads: Sequence[Hashable]
-    constants: Sequence[Sequence[int]]
-    writes: Sequence[Hashable]
-    uses: list[_Use]
 
 
 class _Change(NamedTuple):
@@ -75,15 +61,15 @@ class _Change(NamedTuple):
     offset: int = 0
     divisor: int = 1
 
-    def then(self, role: _Role | None, number: int) -> _Change | None:
+    def then(self, effect: _Effect | None, number: int) -> _Change | None:
         """After one more step with a constant, if that still has this form and keeps the order of elements."""
-        if role in ("adds", "subtracts"):
-            return self._replace(offset=self.offset + (number if role == "adds" else -number) * self.divisor)
-        if role == "multiplies":
+        if effect in ("adds", "subtracts"):
+            return self._replace(offset=self.offset + (number if effect == "adds" else -number) * self.divisor)
+        if effect == "multiplies":
             return _Change(self.factor * number, self.offset * number) if number > 0 and self.divisor == 1 else None
-        if role == "divides":
+        if effect == "divides":
             return self._replace(divisor=self.divisor * number) if number > 0 else None
-        return _Change() if role == "wraps" and self.factor != 1 else self  # a hash, which takes any element
+        return _Change() if effect == "wraps" and self.factor != 1 else self  # a hash, which takes any element
 
     def sources(self, low: int, high: int) -> range:
         """The elements that come out as `low` to `high - 1`: from 0 up, and no more than a narrowed input holds."""
@@ -91,157 +77,107 @@ class _Change(NamedTuple):
         return range(max(start, 0), min(stop, MAX_SIZE))
 
 
-def _indexes(indices: Hashable, table: Shape | None, axes: Sequence[int]) -> list[_Use]:
-    if not table:
-        return []
-    return [_Use(indices, 0, table[axis], True) for axis in axes if -len(table) <= axis < len(table)]
-
-
-def _tuple_axes(indices: Shape | None, first: int) -> range:
-    """The axes that the tuples of a GatherND index."""
-    if indices and isinstance(indices[-1], int):
-        return range(first, first + indices[-1])
-    return range(0)
-
-
-def _model_integers(shapes: Shapes, name: str) -> Sequence[int]:
-    x = shapes.tensors.get(name)
-    if x is None or x.value is None or not all(isinstance(item, int) for item in x.value):
-        return ()
-    return x.value
-
-
-def _model_uses(shapes: Shapes, node: OnnxNode) -> list[_Use]:
-    def shape(position: int) -> Shape | None:
-        name = node.inputs[position]
-        return shapes[name].shape if name in shapes else None
-
-    if len(node.inputs) < 2:
-        return []
-    match node.op:
-        case "Gather" | "GatherElements" | "Scatter" | "ScatterElements":
-            return _indexes(node.inputs[1], shape(0), [node.attributes.get("axis", 0)])
-        case "GatherBlockQuantized":
-            return _indexes(node.inputs[1], shape(0), [node.attributes.get("gather_axis", 0)])
-        case "GatherND" | "ScatterND":
-            return _indexes(node.inputs[1], shape(0), _tuple_axes(shape(1), node.attributes.get("batch_dims", 0)))
-        case "NegativeLogLikelihoodLoss" | "SoftmaxCrossEntropyLoss":
-            return _indexes(node.inputs[1], shape(0), [1])
-        case "EmbedLayerNormalization":
-            return _indexes(node.inputs[0], shape(2), [0]) + _indexes(node.inputs[1], shape(4), [0])
-        case "OneHot":
-            depth = shapes.tensors[node.inputs[1]].value if node.inputs[1] in shapes else None
-            if depth and isinstance(depth[0], int | float):
-                return [_Use(node.inputs[0], 0, int(depth[0]), False)]
-    return []
-
-
-def _inlined(shapes: Shapes, nodes: Iterable[OnnxNode], callers: tuple[object, ...] = ()) -> Iterator[OnnxNode]:
+def _inlined(model: Model, nodes: Iterable[Vertex], callers: tuple[object, ...] = ()) -> Iterator[Vertex]:
     """The nodes, with the body of one of the model's own functions in place of each call, under the caller's names."""
-    for call in nodes:
+    for node in nodes:
+        call = node.source
+        assert isinstance(call, OnnxNode)
         key = call.domain, call.op, call.proto.overload
-        if key in callers or key not in shapes.model.functions:
-            yield call
-            continue
-        given = [unranked(None) if name else None for name in call.inputs]
-        if expansion := schemas.expand(shapes.model, call, given, {}):
-            body = expansion.body
-            outer = dict(zip(body.inputs, call.inputs)) | dict(zip(body.outputs, call.outputs))
-            inner = list(body.walk())
-            for node in inner:
-                node.inputs = [outer.get(name, f"{call.outputs}/{name}") for name in node.inputs]
-                node.outputs = [outer.get(name, f"{call.outputs}/{name}") for name in node.outputs]
-            yield from _inlined(shapes, inner, (*callers, key))
+        if key in callers or key not in model.functions:
+            yield node
+        elif expansion := schemas.expand(model, call, [unranked(None) if name else None for name in call.inputs], {}):
+            body, prefix = expansion.body, f"{node.outputs}/"
+            given = [inner for inner, name in zip(body.inputs, call.inputs) if name]
+            taken = [inner for inner, name in zip(body.outputs, call.outputs) if name]
+            outer = dict(zip(given, node.inputs)) | dict(zip(taken, node.outputs))
+            for inner in body.walk():
+                reads = tuple(outer.get(name, prefix + name) for name in inner.inputs if name)
+                writes = tuple(outer.get(name, prefix + name) for name in inner.outputs if name)
+                renamed = replace(node, op=inner.op, inputs=reads, outputs=writes, source=inner)
+                yield from _inlined(model, [renamed], (*callers, key))
 
 
-def _model_steps(shapes: Shapes) -> Iterator[_Step]:
-    for node in _inlined(shapes, shapes.model.body.walk()):
-        role = _ROLES.get(node.op)
-        constants = []
-        if role not in (None, "moves", "mixes"):
-            constants = [_model_integers(shapes, name) for name in node.inputs]
-        yield _Step(role, node.inputs, constants, node.outputs, _model_uses(shapes, node))
+def _integers(view: GraphView, node: Vertex, position: int) -> Sequence[int]:
+    """The elements of one of a node's inputs, if they are known and all whole numbers."""
+    values = view.edges[name].tensor.value if (name := node.inputs[position]) in view.edges else None
+    weight = None if isinstance(node.source, OnnxNode) else node.source.operands[position].weight
+    if values is None and weight and weight.available and math.prod(weight.shape) <= MAX_VALUES:
+        values = weight.read().ravel().tolist()  # a conversion may have made floats of them
+    whole = all(isinstance(item, int) or (isinstance(item, float) and item.is_integer()) for item in values or ())
+    return [int(item) for item in values or ()] if whole else ()
 
 
-def _graph_integers(x: Operand) -> Sequence[int]:
-    if x.weight is None or not x.weight.available or np.prod(x.weight.shape) > MAX_VALUES:
-        return ()
-    values = x.weight.read().ravel()
-    whole = is_integer(x.dtype) or (np.isfinite(values) & (values == np.trunc(values))).all()
-    return [int(value) for value in values] if whole else ()
+def _uses(view: GraphView, node: Vertex) -> Iterator[_Use]:
+    """The inputs of a node that select from a table. ONNX and WebNN give the operands in the same order."""
+    options = node.source.attributes if isinstance(node.source, OnnxNode) else node.source.args
+
+    def shape(position: int) -> Shape:
+        return (view.shape(name) if (name := node.inputs[position]) in view.edges else None) or ()
+
+    def indexes(indices: int, table: int, axes: Iterable[int]) -> list[_Use]:
+        sizes = shape(table)
+        return [_Use(node.inputs[indices], 0, sizes[axis], True) for axis in axes if -len(sizes) <= axis < len(sizes)]
+
+    match node.op.lower() if len(node.inputs) > 1 else None:
+        case "gather" | "gatherelements" | "scatter" | "scatterelements":
+            yield from indexes(1, 0, [options.get("axis", 0)])
+        case "gatherblockquantized":
+            yield from indexes(1, 0, [options.get("gather_axis", 0)])
+        case "gathernd" | "scatternd" if shape(1) and isinstance(count := shape(1)[-1], int):
+            first = options.get("batch_dims", 0)
+            yield from indexes(1, 0, range(first, first + count))
+        case "negativeloglikelihoodloss" | "softmaxcrossentropyloss":
+            yield from indexes(1, 0, [1])
+        case "embedlayernormalization" if isinstance(node.source, OnnxNode):
+            has_segments = bool(node.source.inputs[1])
+            yield from indexes(0, 2, [0]) + indexes(1, 4, [0]) if has_segments else indexes(0, 1, [0])
+        case "onehot":
+            yield from (_Use(node.inputs[0], 0, depth, False) for depth in _integers(view, node, 1)[:1])
+        case "equal":  # an exporter without OneHot compares with a table of all the classes
+            for position, tensor in enumerate(node.inputs):
+                classes = set(_integers(view, node, 1 - position))
+                if len(classes) >= _FEWEST_CLASSES and max(classes) - min(classes) < len(classes):
+                    yield _Use(tensor, min(classes), max(classes) + 1, False)
 
 
-def _graph_uses(node: Node) -> list[_Use]:
-    if node.op in ("gather", "gatherElements", "scatterElements"):
-        return _indexes(node["indices"], node["input"].shape, [node["axis"]])
-    if node.op in ("gatherND", "scatterND"):
-        return _indexes(node["indices"], node["input"].shape, _tuple_axes(node["indices"].shape, 0))
-    return []
-
-
-def _graph_steps(graph: Graph) -> Iterator[_Step]:
-    for node in graph.nodes:
-        role = _ROLES.get(node.op)
-        reads, constants = list(node.operands), []
-        if role not in (None, "moves", "mixes"):
-            reads = [node["a"], node["b"]]
-            constants = [_graph_integers(x) for x in reads]
-        elif role == "moves":
-            reads = [node["input"]]
-        yield _Step(role, reads, constants, node.outputs, _graph_uses(node))
-
-
-def _passed_on(step: _Step) -> list[tuple[Hashable, int]]:
-    """The tensors whose elements reach the step's results, each with the constant that it meets on the way."""
-    if step.role in ("moves", "wraps"):
-        return [(tensor, 0) for tensor in step.reads[:1]]
-    if step.role == "mixes":
-        return [(tensor, 0) for tensor in step.reads]
-    if step.role in ("adds", "subtracts", "multiplies", "divides") and len(step.reads) == 2:
-        left, right = (set(values) for values in step.constants)
+def _passed_on(view: GraphView, node: Vertex, effect: _Effect | None) -> list[tuple[str, int]]:
+    """The tensors whose elements reach the node's results, each with the constant that it meets on the way."""
+    if effect in ("moves", "wraps", "mixes"):
+        return [(tensor, 0) for tensor in (node.inputs if effect == "mixes" else node.inputs[:1])]
+    if effect is not None and len(node.inputs) == 2:
+        left, right = set(_integers(view, node, 0)), set(_integers(view, node, 1))
         if len(right) == 1:
-            return [(step.reads[0], right.pop())]
-        if len(left) == 1 and step.role in ("adds", "multiplies"):
-            return [(step.reads[1], left.pop())]
+            return [(node.inputs[0], right.pop())]
+        if len(left) == 1 and effect in ("adds", "multiplies"):
+            return [(node.inputs[1], left.pop())]
     return []
-
-
-def _one_hots(step: _Step) -> list[_Use]:
-    """An exporter without OneHot compares with a table of all the classes."""
-    if step.role != "compares":
-        return []
-    found = []
-    for tensor, values in zip(step.reads, reversed(step.constants)):
-        if len(set(values)) >= _FEWEST_CLASSES and max(values) - min(values) < len(set(values)):
-            found.append(_Use(tensor, min(values), max(values) + 1, False))
-    return found
 
 
 def index_ranges(subject: Shapes | Graph, at: Evaluator) -> dict[str, range]:
     """For each input that selects from tables, the values that fit them all."""
-    changes: dict[Hashable, dict[str, _Change]]
+    view = view_of(subject)
+    changes = {name: {name: _Change()} for name in view.inputs}
     """For a tensor, the inputs that its elements come from, each with what has been done to them."""
-    if isinstance(subject, Graph):
-        changes, steps = {x: {name: _Change()} for name, x in subject.inputs.items()}, _graph_steps(subject)
-    else:
-        changes, steps = {name: {name: _Change()} for name in subject.model.inputs}, _model_steps(subject)
     tables: dict[str, list[range]] = {}
     classes: dict[str, list[range]] = {}
-    for step in steps:
-        for use in step.uses + _one_hots(step):
+    for node in view.nodes if isinstance(subject, Graph) else _inlined(subject.model, view.nodes):
+        if changes.keys().isdisjoint(node.inputs):
+            continue
+        for use in _uses(view, node):
             if use.tensor in changes and (high := at(use.high)):
                 for name, change in changes[use.tensor].items():
                     found = tables if use.strict else classes
                     found.setdefault(name, []).append(change.sources(use.low, high))
+        effect = _EFFECTS.get(node.op.lower())
         reached = [
             (name, changed)
-            for tensor, number in _passed_on(step)
+            for tensor, number in _passed_on(view, node, effect)
             for name, change in changes.get(tensor, {}).items()
-            if (changed := change.then(step.role, number))
+            if (changed := change.then(effect, number))
         ]
         if reached:  # of x and x + n, as a wrap of negative indices mixes them, x counts; so it does beside x / n
             reached.sort(key=lambda pair: (pair[1].divisor, abs(pair[1].offset)), reverse=True)
-            changes.update({tensor: dict(reached) for tensor in step.writes})
+            changes.update({tensor: dict(reached) for tensor in node.outputs})
     for check in subject.checks if isinstance(subject, Graph) else ():
         if check.operand.is_input and check.kind == "index":
             tables.setdefault(check.operand.name, []).append(range(max(at(check.low), 0), at(check.high) + 1))

@@ -15,18 +15,25 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 import pandas as pd
 
-from webnn_lab.backend.browser import NOT_FOR_TIMING, device_of, is_polyfill
+from webnn_lab.backend.browser import NOT_FOR_TIMING, device_of, is_polyfill, placement_in
 from webnn_lab.backend.browser_process import TURN, Browser, browser_with
 from webnn_lab.backend.machine import scratch_errors
 from webnn_lab.backend.results import stamp
 from webnn_lab.backend.running import backend_list, is_browser, limits_for, probe
-from webnn_lab.backend.session import UNVERIFIED, Placement
 from webnn_lab.base.errors import BackendError, LabError, at_least, unknown_name
 from webnn_lab.base.saving import write_together
 from webnn_lab.decoding.graphs import DecoderGraphs, Role, decoder_shapes, graphs_for, layout_in
 from webnn_lab.decoding.layout import Layout
-from webnn_lab.decoding.on_onnxruntime import NativeRun, prepared
-from webnn_lab.decoding.task import Contender, Strategy, Task, Trace, check_reach, constant_feeds, prompt_ids
+from webnn_lab.decoding.on_onnxruntime import OnnxRuntimeGenerator, prepared
+from webnn_lab.decoding.task import (
+    Generation,
+    Strategy,
+    StrategyOrOriginal,
+    Task,
+    check_reach,
+    constant_feeds,
+    prompt_ids,
+)
 from webnn_lab.inference.resolve import ModelLike
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.convert import Converter
@@ -48,15 +55,15 @@ class ServedDecoder:
                 self.inputs.append({"name": name, "shape": x.shape, "offset": file.tell(), "length": x.size})
                 file.write(x.astype(np.float64).tobytes())
 
-    def _options(self, strategy: Contender) -> dict[str, object]:
+    def _options(self, strategy: StrategyOrOriginal) -> dict[str, object]:
         if strategy == "fixed":
             return {"capacity": self.task.maximum}
         if strategy == "buckets":
             return {"capacity": self.task.maximum, "bucket": self.task.bucket}
         return {"pad": False}
 
-    def generate(self, backend: str, strategy: Contender) -> Trace:
-        task, device, trace = self.task, device_of(backend), Trace()
+    def generate(self, backend: str, strategy: StrategyOrOriginal) -> Generation:
+        task, device, record = self.task, device_of(backend), Generation()
         with TURN, contextlib.ExitStack() as stack:
             stack.callback(self._finish)
             loading = self.browser.call(
@@ -69,27 +76,22 @@ class ServedDecoder:
                 maxTokens=task.tokens,
                 inputs=self.inputs,
             )
-            while len(trace.tokens) < task.tokens:
+            while len(record.tokens) < task.tokens:
                 answer = self.browser.call("advance", _SCRIPT, stem=self.stem, seconds=_SECONDS_A_CALL)
                 for token, building, running in answer["steps"]:
-                    trace.tokens.append(token)
-                    trace.building.append(building)
-                    trace.running.append(running)
-        trace.building[0] += loading
-        trace.builds, devices = answer["builds"], answer["devices"]
-        trace.placement = Placement(
-            provider=f"WebNN in Chromium {self.browser.version}",
-            device="+".join(devices or [UNVERIFIED]),
-            nodes_elsewhere=0 if devices == [device] else None,
-            software_adapter=False if devices == ["cpu"] else None,
-        )
+                    record.tokens.append(token)
+                    record.building.append(building)
+                    record.running.append(running)
+        record.building[0] += loading
+        record.builds, devices = answer["builds"], answer["devices"]
+        record.placement = placement_in(self.browser, device, devices)
         notes = [] if devices else [f"The browser was asked for its {device}, but does not say which device it used."]
         if beyond := answer["bytesBeyond"]:
             notes.append(
-                f"Weights of {beyond / 1e6:.0f} MB as floats are beyond the budget, and unpacked at each step."
+                f"{beyond / 1e6:.0f} MB of dequantised weights exceed expansionBudget, and are unpacked at each step."
             )
-        trace.note = " ".join(notes)
-        return trace
+        record.note = " ".join(notes)
+        return record
 
     def _finish(self) -> None:
         if self.browser.alive:
@@ -113,10 +115,10 @@ _PADDED = ("buckets", "fixed")
 _CANNOT_PAD = "has no mask and positions to hide padding with"
 
 
-class _Entrant(NamedTuple):
+class _TimedStrategy(NamedTuple):
     backend: str
-    strategy: Contender
-    generate: Callable[[], Trace]
+    strategy: StrategyOrOriginal
+    generate: Callable[[], Generation]
     converting: float
     """The seconds of our work that all its repeats share."""
 
@@ -147,9 +149,9 @@ def _entrants(
     backend: str,
     converted: tuple[DecoderGraphs, float],
     strategies: Sequence[Strategy],
-) -> list[_Entrant]:
+) -> list[_TimedStrategy]:
     (graphs, converting), start = converted, time.perf_counter()
-    generate: Callable[[Strategy], Trace]
+    generate: Callable[[Strategy], Generation]
     if is_browser(backend):
         generate = functools.partial(stack.enter_context(served(graphs, task)).generate, backend)
         strategies = [strategy for strategy in strategies if strategy != "dynamic"]
@@ -158,14 +160,16 @@ def _entrants(
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="webnn-lab-", ignore_cleanup_errors=True))
         forms = prepared(graphs, Path(folder))
 
-        def generate(strategy: Strategy) -> Trace:
-            return NativeRun(task, graphs, forms, shapes, backend, strategy).generate()
+        def generate(strategy: Strategy) -> Generation:
+            return OnnxRuntimeGenerator(task, graphs, forms, shapes, backend, strategy).generate()
 
     converting += time.perf_counter() - start
-    return [_Entrant(backend, strategy, functools.partial(generate, strategy), converting) for strategy in strategies]
+    return [
+        _TimedStrategy(backend, strategy, functools.partial(generate, strategy), converting) for strategy in strategies
+    ]
 
 
-def _padded_work(task: Task, layout: Layout, strategy: Contender) -> float:
+def _padded_work(task: Task, layout: Layout, strategy: StrategyOrOriginal) -> float:
     needed = attended = filled = 0
     for count in [*map(len, task.prompt_steps(layout)), *[1] * (task.tokens - 1)]:
         needed += (filled + count) * count
@@ -174,10 +178,13 @@ def _padded_work(task: Task, layout: Layout, strategy: Contender) -> float:
     return 1 - needed / attended
 
 
-def _agreement(traces: Sequence[Trace], original: Trace) -> dict[str, object]:
+def _agreement(records: Sequence[Generation], original: Generation) -> dict[str, object]:
     """Where the tokens first differ in any repeat, and by how much the original prefers its own token there."""
     differences = [
-        (step, token) for trace in traces for step, token in enumerate(trace.tokens) if token != original.tokens[step]
+        (step, token)
+        for record in records
+        for step, token in enumerate(record.tokens)
+        if token != original.tokens[step]
     ]
     if not differences:
         return {"same_tokens": True, "differs_at": None, "margin": np.nan}
@@ -186,19 +193,19 @@ def _agreement(traces: Sequence[Trace], original: Trace) -> dict[str, object]:
     return {"same_tokens": False, "differs_at": step, "margin": float(logits.max() - logits[token])}
 
 
-def _times(traces: Sequence[Trace]) -> dict[str, object]:
-    def median(figure: Callable[[Trace], float]) -> float:
-        return statistics.median(map(figure, traces))
+def _times(records: Sequence[Generation]) -> dict[str, object]:
+    def median(figure: Callable[[Generation], float]) -> float:
+        return statistics.median(map(figure, records))
 
-    building, running = median(lambda trace: sum(trace.building)), median(lambda trace: sum(trace.running))
-    steps = 1e3 * np.array([trace.running[1:] for trace in traces])
+    building, running = median(lambda record: sum(record.building)), median(lambda record: sum(record.running))
+    steps = 1e3 * np.array([record.running[1:] for record in records])
     low, middle, high = np.percentile(steps, [25, 50, 75]) if steps.size else [np.nan] * 3
     return {
-        "tokens_per_second": len(traces[0].tokens) / (building + running),
-        "builds": traces[0].builds,
+        "tokens_per_second": len(records[0].tokens) / (building + running),
+        "builds": records[0].builds,
         "build_s": building,
         "run_s": running,
-        "first_token_s": median(lambda trace: trace.building[0] + trace.running[0]),
+        "first_token_s": median(lambda record: record.building[0] + record.running[0]),
         "step_ms": middle,
         "step_q1_ms": low,
         "step_q3_ms": high,
@@ -206,21 +213,23 @@ def _times(traces: Sequence[Trace]) -> dict[str, object]:
     }
 
 
-def _row(task: Task, layout: Layout, entrant: _Entrant, traces: Sequence[Trace], original: Trace) -> dict[str, object]:
-    first = traces[0]
+def _row(
+    task: Task, layout: Layout, entrant: _TimedStrategy, records: Sequence[Generation], original: Generation
+) -> dict[str, object]:
+    first = records[0]
     assert first.placement is not None
     return {
         "backend": entrant.backend,
         "strategy": entrant.strategy,
-        **_times(traces),
+        **_times(records),
         "cache_lengths": list(range(len(task.prompt), len(task.prompt) + task.tokens - 1)),
-        "convert_s": entrant.converting + statistics.median(trace.converting for trace in traces),
-        "repeats": len(traces),
+        "convert_s": entrant.converting + statistics.median(record.converting for record in records),
+        "repeats": len(records),
         "padded_work": _padded_work(task, layout, entrant.strategy),
         "tokens": first.tokens,
         **first.placement._asdict(),
         "note": first.note,
-        **_agreement(traces, original),
+        **_agreement(records, original),
     }
 
 
@@ -238,19 +247,50 @@ def decode(
     encoder: ModelLike | None = None,
     feeds: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
-    """Decode greedily after a prompt (token ids, or a number of random ones), under each strategy for a growing cache.
+    """Generate tokens greedily, and time each strategy for a cache that grows with every token.
 
-    "rebuild" builds for every shape. "buckets" pads the cache to the next multiple of `bucket`, and "fixed" to
-    `maximum` (by default just enough); each also builds once for the prompt, and a model that cannot be padded goes
-    without them. "dynamic" is one graph of the proposal, which no browser runs. The first row is the "original" model
-    on the CPU. The rows take turns, `repeats` times. `feeds` are the inputs of the `encoder`, or without one the
-    encoder's results; by default they are made up.
+    Parameters
+    ----------
+    model : model
+        A decoder with a cache, in any form that `load` takes. The batch size is 1.
+    prompt : list of int, or int
+        Token ids, or a number of random ones.
+    tokens : int
+        How many tokens to generate.
+    backends : str or list of str
+        Where to run. See `run`.
+    strategies : str or list of str
+        "rebuild" builds a graph for every step. "buckets" pads the cache to the next multiple of `bucket`, and "fixed"
+        pads it to `maximum`; both are left out for a model that cannot hide padding. "dynamic" is one graph of the
+        proposal, which no browser runs.
+    bucket : int
+        By how many tokens the cache grows under "buckets".
+    maximum : int, optional
+        The length of the cache under "fixed". By default it is just enough.
+    seed : int
+        The seed of a random prompt and of made-up feeds.
+    repeats : int
+        How often each strategy loads, builds and generates. The strategies alternate.
+    encoder : model, optional
+        The encoder of an encoder-decoder model.
+    feeds : dict, optional
+        The inputs of the `encoder`, or without one the encoder's results. By default they are made up.
 
-    Times are medians: `convert_s` is our own work, `build_s` the back end's builds, and `run_s` all the rest, with the
-    handling of the cache. `tokens_per_second` and `first_token_s` count the last two. `step_ms` is the time for each
-    later token, between its quartiles, and `step_ms_by_length` gives it at each of the `cache_lengths`. `padded_work`
-    is the share of attended positions that were padding. If the tokens are not the original's, `differs_at` is the
-    first that differs, from 0, and `margin` is by how much the original's logits prefer their own token there.
+    Returns
+    -------
+    pandas.DataFrame
+        A row for the "original" model on the CPU, and one for each back end and strategy. Times are medians.
+        `convert_s` is the conversion, `build_s` the back end's builds, and `run_s` all the rest; `tokens_per_second`
+        and `first_token_s` count the last two. `step_ms` is the time for each later token, and `step_ms_by_length`
+        gives it at each of the `cache_lengths`. `padded_work` is the share of attended positions that were padding. If
+        the tokens are not the original's, `differs_at` is the first that differs, from 0, and `margin` is by how much
+        the original's logits prefer their own token there.
+
+    Examples
+    --------
+    >>> runs = wl.decode("tiny_decoder", prompt=4, tokens=3, strategies="fixed", repeats=1)
+    >>> runs.strategy.tolist(), runs.same_tokens.tolist()
+    (['original', 'fixed'], [True, True])
     """
     start = time.perf_counter()
     shapes = decoder_shapes(model, encoder=encoder)
@@ -277,15 +317,15 @@ def decode(
         raise LabError(f"{name} {_CANNOT_PAD}. Choose rebuild or dynamic.")
     check_reach(graphs, task, ["original", *chosen])
 
-    def original() -> Trace:
-        return NativeRun(task, graphs, graphs.graphs, shapes, "cpu", "original").generate()
+    def original() -> Generation:
+        return OnnxRuntimeGenerator(task, graphs, graphs.graphs, shapes, "cpu", "original").generate()
 
     with contextlib.ExitStack() as stack:
-        entrants = [_Entrant("cpu", "original", original, 0.0)]
+        entrants = [_TimedStrategy("cpu", "original", original, 0.0)]
         for backend, (own, seconds) in converted.items():
             entrants += _entrants(stack, task, shapes, backend, (own, inferring + seconds), chosen)
         rounds = [[entrant.generate() for entrant in entrants] for _ in range(repeats)]
-    rows = [_row(task, graphs.layout, entrant, traces, rounds[0][0]) for entrant, *traces in zip(entrants, *rounds)]
+    rows = [_row(task, graphs.layout, entrant, records, rounds[0][0]) for entrant, *records in zip(entrants, *rounds)]
     if left_out:
         rows[0]["note"] = f"{rows[0]['note']} It {_CANNOT_PAD}, so there is no row for {' or '.join(left_out)}.".strip()
     frame = pd.DataFrame([{"model": name} | row for row in rows]).astype({"differs_at": "Int64"})

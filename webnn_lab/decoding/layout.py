@@ -23,16 +23,16 @@ class NotADecoder(LabError):
     """A model whose inputs `decode` cannot make sense of."""
 
 
-class Cache(NamedTuple):
+class CachePart(NamedTuple):
     input: str
     output: str | None
     """None if the model takes this part of the cache but does not compute it."""
 
 
 class CachePlan(NamedTuple):
-    """How a step sees the cache. Its tensors have `rows`, of which the model gets the last `past`."""
+    """How a step sees the cache. Its tensors have `length` positions, of which the model gets the last `past`."""
 
-    rows: int
+    length: int
     past: int
     mask: Sequence[bool]
 
@@ -43,14 +43,14 @@ class Layout:
     logits: str
     mask: str | None
     positions: str | None
-    caches: tuple[Cache, ...]
+    caches: tuple[CachePart, ...]
     """The parts that grow with every token."""
-    cross: tuple[Cache, ...]
+    cross: tuple[CachePart, ...]
     """The parts that hold the encoder's keys and values."""
     states: str | None
     states_mask: str | None
     padding: Padding | None
-    """Where the padding of a cache lies beside its valid rows, or None if the model cannot hide any."""
+    """Where the padding of a cache lies beside its valid positions, or None if the model cannot hide any."""
     one_at_a_time: bool
     vocabulary: int | None
     position_count: int | None = None
@@ -59,8 +59,8 @@ class Layout:
     def plan(self, filled: int, capacity: int | None, count: int) -> CachePlan:
         """For `count` new tokens after `filled` earlier ones. Without a `capacity` nothing is padded.
 
-        Most models append new rows to the whole cache. Their padding goes first, so that the distance between two
-        rows is that between their tokens, which a sliding window counts on. GroupQueryAttention writes in place.
+        Most models append new positions to the whole cache. Their padding goes first, so that the distance between two
+        positions is that between their tokens, which a sliding window counts on. GroupQueryAttention writes in place.
         """
         if capacity is None:
             return CachePlan(filled, filled, [True] * (filled + count))
@@ -88,7 +88,7 @@ def _padding(mask: str | None, positions: str | None, in_place: bool) -> Padding
 
 
 def find_layout(name: str, inputs: Mapping[str, Tensor], outputs: Mapping[str, Tensor], in_place: bool) -> Layout:
-    """`in_place` says whether the model puts a new row straight after the valid ones, not after the whole cache."""
+    """`in_place` says whether the model writes a new token straight after the valid ones, not after the whole cache."""
     parts = [key for key, x in inputs.items() if len(x.shape) == 4 and not named_like(key, "mask")]
     caches = [key for key in parts if not named_like(key, "encoder")]
     rest = [key for key in inputs if key not in parts]
@@ -104,16 +104,16 @@ def find_layout(name: str, inputs: Mapping[str, Tensor], outputs: Mapping[str, T
     has_ids = len(ids) == 1 and len(inputs[ids[0]].shape) == 2 and is_integer(inputs[ids[0]].dtype)
     if not has_ids or not caches or len(presents) != len(caches) or len(states) > 1 or len(outputs) == len(caches):
         raise NotADecoder(
-            f"{name} is not a decoder that can be driven: it needs token ids, a cache of rank 4 with an output for "
+            f"{name} is not a decoder that we can run: it needs token ids, a cache of rank 4 with an output for "
             "each part, and at most a mask, positions and an encoder's results besides. "
             f"Its inputs are {', '.join(list(inputs)[:8])}."
         )
     batch, length = inputs[ids[0]].shape
     if isinstance(batch, int) and batch != 1:
-        raise NotADecoder(f"decode drives one row, but the batch size is fixed at {batch}.")
+        raise NotADecoder(f"decode generates one sequence, but the batch size is fixed at {batch}.")
     for key in parts:
         if not all(isinstance(size, int) for size in inputs[key].shape[1::2]):
-            raise NotADecoder(f"The heads of {key} and their size are open. Pin them with dims=.")
+            raise NotADecoder(f"The heads of {key} and their size are dynamic. Fix them with dims=.")
     logits = "logits" if "logits" in outputs else next(key for key in outputs if key not in presents)
     computed = {key: present_name(key) for key in parts if key not in caches}
     filled = [key for key, x in outputs.items() if 0 not in x.shape]  # a merged decoder's step leaves them empty
@@ -122,8 +122,8 @@ def find_layout(name: str, inputs: Mapping[str, Tensor], outputs: Mapping[str, T
         logits=logits,
         mask=mask,
         positions=positions,
-        caches=tuple(map(Cache, caches, presents)),
-        cross=tuple(Cache(key, output if output in filled else None) for key, output in computed.items()),
+        caches=tuple(map(CachePart, caches, presents)),
+        cross=tuple(CachePart(key, output if output in filled else None) for key, output in computed.items()),
         states=states[0] if states else None,
         states_mask=states_mask,
         padding=_padding(mask, positions, in_place),

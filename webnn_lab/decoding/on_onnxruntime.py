@@ -15,7 +15,7 @@ from webnn_lab.backend.machine import scratch_errors
 from webnn_lab.backend.native import NativeSession, OnnxRuntimeError, _wrapped
 from webnn_lab.decoding.graphs import DecoderGraphs, Role
 from webnn_lab.decoding.layout import CachePlan
-from webnn_lab.decoding.task import Contender, Task, Trace, input_shapes
+from webnn_lab.decoding.task import Generation, StrategyOrOriginal, Task, input_shapes
 from webnn_lab.formats.onnx_export import for_onnxruntime
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.model import Model
@@ -26,7 +26,7 @@ from webnn_lab.webnn.builder import Builder
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.weights import Array, Region, Weight, numpy_type
 
-Values = Mapping[str, "Array | ort.OrtValue"]
+_DeviceFeeds = Mapping[str, "Array | ort.OrtValue"]
 
 
 class _BoundSession(NativeSession):
@@ -36,7 +36,7 @@ class _BoundSession(NativeSession):
     def export_seconds(self) -> float:
         return self._export_seconds
 
-    def step(self, feeds: Values, kept: Iterable[str], read: Iterable[str] = ()) -> dict[str, ort.OrtValue]:
+    def step(self, feeds: _DeviceFeeds, kept: Iterable[str], read: Iterable[str] = ()) -> dict[str, ort.OrtValue]:
         """The outputs that are `kept` on the device, and those that are `read` back."""
         places = dict.fromkeys(kept, self.provider.memory or "cpu") | dict.fromkeys(read, "cpu")
         try:
@@ -47,7 +47,7 @@ class _BoundSession(NativeSession):
         self._load_unoptimised()
         return self._step(feeds, places)
 
-    def _step(self, feeds: Values, places: Mapping[str, str]) -> dict[str, ort.OrtValue]:
+    def _step(self, feeds: _DeviceFeeds, places: Mapping[str, str]) -> dict[str, ort.OrtValue]:
         with _wrapped(f"failed on {self.provider.name}"):
             binding = self.session.io_binding()
             for name, x in feeds.items():
@@ -89,17 +89,17 @@ def _spilled(graph: Graph, path: Path) -> Graph:
     return rewrite(graph, lambda b, node: None, constants=stored)
 
 
-def _with_spare_rows(graph: Graph, names: Iterable[str], rows: int) -> Graph:
-    """These inputs have more rows, of which the model gets the last. So a step's output can be the next one's input."""
+def _with_spare_positions(graph: Graph, names: Iterable[str], length: int) -> Graph:
+    """These inputs become longer, and the model reads their end. So a step's output can be the next step's input."""
     b = Rewrite(graph)
     for name in names:
         x = graph.inputs[name]
-        b.inputs[name] = longer = replace(x, tensor=x.tensor._replace(shape=(*x.dims[:2], rows, x.dims[3])))
-        b.substitute(x, b.cut(longer, 2, rows - x.dims[2], x.dims[2]))
+        b.inputs[name] = longer = replace(x, tensor=x.tensor._replace(shape=(*x.dims[:2], length, x.dims[3])))
+        b.substitute(x, b.cut(longer, 2, length - x.dims[2], x.dims[2]))
     return replace(b.run(lambda b, node: None), inputs=b.inputs)
 
 
-class NativeRun:
+class OnnxRuntimeGenerator:
     """One generation under one strategy. `graphs` are the `prepared` ones."""
 
     def __init__(
@@ -109,36 +109,36 @@ class NativeRun:
         graphs: Mapping[Role, Graph],
         shapes: Mapping[Role, Shapes],
         backend: str,
-        strategy: Contender,
+        strategy: StrategyOrOriginal,
     ) -> None:
         self.task, self.decoder, self.layout, self.graphs = task, decoder, decoder.layout, graphs
         self.shapes, self.backend, self.strategy = shapes, backend, strategy
-        self.trace = Trace()
+        self.record = Generation()
         self._session: _BoundSession | None = None
         self._built_for: Hashable = None
         self._building = 0.0
         self._values: dict[str, Array | ort.OrtValue] = {}
         """The cache, and what stays the same at every step."""
-        self._filled = self._rows = self._source = 0
+        self._filled = self._length = self._source = 0
 
-    def generate(self) -> Trace:
-        trace, pending = self.trace, self.task.prompt_steps(self.layout)
+    def generate(self) -> Generation:
+        record, pending = self.record, self.task.prompt_steps(self.layout)
         with contextlib.ExitStack() as stack:
             stack.callback(self._close)
-            while len(trace.tokens) < self.task.tokens:
-                start, converting, self._building = time.perf_counter(), trace.converting, 0.0
-                if not trace.tokens:
+            while len(record.tokens) < self.task.tokens:
+                start, converting, self._building = time.perf_counter(), record.converting, 0.0
+                if not record.tokens:
                     self._encode()
                 logits = [self._advance(tokens) for tokens in pending][-1]
-                trace.tokens.append(int(logits.argmax()))
-                pending = [trace.tokens[-1:]]
-                trace.running.append(time.perf_counter() - start - self._building - (trace.converting - converting))
-                trace.building.append(self._building)
+                record.tokens.append(int(logits.argmax()))
+                pending = [record.tokens[-1:]]
+                record.running.append(time.perf_counter() - start - self._building - (record.converting - converting))
+                record.building.append(self._building)
                 if self.strategy == "original":
-                    trace.logits.append(logits.astype(np.float32))
+                    record.logits.append(logits.astype(np.float32))
             assert self._session is not None
-            trace.placement, trace.note = self._session.placement, self._session.note
-        return trace
+            record.placement, record.note = self._session.placement, self._session.note
+        return record
 
     def _close(self) -> None:
         if self._session is not None:
@@ -152,9 +152,9 @@ class NativeRun:
         if self.strategy == "dynamic":
             return make_dynamic(graph, keep_static_options=True)
         graph = graph.specialize(graph.sizes_of(shapes))
-        if plan is None or plan.rows == plan.past:
+        if plan is None or plan.length == plan.past:
             return graph
-        return _with_spare_rows(graph, [cache.input for cache in self.layout.caches], plan.rows)
+        return _with_spare_positions(graph, [cache.input for cache in self.layout.caches], plan.length)
 
     def _open(self, role: Role, shapes: Mapping[str, tuple[int, ...]], plan: CachePlan | None = None) -> _BoundSession:
         key: Hashable = self.graphs[role], tuple(shapes.values())
@@ -171,8 +171,8 @@ class NativeRun:
             self._session, self._built_for = _BoundSession(subject, self.backend), key
             ours += self._session.export_seconds
             self._building += time.perf_counter() - start - ours
-            self.trace.converting += ours
-            self.trace.builds += 1
+            self.record.converting += ours
+            self.record.builds += 1
         return self._session
 
     def _encode(self) -> None:
@@ -198,13 +198,13 @@ class NativeRun:
         graph, plan = self.graphs[role], layout.plan(filled, self.task.capacity(self.strategy, filled), len(tokens))
         shapes = input_shapes(layout, graph, len(tokens), plan.past, len(plan.mask), self._source)
         session = self._open(role, shapes, plan)
-        if plan.rows != self._rows:
-            self._grow(plan.rows)
-        rows = {layout.ids: tokens, layout.mask: plan.mask, layout.positions: range(filled, filled + len(tokens))}
+        if plan.length != self._length:
+            self._grow(plan.length)
+        per_token = {layout.ids: tokens, layout.mask: plan.mask, layout.positions: range(filled, filled + len(tokens))}
         feeds = dict(self._values)
         for name in graph.inputs.keys() - feeds.keys():
             dtype = numpy_type(graph.provenance.types.get(name, graph.inputs[name].dtype))
-            values = rows[name] if name in rows else graph.provenance.values.get(name)
+            values = per_token[name] if name in per_token else graph.provenance.values.get(name)
             if values is None:  # an empty cache, a part that this branch does not read, or a mask that hides nothing
                 feeds[name] = np.ones(shapes[name], dtype)
             else:
@@ -213,25 +213,25 @@ class NativeRun:
         kept = {cache.output: cache.input for cache in computed if cache.output}
         results = session.step(feeds, kept, [layout.logits])
         self._values |= {name: results[output] for output, name in kept.items()}
-        self._filled, self._rows = filled + len(tokens), results[next(iter(kept))].shape()[2]
+        self._filled, self._length = filled + len(tokens), results[next(iter(kept))].shape()[2]
         logits = results[layout.logits].numpy()
         last: Array = logits.reshape(-1, logits.shape[-1])[-1]
         return last
 
-    def _grow(self, rows: int) -> None:
-        """Pad the cache with zeros to more rows, by a graph, so that it stays on the device."""
+    def _grow(self, length: int) -> None:
+        """Pad the cache with zeros to a greater length, by a graph, so that it stays on the device."""
         start, b = time.perf_counter(), Builder()
-        none, added = [0, 0, 0, 0], [0, 0, rows - self._rows, 0]
+        none, added = [0, 0, 0, 0], [0, 0, length - self._length, 0]
         amounts = (added, none) if self.layout.padding == "before" else (none, added)
         names = {f"grown{index}": cache.input for index, cache in enumerate(self.layout.caches)}
         outputs = {}
         for output, name in names.items():
             x = self.graphs["step"].inputs[name]
-            outputs[output] = b.pad(b.input(name, x.dtype, [1, x.dims[1], self._rows, x.dims[3]]), *amounts)
+            outputs[output] = b.pad(b.input(name, x.dtype, [1, x.dims[1], self._length, x.dims[3]]), *amounts)
         graph = b.build(outputs)
         ours = time.perf_counter() - start
         with _BoundSession(graph, self.backend) as session:
-            self.trace.converting += ours + session.export_seconds
+            self.record.converting += ours + session.export_seconds
             results = session.step({name: self._values[name] for name in names.values()}, names)
         self._values |= {name: results[output] for output, name in names.items()}
-        self._rows = rows
+        self._length = length

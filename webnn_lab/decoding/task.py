@@ -21,7 +21,7 @@ from webnn_lab.webnn.graph import Graph
 from webnn_lab.weights import Array
 
 Strategy: TypeAlias = Literal["rebuild", "buckets", "fixed", "dynamic"]
-Contender: TypeAlias = Strategy | Literal["original"]
+StrategyOrOriginal: TypeAlias = Strategy | Literal["original"]
 
 
 class Task(NamedTuple):
@@ -33,7 +33,7 @@ class Task(NamedTuple):
     bucket: int
     maximum: int
 
-    def capacity(self, strategy: Contender, filled: int) -> int | None:
+    def capacity(self, strategy: StrategyOrOriginal, filled: int) -> int | None:
         """How many earlier tokens the graph for a step takes, or None if its cache is not padded."""
         if filled and strategy == "fixed":
             return self.maximum
@@ -46,7 +46,7 @@ class Task(NamedTuple):
 
 
 @dataclass
-class Trace:
+class Generation:
     """Each list has an entry for each token. The times are in seconds, and do not overlap."""
 
     tokens: list[int] = field(default_factory=list)
@@ -66,16 +66,16 @@ class Trace:
 def input_shapes(
     layout: Layout, graph: Graph, count: int, past: int, width: int, source: int
 ) -> Mapping[str, tuple[int, ...]]:
-    """For `count` tokens after a cache of `past` rows, a mask of some `width`, and `source` rows from the encoder."""
+    """For `count` tokens after a cache of `past` positions, a mask of some `width`, and `source` encoder positions."""
     lengths = {layout.ids: count, layout.positions: count, layout.mask: width, layout.states_mask: source}
-    rows = {cache.input: past for cache in layout.caches} | {cache.input: source for cache in layout.cross}
+    cached = {cache.input: past for cache in layout.caches} | {cache.input: source for cache in layout.cross}
     shapes = {}
     for name, x in graph.inputs.items():
         shape = [size if isinstance(size, int) else 1 for size in x.dims]
         if name in lengths:
             shape[-1] = lengths[name]
-        elif name in rows:
-            shape[2] = rows[name]
+        elif name in cached:
+            shape[2] = cached[name]
         elif name == layout.states:
             shape[1] = source
         shapes[name] = tuple(shape)
@@ -87,7 +87,7 @@ def _named(pairs: Iterable[tuple[Size, int]]) -> dict[str, int]:
 
 
 def _first_feeds(shapes: Shapes, layout: Layout, count: int, seed: int) -> dict[str, Array]:
-    """Feeds for one row of `count` tokens with an empty cache."""
+    """Feeds for one sequence of `count` tokens with an empty cache."""
     batch, length = shapes[layout.ids].shape or ()
     past = (shapes[layout.caches[0].input].shape or ())[2]
     return make_feeds(shapes, _named([(batch, 1), (length, count), (past, 0)]), seed=seed)
@@ -136,7 +136,7 @@ def constant_feeds(
         feeds = {name: feeds[name] for name in given or needed}
     for name, x in feeds.items():
         if x.ndim > 1 and len(x) != 1:
-            raise LabError(f"decode drives one row, but the feed {name} has {len(x)}.")
+            raise LabError(f"decode generates one sequence, but the feed {name} has a batch of {len(x)}.")
     return feeds
 
 
@@ -150,7 +150,7 @@ def _source_length(graphs: DecoderGraphs, feeds: Mapping[str, Array]) -> int:
     return int(feeds[layout.cross[0].input].shape[2]) if layout.cross else 0
 
 
-def check_reach(graphs: DecoderGraphs, task: Task, strategies: Iterable[Contender]) -> None:
+def check_reach(graphs: DecoderGraphs, task: Task, strategies: Iterable[StrategyOrOriginal]) -> None:
     """Raise now if the model does not take the prompt, or the last step of some strategy."""
     layout, source = graphs.layout, _source_length(graphs, task.feeds)
     longest = len(task.prompt) + task.tokens - 2

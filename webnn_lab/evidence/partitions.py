@@ -16,7 +16,7 @@ from webnn_lab.backend.feeds import make_feeds
 from webnn_lab.backend.latency import summarise
 from webnn_lab.backend.native import NativeSession
 from webnn_lab.backend.parity import difference
-from webnn_lab.backend.provider_log import Offer, Verdict, general_reason, provider_log
+from webnn_lab.backend.provider_log import NodeSupport, Offer, general_reason, provider_log
 from webnn_lab.backend.results import stamp
 from webnn_lab.backend.running import is_browser
 from webnn_lab.backend.session import Timing
@@ -132,7 +132,7 @@ def _node_of(label: str, nodes: set[str]) -> str:
     return label
 
 
-def _web_partitions(offer: Offer, unplaced: list[str]) -> Iterator[tuple[list[Verdict], dict[str, int] | None]]:
+def _web_partitions(offer: Offer, unplaced: list[str]) -> Iterator[tuple[list[NodeSupport], dict[str, int] | None]]:
     """The nodes of each partition that onnxruntime-web made, with the bytes of its inputs if it runs on WebNN.
 
     Each WebNN partition comes after the nodes that fall back before its first one in the log. A node that WebNN takes,
@@ -142,8 +142,8 @@ def _web_partitions(offer: Offer, unplaced: list[str]) -> Iterator[tuple[list[Ve
     places = {_node_of(label, taken): index for index, built in enumerate(offer.built) for label in built.labels}
     if len(offer.built) > 1:
         unplaced += sorted(taken - places.keys())
-    on_webnn: list[list[Verdict]] = [[] for _ in offer.built]
-    before: list[list[Verdict]] = [[] for _ in range(len(offer.built) + 1)]
+    on_webnn: list[list[NodeSupport]] = [[] for _ in offer.built]
+    before: list[list[NodeSupport]] = [[] for _ in range(len(offer.built) + 1)]
     current = begun = 0
     for verdict in offer.verdicts:
         if verdict.supported:

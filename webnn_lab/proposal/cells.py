@@ -67,11 +67,33 @@ class NotRun:
 
 
 def run_js(code: str, *, polyfill: bool = True, empty_tensors: bool = False, timeout: float = 30) -> ScriptResult:
-    """Run JavaScript in a browser under the polyfill, and report what it logs, returns or throws.
+    """Run JavaScript in a browser, under the polyfill of the dynamic shape proposal.
 
-    The code is the body of an async function, in which `context` and `builder` are ready. Each call starts afresh, and
-    is stopped after `timeout` seconds. `polyfill=False` shows what the browser itself does. After
-    `%load_ext webnn_lab`, a notebook cell that starts with `%%webnn` does the same.
+    Each call starts afresh. After `%load_ext webnn_lab`, a notebook cell that starts with `%%webnn` does the same.
+
+    Parameters
+    ----------
+    code : str
+        The body of an async function, in which `context` and `builder` are ready.
+    polyfill : bool
+        With False, the code shows what the browser itself does.
+    empty_tensors : bool
+        Whether the polyfill allows sizes of 0.
+    timeout : float
+        The code is stopped after this many seconds.
+
+    Returns
+    -------
+    ScriptResult
+        What the code `logged`, and what it `returned` or has `thrown`, as a console would write it.
+
+    Examples
+    --------
+    This needs a browser with WebNN.
+
+    >>> code = "return builder.input('x', {dataType: 'float32', shape: ['n', 3]}).shape.length"
+    >>> wl.run_js(code).returned  # doctest: +SKIP
+    '2'
     """
     if not isinstance(code, str):
         raise LabError(f"run_js takes JavaScript as text, not {type(code).__name__}.")

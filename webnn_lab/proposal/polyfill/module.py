@@ -24,10 +24,20 @@ _HEADER = """\
 
 
 def polyfill() -> str:
-    """The text of a JavaScript module without dependencies, which exports `install()`.
+    """Get a polyfill of the dynamic shape proposal, as a JavaScript module without dependencies.
 
-    After `install()`, a browser with today's WebNN takes the dynamic shape proposal: named sizes, its 14 operators,
+    After its `install()`, a browser with today's WebNN accepts named sizes, the proposal's 14 operators,
     `graph.computeShapes()`, and `dispatch()` at any valid size. `install({emptyTensors: true})` allows sizes of 0.
+
+    Returns
+    -------
+    str
+        The text of the module.
+
+    Examples
+    --------
+    >>> "export function install(" in wl.polyfill()
+    True
     """
     parts = [_HEADER, "\n".join(_operator_table()) + "\n"]
     parts += [_joined(f"{name}.js", keep_exports=False) for name in _PARTS]

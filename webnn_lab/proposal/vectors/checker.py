@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, NamedTuple, NotRequired, TypeAlias, TypedDict
+from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,66 +19,8 @@ VERSION = 1
 Stage: TypeAlias = Literal["build", "computeShapes", "dispatch"]
 Element: TypeAlias = int | float | str
 """A 64-bit integer is a string such as "5n". So are NaN and the infinities, by their JavaScript names."""
-OperandShape: TypeAlias = list[int | str | None]
-"""In an expected shape, None stands for a name that the implementation makes up."""
-
-
-class Descriptor(TypedDict):
-    dataType: str
-    shape: list[int]
-
-
-class Filled(TypedDict):
-    descriptor: Descriptor
-    data: list[Element]
-
-
-class OperandDescriptor(TypedDict):
-    dataType: str
-    shape: OperandShape | None
-
-
-class Leaf(TypedDict):
-    descriptor: OperandDescriptor
-    data: NotRequired[list[Element]]
-    constant: NotRequired[bool]
-
-
-class Call(TypedDict):
-    name: str
-    arguments: list[dict[str, Any]]
-    outputs: str | list[str]
-
-
-class Network(TypedDict):
-    inputs: dict[str, Leaf]
-    operators: list[Call]
-    outputs: list[str]
-    expectedOperands: dict[str, OperandDescriptor]
-
-
-class VectorRun(TypedDict):
-    name: str
-    inputs: dict[str, Filled]
-    expectedOutputs: NotRequired[dict[str, Filled]]
-    mustFail: NotRequired[Stage]
-    outputTensors: NotRequired[dict[str, Descriptor]]
-
-
-class Tolerance(TypedDict):
-    metricType: Literal["ATOL"]
-    value: float
-
-
-class Vector(TypedDict):
-    name: str
-    graph: Network
-    runs: list[VectorRun]
-    tolerance: Tolerance
-    mustFail: NotRequired[Stage]
-    mayFailAtBuild: NotRequired[bool]
-    emptyTensors: NotRequired[bool]
-    explainerIsSilent: NotRequired[str]
+Vector: TypeAlias = dict[str, Any]
+"""One entry of the vectors' JSON. docs/proposal.md describes its fields."""
 
 
 def element_of(number: int | float, dtype: str) -> Element:
@@ -97,7 +39,7 @@ def number_of(element: Element) -> int | float:
     return int(element[:-1]) if element.endswith("n") else float(element)
 
 
-def written(array: Array) -> Filled:
+def written(array: Array) -> dict[str, Any]:
     dtype = array.dtype.name
     data = [element_of(number, dtype) for number in array.ravel().tolist()]
     return {"descriptor": {"dataType": dtype, "shape": list(array.shape)}, "data": data}
@@ -148,7 +90,7 @@ def _stage(run: str, stage: Stage, path: list[str | int], then: list[Expectation
     return Expectation(run, stage, [*path, stage], "outcome", {"error": None, key: _ANY}, text, then)
 
 
-def _of_run(run: VectorRun, index: int) -> Iterator[Expectation]:
+def _of_run(run: Mapping[str, Any], index: int) -> Iterator[Expectation]:
     label, shapes, outputs = run["name"], [], []
     for name, entry in run.get("expectedOutputs", {}).items():
         descriptor, shape = entry["descriptor"], entry["descriptor"]["shape"]

@@ -24,9 +24,7 @@ from webnn_lab.proposal.vectors.checker import (
     VECTORS_FORMAT,
     VERSION,
     Failure,
-    Network,
     Vector,
-    VectorRun,
     array_of,
     differences,
     expectation_of,
@@ -47,7 +45,7 @@ def _resolved(argument: object, operands: Mapping[str, Operand]) -> object:
     return operands.get(argument, argument) if isinstance(argument, str) else argument
 
 
-def _operands(b: Builder, network: Network) -> dict[str, Operand]:
+def _operands(b: Builder, network: Mapping[str, Any]) -> dict[str, Operand]:
     operands = {}
     for name, leaf in network["inputs"].items():
         operands[name] = b.constant(array_of(leaf)) if leaf.get("constant") else b.input(name, leaf["descriptor"])
@@ -73,7 +71,7 @@ def _attempt(key: str, work: Callable[[], object]) -> dict[str, object]:
         return {"error": f"{type(error).__name__}: {error}"}
 
 
-def _run(graph: Graph, run: VectorRun) -> dict[str, object]:
+def _run(graph: Graph, run: Mapping[str, Any]) -> dict[str, object]:
     feeds = {name: array_of(entry) for name, entry in run["inputs"].items()}
 
     def compute_shapes() -> object:
@@ -112,10 +110,21 @@ Results: TypeAlias = Mapping[str, Any]
 
 
 class Vectors:
-    """Conformance vectors for the dynamic shape proposal, in the shape of web-platform-tests' WebNN vectors.
+    """Conformance vectors for the dynamic shape proposal, in the format of web-platform-tests' WebNN vectors.
 
-    `tests` holds them as plain data. `save` writes them with a page that runs them in any browser, `run` runs them
-    here, and `check` holds any implementation's results against them.
+    `vectors()` gives them all. `save` writes them with a page that runs them in any browser, `run` runs them here, and
+    `check` compares any implementation's results with them.
+
+    Parameters
+    ----------
+    tests : list of dicts
+        The vectors as plain data. They are kept as `tests`.
+
+    Examples
+    --------
+    >>> few = wl.Vectors(wl.vectors().tests[:2])
+    >>> few.check(few.run("builder")).empty
+    True
     """
 
     def __init__(self, tests: list[Vector]) -> None:
@@ -128,7 +137,23 @@ class Vectors:
         return {"format": VECTORS_FORMAT, "version": VERSION, "tests": self.tests}
 
     def save(self, folder: PathLike) -> Path:
-        """Write `vectors.json`, and `vectors.html`, which needs no other file. Returns the page's path."""
+        """Write `vectors.json`, and `vectors.html`, which needs no other file.
+
+        Parameters
+        ----------
+        folder : path
+            Where to write them.
+
+        Returns
+        -------
+        pathlib.Path
+            The page.
+
+        Examples
+        --------
+        >>> wl.vectors().save("conformance").name
+        'vectors.html'
+        """
         folder = as_path(folder)
         head = f'{{"format": "{VECTORS_FORMAT}", "version": {VERSION}, "tests": [\n'
         text = head + ",\n".join(map(json.dumps, self.tests)) + "\n]}\n"
@@ -146,9 +171,23 @@ class Vectors:
         )
 
     def run(self, implementation: Implementation | PathLike) -> Results:
-        """The results of `"builder"` (ours, under the proposal's names, on onnxruntime), `"polyfill"` or `"browser"`.
+        """Run the vectors on an implementation of the proposal.
 
-        The path of a JavaScript module that exports `install()` runs that in place of our polyfill.
+        Parameters
+        ----------
+        implementation : str or path
+            "builder" (`Builder`, on onnxruntime), "polyfill", "browser" (its own WebNN), or a JavaScript module that
+            exports `install()` and takes the place of our polyfill.
+
+        Returns
+        -------
+        dict
+            The contents of a results file, for `check`.
+
+        Examples
+        --------
+        >>> wl.Vectors(wl.vectors().tests[:1]).run("builder")["implementation"]
+        'wl.Builder'
         """
         if implementation == "builder":
             results = {vector["name"]: run_on_builder(vector, "names") for vector in self.tests}
@@ -166,10 +205,25 @@ class Vectors:
         return file
 
     def check(self, results: Results | PathLike) -> pd.DataFrame:
-        """A row for each difference between the vectors and some results, or a file of them. No rows is a pass.
+        """Compare an implementation's results with the vectors.
 
-        The columns are `test`, `run`, `stage`, `expected`, `got`, and `explainer_is_silent`, which says what the
-        explainer leaves open if the vector depends on that. `attrs["skipped"]` names the vectors that were skipped.
+        Parameters
+        ----------
+        results : dict or path
+            What `run` returned, or a results file.
+
+        Returns
+        -------
+        pandas.DataFrame
+            A row for each difference, so an empty table is a pass. The columns are `test`, `run`, `stage`, `expected`,
+            `got`, and `explainer_is_silent`, which says what the proposal's explainer leaves open if the vector depends
+            on that. `attrs["skipped"]` names the vectors that were skipped.
+
+        Examples
+        --------
+        >>> one = wl.Vectors(wl.vectors().tests[:1])
+        >>> one.check(one.run("builder") | {"results": {}}).got.tolist()
+        ['no result']
         """
         import pandas as pd
 
@@ -209,7 +263,18 @@ class Vectors:
 
 
 def vectors() -> Vectors:
-    """Conformance vectors for the proposal's 14 operators, `computeShapes` and deferred validation."""
+    """Get the conformance vectors for the proposal's 14 operators, `computeShapes` and deferred validation.
+
+    Returns
+    -------
+    Vectors
+        The tests, with methods that save them, run them and check an implementation's results.
+
+    Examples
+    --------
+    >>> wl.vectors()
+    Vectors: 139 graphs with 346 runs; on 30 the explainer is silent
+    """
     return Vectors(json.loads(_asset("vectors.json")))
 
 
