@@ -8,6 +8,7 @@ from support import ROOT, assert_close, fixture, fixture_index, parse, random_fe
 
 import webnn_lab as wl
 from webnn_lab.cli import main
+from webnn_lab.lowering.convert import Conversion
 from webnn_lab.passes.chromium.workarounds import work_around_faults
 
 FILES = {"chromium": "chromium_158", "coreml": "coreml", "windows-ml": "windows_ml"}
@@ -166,3 +167,18 @@ def test_the_command_line_takes_the_names(tmp_path, capsys):
     assert wl.read_graph(output).inputs["input_ids"].dtype == "int32"
     assert main(["convert-onnx", "tiny_transformer", "--limits", "windowsml", "--output", output]) == 1
     assert "Did you mean 'windows-ml'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("model", ["tiny_decoder", "tiny_unet", fixture("models/llama_gqa_int4.onnx")])
+def test_a_shared_lowering_gives_the_graph_that_convert_gives(model):
+    shapes, earlier = wl.infer(model), []
+    for limits in ("chromium", "spec", "coreml", "windows-ml"):
+        shared = Conversion(shapes, limits, earlier=earlier).graph()
+        assert shared.to_js() == wl.convert(shapes, limits=limits).to_js()
+    assert len(earlier) <= 2
+
+
+def test_a_lowering_is_not_shared_with_limits_that_refuse_more_bytes():
+    model = parse("(float[64] x) => (float[] y)", "y = Relu(x)")
+    small = {**STORED["chromium"]["opSupportLimits"], "maxTensorByteLength": 100}
+    assert wl.portability(model, limits=["chromium", small, "spec"]).converts.tolist() == [True, False, True]

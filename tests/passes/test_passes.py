@@ -153,7 +153,7 @@ def test_an_empty_tensor_of_a_type_that_expand_lacks():
 def test_the_graph_is_valid_and_right_after_each_pass(name, limits, optimize):
     shapes, limits = wl.infer(name), read_limits(limits)
     feeds = wl.make_feeds(shapes)
-    expected, (graph, _) = wl.run(shapes, feeds), lower(shapes, limits, "spec")
+    expected, graph = wl.run(shapes, feeds), lower(shapes, limits, "spec").graph
     for each in pipeline.all_passes(limits, optimize=optimize):
         before, graph = graph, pipeline.run_passes(graph, [each], limits)
         if graph is not before:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, get_args
 
@@ -15,7 +15,7 @@ from webnn_lab.inference.resolve import ModelLike, infer, without_decided_branch
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.blocked_model_report import Findings
 from webnn_lab.lowering.convert import Conversion
-from webnn_lab.lowering.graph_io import Form
+from webnn_lab.lowering.graph_io import Form, Lowered
 from webnn_lab.lowering.mismatch_kinds import KINDS
 from webnn_lab.symbolic.tensor import bits_of, is_float
 from webnn_lab.webnn.graph import Graph
@@ -103,13 +103,14 @@ class Conversions:
 
     def __init__(self, whole: Shapes) -> None:
         self.whole, self.shapes = whole, without_decided_branches(whole)
+        self._lowered: dict[Form, list[Lowered]] = defaultdict(list)
         self._conversions: dict[Form, Conversion] = {}
         self._converted: dict[Form, Graph | ConversionError] = {}
         self._findings: dict[Form, Findings] = {}
 
     def conversion(self, style: Form) -> Conversion:
         if style not in self._conversions:
-            self._conversions[style] = Conversion(self.whole, None, style)
+            self._conversions[style] = Conversion(self.whole, None, style, earlier=self._lowered[style])
         return self._conversions[style]
 
     def converted(self, style: Form) -> Graph | ConversionError:
@@ -166,13 +167,14 @@ class Conversions:
     def portability(self, limits: LimitsLike | Iterable[LimitsLike] = None) -> list[dict[str, Any]]:
         """The rows of the function `portability`. A figure that is unknown is None."""
         chosen = [(each, read_limits(each)) for each in _chosen(limits)]
-        baseline = Conversion(self.whole, all_of_webnn())
-        unlimited = None if baseline.blockers else baseline.graph()
+        default, earlier = self.conversion("spec"), self._lowered["spec"]
+        baseline = Conversion(self.whole, all_of_webnn(), earlier=earlier)
+        unlimited = None if baseline.blockers else baseline.unfinished()
         rows = []
         for each, known in chosen:
             name = each if isinstance(each, str) else "given"
             about = {"limits": name, "evidence": known.evidence, "source": known.source}
-            conversion = self.conversion("spec") if known is read_limits(None) else Conversion(self.whole, known)
+            conversion = default if known is read_limits(None) else Conversion(self.whole, known, earlier=earlier)
             rows.append(dict.fromkeys(_COLUMNS) | about | _figures(conversion, unlimited))
         return rows
 

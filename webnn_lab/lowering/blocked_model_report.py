@@ -68,7 +68,7 @@ class Examination(NamedTuple):
 
     def _outside_branches(self, shapes: Shapes) -> Findings:
         with paused_collector():
-            first, lacking = lower(shapes, self.limits, self.form, by=_PastBlockers)
+            first, lacking, _ = lower(shapes, self.limits, self.form, by=_PastBlockers)
             graph = run_passes(first, all_passes(self.limits, optimize=self.optimize), self.limits)
         # A node whose size alone is used has left the graph, but it blocks if that size comes from data.
         found = causes([*blockers(graph, self.limits), *[b for b in lacking if b.kind == "data-dependent-shape"]])

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -68,19 +68,32 @@ lowers = Registry()
 WIDENED = {"int4": "int8", "uint4": "uint8", "int2": "int8", "uint2": "uint8", "int16": "int32", "uint16": "int32"}
 
 
+LimitsTest: TypeAlias = Callable[[Limits], bool]
+
+
 class Lowering(Composer):
     step: LoweredNode
     """The node that the walk has reached."""
 
     def __init__(self, limits: Limits, *, proposal: bool) -> None:
         super().__init__(Settings(empty_tensors=True, max_bytes=limits.max_bytes))
-        self.limits, self.proposal = limits, proposal
+        self._limits, self.proposal = limits, proposal
+        self.asked: list[tuple[LimitsTest, bool]] = []
+        """Each test of the limits that the lowerings made, with its result."""
         self.condition: Operand | None = None
         """Inside a branch that is computed whether or not it is taken, the flag that says whether it is."""
         self.made_from_weights: dict[Hashable, Operand] = {}
         """What has been unpacked or dequantised, by what it was made from."""
         self.rounds_activations = False
         self.callers: dict[str, str] = {}
+
+    def supports(self, test: LimitsTest) -> bool:
+        """Ask about the limits. The graph can be used again for any other limits that give the same answers."""
+        self.asked.append((test, answer := test(self._limits)))
+        return answer
+
+    def _narrows(self, dtype: str) -> bool:
+        return dtype == "int64" and not self.supports(lambda limits: limits.has_int64)
 
     def note(self, kind: MismatchKind, onnx: object = "", webnn: object = "", result: Result | None = None) -> None:
         """Record a mismatch and its rewrite. What is left out is as the table of kinds has it."""
@@ -104,10 +117,10 @@ class Lowering(Composer):
 
     def lowest(self, dtype: str) -> float:
         """Without int64, every value is proved or checked to fit int32, so its extremes are neutral too."""
-        return super().lowest("int32" if dtype == "int64" and not self.limits.has_int64 else dtype)
+        return super().lowest("int32" if self._narrows(dtype) else dtype)
 
     def highest(self, dtype: str) -> float:
-        return super().highest("int32" if dtype == "int64" and not self.limits.has_int64 else dtype)
+        return super().highest("int32" if self._narrows(dtype) else dtype)
 
     def add_check(self, check: Check) -> None:
         if self.condition is not None:

@@ -11,13 +11,13 @@ from webnn_lab.inference.resolve import ModelLike, infer
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.blocked_model_report import Examination, Findings
 from webnn_lab.lowering.blockers import NeverValid, causes, conversion_error
-from webnn_lab.lowering.graph_io import Form, lower
+from webnn_lab.lowering.graph_io import Form, Lowered, lower
 from webnn_lab.lowering.mismatch_kinds import overall_mismatches
 from webnn_lab.models.model import paused_collector
 from webnn_lab.passes.dynamic import make_dynamic
 from webnn_lab.passes.empties import doubtful_sizes
 from webnn_lab.passes.legalise import blockers
-from webnn_lab.passes.pipeline import all_passes, fit, run_passes
+from webnn_lab.passes.pipeline import fit, general_passes, run_passes
 from webnn_lab.webnn.graph import Graph, Target
 from webnn_lab.webnn.limits import LimitsLike, read_limits
 from webnn_lab.webnn.mismatches import mismatch_frame
@@ -159,18 +159,33 @@ def for_any_data(shapes: Shapes) -> Shapes:
 class Conversion:
     """One lowering of a model, and the passes after it. It always runs to the end, whatever blocks it."""
 
-    def __init__(self, shapes: Shapes, limits: LimitsLike, form: Form = "spec", *, optimize: bool = True) -> None:
+    def __init__(
+        self,
+        shapes: Shapes,
+        limits: LimitsLike,
+        form: Form = "spec",
+        *,
+        optimize: bool = True,
+        earlier: list[Lowered] | None = None,
+    ) -> None:
+        """Conversions that differ only in their limits may share one list `earlier`, and so most of their work."""
         self._limits, self._optimize = read_limits(limits), optimize and form != "literal"
         self._body = shapes.model.body
         self._shapes = shapes = for_any_data(shapes)
         self._examination = Examination(self._limits, form, self._optimize)
+        earlier = [] if earlier is None else earlier
         with paused_collector():
-            graph, without_lowering = lower(shapes, self._limits, form)
-            self._graph = run_passes(graph, all_passes(self._limits, optimize=self._optimize), self._limits)
+            lowered = next((each for each in earlier if each.serves(self._limits)), None)
+            if lowered is None:
+                lowered = lower(shapes, self._limits, form)
+                graph = run_passes(lowered.graph, general_passes(optimize=self._optimize), self._limits)
+                earlier.append(lowered := lowered._replace(graph=graph))
+            graph = replace(lowered.graph, settings=replace(lowered.graph.settings, max_bytes=self._limits.max_bytes))
+            self._graph = fit(graph, self._limits, optimize=self._optimize)
         self.blockers = blockers(self._graph, self._limits)
         """What stops the conversion."""
         self.callers = graph.provenance.callers
-        self.unsupported = [*without_lowering, *self.blockers]
+        self.unsupported = [*lowered.lacking, *self.blockers]
         """Also the nodes that we do without, because only their shapes are used. A framework would run them."""
 
     def graph(self) -> Graph:

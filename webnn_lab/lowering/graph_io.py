@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.base.frozen import FrozenDict
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering import ops  # noqa: F401 (it fills the tables)
-from webnn_lab.lowering.builder import Lowering
+from webnn_lab.lowering.builder import LimitsTest, Lowering
 from webnn_lab.lowering.walk import Value, Walk
 from webnn_lab.symbolic.expr import symbols_of
 from webnn_lab.symbolic.tensor import Tensor
@@ -23,10 +24,22 @@ Form: TypeAlias = Literal["spec", "minimal", "literal"]
 """What a model is converted to: today's WebNN, or the proposal in one of its two styles."""
 
 
-def lower(shapes: Shapes, limits: Limits, form: Form, by: type[Walk] = Walk) -> tuple[Graph, list[Blocker]]:
-    """The graph as the lowerings write it, before any pass. And every node that has no lowering, even one that the
-    graph does without because only its shape is used.
-    """
+class Lowered(NamedTuple):
+    graph: Graph
+    lacking: list[Blocker]
+    """Every node that has no lowering, even one that the graph does without because only its shape is used."""
+    asked: list[tuple[LimitsTest, bool]]
+
+    def serves(self, limits: Limits) -> bool:
+        """Whether lowering the model for other limits would write the same nodes."""
+        own, other = self.graph.settings.max_bytes, limits.max_bytes
+        was_refused = any(blocker.kind == "size-limit" for blocker in self.lacking)
+        fits = own == other or (not was_refused and (own or math.inf) <= (other or math.inf))
+        return fits and all(test(limits) == answer for test, answer in self.asked)
+
+
+def lower(shapes: Shapes, limits: Limits, form: Form, by: type[Walk] = Walk) -> Lowered:
+    """The graph as the lowerings write it, before any pass."""
     b, known, model = Lowering(limits, proposal=form != "spec"), shapes.constraints, shapes.model
     constraints, assumptions = (
         [entry for entry in entries if symbols_of(entry.condition) <= known.minimums.keys()]
@@ -51,7 +64,7 @@ def lower(shapes: Shapes, limits: Limits, form: Form, by: type[Walk] = Walk) -> 
         FrozenDict(b.callers),
     )
     lacking = [node.blocker for node in b.nodes if isinstance(node, BlockedNode) and node.blocker]
-    return replace(graph, provenance=replace(provenance, source=model.path)), lacking
+    return Lowered(replace(graph, provenance=replace(provenance, source=model.path)), lacking, b.asked)
 
 
 def _note_type(b: Lowering, name: str, x: Tensor, operand: Operand, types: dict[str, str]) -> None:

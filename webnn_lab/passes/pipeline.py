@@ -33,9 +33,14 @@ PASSES: dict[str, Callable[[Graph, Limits], Graph]] = {
 
 def all_passes(limits: Limits, *, optimize: bool) -> list[str]:
     """From what the lowerings wrote to a graph that an implementation takes, unless it has `blockers`."""
+    return [*general_passes(optimize=optimize), *_passes_for_limits(limits, optimize)]
+
+
+def general_passes(*, optimize: bool) -> list[str]:
+    """Those that are the same for every implementation."""
     # Sharing comes before fusing, whose patterns ask whether two operands are the same one.
     first = ["keep_tied", "fold", "share", "fuse"] if optimize else ["fold"]
-    return [*first, "simplify_checks", "guard_empties", *_passes_for_limits(limits, optimize)]
+    return [*first, "simplify_checks", "guard_empties"]
 
 
 def _passes_for_limits(limits: Limits, optimize: bool) -> list[str]:

@@ -175,7 +175,8 @@ def slice_(
         return None
     if static(x.dims) is not None and not _is_computed(starts, ends):
         return None
-    if x.rank > b.limits.of("slice", "input").ranks[1]:  # only a slice by formulas can be done at a lower rank
+    # Only a slice by formulas can be done at a lower rank.
+    if not b.supports(lambda limits: x.rank <= limits.of("slice", "input").ranks[1]):
         return None
     b.note("dynamic-slice-clamp")
     own = _shape(b, x)

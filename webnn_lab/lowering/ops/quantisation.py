@@ -89,7 +89,7 @@ def dequantized(b: Lowering, x: Operand, scale: Operand, zero: Operand, narrow: 
         x.dtype == "int32"
         or scale.weight is None
         or zero.weight is None
-        or x.rank > b.limits.of("dequantizeLinear", "input").ranks[1]
+        or not b.supports(lambda limits: x.rank <= limits.of("dequantizeLinear", "input").ranks[1])
     ):
         centred = b.sub(b.cast(x, "float32"), _spread(b, b.cast(zero, "float32"), x))
         return b.mul(centred, _spread(b, b.cast(scale, "float32"), x))
@@ -107,7 +107,11 @@ def _with_positive_scales(b: Lowering, x: Operand, scale: Operand, zero: Operand
     elif not _is_positive(scale):
         b.note("quant-scale-sign", "scales that are not all positive", "dequantised with 1, then multiplied")
         return b.mul(b.dequantizeLinear(x, b.full(scale.dims, 1, scale.dtype), zero), _spread(b, scale, x))
-    if narrow and x.weight is not None and "int4" in b.limits.of("dequantizeLinear", "input").types:
+    if (
+        narrow
+        and x.weight is not None
+        and b.supports(lambda limits: "int4" in limits.of("dequantizeLinear", "input").types)
+    ):
         x, zero = (_nibbles(b, v, 8 if narrow[0] == "u" else 0) for v in (x, zero))
     return b.dequantizeLinear(x, scale, zero)
 
