@@ -101,21 +101,20 @@ def convert_onnx(args: argparse.Namespace) -> int:
     return 0
 
 
-def emit_js(args: argparse.Namespace) -> int:
-    code = wl.read_graph(args.graph).to_js()
-    if args.output:
-        write_text(as_path(args.output), code)
+def _emit(code: str, output: str | None) -> int:
+    if output:
+        write_text(as_path(output), code)
     else:
         sys.stdout.write(code)
     return 0
 
 
+def emit_js(args: argparse.Namespace) -> int:
+    return _emit(wl.read_graph(args.graph).to_js(), args.output)
+
+
 def polyfill(args: argparse.Namespace) -> int:
-    if args.output:
-        write_text(as_path(args.output), wl.polyfill())
-    else:
-        sys.stdout.write(wl.polyfill())
-    return 0
+    return _emit(wl.polyfill(), args.output)
 
 
 def vectors(args: argparse.Namespace) -> int:
@@ -218,7 +217,7 @@ def _parser() -> argparse.ArgumentParser:
         "--override-dim", "--dim", action="append", default=[], metavar="NAME=VALUE", help="a number or a formula"
     )
     of_model.add_argument("--override-dims-file", metavar="JSON", help="an object of sizes")
-    of_model.add_argument("--value", action="append", default=[], metavar="INPUT=JSON", help="pin an input's contents")
+    of_model.add_argument("--value", action="append", default=[], metavar="INPUT=JSON", help="fix an input's contents")
     converting = argparse.ArgumentParser(add_help=False)
     converting.add_argument(
         "--optimize", action=argparse.BooleanOptionalAction, default=True, help="fuse and share nodes (the default)"
@@ -248,7 +247,7 @@ def _parser() -> argparse.ArgumentParser:
     sub.add_argument(
         "--experimental-dynamic-inputs",
         action="store_true",
-        help="accepted; sizes that are not pinned stay open anyway",
+        help="accepted; sizes that are not fixed stay dynamic anyway",
     )
     sub = command(split, "cut a model whose sizes depend on data into graphs and host steps", of_model, converting)
     sub.add_argument("--output", required=True, help="the folder for the steps and their index")

@@ -15,7 +15,9 @@ def test_nodes_edges_users_and_roles():
         "x": "input", "w": "constant", "k": "constant", "s": "shape", "t": "shape", "v": "folded", "a": "activation",
         "y": "activation",
     }  # fmt: skip
-    assert [node.op for node in view.users["x"]] == ["Shape", "Add"] and view.producers["t"].inputs == ("s", "k")
+    assert [node.op for node in view.nodes if "x" in node.inputs] == ["Shape", "Add"] and view.producers[
+        "t"
+    ].inputs == ("s", "k")
 
 
 def test_scopes_come_from_names_or_from_the_exporters_metadata():
@@ -49,7 +51,7 @@ def test_a_webnn_graph_has_the_same_view(target):
     assert [node.op for node in view.nodes] == [node.op for node in graph.with_formulas.nodes]
     assert list(view.outputs.values()) == list(graph.outputs) and view.inputs == list(graph.inputs)
     assert any("layer.0" in scope for scope in view.scopes)
-    assert any(map(view.is_arithmetic, view.nodes)) == (target == "proposal")
+    assert any(edge.role == "shape" for edge in view.edges.values()) == (target == "proposal")
 
 
 @pytest.mark.parametrize(

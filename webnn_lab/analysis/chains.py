@@ -24,8 +24,10 @@ from webnn_lab.webnn.nodes import Operand
 if TYPE_CHECKING:
     import pandas as pd
 
-ELEVEN = frozenset({"Add", "Cast", "Concat", "Gather", "Mul", "Shape", "Size", "Slice", "Squeeze", "Sub", "Unsqueeze"})
-"""The operators that ONNX's own data propagation follows."""
+BASIC_OPERATORS = frozenset(
+    {"Add", "Cast", "Concat", "Gather", "Mul", "Shape", "Size", "Slice", "Squeeze", "Sub", "Unsqueeze"}
+)
+"""The 11 operators that ONNX's own shape inference evaluates."""
 _ROUTING = {
     "shape", "gather", "slice", "concat", "cast", "squeeze", "unsqueeze", "reshape", "identity", "split", "transpose",
     "flatten",
@@ -120,11 +122,26 @@ def chain_rows(subject: Subject) -> list[dict[str, object]]:
 
 
 def shape_chains(subject: Subject) -> pd.DataFrame:
-    """A row for each computed operand that gives an operator a size, in an ONNX model or a WebNN graph.
+    """List the shape chains of an ONNX model or a WebNN graph: the operators that compute a size for another operator.
 
-    `min` and `max` bound every integer along the chain, at all valid sizes. `role` says whether the chain only
-    "routes" sizes, "computes" new ones, or reads tensor "data". `repeats` counts the chains with the same operators
-    and formula.
+    Parameters
+    ----------
+    subject : model or Graph
+        Anything that `infer` takes, a WebNN graph, or the path of a saved one.
+
+    Returns
+    -------
+    DataFrame
+        A row for each computed operand that gives an operator a size. `min` and `max` bound every integer along the
+        chain, at all valid sizes. `role` is "routes" if the chain only copies sizes, "computes" if it calculates new
+        ones, and "data" if it reads the elements of a tensor. `repeats` counts the chains that have the same operators
+        and formula.
+
+    Examples
+    --------
+    >>> chains = wl.shape_chains("tiny_transformer")
+    >>> "Reshape" in set(chains.consumer_op), "data" in set(chains.role)
+    (True, False)
     """
     import pandas as pd
 
@@ -153,18 +170,36 @@ def _interpreted(graph: Graph, input_shapes: Mapping[str, Sequence[int]]) -> tup
 
 
 def chain_steps(graph: Graph, input_shapes: Mapping[str, Sequence[int]]) -> pd.DataFrame:
-    """The proposal's shape interpreter at work: a row for each operator on a chain, and for each that ends one.
+    """Show each step that the proposal's shape interpreter takes for some input shapes.
 
-    `reads` and `result` are values at these input shapes, or shapes for tensors whose values are not computed. If
-    an operator refuses what it is given, it is the last row, and its `result` is the error.
+    Parameters
+    ----------
+    graph : Graph
+        A WebNN graph, such as one from `convert(model, target="proposal")`.
+    input_shapes : dict
+        The shape of each input, as a list of numbers.
+
+    Returns
+    -------
+    DataFrame
+        A row for each operator on a shape chain, and for each that takes a size from one. `reads` and `result` are
+        values, or shapes for the tensors whose values are not computed. If an operator refuses its operands, it is the
+        last row, and its `result` is the error.
+
+    Examples
+    --------
+    >>> graph = wl.convert("tiny_unet", target="proposal")
+    >>> shapes = {name: [1, 3, 32, 32] for name in graph.inputs}
+    >>> list(wl.chain_steps(graph, shapes).columns)
+    ['op', 'reads', 'options', 'dtype', 'result']
     """
     import pandas as pd
 
     if not isinstance(graph, Graph):
         raise LabError('chain_steps takes a WebNN graph, such as one from convert(model, target="proposal").')
     interpreter, failed, problem = _interpreted(graph, input_shapes)
-    ends = {node: shape_operands(node).values() for node in graph.nodes}
-    on_chain = set(chain_to(graph, [x for operands in ends.values() for x in operands]))
+    taken = {node: shape_operands(node).values() for node in graph.nodes}
+    on_chain = set(chain_to(graph, [x for operands in taken.values() for x in operands]))
 
     def shown(operand: Operand) -> str:
         x = interpreter.operand(operand)
@@ -174,7 +209,7 @@ def chain_steps(graph: Graph, input_shapes: Mapping[str, Sequence[int]]) -> pd.D
         return node.op, ", ".join(map(shown, node.operands)), node.options_text(), node.outputs[0].dtype, result
 
     done = [node for node in graph.nodes if node.outputs[0] in interpreter.new]
-    rows = [row(node, shown(node.outputs[0])) for node in done if node in on_chain or ends[node]]
+    rows = [row(node, shown(node.outputs[0])) for node in done if node in on_chain or taken[node]]
     if failed is not None:
         rows.append(row(failed, f"Error: {problem}"))
     return pd.DataFrame(rows, columns=["op", "reads", "options", "dtype", "result"]).rename_axis("step")

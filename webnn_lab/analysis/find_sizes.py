@@ -37,8 +37,8 @@ class SizeFinder:
     def spread(self, name: str, count: int = 41) -> list[SizePoint]:
         """Valid sizes at even distances, from the least value of one size to its limit, or well past the typical."""
         low, high, step = self.constraints.range(name)
-        turns = ((high or max(1024, 4 * self.typical[name])) - low) // step
-        values = dict.fromkeys(low + step * (turns * i // (count - 1)) for i in range(count))
+        steps = ((high or max(1024, 4 * self.typical[name])) - low) // step
+        values = dict.fromkeys(low + step * (steps * i // (count - 1)) for i in range(count))
         return list(filter(None, (self.along(name, value) for value in values)))
 
     @functools.cached_property
@@ -52,7 +52,7 @@ class SizeFinder:
         found: list[SizePoint | None] = list(starts)
         for name in self.free:
             low, high, step = constraints.range(name)
-            values = [low + step * turns for turns in _NEARBY]
+            values = [low + step * steps for steps in _NEARBY]
             if high is not None:
                 values.append(high)
             found += [self.along(name, value, start) for start in starts[::3] for value in values]
@@ -74,8 +74,8 @@ class SizeFinder:
         """Two neighbouring valid values of a size: one at which a test does not pass yet, and one at which it does."""
         low, high, step = self.constraints.range(name)
 
-        def beyond(turns: int) -> bool:
-            point = self.along(name, low + step * turns)
+        def beyond(steps: int) -> bool:
+            point = self.along(name, low + step * steps)
             return point is None or passes(point)
 
         below = max(0, (self.typical[name] - low) // step) if beyond(0) else 0
@@ -83,5 +83,5 @@ class SizeFinder:
         while above - below > 1:
             middle = (below + above) // 2
             below, above = (below, middle) if beyond(middle) else (middle, above)
-        last, first = (self.along(name, low + step * turns) for turns in (below, above))
+        last, first = (self.along(name, low + step * steps) for steps in (below, above))
         return (last, first) if last and first and passes(first) and not passes(last) else None

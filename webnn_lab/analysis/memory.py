@@ -21,11 +21,25 @@ def is_activation(shapes: Shapes, name: str) -> bool:
 
 
 def peak_memory(model: ModelLike) -> Size | None:
-    """The most bytes that activations take at once, as a formula in the input sizes.
+    """Give a formula, in the input sizes, for the most bytes that a model's activations take at once.
 
     The nodes run in the file's order, without fusion, and a tensor is freed after its last reader. Inputs and outputs
-    are never freed; weights are not counted. A real runtime may need less or more. The result is None if a size has
-    no formula, or if the model has a loop or an undecided branch.
+    are never freed, and weights are not counted. A real runtime may need less or more.
+
+    Parameters
+    ----------
+    model : str, path, ModelProto, Model, Shapes or Entry
+        Anything that `load` opens, or the result of `infer`.
+
+    Returns
+    -------
+    Expr, int or None
+        None if a size has no formula, or if the model has a loop or an undecided branch.
+
+    Examples
+    --------
+    >>> wl.peak_memory("tiny_transformer").evaluate({"batch_size": 1, "sequence_length": 10})
+    9160
     """
     shapes = without_decided_branches(shapes_of(model))
     nodes, inputs = shapes.model.body.nodes, list(shapes.model.inputs)

@@ -1,4 +1,4 @@
-"""One read-only view of a graph, over an ONNX model or a WebNN graph: its nodes, edges, scopes and users."""
+"""One read-only view of a graph, over an ONNX model or a WebNN graph: its nodes, edges and scopes."""
 
 from __future__ import annotations
 
@@ -105,15 +105,6 @@ class GraphView:
         return {name: node for node in self.nodes for name in node.outputs}
 
     @functools.cached_property
-    def users(self) -> Mapping[str, Sequence[Vertex]]:
-        """The nodes that read each tensor, in their order."""
-        found: dict[str, list[Vertex]] = {name: [] for name in self.edges}
-        for node in self.nodes:
-            for name in dict.fromkeys(node.inputs):
-                found[name].append(node)
-        return found
-
-    @functools.cached_property
     def scopes(self) -> Mapping[ScopePath, Sequence[Vertex]]:
         """The nodes in each scope, with those of the scopes inside it. `()` is the whole graph."""
         found: dict[ScopePath, list[Vertex]] = {(): []}
@@ -135,9 +126,6 @@ class GraphView:
             values = weight.read().ravel().tolist()
         whole = all(isinstance(value, int) or (isinstance(value, float) and value.is_integer()) for value in values)
         return [int(value) for value in values] if whole else ()
-
-    def is_arithmetic(self, node: Vertex) -> bool:
-        return all(self.edges[name].role == "shape" for name in node.outputs)
 
 
 def view_of(subject: Shapes | Graph, *, inline_functions: bool = False) -> GraphView:
@@ -229,8 +217,10 @@ def _of_model(shapes: Shapes, inline_functions: bool) -> GraphView:
         return [visible[name] for name in body.outputs if name in visible]
 
     listed_nodes = set(shapes.producers.values())
-    ends = {name: name for name in read(shapes.model.body, "", (), {})}
-    return GraphView(shapes.model.name, nodes, edges, list(shapes.model.inputs), ends, shapes.facts, shapes.constraints)
+    results = {name: name for name in read(shapes.model.body, "", (), {})}
+    return GraphView(
+        shapes.model.name, nodes, edges, list(shapes.model.inputs), results, shapes.facts, shapes.constraints
+    )
 
 
 def _of_graph(graph: Graph) -> GraphView:
@@ -268,5 +258,5 @@ def _of_graph(graph: Graph) -> GraphView:
         given = webnn_nodes.operands_in({name: node.args.get(name) for name in node.operator.parameters})
         arguments, sizes = tuple(names[x] for x in given), {name: names[x] for name, x in shape_operands(node).items()}
         nodes.append(Vertex(node.label or outputs[0], node.op, inputs, outputs, node, arguments, sizes))
-    ends = {name: names[operand] for name, operand in graph.outputs.items()}
-    return GraphView(graph.name, nodes, edges, list(graph.inputs), ends, graph.facts, graph.constraints)
+    results = {name: names[operand] for name, operand in graph.outputs.items()}
+    return GraphView(graph.name, nodes, edges, list(graph.inputs), results, graph.facts, graph.constraints)

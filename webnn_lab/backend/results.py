@@ -73,10 +73,24 @@ def _plain(value: object) -> object:
 
 
 def save_results(frame: pd.DataFrame, path: PathLike) -> Path:
-    """Write a table as JSON, one row a line, together with its `attrs`.
+    """Write a table as JSON, one row to a line, together with the `attrs` that say how it was measured.
 
-    An index of integers without a name comes back as the index. Any other index is saved as a column, which is called
-    "index" if it has no name.
+    Parameters
+    ----------
+    frame : DataFrame
+        An index of integers without a name comes back as the index. Any other index is saved as a column, which is
+        called "index" if it has no name.
+    path : str or path
+        The file to write.
+
+    Returns
+    -------
+    Path
+
+    Examples
+    --------
+    >>> wl.save_results(wl.shape_chains("tiny_transformer"), "chains.json").name
+    'chains.json'
     """
     table = _with_index(frame)
     columns = dict(zip(_unique(table.columns), map(str, table.dtypes)))
@@ -101,7 +115,24 @@ def save_results(frame: pd.DataFrame, path: PathLike) -> Path:
 
 
 def load_results(path: PathLike) -> pd.DataFrame:
-    """A table that `save_results` wrote. Its `attrs` say where and how it was measured."""
+    """Read a table that `save_results` wrote.
+
+    Parameters
+    ----------
+    path : str or path
+        The file to read.
+
+    Returns
+    -------
+    DataFrame
+        Its `attrs` say where and how it was measured. Formulas come back as text.
+
+    Examples
+    --------
+    >>> path = wl.save_results(wl.partitions("tiny_decoder", "proposal"), "partitions.json")
+    >>> wl.load_results(path).attrs["webnn_partitions"]
+    1
+    """
     document = read_json(as_path(path))
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise FormatError(f"{path} is not a webnn-lab results file.")
@@ -127,7 +158,24 @@ def load_results(path: PathLike) -> pd.DataFrame:
 
 
 def save_csv(frame: pd.DataFrame, path: PathLike) -> Path:
-    """Write a table for a spreadsheet. A text that one would take for a formula gets an apostrophe in front."""
+    """Write a table for a spreadsheet, without its `attrs`.
+
+    Parameters
+    ----------
+    frame : DataFrame
+        A text that a spreadsheet would take for a formula gets an apostrophe in front.
+    path : str or path
+        The file to write.
+
+    Returns
+    -------
+    Path
+
+    Examples
+    --------
+    >>> wl.save_csv(wl.shape_chains("tiny_transformer"), "chains.csv").name
+    'chains.csv'
+    """
 
     def inert(value: object) -> object:
         risky = not isinstance(value, numbers.Number) and str(value).lstrip().startswith(("=", "+", "-", "@"))

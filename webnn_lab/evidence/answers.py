@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 
-from webnn_lab.analysis.chains import ELEVEN
+from webnn_lab.analysis.chains import BASIC_OPERATORS
 from webnn_lab.base.errors import LabError, unknown_name
 from webnn_lab.evidence.questions import QUESTIONS
 from webnn_lab.webnn.interpreter import ONNX_SHAPE_OPERATORS
@@ -75,9 +75,9 @@ def tally(rows: list[SurveyRow], test: Test) -> Tally:
     return Tally(list(shown.values()), unknown, len({row["architecture"] for row in rows}))
 
 
-_ELEVEN = {
-    "exported": ELEVEN,
-    "optimized": ELEVEN,
+_BASIC_BY_STYLE = {
+    "exported": BASIC_OPERATORS,
+    "optimized": BASIC_OPERATORS,
     "optimized_literal": ONNX_SHAPE_OPERATORS,
     "minimal": ONNX_SHAPE_OPERATORS,
 }
@@ -94,9 +94,26 @@ def _column(survey: pd.DataFrame, name: str) -> list[tuple[str, list[object]]]:
 
 
 def answer(survey: pd.DataFrame, question: int) -> pd.DataFrame:
-    """The figures for one question, with a row for each model that has any. Lists of details are left out.
+    """Pick the figures for one question out of a survey.
 
-    `attrs["basis"]` says of each figure whether it is "measured", "proved", "found by search" or "modelled".
+    Parameters
+    ----------
+    survey : DataFrame
+        The result of `survey`, or of `load_results` on a saved one.
+    question : int
+        The question's number.
+
+    Returns
+    -------
+    DataFrame
+        A row for each model that has any figures. The lists that `details` shows are left out. `attrs["basis"]` says of
+        each figure whether it is "measured", "proved", "found by search" or "modelled".
+
+    Examples
+    --------
+    >>> survey = wl.survey(["tiny_decoder", "tiny_unet"], questions=[3], cache=False, progress=False)
+    >>> (wl.answer(survey, 3).at_some_sizes > 0).tolist()
+    [True, False]
     """
     _column(survey, "model")
     prefix, figures = f"q{question}_", {}
@@ -114,7 +131,26 @@ def answer(survey: pd.DataFrame, question: int) -> pd.DataFrame:
 
 
 def details(survey: pd.DataFrame, column: str) -> pd.DataFrame:
-    """A column of lists, such as "mismatches" or "q8_cases", as one table with the model in each row."""
+    """Turn a column of a survey that holds lists into a table of its own.
+
+    Parameters
+    ----------
+    survey : DataFrame
+        The result of `survey`, or of `load_results` on a saved one.
+    column : str
+        Such as "mismatches" or "q8_cases".
+
+    Returns
+    -------
+    DataFrame
+        A row for each item of each list, with the `model` that it belongs to.
+
+    Examples
+    --------
+    >>> survey = wl.survey(["tiny_decoder", "tiny_unet"], questions=[3], cache=False, progress=False)
+    >>> set(wl.details(survey, "q3_cases").model)
+    {'tiny_decoder'}
+    """
     rows = [
         {"model": model, **(item if isinstance(item, dict) else {column: item})}
         for model, cell in _column(survey, column)
@@ -124,19 +160,41 @@ def details(survey: pd.DataFrame, column: str) -> pd.DataFrame:
 
 
 def unlocked(survey: pd.DataFrame, style: str = "exported") -> pd.DataFrame:
-    """How many models an interpreter serves as operators join ONNX's eleven, for one `style` of question 1.
+    """Show how many models can compute their shapes as a shape interpreter gains one operator at a time.
 
-    The order is greedy: next comes the operator that the models nearest to being served lack most. `unlocks` names the
-    models that it completes, and `models` counts all that are served so far. `architectures` counts those of which
-    every variant is.
+    It starts from the 11 operators that ONNX's own shape inference evaluates: Add, Cast, Concat, Gather, Mul, Shape,
+    Size, Slice, Squeeze, Sub and Unsqueeze. Each next operator is the one that is most often missing among
+    the models that lack the fewest.
+
+    Parameters
+    ----------
+    survey : DataFrame
+        The result of `survey`, or of `load_results` on a saved one. It must include question 1.
+    style : {"exported", "optimized", "optimized_literal", "minimal"}
+        Whose shape chains to count: the file's, those that onnxruntime's optimiser leaves, their conversion node by
+        node, or the shortest WebNN chains.
+
+    Returns
+    -------
+    DataFrame
+        A row for each `operator`. `unlocks` names the models that it completes, and `models` counts all that are
+        complete so far. `architectures` counts those of which every variant is complete.
+
+    Examples
+    --------
+    >>> survey = wl.survey(["tiny_decoder", "tiny_unet"], questions=[1], cache=False, progress=False)
+    >>> wl.unlocked(survey).models.tolist()[-1]
+    2
     """
-    if style not in _ELEVEN:
-        raise LabError(unknown_name("style", style, _ELEVEN))
-    needs = [(model, set(map(str, ops)) - _ELEVEN[style]) for model, ops in _column(survey, f"q1_{style}_operators")]
+    if style not in _BASIC_BY_STYLE:
+        raise LabError(unknown_name("style", style, _BASIC_BY_STYLE))
+    needs = [
+        (model, set(map(str, ops)) - _BASIC_BY_STYLE[style]) for model, ops in _column(survey, f"q1_{style}_operators")
+    ]
     needed_by = Counter(op for _, ops in needs for op in ops)
     families = {row["model"]: row["architecture"] for row in rows_of(survey.filter(["model", "architecture"]))}
     known = {families[model] for model, _ in needs}
-    rows, added, served = [], "ONNX's eleven", 0
+    rows, added, served = [], "the 11 basic operators", 0
     while needs:
         done, needs = [model for model, ops in needs if not ops], [(model, ops) for model, ops in needs if ops]
         served, waiting = served + len(done), {families[model] for model, _ in needs}

@@ -8,18 +8,18 @@ from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from webnn_lab.analysis.chains import ELEVEN
+from webnn_lab.analysis.chains import BASIC_OPERATORS
 from webnn_lab.evidence.answers import SurveyRow, Tally, Test, some, tally
 from webnn_lab.evidence.model_analysis import Basis
 from webnn_lab.webnn.interpreter import ONNX_SHAPE_OPERATORS
 
 _AFTER = "After onnxruntime's basic optimisations"
 _NEEDS = {
-    "steps": "an open number of recurrent steps",
+    "steps": "a dynamic number of recurrent steps",
     "window_padding": "window padding that varies",
-    "pad_mode": "a mode for open pads",
-    "pad_value": "a value for open pads",
-    "diagonal": "an open diagonal",
+    "pad_mode": "a mode for dynamic pads",
+    "pad_value": "a value for dynamic pads",
+    "diagonal": "a dynamic diagonal",
 }
 
 
@@ -45,7 +45,7 @@ def _shortest(cases: list[SurveyRow] | None, field: str, **wanted: object) -> Su
 
 def _operators(rows: list[SurveyRow]) -> Headline:
     def beyond(row: SurveyRow) -> list[str]:
-        return sorted({*row["optimized_operators"]} - ELEVEN)
+        return sorted({*row["optimized_operators"]} - BASIC_OPERATORS)
 
     def lowered(row: SurveyRow) -> str:
         operators = row["optimized_literal_operators"]
@@ -54,11 +54,12 @@ def _operators(rows: list[SurveyRow]) -> Headline:
     found = tally(rows, lambda row: None if row.get("optimized_operators") is None else bool(beyond(row)))
     often = f", most often {_commonest(map(beyond, found.shown_by))}" if found.shown_by else ""
     return Headline(
-        f"{_AFTER}, {found} have an operator beyond ONNX's eleven on a shape chain{often}.",
+        f"{_AFTER}, {found} have a shape chain with an operator beyond the 11 that ONNX's own shape inference "
+        f"evaluates{often}.",
         "measured",
         found,
         {
-            "ONNX operators beyond the eleven": lambda row: ", ".join(beyond(row)),
+            "ONNX operators beyond those 11": lambda row: ", ".join(beyond(row)),
             "WebNN operators beyond them": lowered,
         },
         "The last column is modelled: it is our lowering of each node, with the explainer's general form for Reshape, "
@@ -107,10 +108,10 @@ def _empty(rows: list[SurveyRow]) -> Headline:
 def _bounds(rows: list[SurveyRow]) -> Headline:
     found = tally(rows, some("maximums"))
     return Headline(
-        f"In {found}, the graph itself gives an open size a maximum.",
+        f"In {found}, the graph itself gives a dynamic size a maximum.",
         "proved",
         found,
-        {"Open sizes": lambda row: row["open_sizes"], "Maximum": lambda row: ", ".join(row["maxima"])},
+        {"Dynamic sizes": lambda row: row["open_sizes"], "Maximum": lambda row: ", ".join(row["maxima"])},
         "Every other maximum would have to come from the page. A bound that joins several sizes, or that rests on "
         "the values of an input such as position ids, is not counted. Tiny models have small tables of positions.",
     )
@@ -158,14 +159,14 @@ def _unranked(rows: list[SurveyRow]) -> Headline:
     found = tally(rows, some("rank_is_open", unless_unknown=("unranked_tensors",)))
     bare = tally(rows, some("without_axes"))
     return Headline(
-        f"In {found}, a Squeeze without axes leaves a rank open; {bare} have such a node.",
+        f"In {found}, a Squeeze without axes leaves a rank unknown; {bare} have such a node.",
         "proved",
         found if found.shown_by else bare,
         {
             "Squeezes without axes": lambda row: row["without_axes"],
-            "With an open rank": lambda row: row["rank_is_open"],
+            "With an unknown rank": lambda row: row["rank_is_open"],
         },
-        "A Squeeze without axes is harmless where no open size can be 1. Some exporters write an If instead. "
+        "A Squeeze without axes is harmless where no dynamic size can be 1. Some exporters write an If instead. "
         "A small catalogue cannot show that something is never needed.",
     )
 
@@ -192,12 +193,12 @@ def _sentinels(rows: list[SurveyRow]) -> Headline:
 
     found, zero = tally(rows, some("optimized_with_either")), tally(rows, some("optimized_with_zero"))
     return Headline(
-        f"{_AFTER}, {found} reshape an open tensor with a 0 or a -1. A 0 occurs in {len(zero.shown_by)}, "
+        f"{_AFTER}, {found} reshape a dynamic tensor with a 0 or a -1. A 0 occurs in {len(zero.shown_by)}, "
         f"against {len(tally(rows, some('with_zero')).shown_by)} in the files as exported.",
         "measured",
         found,
         {
-            "Open Reshapes": lambda row: row["optimized_reshapes"],
+            "Dynamic Reshapes": lambda row: row["optimized_reshapes"],
             "With a 0": lambda row: row["optimized_with_zero"],
             "With a -1": lambda row: row["optimized_with_minus_one"],
             "WebNN nodes for each": each,
@@ -233,7 +234,7 @@ def _decoding(rows: list[SurveyRow]) -> Headline:
 def _shape_type(rows: list[SurveyRow]) -> Headline:
     found = tally(rows, some("optimized_places"))
     return Headline(
-        f"{_AFTER}, {found} pass a value that is computed from open sizes to an operator on tensor data.",
+        f"{_AFTER}, {found} pass a value that is computed from dynamic sizes to an operator on tensor data.",
         "measured",
         found,
         {
@@ -251,20 +252,20 @@ def _unsayable(rows: list[SurveyRow]) -> Headline:
 
     found = tally(rows, some(*_NEEDS))
     return Headline(
-        f"{found} need an option to be open that the proposal keeps static; {tally(rows, some('steps'))} need "
+        f"{found} need an option to be dynamic that the proposal keeps static; {tally(rows, some('steps'))} need "
         "the number of recurrent steps.",
         "proved",
         found,
         {"Needs": needs, "Nodes": lambda row: sum(row[name] for name in _NEEDS)},
-        "All but the steps have a longer way round. Padding by constant amounts already works on a dynamic tensor, so "
-        "it is not counted.",
+        "All but the steps have a workaround that takes more nodes. Padding by constant amounts already works on a "
+        "dynamic tensor, so it is not counted.",
     )
 
 
 def _survivors(rows: list[SurveyRow]) -> Headline:
     found = tally(rows, some("onnxruntime_left"))
     return Headline(
-        f"With every input size pinned, onnxruntime's folding leaves shape nodes in {found}.",
+        f"With every input size fixed, onnxruntime's folding leaves shape nodes in {found}.",
         "measured",
         found,
         {
@@ -272,8 +273,8 @@ def _survivors(rows: list[SurveyRow]) -> Headline:
             "Left by onnxruntime": lambda row: row["onnxruntime_left"],
             "Left by exact folding": lambda row: row["ours_left"],
         },
-        "This is native onnxruntime at its basic level, at one set of sizes, with decided branches inlined. What exact "
-        "folding leaves depends on data; it is counted in the file, before equal nodes are shared.",
+        "This is onnxruntime in Python at its basic level, at one set of sizes, with decided branches inlined. What "
+        "exact folding leaves depends on data; it is counted in the file, before equal nodes are shared.",
     )
 
 

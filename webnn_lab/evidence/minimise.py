@@ -75,7 +75,7 @@ class _Writer:
         found = [v if isinstance(v, int | float) else self.at(v) for v in x.value or ()]
         return None if None in found else found
 
-    def _is_open(self, name: str) -> bool:
+    def _is_dynamic(self, name: str) -> bool:
         return bool(symbols_of(*map(self.shapes.facts.simplify, self.shapes.tensors[name].value or ())))
 
     def _is_like_a_shape(self, name: str) -> bool:
@@ -83,7 +83,7 @@ class _Writer:
         return x.dtype == "int64" and x.rank <= 1 and min(values) >= 1 and math.prod(values) <= _MOST_ELEMENTS
 
     def _follows(self, name: str, producer: Node) -> bool:
-        if self.values(name) is None or not self._is_open(name) or producer.graphs:
+        if self.values(name) is None or not self._is_dynamic(name) or producer.graphs:
             return False
         return len(self.kept) < _FEW_NODES or producer.op in _READ_SHAPES or not self._is_like_a_shape(name)
 
@@ -111,7 +111,7 @@ class _Writer:
 
     def _stand_in(self, name: str) -> str:
         x, values = self.shapes.tensors[name], self.values(name)
-        if values is not None and self._is_open(name) and self._is_like_a_shape(name):
+        if values is not None and self._is_dynamic(name) and self._is_like_a_shape(name):
             return self._add("Shape" if x.rank else "Size", self._input("float32", x.value or ()))
         if values is not None and x.dtype in _PRINTABLE and len(values) <= _FEW_ELEMENTS:
             constant = helper.make_tensor(self._fresh("c"), DTYPE_CODES[x.dtype], x.array().shape, values)
@@ -211,18 +211,18 @@ def cut_down(shapes: Shapes, tensor: str, point: SizePoint) -> Excerpt:
     if node is None or node not in nodes or node.graphs:
         raise LabError(
             f"{tensor} belongs to a loop, or to a branch that these sizes do not choose. "
-            "Pin the input that decides the branch with values=, or name a tensor outside it."
+            "Fix the input that decides the branch with values=, or name a tensor outside it."
         )
     writer, x = _Writer(shapes, point, node), shapes.tensors[tensor]
     text = _text(writer.write(tensor))
     shape = tuple(writer.at(size) for size in x.shape) if x.ranked else None
     value = writer.values(tensor) if is_integer(x.dtype) and len(x.value or ()) <= _FEW_ELEMENTS else None
     start = f"At {sizes_text(writer.sizes)}, the" if writer.sizes else "The"
-    subject = f"result of {node.op}"
+    what = f"result of {node.op}"
     read = [_shape_at(shapes, name, point) for name in node.inputs if name and shapes[name].kind != "static"]
     if empty := [each for each in read if 0 in each]:
-        subject = f"{node.op} reads an empty tensor of the shape {empty[0]}, and its result"
-    return Excerpt(text, writer.sizes, shape, value, f"{start} {subject} {_remark(writer, node, shape, value)}.")
+        what = f"{node.op} reads an empty tensor of the shape {empty[0]}, and its result"
+    return Excerpt(text, writer.sizes, shape, value, f"{start} {what} {_remark(writer, node, shape, value)}.")
 
 
 def _feeds(model: Model, sizes: SizePoint, fill: int) -> dict[str, Array]:

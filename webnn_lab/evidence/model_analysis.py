@@ -14,7 +14,7 @@ from webnn_lab.analysis.find_sizes import UINT32_MAX, SizeFinder, SizePoint
 from webnn_lab.analysis.view import GraphView, view_of
 from webnn_lab.base.errors import LabError
 from webnn_lab.evidence.minimise import check_on_onnxruntime, cut_down
-from webnn_lab.evidence.optimized import optimise, pinned_sizes
+from webnn_lab.evidence.optimized import fixed_sizes, optimise
 from webnn_lab.evidence.portability import Conversions
 from webnn_lab.inference.resolve import infer
 from webnn_lab.inference.shapes import Shapes
@@ -87,12 +87,12 @@ class Study(Conversions):
     def optimized(self) -> Study | LabError:
         """The same model after onnxruntime's basic optimisations, or why that cannot be had."""
         try:
-            model = optimise(self.shapes.model, pinned_sizes(self.shapes))
+            model = optimise(self.shapes.model, fixed_sizes(self.shapes))
             dims = {name: dim for name, dim in self.whole.input_dims.items() if not isinstance(dim, int)}
             shapes = infer(model, dims, values=self.whole.pinned_values)
         except LabError as error:
             return error
-        return Study(shapes, {name: n for name, n in self.witnesses.typical.items() if name in shapes.symbols})
+        return Study(shapes, {name: n for name, n in self.finder.typical.items() if name in shapes.symbols})
 
     def example(self, candidates: Iterable[tuple[str, SizePoint | None]], from_data: bool = False) -> list[Figures]:
         """The shortest reproducer that onnxruntime confirms, of the first few tensors, each at its sizes.
@@ -103,13 +103,13 @@ class Study(Conversions):
         candidates = (each for each in candidates if from_data or self.shapes[each[0]].kind != "data-dependent")
         for tensor, point in itertools.islice(candidates, _EXAMPLES_TRIED):
             with contextlib.suppress(LabError, MemoryError):  # the figures stand without it
-                excerpt = cut_down(self.shapes, tensor, point or self.witnesses.typical)
+                excerpt = cut_down(self.shapes, tensor, point or self.finder.typical)
                 check_on_onnxruntime(excerpt)
                 found.append({"tensor": tensor, **excerpt._asdict()})
         return sorted(found, key=lambda example: len(example["text"]))[:1]
 
     @functools.cached_property
-    def witnesses(self) -> SizeFinder:
+    def finder(self) -> SizeFinder:
         return SizeFinder(self.shapes.constraints, self._typical)
 
     @functools.cached_property
@@ -118,7 +118,7 @@ class Study(Conversions):
 
     @functools.cached_property
     def chains(self) -> list[Chain]:
-        """The model's chains that carry an open size. Those on numbers alone fold, and those on data are no chains."""
+        """The model's chains that carry a dynamic size. Those on numbers alone, or on data, are left out."""
         return [
             chain
             for chain in chains_of(self.shapes)[0]
@@ -128,7 +128,7 @@ class Study(Conversions):
     def values(self, sizes: tuple[Any, ...] | None) -> list[Any]:
         return [self.shapes.facts.simplify(size) for size in sizes or ()]
 
-    def is_open(self, name: str) -> bool:
+    def is_dynamic(self, name: str) -> bool:
         """Whether the elements of a tensor are not all numbers."""
         x = self.shapes.tensors.get(name)
         return x is not None and (not x.known or bool(symbols_of(*self.values(x.value))))
@@ -165,10 +165,10 @@ class Study(Conversions):
     @functools.cached_property
     def largest(self) -> list[SizePoint]:
         """For each size alone, the last sizes at which WebNN can hold every tensor."""
-        return [pair[0] for size in self.witnesses.free if (pair := self.crossing(size, "elements"))]
+        return [pair[0] for size in self.finder.free if (pair := self.crossing(size, "elements"))]
 
     def crossing(self, size: str, limit: Measure) -> tuple[SizePoint, SizePoint] | None:
         """The sizes just before and at which a tensor becomes `oversized`, as one size grows."""
         if (size, limit) not in self._crossings:
-            self._crossings[size, limit] = self.witnesses.crossing(size, lambda at: bool(self.oversized(at, limit)))
+            self._crossings[size, limit] = self.finder.crossing(size, lambda at: bool(self.oversized(at, limit)))
         return self._crossings[size, limit]

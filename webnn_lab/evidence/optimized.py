@@ -28,13 +28,13 @@ from webnn_lab.symbolic.tensor import Tensor
 from webnn_lab.symbolic.text import sizes_text
 
 
-def pinned_sizes(shapes: Shapes) -> dict[str, int]:
-    """The sizes that the caller pinned to numbers, which a page would give as free dimension overrides."""
+def fixed_sizes(shapes: Shapes) -> dict[str, int]:
+    """The sizes that the caller fixed to numbers, which a page would give as free dimension overrides."""
     return {name: size for name, size in shapes.constraints.aliases.items() if isinstance(size, int)}
 
 
 def overridable(model: Model, overrides: Mapping[str, int]) -> Model:
-    """onnxruntime overrides a size by its name, so an anonymous one that is pinned gets the name that we give it."""
+    """onnxruntime overrides a size by its name, so an anonymous one that is fixed gets the name that we give it."""
     named = {name: named_shape(name, t) for name, t in model.inputs.items() if t.HasField("tensor_type")}
     changed = {
         name: shape
@@ -63,14 +63,32 @@ def optimise(model: Model, overrides: Mapping[str, int]) -> Model:
 
 
 def optimized(model: ModelLike, dims: Dims | None = None) -> Model:
-    """A model after onnxruntime's basic optimisations: the graph that it offers to its WebNN provider.
+    """Apply onnxruntime's basic optimisations to a model, which gives the graph that it offers to its WebNN provider.
 
-    Constants are folded, equal nodes are shared, and a chain that only passes sizes on to a Reshape becomes a constant
-    with a 0 in it. Sizes that `dims`, an `Entry` or a `Shapes` pin to numbers are free dimension overrides. The result
-    is held in memory. Where onnxruntime's CPU provider lacks a float16 kernel, it also has that provider's casts.
+    Constants are folded, equal nodes are shared, and a shape chain that only passes sizes on to a Reshape becomes a
+    constant with a 0 in it. Where onnxruntime's CPU provider lacks a float16 kernel, the result also has that
+    provider's casts.
+
+    Parameters
+    ----------
+    model : str, path, ModelProto, Model, Shapes or Entry
+        Anything that `load` opens, or the result of `infer`.
+    dims : dict, optional
+        As for `infer`. The sizes that it, an `Entry` or a `Shapes` fix to numbers are onnxruntime's free dimension
+        overrides.
+
+    Returns
+    -------
+    Model
+        It is held in memory, with its weights.
+
+    Examples
+    --------
+    >>> "Shape" in wl.optimized("tiny_transformer", {"batch_size": 1, "sequence_length": 8}).operators
+    False
     """
     shapes = infer(model, dims, strict=False)
-    return optimise(shapes.model, pinned_sizes(shapes))
+    return optimise(shapes.model, fixed_sizes(shapes))
 
 
 Fate: TypeAlias = Literal["to_numbers", "to_formulas", "at_build", "left"]
@@ -111,13 +129,31 @@ def _stage_name(shapes: Shapes) -> Literal["open", "partly pinned", "pinned"]:
 def folding(
     model: ModelLike, sizes: Mapping[str, int] | Sequence[Mapping[str, int]] | None = None, *, dims: Dims | None = None
 ) -> pd.DataFrame:
-    """A row for each set of pinned sizes and each operator among the model's shape nodes.
+    """Count the shape nodes that fold away as a model's sizes are fixed, for us and for onnxruntime's optimiser.
 
-    By default no size is pinned, then the first, then all; a dict adds its own stage before all. Our folding takes
-    each node `to_numbers` or `to_formulas`. One whose result is a whole tensor, such as a mask, is computed `at_build`
-    or by ordinary operators. `left` counts those that depend on data. `onnxruntime_left` counts the shape nodes after
-    onnxruntime's basic optimisations, with the same sizes as free dimension overrides. What an `Entry` or a `Shapes`
-    pins is pinned at every stage.
+    Parameters
+    ----------
+    model : str, path, ModelProto, Model, Shapes or Entry
+        Anything that `load` opens, or the result of `infer`.
+    sizes : dict or list of dict, optional
+        The sizes to fix at each stage. By default there are three stages: no size is fixed, then the first, then all.
+        One dict replaces the middle stage, and a list gives all stages.
+    dims : dict, optional
+        Constraints that hold at every stage, as for `infer`. So do those of an `Entry` or a `Shapes`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each stage and each operator among the shape nodes. Our folding takes a node `to_numbers` or
+        `to_formulas`. `at_build` counts those whose result is a whole tensor, such as a mask, which is computed when
+        the graph is built or by ordinary operators. `left` counts those that depend on data. `onnxruntime_left` counts
+        the shape nodes after onnxruntime's basic optimisations, with the same sizes as free dimension overrides.
+
+    Examples
+    --------
+    >>> rows = wl.folding("tiny_transformer", [{"batch_size": 1, "sequence_length": 8}])
+    >>> int(rows.to_formulas.sum()), int(rows.left.sum())
+    (0, 0)
     """
     sizes = plain_sizes(sizes)
     dynamic = infer(
@@ -135,7 +171,7 @@ def folding(
         ours = Counter(
             (node.op, _fate(shapes, shapes.tensors[node.outputs[0]])) for node in nodes if node.outputs[0] in shapes
         )
-        theirs = _left_by_onnxruntime(dynamic.model, pinned_sizes(shapes))
+        theirs = _left_by_onnxruntime(dynamic.model, fixed_sizes(shapes))
         for op in dict.fromkeys([*[node.op for node in nodes], *theirs]):
             fates = [ours[op, fate] for fate in get_args(Fate)]
             rows.append([_stage_name(shapes), sizes_text(stage), op, sum(fates), *fates, theirs[op]])

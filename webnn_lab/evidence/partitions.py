@@ -22,7 +22,7 @@ from webnn_lab.backend.running import is_browser
 from webnn_lab.backend.session import Timing
 from webnn_lab.base.errors import BackendError, LabError, at_least, unknown_name
 from webnn_lab.base.slicing import earliest_stages
-from webnn_lab.evidence.optimized import overridable, pinned_sizes, shape_nodes
+from webnn_lab.evidence.optimized import fixed_sizes, overridable, shape_nodes
 from webnn_lab.inference.inputs import Dims, Values, dims_dict
 from webnn_lab.inference.resolve import ModelLike, infer, shapes_around, typical_sizes
 from webnn_lab.inference.shapes import Shapes
@@ -160,7 +160,7 @@ def _web_partitions(offer: Offer, unplaced: list[str]) -> Iterator[tuple[list[No
 
 
 def _measured(shapes: Shapes) -> pd.DataFrame:
-    overrides = pinned_sizes(shapes)
+    overrides = fixed_sizes(shapes)
     log = provider_log(overridable(shapes.model, overrides), overrides)
     rows: list[list[object]] = []
     unplaced: list[str] = []
@@ -187,23 +187,43 @@ def partitions(
     values: Values | None = None,
     limits: LimitsLike = None,
 ) -> pd.DataFrame:
-    """A row for each partition of a model, when a framework gives WebNN all that it can take and runs the rest itself.
+    """Divide a model as a framework does that gives WebNN all that it can take, and runs the other nodes itself.
 
-    With the `support` "onnxruntime-web" they are measured: its WebNN provider takes the model in a browser, with the
-    numbers in `dims` as free dimension overrides. The others are modelled, for an ideal framework on the graph as
-    given: "ideal" or "today" (static shapes only), "overrides" (the same, with `dims` pinned, and small valid numbers
-    for the sizes left out), "proposal", or a result of `opSupportLimits()`, which means "ideal" with those `limits`.
+    Each run of nodes on one side is a partition. Tensors have to be copied wherever the side changes.
 
-    `fallbacks` maps each node of a partition outside WebNN to the reason. `bytes_in` is a formula for what the
-    partition takes from the other side; when measured, it is all inputs of a WebNN graph, and unknown for other rows.
-    `attrs` has the totals of the rows that the table holds: `webnn_partitions` and `crossing_bytes`.
+    Parameters
+    ----------
+    model : str, path, ModelProto, Model, Shapes or Entry
+        Anything that `load` opens, or the result of `infer`.
+    support : str or dict
+        With "onnxruntime-web" the partitions are measured: its WebNN provider takes the model in a browser, with the
+        numbers in `dims` as free dimension overrides. The others model an ideal framework on the graph as given:
+        "ideal" or "today" (static shapes only), "overrides" (the same, with small valid numbers for the sizes that
+        `dims` leaves dynamic), "proposal", or a result of `opSupportLimits()`, which means "ideal" with those `limits`.
+    dims, values : dict, optional
+        As for `infer`.
+    limits : str or dict, optional
+        As for `convert`.
+
+    Returns
+    -------
+    DataFrame
+        A row for each partition. `fallbacks` maps each node of a partition outside WebNN to the reason. `bytes_in` is a
+        formula for what the partition takes from the other side; when measured, it is all inputs of a WebNN graph, and
+        unknown for other rows. `attrs` has `webnn_partitions` and `crossing_bytes`, which are the totals for the whole
+        model, even after the table is filtered.
+
+    Examples
+    --------
+    >>> wl.partitions("tiny_decoder", "proposal").side.tolist()
+    ['webnn']
     """
     if isinstance(support, Mapping):
         limits, support = support, "today"
     if support not in get_args(Support):
         raise LabError(unknown_name("support", support, get_args(Support)))
     if support == "onnxruntime-web" and (limits is not None or values):
-        raise LabError("onnxruntime-web asks the browser for its limits, and cannot pin the values of an input.")
+        raise LabError("onnxruntime-web asks the browser for its limits, and cannot fix the values of an input.")
     shapes = infer(model, dims, values=values)
     if support == "overrides":
         sizes = shapes.constraints.example(typical_sizes(model, shapes))
@@ -235,10 +255,33 @@ def partition_cost(
     repeats: int = 15,
     warmup: int = 3,
 ) -> pd.DataFrame:
-    """Latency of a model whole, and cut into the fewest partitions that keep its shape operators on the CPU.
+    """Time a model whole, and cut into the fewest partitions that keep its shape operators on the CPU.
 
-    The other partitions run on `backend`, a provider of onnxruntime. Both times include the copies to and from the
-    host, since those are what cutting costs on a GPU. The two take turns.
+    The runs of the two variants alternate. Both times include the copies to and from the host, since those are what
+    cutting costs on a GPU.
+
+    Parameters
+    ----------
+    model : str, path, ModelProto, Model, Shapes or Entry
+        Anything that `load` opens, or the result of `infer`.
+    sizes : dict, optional
+        The sizes to run at. By default they are an entry's typical sizes, or small valid ones.
+    dims : dict, optional
+        Constraints on those sizes, as for `infer`.
+    backend : str
+        The provider of onnxruntime that runs the other partitions.
+    repeats, warmup : int
+        How many runs of each variant are timed, and how many come before those.
+
+    Returns
+    -------
+    DataFrame
+        A row for each `variant`, with its number of `partitions`, its times and its difference from the whole model.
+
+    Examples
+    --------
+    >>> wl.partition_cost("tiny_transformer", {"sequence_length": 8}, repeats=1, warmup=0).variant.tolist()
+    ['whole', 'cut']
     """
     if is_browser(backend):
         raise BackendError("partition_cost runs ONNX partitions, so it needs one of onnxruntime's providers.")

@@ -53,7 +53,16 @@ export async function run() {{
 
 @dataclass(frozen=True, repr=False)
 class Reproducer:
-    """A finding in small. Its `str` is Markdown. The output that `shows` the finding at `sizes` is called `y`."""
+    """A few nodes that show one finding, as `reproduce` returns them. Printed, it is Markdown.
+
+    The sentence in `shows` is about the output `y`, at the input `sizes`.
+
+    Examples
+    --------
+    >>> small = wl.reproduce("tiny_decoder", "logits", browser=False)
+    >>> small.model.outputs
+    ['y']
+    """
 
     shows: str
     sizes: SizePoint
@@ -147,11 +156,11 @@ def _telling_sizes(study: Study, tensor: str) -> SizePoint:
     negative = any_of(*[lt(v, 0) for v in study.values(shapes.tensors[tensor].value) if isinstance(v, Expr)])
     empty = any_of(*[eq(size, 0) for size in shapes[tensor].shape or ()])
     for cond in (negative, empty):
-        if point := study.witnesses.find(all_of(when, cond)):
+        if point := study.finder.find(all_of(when, cond)):
             return point
     node = shapes.producers.get(tensor)
     two_way = direction(study, node)[1] if node is not None and node.op == "Expand" else None
-    return two_way or study.witnesses.find(when) or study.witnesses.typical
+    return two_way or study.finder.find(when) or study.finder.typical
 
 
 def _tensor_called(study: Study, name: str) -> str | None:
@@ -180,9 +189,32 @@ def reproduce(
 ) -> Reproducer:
     """Cut a model down to the few nodes that show what is special about a tensor, or about a node's result.
 
-    The finding is its shape, and its value if that follows from shapes, at `sizes`. By default those are sizes at which
-    it is negative, or empty, or an Expand goes both ways. A size from data is traced to the node where it starts. The
-    ONNX text is run on onnxruntime, and with `browser` the script under the polyfill; a different result is an error.
+    The finding is the tensor's shape, and its value if that follows from shapes. A data-dependent size is followed back
+    to the node where it starts. The small model is run on onnxruntime, and a different result is an error.
+
+    Parameters
+    ----------
+    model : str, path, ModelProto, Model, Shapes or Entry
+        Anything that `load` opens, or the result of `infer`.
+    tensor : str
+        The name of a tensor or a node.
+    dims, values : dict, optional
+        As for `infer`.
+    sizes : dict, optional
+        The sizes at which to show the finding. By default they are sizes at which the tensor is negative or empty, or
+        at which an Expand broadcasts both ways.
+    browser : bool
+        Whether to run the script too, in a browser under the polyfill.
+
+    Returns
+    -------
+    Reproducer
+
+    Examples
+    --------
+    >>> small = wl.reproduce("tiny_decoder", "logits", browser=False)
+    >>> small.checked
+    ('onnxruntime',)
     """
     if not isinstance(tensor, str):
         raise LabError(f"reproduce takes the name of a tensor or a node, not {tensor!r}.")

@@ -215,13 +215,34 @@ def survey(
     questions: Iterable[int] | None = None,
     progress: bool = True,
 ) -> pd.DataFrame:
-    """A row for each model, with the figures for the proposal's 14 open questions, or for some `questions`.
+    """Compute, for many models, the figures for 14 questions about the dynamic shape proposal.
 
-    A column such as `q3_always` belongs to question 3; `answer` and `details` pick them out, and `finding` sums them
-    up. `status` is "ok", "partial" if a question failed, or "failed", with the reason in `note`. Where onnxruntime
-    cannot optimise a model, `not_optimized` says why, and the figures for that graph are unknown. Each finished model
-    is stored under its content's hash in the folder `cache` (True: the user's cache; False: none), so a rerun resumes.
-    `executor` is any from `concurrent.futures`, or a Dask client; its workers must be able to load the models.
+    Parameters
+    ----------
+    models : model, list of models, or dict from name to model
+        Each is anything that `infer` takes. An `Entry` also gives a model's dims, values and typical sizes.
+    executor : Executor or Client, optional
+        Any executor from `concurrent.futures`, or a Dask client. Its workers must be able to load the models.
+    cache : path or bool
+        The folder in which each finished model is stored under its content's hash, so that a rerun resumes. True is the
+        user's cache folder, and False stores nothing.
+    questions : list of int, optional
+        The numbers of the questions to answer. The default is all.
+    progress : bool
+        Whether to show a progress bar.
+
+    Returns
+    -------
+    DataFrame
+        A row for each model. A column such as `q3_always` belongs to question 3; `answer` and `details` pick those out,
+        and `finding` sums them up. `status` is "ok", "partial" if a question failed, or "failed", with the reason in
+        `note`. Where onnxruntime cannot optimise a model, `not_optimized` says why, and the figures for that graph are
+        unknown.
+
+    Examples
+    --------
+    >>> wl.survey(["tiny_unet", "absent.onnx"], questions=[3], cache=False, progress=False).status.tolist()
+    ['ok', 'failed']
     """
     chosen, folder = _chosen(questions), _cache_folder(cache)
     executor = getattr(executor, "get_executor", lambda: executor)() or _InProcess()

@@ -81,7 +81,7 @@ def _empty(study: Study, style: ChainStyle) -> Iterator[Obstacle]:
             continue
         node, what = _reader(study, name), f"{name} is {clip(shape_text(shapes[name].shape), 120)}"
         if verdict == "always":
-            yield Obstacle("empty_tensors", "proved", node, f"{what}, always empty", study.witnesses.typical, name)
+            yield Obstacle("empty_tensors", "proved", node, f"{what}, always empty", study.finder.typical, name)
         elif verdict == "at some sizes":
             yield Obstacle("empty_tensors", "found by search", node, f"{what}, empty at these sizes", point, name)
         else:
@@ -107,7 +107,7 @@ def _outside_operators(study: Study, allowed: Collection[str], style: ChainStyle
     for node in chain_nodes(graph) if graph else ():
         if node.op not in allowed and (op := operator_needed(node)) not in allowed:
             place = node.origin.node if node.origin else node.label
-            yield Obstacle("chain_operators", "modelled", place, f"its chain needs {op}", study.witnesses.typical)
+            yield Obstacle("chain_operators", "modelled", place, f"its chain needs {op}", study.finder.typical)
 
 
 def _two_way(study: Study) -> Iterator[Obstacle]:
@@ -116,7 +116,7 @@ def _two_way(study: Study) -> Iterator[Obstacle]:
         if way == "undecided":
             yield Obstacle("two_way_expand", None, node.name, "it may broadcast both ways", None, node.outputs[0])
         elif way == "two_way":
-            sizes, target = point or study.witnesses.typical, study.shapes.tensors[node.inputs[1]].value or ()
+            sizes, target = point or study.finder.typical, study.shapes.tensors[node.inputs[1]].value or ()
             given, wanted = (shape_text(s) for s in (study.shapes[node.inputs[0]].shape, study.values(target)))
             reason = clip(f"it expands {given} to {wanted}, and the result is larger than that", 240)
             basis: Basis = "found by search" if point else "proved"
@@ -125,12 +125,12 @@ def _two_way(study: Study) -> Iterator[Obstacle]:
 
 def _unbounded(study: Study) -> Iterator[Obstacle]:
     shapes = study.shapes
-    for size in study.witnesses.free:
+    for size in study.finder.free:
         low, high, step = shapes.constraints.range(size)
         holders = [name for name in shapes.model.inputs if size in symbols_of(*shapes[name].shape or ())]
         if high is not None or not holders:
             continue
-        node, point = _reader(study, holders[0]), study.witnesses.along(size, low + step * (_BEYOND_ANY_BOUND // step))
+        node, point = _reader(study, holders[0]), study.finder.along(size, low + step * (_BEYOND_ANY_BOUND // step))
         if point:
             reason = f"the graph gives {size} no maximum, so the page must"
             yield Obstacle("bounds", "found by search", node, reason, point, holders[0])
@@ -185,15 +185,41 @@ def what_if(
     style: ChainStyle = "literal",
     progress: bool = False,
 ) -> pd.DataFrame:
-    """A row for each model, in order: whether it `works` at all its valid sizes under a narrower proposal.
+    """Find the models that would stop working if the dynamic shape proposal were narrower than `convert` assumes.
 
-    The defaults are what `convert` assumes. `chain_type` is the one type of a chain's values, `chain_operators` the
-    WebNN operators that it may have, and `required_bounds` wants a maximum for each size, from the graph or from an
-    entry's dims. The graph is `optimized`, or the file if onnxruntime cannot load it. In the "literal" `style` a
-    framework lowers it node by node; in the "minimal" one it computes sizes from formulas, and needs no two-way expand.
+    The graph that is examined is the `optimized` one, or the file if onnxruntime cannot load it.
 
-    A model that fails has a `cause`, with the `node`, `sizes` and `tensor` that show it; `obstacles` has the first of
-    each cause. `converts` says whether it works under the defaults. Where we cannot tell, `works` is missing.
+    Parameters
+    ----------
+    models : model, list of models, or dict from name to model
+        Each is anything that `infer` takes. An `Entry` also gives a model's dims, values and typical sizes.
+    empty_tensors : bool
+        Whether a tensor may be empty.
+    chain_type : {"uint32", "int32"}, optional
+        The one type that the values on a shape chain must fit.
+    chain_operators : set of str, optional
+        The WebNN operators that a shape chain may have, such as `ONNX_SHAPE_OPERATORS`.
+    two_way_expand : bool
+        Whether the result of an expand may be larger than its target shape.
+    required_bounds : bool
+        Whether each size needs a maximum, from the graph or from an entry's dims.
+    style : {"literal", "minimal"}
+        With "literal" a framework converts the graph node by node. With "minimal" it computes sizes from formulas, and
+        needs no two-way expand.
+    progress : bool
+        Whether to show a progress bar.
+
+    Returns
+    -------
+    DataFrame
+        A row for each model, in order. `works` says whether it does so at all its valid sizes, and is missing where we
+        cannot tell. A model that fails has a `cause`, with the `node`, `sizes` and `tensor` that show it, and
+        `obstacles` has the first of each cause. `converts` says whether it works under the defaults.
+
+    Examples
+    --------
+    >>> wl.what_if(["tiny_decoder", "tiny_unet"], empty_tensors=False).works.tolist()
+    [False, True]
     """
     if style not in get_args(ChainStyle):
         raise LabError(unknown_name("style", style, get_args(ChainStyle)))

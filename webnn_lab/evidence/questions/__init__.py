@@ -5,12 +5,6 @@ The docstrings define the figures, and the manual's page of questions is generat
 """
 
 from webnn_lab.evidence.model_analysis import QUESTIONS, Study
-from webnn_lab.evidence.questions import (
-    chains,  # noqa: F401 (they fill the table)
-    operators,  # noqa: F401 (they fill the table)
-    runs,  # noqa: F401 (they fill the table)
-    sizes,  # noqa: F401 (they fill the table)
-)
-from webnn_lab.evidence.questions import output_sizes as guessing  # noqa: F401 (they fill the table)
+from webnn_lab.evidence.questions import chains, operators, output_sizes, runs, sizes  # noqa: F401 (they fill QUESTIONS)
 
 __all__ = ["QUESTIONS", "Study"]

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
-from webnn_lab.analysis.chains import ELEVEN
+from webnn_lab.analysis.chains import BASIC_OPERATORS
 from webnn_lab.analysis.find_sizes import UINT32_MAX, SizePoint
 from webnn_lab.analysis.view import SIZE_INPUTS, Vertex
 from webnn_lab.base.text import clip
@@ -68,7 +68,7 @@ def _of_graph(prefix: str, graph: Graph | None) -> Figures:
 
 def _optimized_operators(study: Study) -> Figures:
     steps = chain_steps(study)
-    beyond = [node.outputs[0] for node in steps if node.op not in ELEVEN and study.is_open(node.outputs[0])]
+    beyond = [node.outputs[0] for node in steps if node.op not in BASIC_OPERATORS and study.is_dynamic(node.outputs[0])]
     beyond = [name for name in beyond if study.shapes.producers[name].op != "Reshape"] or beyond
     figures = _of_model(study, "", steps) | _of_graph("literal_", study.graph("literal"))
     return figures | {"example": study.example((name, None) for name in beyond)}
@@ -85,12 +85,12 @@ def _listed(*prefixes: str) -> str:
     _optimized_operators,
 )
 def interpreter(study: Study) -> Figures:
-    """The nodes, operators, types and longest vector on the chains that carry an open size. `exported` is the file,
+    """The nodes, operators, types and longest vector on the chains that carry a dynamic size. `exported` is the file,
     without the steps that work on numbers alone. `optimized` is all that onnxruntime leaves on those chains. The others
     are WebNN chains, and unknown if the model does not convert: `optimized_literal` lowers that graph node by node, as
     the explainer does, and `minimal` computes each size from our formula for it.
     """
-    steps = [node for node in chain_steps(study) if any(map(study.is_open, [*node.arguments, *node.outputs]))]
+    steps = [node for node in chain_steps(study) if any(map(study.is_dynamic, [*node.arguments, *node.outputs]))]
     return _of_model(study, "exported_", steps) | _of_graph("minimal_", study.graph())
 
 
@@ -106,7 +106,7 @@ def _integers(study: Study, x: Tensor) -> list[Size]:
 
 
 def model_values(study: Study) -> Iterator[ChainValue]:
-    """The integers on a model's chains, and in the constant size operands of nodes with an open input."""
+    """The integers on a model's chains, and in the constant size operands of nodes with a dynamic input."""
     places = [(node.name, node.outputs[0]) for node in chain_steps(study)]
     for user in study.view.nodes:
         for operand, name in user.size_operands.items():
@@ -142,7 +142,7 @@ def fit(study: Study, each: ChainValue, low: int = 0, high: int = UINT32_MAX) ->
     signed = not study.shapes.facts.at_least(value, low)
     ways: dict[Fit, Truth] = {"negative": signed and lt(value, low), "overflow": gt(value, high)}
     for verdict, cond in ways.items():
-        if point := study.witnesses.find(all_of(each.when, cond), study.largest):
+        if point := study.finder.find(all_of(each.when, cond), study.largest):
             return verdict, point
     return "undecided" if signed or not value.symbols <= {*study.shapes.symbols} else "fits", None
 
@@ -183,7 +183,7 @@ def _optimized_fit(study: Study) -> Figures:
     _optimized_fit,
 )
 def uint32(study: Study) -> Figures:
-    """Counts of different integers on the chains, and in constant size operands of nodes with an open input. A
+    """Counts of different integers on the chains, and in constant size operands of nodes with a dynamic input. A
     `negative_constant` is mostly Reshape's -1, and a `sentinel` is a constant beyond 32 bits; the proposal already has
     a framework resolve both. A formula that goes `negative` or into `overflow` is listed in `values` with sizes that
     show it and its `value_there`; `min` and `max` bound it at all sizes. Overflow is looked for up to the sizes at
@@ -200,12 +200,12 @@ def uint32(study: Study) -> Figures:
 
 
 class _Reshapes:
-    """The Reshape nodes with an open input or target."""
+    """The Reshape nodes with a dynamic input or target."""
 
     def __init__(self, study: Study) -> None:
         shapes = study.shapes
         found = [node for node in study.nodes if node.op == "Reshape" and len(node.inputs) > 1]
-        self.nodes = [n for n in found if shapes[n.inputs[0]].kind != "static" or study.is_open(n.inputs[1])]
+        self.nodes = [n for n in found if shapes[n.inputs[0]].kind != "static" or study.is_dynamic(n.inputs[1])]
         targets = {node: study.values(shapes.tensors[node.inputs[1]].value) for node in self.nodes}
         self.zero = [n for n, target in targets.items() if 0 in target and not n.attributes.get("allowzero")]
         self.minus_one = [n for n, target in targets.items() if -1 in target]
@@ -242,7 +242,7 @@ def _optimized_sentinels(study: Study) -> Figures:
     _optimized_sentinels,
 )
 def sentinels(study: Study) -> Figures:
-    """The Reshape nodes with an open input or target, and how many have a 0 that copies, a -1, or either.
+    """The Reshape nodes with a dynamic input or target, and how many have a 0 that copies, a -1, or either.
     `optimized_own_nodes` counts the WebNN nodes that the explainer's general lowering writes for those Reshapes alone.
     `general_nodes` is that for the file, with the exporter's chains added, and `resolved_nodes` is for our shared
     chains, so the two do not isolate the cost. The last two figures are the whole graphs; the resolved one is also
@@ -262,7 +262,7 @@ def _uses(study: Study) -> tuple[Figures, list[nodes.Node]]:
     """The figures, and the nodes at which a value from shapes meets tensor data."""
     shapes = study.shapes
     small = {name for node in shape_nodes(shapes) for name in node.outputs if name in shapes}
-    small = {name for name in small if shapes.tensors[name].known and study.is_open(name)}
+    small = {name for name in small if shapes.tensors[name].known and study.is_dynamic(name)}
     as_size: set[str] = set()
     as_data = small & set(shapes.model.outputs)
     receivers: dict[nodes.Node, None] = {}
@@ -302,9 +302,9 @@ def _optimized_uses(study: Study) -> Figures:
     _optimized_uses,
 )
 def shape_type(study: Study) -> Figures:
-    """Of the small tensors that are computed from open sizes, how many lead to a size operand, how many to an operator
-    on tensor data, and how many to `both`. `places` counts the nodes at which one meets tensor data, and `receivers`
-    are their operators. `ranges` counts Range nodes with an open start or limit, which make data from a size by design
-    and are not among those.
+    """Of the small tensors that are computed from dynamic sizes, how many lead to a size operand, how many to an
+    operator on tensor data, and how many to `both`. `places` counts the nodes at which one meets tensor data, and
+    `receivers` are their operators. `ranges` counts Range nodes with a dynamic start or limit, which make data from a
+    size by design and are not among those.
     """
     return _uses(study)[0]

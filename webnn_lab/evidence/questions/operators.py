@@ -22,7 +22,7 @@ Direction: TypeAlias = Literal["one_way", "two_way", "undecided"]
     {"measured": "squeezes without_axes", "proved": "rank_is_open unranked_tensors open_branches"},
 )
 def unranked(study: Study) -> Figures:
-    """Squeeze nodes, those `without_axes`, and of these the ones whose input has an open size that we cannot show to
+    """Squeeze nodes, those `without_axes`, and of these the ones whose input has a dynamic size that we cannot show to
     be above 1, so that the result's `rank_is_open`. `unranked_tensors` counts all tensors whose rank we do not know,
     for any reason. `open_branches` counts undecided If nodes, which is how exporters write some squeezes.
     """
@@ -53,7 +53,7 @@ def direction(study: Study, node: Node) -> tuple[Direction, SizePoint | None]:
     differs = len(sizes) < len(result) or study.shapes.facts.simplify(any_of(*map(ne, sizes, result)))
     if isinstance(differs, bool):
         return "two_way" if differs else "one_way", None
-    point = study.witnesses.find(all_of(study.when(node.outputs[0]), differs))
+    point = study.finder.find(all_of(study.when(node.outputs[0]), differs))
     return "two_way" if point else "undecided", point
 
 
@@ -88,7 +88,7 @@ def expand(study: Study) -> Figures:
 def _lacking(study: Study, node: Node) -> str:
     """What a node needs that the proposal's operator for it cannot take."""
     inputs, attributes = [*node.inputs, "", ""], node.attributes
-    if node.op == "Pad" and study.is_open(inputs[1]):
+    if node.op == "Pad" and study.is_dynamic(inputs[1]):
         filled = inputs[2] and study.shapes.tensors[inputs[2]].value not in ((0,), ())
         if attributes.get("mode", "constant") != "constant":
             return "pad_mode"
@@ -96,7 +96,7 @@ def _lacking(study: Study, node: Node) -> str:
     if node.op in ("LSTM", "GRU", "RNN", "DynamicQuantizeLSTM"):
         steps = (study.shapes[inputs[0]].shape or (None, None))[attributes.get("layout", 0)]
         return "" if isinstance(steps, int) else "steps"
-    if node.op == "Trilu" and study.is_open(inputs[1]):
+    if node.op == "Trilu" and study.is_dynamic(inputs[1]):
         return "diagonal"
     if attributes.get("auto_pad", "").startswith("SAME") and node.op != "ConvTranspose":
         sides = (study.shapes[inputs[0]].shape or ())[2:]
@@ -111,9 +111,10 @@ def _lacking(study: Study, node: Node) -> str:
     {"proved": "pad_mode pad_value steps diagonal window_padding", "modelled": "blockers"},
 )
 def unsayable(study: Study) -> Figures:
-    """Nodes that need open pads with a mode or a value other than 0, an open number of recurrent `steps`, an open
-    `diagonal`, or SAME padding whose amount varies. All but `steps` have a longer way round. `blockers` lists what
-    stops our conversion for the proposal, some of which is missing from WebNN as a whole or from our converter.
+    """Nodes that need dynamic pads with a mode or a value other than 0, a dynamic number of recurrent `steps`, a
+    dynamic `diagonal`, or SAME padding whose amount varies. All but `steps` have a workaround that takes more nodes.
+    `blockers` lists what stops our conversion for the proposal, some of which is missing from WebNN as a whole or from
+    our converter.
     """
     lacking = {node: need for node in study.nodes if (need := _lacking(study, node))}
     counts = Counter(lacking.values())

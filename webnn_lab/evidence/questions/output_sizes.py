@@ -44,7 +44,7 @@ def _misses(study: Study, output: Axis, inputs: Sequence[Axis]) -> Iterator[Miss
     every = [axis.size for axis in inputs]
     same = [axis.size for axis in inputs if axis.place == output.place]
     for reading, matching in zip(_READINGS, (same or every, every)):
-        for point, at in study.witnesses.evaluators:
+        for point, at in study.finder.evaluators:
             given, real = list(map(at, matching)), at(output.size)
             if real is not None and None not in given and max(given, default=None) != real:
                 yield Miss(reading, max(given, default=None), real, point)
@@ -53,11 +53,11 @@ def _misses(study: Study, output: Axis, inputs: Sequence[Axis]) -> Iterator[Miss
 
 def _case(study: Study, output: Axis, miss: Miss) -> Figures:
     case = {"output": output.tensor, "axis": output.place, "size": clip(output.size, 120), "reading": miss.reading}
-    typical = study.witnesses.typical.items() <= miss.point.items()
+    typical = study.finder.typical.items() <= miss.point.items()
     return case | {"guess": miss.guess, "real": miss.real, "sizes": sizes_text(miss.point), "typical": typical}
 
 
-def _partition_ends(study: Study) -> Iterator[tuple[list[str], list[str]]]:
+def _partition_inputs_and_outputs(study: Study) -> Iterator[tuple[list[str], list[str]]]:
     """The inputs and the outputs of each WebNN partition under the proposal, in an ideal framework."""
     model = study.shapes.model
     if study.graph("literal"):
@@ -96,7 +96,7 @@ def _labels(model: Model) -> dict[str, DeclaredShape | None]:
 def _heuristic(study: Study) -> Figures:
     declared = _labels(study.shapes.model)
 
-    def open_axes(names: list[str]) -> Iterator[Axis]:
+    def dynamic_axes(names: list[str]) -> Iterator[Axis]:
         for name in names:
             shape = study.shapes[name].shape or ()
             for place, (label, size) in enumerate(zip(declared.get(name) or [None] * len(shape), shape)):
@@ -105,10 +105,10 @@ def _heuristic(study: Study) -> Figures:
 
     counts: Counter[str] = Counter()
     wrong: list[tuple[Axis, list[Miss]]] = []
-    for input_names, output_names in _partition_ends(study):
-        inputs = list(open_axes(input_names))
+    for input_names, output_names in _partition_inputs_and_outputs(study):
+        inputs = list(dynamic_axes(input_names))
         ways: dict[tuple[Way, int, Size], Axis] = {}
-        for output in open_axes(output_names):
+        for output in dynamic_axes(output_names):
             way = _way(study, output, {axis.label for axis in inputs})
             if way == "guessed" and any(declared.get(name) is None for name in [*input_names, output.tensor]):
                 way = "unknown"  # onnxruntime has rules for operators that ONNX lacks, and may know more
@@ -140,18 +140,18 @@ def guessing(study: Study) -> Figures:
     """The `optimized` figures follow the heuristic, for the outputs of each WebNN partition of an ideal framework. An
     axis for which onnxruntime has no number is resolved `by_name` if an input has that name, or `by_sum` if its name is
     a sum of those; the rest are `guessed`, `from_data` or `unknown`. Axes with the same place and formula count once.
-    "Matching" can mean the open input sizes on the `same_axis` (all, if there are none) or on `any_axis`, and a guess
-    is `wrong` if both readings fail at some valid sizes. The other figures only describe the file: its `derived` output
-    axes equal no input axis, so of course a guess from the inputs mostly misses them.
+    "Matching" can mean the dynamic input sizes on the `same_axis` (all, if there are none) or on `any_axis`, and a
+    guess is `wrong` if both readings fail at some valid sizes. The other figures only describe the file: its `derived`
+    output axes equal no input axis, so of course a guess from the inputs mostly misses them.
     """
     shapes = study.shapes
 
-    def open_axes(names: Sequence[str]) -> list[Axis]:
+    def dynamic_axes(names: Sequence[str]) -> list[Axis]:
         sizes = [(name, place, size) for name in names for place, size in enumerate(shapes[name].shape or ())]
         return [Axis(name, place, None, size) for name, place, size in sizes if isinstance(size, Expr)]
 
-    inputs = open_axes(list(shapes.model.inputs))
-    derived = [axis for axis in open_axes(shapes.model.outputs) if axis.size not in {each.size for each in inputs}]
+    inputs = dynamic_axes(list(shapes.model.inputs))
+    derived = [axis for axis in dynamic_axes(shapes.model.outputs) if axis.size not in {each.size for each in inputs}]
     decided = [axis for axis in derived if origin(study, axis.size) == "from_shapes"]
     found: dict[tuple[Size, int], list[Figures]] = {}
     for axis in decided:

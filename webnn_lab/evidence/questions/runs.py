@@ -69,7 +69,7 @@ class _Depth(Walker):
 def _milliseconds(study: Study, graph: Graph) -> dict[str, float | None]:
     """Each call is at new sizes, so that no result comes from the cache. The first is a warm-up."""
     seconds: dict[Method, list[float]] = {"interpreter": [], "formula": []}
-    for point in study.witnesses.points[:6]:
+    for point in study.finder.points[:6]:
         shapes = {name: tuple(map(Evaluator(point), x.dims)) for name, x in graph.inputs.items()}
         for method, times in seconds.items():
             start = time.perf_counter()
@@ -137,7 +137,7 @@ def strategies(study: Study) -> Figures:
 
 @question(
     13,
-    "Does any chain survive once all input sizes are pinned?",
+    "Does any chain survive once all input sizes are fixed?",
     {"measured": "shape_nodes onnxruntime_left onnxruntime_keeps", "proved": "ours_left"},
 )
 def survivors(study: Study) -> Figures:
@@ -145,7 +145,7 @@ def survivors(study: Study) -> Figures:
     optimisations under free dimension overrides. `onnxruntime_keeps` names the operators that it leaves.
     """
     constraints = study.shapes.constraints
-    sizes = constraints.read(study.witnesses.typical)
+    sizes = constraints.read(study.finder.typical)
     frame = folding(study.shapes.model, [{name: size for name, size in sizes.items() if name not in constraints.flags}])
     return {
         "shape_nodes": int(frame["nodes"].sum()),

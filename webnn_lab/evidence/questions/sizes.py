@@ -32,7 +32,7 @@ def _emptiness(study: Study, name: str) -> tuple[Emptiness, SizePoint | None]:
         return "undecided", None
     if not doubtful or 0 in doubtful:
         return "always" if doubtful else "never", None
-    if point := study.witnesses.find(all_of(study.when(name), any_of(*[eq(size, 0) for size in doubtful]))):
+    if point := study.finder.find(all_of(study.when(name), any_of(*[eq(size, 0) for size in doubtful]))):
         return "at some sizes", point
     return "from data" if info.kind == "data-dependent" else "undecided", None
 
@@ -110,9 +110,9 @@ def empty(study: Study) -> Figures:
 def _at_their_limits(study: Study) -> Iterator[tuple[str, SizePoint]]:
     """The results of the nodes that give a size its maximum, with that size at it."""
     constraints, results = study.shapes.constraints, {node.name: node.outputs[0] for node in study.nodes}
-    for size in study.witnesses.free:
+    for size in study.finder.free:
         rule, high = constraints.rule(size), constraints.range(size)[1]
-        if high is not None and (point := study.witnesses.along(size, high)):
+        if high is not None and (point := study.finder.along(size, high)):
             yield from ((results[entry.node], point) for entry in rule.constraints if entry.node in results)
 
 
@@ -126,16 +126,16 @@ def _at_their_limits(study: Study) -> Iterator[tuple[str, SizePoint]]:
     },
 )
 def bounds(study: Study) -> Figures:
-    """How many of the open sizes get a minimum above 1, a maximum or a multiple, and how many equal a formula in the
+    """How many of the dynamic sizes get a minimum above 1, a maximum or a multiple, and how many equal a formula in the
     others; `maxima` and `valid` say it in words. `peak_memory` is `wl.peak_memory`, and `peak_bytes` its value at the
     `typical` sizes. `limits` gives, for each size alone, the value at which a tensor passes 2^31 - 1 elements or 2^32 -
     1 bytes; it is empty if invalid sizes come first. Tensors whose size depends on data are not looked at.
     """
-    constraints, typical, peak = study.shapes.constraints, study.witnesses.typical, peak_memory(study.shapes)
+    constraints, typical, peak = study.shapes.constraints, study.finder.typical, peak_memory(study.shapes)
     names = [name for name in constraints.minimums if name not in constraints.equalities]
     ranges = list(map(constraints.range, names))
     limits = []
-    for size in study.witnesses.free:
+    for size in study.finder.free:
         row: Figures = {"size": size, "model_limit": constraints.range(size)[1]}
         for limit in ("elements", "bytes"):
             pair = study.crossing(size, limit)
