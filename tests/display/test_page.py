@@ -95,8 +95,13 @@ def test_the_pages_shapes_and_peak_equal_pythons(page):
                 rejected += 1
                 assert found is None, (model, point)
             elif not content.has_gaps:
+                try:
+                    expected = shapes.evaluate(point)
+                except wl.ShapeError as error:  # the page's integers have no such limit
+                    beyond = re.search(r"The size of (.*) on axis .* does not fit int64: it is (\d+)", str(error))
+                    assert beyond and beyond[2] in found[0][beyond[1]], (model, point)
+                    continue
                 compared += 1
-                expected = shapes.evaluate(point)
                 texts = {name: evaluated_text(expected[name]) for name in content.view.edges if name in expected}
                 assert found[0] == texts and set(shapes.model.outputs) <= set(texts), (model, point)
                 if peak is not None and max(point.values(), default=0) < 2**40:

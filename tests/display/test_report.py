@@ -5,11 +5,14 @@ import shutil
 
 import onnx
 import onnxruntime
+import pytest
 from markdown_it import MarkdownIt
-from support import MINILM, fixture, hub
+from support import MINILM, fixture, hub, parse
 
 import webnn_lab as wl
 from webnn_lab.cli import main
+from webnn_lab.lowering.builder import Lowering
+from webnn_lab.lowering.convert import Conversion
 
 
 def test_a_report_has_all_its_parts(tmp_path):
@@ -41,6 +44,7 @@ def test_blockers_and_missing_weights_are_findings(tmp_path):
     assert "a multiple of 8" in report and re.search(r"not checked: .*m\.data", report) and str(tmp_path) not in report
 
 
+@pytest.mark.long
 def test_a_report_fits_a_github_comment():
     assert len(wl.report(fixture("models/llama30_torchscript.onnx"), backends=None)) < 65536
 
@@ -66,7 +70,7 @@ def test_a_report_leads_with_blockers_and_their_remedy():
     assert "| in ONNX | in WebNN |" in report and "negative-axis" in report
 
 
-def test_a_bridge_says_when_the_proposal_blocks_its_node():
+def test_a_rewrite_says_when_the_proposal_blocks_its_node():
     assert "exact, but blocked under the proposal" in wl.report(fixture("zoo/lstm_vad_ts.onnx"), backends=None)
 
 
@@ -98,3 +102,22 @@ def test_the_page_fits_a_phone(browser, tmp_path):
         assert (
             page.evaluate("getComputedStyle(document.querySelector('#s1 td + td'), '::before').content") == '"kind: "'
         )
+
+
+@pytest.mark.parametrize("model", ["tiny_transformer", fixture("models/llama_gqa_int4.onnx")])
+def test_a_report_lowers_a_model_at_most_three_times(model, monkeypatch):
+    lowerings, start = [], Lowering.__init__
+    monkeypatch.setattr(Lowering, "__init__", lambda *args, **options: lowerings.append(start(*args, **options)))
+    assert "| windows-ml | yes |" in wl.report(model, backends=None)
+    assert 1 <= len(lowerings) <= 3
+
+
+def test_a_lowering_is_shared_only_between_limits_that_get_the_same_graph():
+    """The first model has a tensor of 4 GB, which only some limits allow. The second has weights of four bits."""
+    for model in (parse("(float[1000000000] x) => (float y)", "y = Relu(x)"), fixture("models/llama_gqa_int4.onnx")):
+        shapes, lowerings = wl.infer(model), []
+        for limits in ("chromium", "spec", "coreml"):
+            shared, alone = Conversion(shapes, limits, lowerings=lowerings), Conversion(shapes, limits)
+            assert shared.blockers == alone.blockers
+            assert alone.blockers or shared.graph().to_js() == alone.graph().to_js()
+        assert len(lowerings) == 2

@@ -6,12 +6,10 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from pathlib import Path
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
-from webnn_lab.analysis.chains import shape_chains
+from webnn_lab.analysis.chains import chain_rows
 from webnn_lab.backend.machine import environment
-from webnn_lab.backend.parity import compare
-from webnn_lab.backend.running import backend_list, probe
 from webnn_lab.base import card
 from webnn_lab.base.card import Section
 from webnn_lab.base.errors import BackendError, ConversionError, FormatError, ShapeError
@@ -26,8 +24,9 @@ from webnn_lab.lowering.graph_io import Form
 from webnn_lab.symbolic.constraints import is_batch
 from webnn_lab.symbolic.parse import plain_sizes
 
-Points: TypeAlias = Mapping[str, int | Iterable[int]] | Sequence[Mapping[str, int]]
+ParityPoints: TypeAlias = Mapping[str, int | Iterable[int]] | Sequence[Mapping[str, int]]
 _GITHUB_LIMIT = 65536
+_ROLES = {"routes": "only copies sizes", "computes": "computes new sizes", "data": "reads tensor data"}
 _PAGE = (
     '<!doctype html>\n<html lang="en"><meta charset="utf-8"><meta name="color-scheme" content="light dark">'
     '<meta name="viewport" content="width=device-width"><title>{title}</title>'
@@ -58,7 +57,20 @@ def _for_phones(sections: Sequence[Section]) -> str:
 
 
 class Report(str):
-    """The Markdown of a report. It fits one GitHub comment. `to_html` is the same as a page, with longer tables."""
+    """The Markdown of a report. It fits one GitHub comment. `to_html` is the same as a page, with longer tables.
+
+    Parameters
+    ----------
+    name : str
+        The model's name.
+    sections : list of Section
+        The tables, which `report` fills in.
+
+    Examples
+    --------
+    >>> "### Blockers" in wl.report("tiny_unet", backends=None)
+    True
+    """
 
     name: str
     sections: list[Section]
@@ -83,38 +95,78 @@ class Report(str):
         return card.card(self.name, "in WebNN", *[card.section(part, most) for part in self.sections])
 
     def to_html(self) -> str:
-        """One HTML document that needs no other file."""
+        """The report as a page.
+
+        Returns
+        -------
+        str
+            One HTML document that needs no other file.
+
+        Examples
+        --------
+        >>> wl.report("tiny_unet", backends=None).to_html().splitlines()[0]
+        '<!doctype html>'
+        """
         parts = [f'<div id="s{place}">{card.section(part, 200)}</div>' for place, part in enumerate(self.sections)]
         body = card.card(self.name, "in WebNN", *parts)
         return _PAGE.format(title=escape(f"{self.name} in WebNN"), narrow=_for_phones(self.sections), body=body)
 
     def save(self, path: PathLike) -> Path:
-        """Write the page if the path ends in `.html`, and else the Markdown."""
+        """Write the report to a file.
+
+        Parameters
+        ----------
+        path : str or Path
+            It gets the page if its name ends in `.html`, and the Markdown otherwise.
+
+        Returns
+        -------
+        Path
+            The file that was written.
+
+        Examples
+        --------
+        >>> wl.report("tiny_unet", backends=None).save("unet.md").name
+        'unet.md'
+        """
         target = as_path(path)
         return write_text(target, self.to_html() if target.suffix.lower() in (".html", ".htm") else str(self))
 
 
-def _chains(study: Conversions) -> Section:
-    frame = shape_chains(study.shapes).drop_duplicates(["operators", "formula"])
-    frame = frame[frame["source"] != "constants"].sort_values("repeats", ascending=False, kind="stable")
-    rows = frame[["consumer", "operand", "formula", "role", "repeats", "operators"]].to_numpy().tolist()
-    note = "" if rows else "No operator takes a size that is computed from shapes or from data."
+def _chains(conversions: Conversions) -> Section:
+    distinct: dict[object, dict[str, Any]] = {}
+    for chain in chain_rows(conversions.shapes):
+        distinct.setdefault((chain["operators"], chain["formula"]), chain)
+    rows = [
+        [
+            chain["consumer"],
+            chain["operand"],
+            chain["formula"],
+            _ROLES[chain["role"]],
+            chain["repeats"],
+            chain["operators"],
+        ]
+        for chain in sorted(distinct.values(), key=lambda chain: -chain["repeats"])
+        if chain["source"] != "constants"
+    ]
+    note = "A shape chain is a run of operators that computes a size for another operator."
+    note += "" if rows else " This model has none that starts from shapes or from data."
     return Section("Shape chains", ["first node", "operand", "value", "role", "repeats", "operators"], rows, note=note)
 
 
-def _mismatches(study: Conversions) -> list[Section]:
-    """The bridges that can change a result or that hold under a condition, and apart from them the exact ones."""
+def _mismatches(conversions: Conversions) -> list[Section]:
+    """The rewrites that can change a result or that hold under a condition, and apart from them the exact ones."""
     columns = ["kind", "result", "uses", "in ONNX", "in WebNN", "nodes added", "first node"]
     rows: dict[bool, list[list[object]]] = {False: [], True: []}
-    for row in study.bridges():
+    for row in conversions.bridges():
         if row["result"] != "blocked":
             result = f"{row['result']}, but blocked under the proposal" if row["blocks_proposal"] else row["result"]
             cells = [row["kind"], result, *[row[name] for name in ("uses", "onnx", "webnn", "nodes_added", "node")]]
             rows[result == "exact"].append(cells)
-    note = "In the conversion for the specification as it is."
-    if study.graph("spec") is None:
-        note += " What lies behind a blocker is counted as if its results were given, and an If as both its branches."
-    if left_out := study.findings("spec").left_out:
+    note = "These are the differences between ONNX and today's WebNN that converting this model meets."
+    if conversions.graph("spec") is None:
+        note += " Nodes after a blocker are counted as if its results were inputs, and both branches of an If count."
+    if left_out := conversions.findings("spec").left_out:
         note += f" {len(left_out)} nodes could not be examined: they are in a loop or a branch, or of unknown rank."
     return [
         Section("Mismatches: approximate and conditional", columns, rows[False], True, note),
@@ -122,43 +174,54 @@ def _mismatches(study: Conversions) -> list[Section]:
     ]
 
 
-def _blockers(study: Conversions) -> Section:
+def _blockers(conversions: Conversions) -> Section:
     def cells(group: Mapping[str, object]) -> list[object]:
         return [group[name] for name in ("kind", "op", "nodes", "reason", "advice", "node")]
 
-    today, proposal = ([cells(group) for group in study.blockers(style)] for style in ("spec", "minimal"))
+    today, proposal = ([cells(group) for group in conversions.blockers(style)] for style in ("spec", "minimal"))
     rows = [["today", *row, "also blocks" if row in proposal else "differs"] for row in today]
     rows += [["proposal", *row, "blocks"] for row in proposal if row not in today]
     columns = ["target", "kind", "operator", "nodes", "reason", "what to try", "first node", "under the proposal"]
     return Section("Blockers", columns, rows, True, "" if rows else "None.")
 
 
-def _portability(study: Conversions) -> Section:
+def _portability(conversions: Conversions) -> Section:
     rows = []
-    for row in study.portability():
+    for row in conversions.portability():
         figures = [row[name] for name in ("extra_nodes", "narrowed_types", "download_bytes")]
         verdict = "yes" if row["converts"] else f"no: {row['blockers']}"
         rows.append([row["limits"], verdict, *["" if cell is None else cell for cell in figures], row["source"]])
     columns = ["limits", "converts", "extra nodes", "narrowed types", "download bytes", "source of the limits"]
-    note = "Conversions for today's WebNN within each set of limits. A back end may refuse more than they say."
+    note = "Each row converts the model for one WebNN implementation. An implementation may still reject the graph."
     return Section("Portability", columns, rows, True, note)
 
 
-def _conversion(study: Conversions, style: Form) -> str:
-    graph = study.converted(style)
+def _conversion(conversions: Conversions, style: Form) -> str:
+    graph = conversions.converted(style)
     if not isinstance(graph, ConversionError):
         assumed = ", if it allows empty tensors" if style != "spec" and graph.settings.empty_tensors else ""
         return f"converts, to {len(graph.nodes)} nodes{assumed}"
-    if not (groups := study.blockers(style)):
+    if not (groups := conversions.blockers(style)):
         return str(graph)
     nodes = sum(group["nodes"] for group in groups)
     return f"does not convert, because of {nodes} of its nodes. Try: {groups[0]['advice']}"
 
 
-def _parity(study: Conversions, sizes: Points, backends: list[str]) -> tuple[str, list[Section]]:
-    graph, model = study.graph("spec"), study.whole.model
+def _available(backends: str | Iterable[str]) -> list[str]:
+    """Their names. One that cannot run raises its error before any work is done."""
+    from webnn_lab.backend.running import backend_list, probe
+
+    for backend in (names := backend_list(backends)):
+        probe(backend)
+    return names
+
+
+def _parity(conversions: Conversions, sizes: ParityPoints, backends: list[str]) -> tuple[str, list[Section]]:
+    graph, model = conversions.graph("spec"), conversions.whole.model
     if graph is None or not backends:
         return "not checked, as " + ("no back end was chosen" if graph else "the model does not convert"), []
+    from webnn_lab.backend.parity import compare  # a report without parity needs no onnxruntime
+
     try:
         small = graph.constraints.example()
         larger = graph.constraints.nearest({name: 1 if is_batch(name) else 4 * n + 9 for name, n in small.items()})
@@ -172,8 +235,8 @@ def _parity(study: Conversions, sizes: Points, backends: list[str]) -> tuple[str
     return result.headline(), [results._replace(title="Parity", note=note), places]
 
 
-def _to_repeat(study: Conversions, origin: str) -> Section:
-    model, machine = study.whole.model, environment()
+def _to_repeat(conversions: Conversions, origin: str) -> Section:
+    model, machine = conversions.whole.model, environment()
     parts = model.path.parts if model.path else ()
     on_hub = parts[parts.index("snapshots") + 1 :] if "snapshots" in parts[:-2] else ()
     folder = parts[parts.index("snapshots") - 1] if on_hub else ""  # the Hub's cache calls it models--owner--name
@@ -184,8 +247,8 @@ def _to_repeat(study: Conversions, origin: str) -> Section:
         "Hub revision": on_hub[0] if on_hub else "",
         "sha256": model.sha256,
         "inputs": model.replaced_inputs,
-        "dims": dict(study.whole.dims),
-        "values": {name: array.tolist() for name, array in study.whole.pinned_values.items()},
+        "dims": dict(conversions.whole.dims),
+        "values": {name: array.tolist() for name, array in conversions.whole.pinned_values.items()},
         "versions": ", ".join(f"{name} {version}" for name, version in machine["versions"].items()),
         "machine": "{processor}, {cores} cores, {system}".format(**machine["hardware"]),
         "date": machine["date"],
@@ -200,31 +263,49 @@ def report(
     *,
     dims: Dims | None = None,
     values: Values | None = None,
-    sizes: Points | None = None,
+    sizes: ParityPoints | None = None,
     backends: str | Iterable[str] | None = "cpu",
 ) -> Report:
     """A model's blockers, mismatches, valid sizes, formulas, chains, portability and parity, and how to repeat them.
 
-    The result is Markdown. With `path` it is also saved, as one HTML page if that ends in `.html`. `dims` and `values`
-    are as for `infer`. Parity is checked at `sizes` on `backends`, or not at all if that is None.
+    Parameters
+    ----------
+    model : ModelLike
+        A model in any form that `infer` takes.
+    path : str or Path, optional
+        Where to save the report: as one HTML page if the name ends in `.html`, and as Markdown otherwise.
+    dims, values : dict, optional
+        As for `infer`.
+    sizes : dict or list of dict, optional
+        The sizes at which to check parity, that is, whether the WebNN graph agrees with the model.
+    backends : str, list of str or None
+        Where to check parity. With None nothing is run, and the report needs neither onnxruntime nor pandas.
+
+    Returns
+    -------
+    Report
+        A string of Markdown that fits one GitHub comment.
+
+    Examples
+    --------
+    >>> print(wl.report("tiny_unet", backends=None).splitlines()[0])
+    ## `tiny_unet` in WebNN
     """
-    places = [] if backends is None else backend_list(backends)
-    for backend in places:
-        probe(backend)
+    places = [] if backends is None else _available(backends)
     shapes = infer(model, dims, values=values)
-    study = Conversions(shapes)
+    conversions = Conversions(shapes)
     if path is not None:
         check_writable(as_path(path))
-    verdict, parity = _parity(study, plain_sizes(sizes) or typical_sizes(model, shapes), places)
+    verdict, parity = _parity(conversions, plain_sizes(sizes) or typical_sizes(model, shapes), places)
     findings = [
         ("ONNX", f"{sum(shapes.model.operators.values())} nodes, {headline(shapes)}"),
-        ("WebNN today", _conversion(study, "spec")),
-        ("The dynamic shape proposal", _conversion(study, "minimal")),
+        ("WebNN today", _conversion(conversions, "spec")),
+        ("The dynamic shape proposal", _conversion(conversions, "minimal")),
         ("Parity", verdict),
     ]
-    sections = [Section("Findings", ["", ""], findings, True), _blockers(study), *_mismatches(study)]
-    sections += [*shapes.sections(), _chains(study), _portability(study), *parity]
-    sections.append(_to_repeat(study, model.origin if isinstance(model, Entry) else ""))
+    sections = [Section("Findings", ["", ""], findings, True), _blockers(conversions), *_mismatches(conversions)]
+    sections += [*shapes.sections(), _chains(conversions), _portability(conversions), *parity]
+    sections.append(_to_repeat(conversions, model.origin if isinstance(model, Entry) else ""))
     result = Report(shapes.model.name, sections)
     if path is not None:
         result.save(path)

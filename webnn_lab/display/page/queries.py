@@ -152,15 +152,18 @@ class Answers:
 
     def _mismatches(self, content: Content) -> Json:
         conversion = self._conversion
-        frame = conversion.mismatches if isinstance(conversion, Graph | ConversionError) else None
-        if frame is None:
+        if isinstance(conversion, Graph):
+            rows: Sequence[Any] = conversion.rewrites
+        elif isinstance(conversion, ConversionError) and conversion.rows:
+            rows = conversion.rows
+        else:
             raise LabError(clip(conversion, 1500))
         view, found = content.view, []
-        for row in frame.itertuples():
+        for row in rows:
             if row.op in ("input", "output"):
-                tensors = [name for name in [view.outputs.get(str(row.node), str(row.node))] if name in view.edges]
+                tensors = [name for name in [view.outputs.get(row.node, row.node)] if name in view.edges]
             else:
-                tensors = [view.nodes[at].outputs[0] for at in content.nodes_named(str(row.node))]
+                tensors = [view.nodes[at].outputs[0] for at in content.nodes_named(row.node)]
             words = {"onnx": clip(row.onnx, 300), "webnn": clip(row.webnn, 300)}
             found.append({"kind": row.kind, "result": row.result, "tensors": content.positions(tensors), **words})
         return {"mismatches": found}
