@@ -33,6 +33,7 @@ def test_summaries_are_small(make):
     assert "<details" in result._repr_html_() and len(result._repr_html_()) < 20_000 and len(repr(result)) < 2_000
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("make", RESULTS)
 def test_summaries_of_8000_nodes_stay_small_and_load_nothing(make):
     result = make(fixture("models/llama30_torchscript.onnx"))
@@ -58,7 +59,7 @@ def test_plots_of_sizes():
     assert ax.lines[0].get_xydata().tolist() == [[1, 3 * 32 * 4], [10, 30 * 32 * 4]]
     assert [line.get_xdata()[-1] for line in drawn(wl.plot.growth, "tiny_transformer").lines] == [512] * 4
     chain = parse("(float[n] x) => (float y)", "a = Relu(x) b = Relu(a) y = Relu(b)")
-    assert drawn(wl.plot.memory, chain, values=[10]).lines[0].get_xydata().tolist() == [[10, 120]]
+    assert drawn(wl.plot.memory, chain, sizes={"n": [10]}).lines[0].get_xydata().tolist() == [[10, 120]]
 
 
 def test_plots_of_results():
@@ -132,8 +133,10 @@ def test_diagrams():
         (lambda: wl.plot.growth("tiny_unet", "hieght"), "Did you mean 'height'"),
         (lambda: wl.plot.growth("tiny_unet", tensors="featurs"), "Did you mean 'features'"),
         (lambda: wl.plot.memory(wl.mismatch_kind("data-dependent-shape").example()), "depends on data"),
+        (lambda: wl.plot.memory("tiny_unet", sizes={"height": [8, 16], "width": [8, 16]}), "one list"),
+        (lambda: wl.plot.memory("tiny_unet", "width", sizes={"height": [8, 16]}), "one list"),
         (lambda: wl.plot.chain("tiny_unet"), "no shape chain"),
-        (lambda: wl.plot.latency(wl.backends()), "sweep"),
+        (lambda: wl.plot.latency(wl.mismatches("tiny_unet")), "sweep"),
         (lambda: wl.plot.partitions("tiny_unet"), "partitions"),
         (lambda: wl.plot.mismatches("tiny_unet"), "survey"),
     ],

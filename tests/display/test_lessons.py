@@ -13,7 +13,7 @@ def test_each_outcome_names_what_gave_it(backend):
     ran = "WebNN in Chromium" if backend == "browser" else "onnxruntime's CPUExecutionProvider"
     assert wrong.sources["onnxruntime"] == "onnxruntime on the CPU"
     assert wrong.sources["bridged"].startswith(ran) and wrong.sources["direct"].startswith(ran)
-    assert "✓ With the bridge: right" in wrong._repr_html_() and "✗ Without the bridge: WRONG" in wrong._repr_html_()
+    assert "✓ With the rewrite: right" in wrong._repr_html_() and "✗ Without the rewrite: WRONG" in wrong._repr_html_()
     refused = wl.show_mismatch("type-name", lambda b, x: b.cast(x, "INT64"), backend=backend)
     assert refused.sources["direct"].startswith("wl.Builder") and "⊘ Without" in refused._repr_html_()
 

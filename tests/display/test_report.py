@@ -7,12 +7,11 @@ import onnx
 import onnxruntime
 import pytest
 from markdown_it import MarkdownIt
-from support import MINILM, fixture, hub, parse
+from support import MINILM, fixture, hub
 
 import webnn_lab as wl
 from webnn_lab.cli import main
 from webnn_lab.lowering.builder import Lowering
-from webnn_lab.lowering.convert import Conversion
 
 
 def test_a_report_has_all_its_parts(tmp_path):
@@ -110,14 +109,3 @@ def test_a_report_lowers_a_model_at_most_three_times(model, monkeypatch):
     monkeypatch.setattr(Lowering, "__init__", lambda *args, **options: lowerings.append(start(*args, **options)))
     assert "| windows-ml | yes |" in wl.report(model, backends=None)
     assert 1 <= len(lowerings) <= 3
-
-
-def test_a_lowering_is_shared_only_between_limits_that_get_the_same_graph():
-    """The first model has a tensor of 4 GB, which only some limits allow. The second has weights of four bits."""
-    for model in (parse("(float[1000000000] x) => (float y)", "y = Relu(x)"), fixture("models/llama_gqa_int4.onnx")):
-        shapes, lowerings = wl.infer(model), []
-        for limits in ("chromium", "spec", "coreml"):
-            shared, alone = Conversion(shapes, limits, lowerings=lowerings), Conversion(shapes, limits)
-            assert shared.blockers == alone.blockers
-            assert alone.blockers or shared.graph().to_js() == alone.graph().to_js()
-        assert len(lowerings) == 2

@@ -106,10 +106,11 @@ class Explorer(WithStill, anywidget.AnyWidget):
     def _trace_image(self, concrete: Mapping[str, object]) -> str:
         from matplotlib.figure import Figure
 
+        from webnn_lab.display.plot.axes import axes
         from webnn_lab.display.plot.sizes import draw_trace
 
         figure = Figure(figsize=(9, 3.4), dpi=90, layout="constrained")
-        draw_trace(figure.subplots(), self._page.content, {sizes_text(self.sizes): concrete})
+        draw_trace(axes(figure.subplots(), grid=None), self._page.content, {sizes_text(self.sizes): concrete})
         figure.savefig(png := io.BytesIO(), format="png")
         source = f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
         return f'<img alt="The bytes of each tensor along the graph" style="max-width:100%" src="{source}">'

@@ -84,7 +84,27 @@ def finding(survey: pd.DataFrame, question: int, *, browser: bool = False) -> Fi
     """One question's answer as Markdown: a sentence, a small table, a reproducer, the caveat, and how to repeat it.
 
     It counts architectures, so the variants that share an `Entry.architecture` count once. A model that failed, or for
-    which a figure is unknown, is counted as unknown. With `browser`, the reproducer's script is run under the polyfill.
+    which a figure is unknown, is counted as unknown.
+
+    Parameters
+    ----------
+    survey : DataFrame
+        The result of `survey`.
+    question : int
+        The question's number.
+    browser : bool
+        Whether to run the reproducer's script in a browser, under the polyfill.
+
+    Returns
+    -------
+    Finding
+        A string of Markdown. `.sentence` is its headline.
+
+    Examples
+    --------
+    >>> survey = wl.survey(["tiny_unet"], questions=[1], progress=False)
+    >>> print(wl.finding(survey, 1))
+    ### 1. ...
     """
     answer(survey, question)  # raises if this is no survey, or one without that question
     if "architecture" not in survey:

@@ -1,4 +1,4 @@
-"""A graph's scopes as a reader wants them: folders that are worth opening, and the layers along its length."""
+"""How the explorer and the plots group tensors: by the module that computes them, and by how fast they grow."""
 
 from __future__ import annotations
 
@@ -102,7 +102,10 @@ class Growth(NamedTuple):
 
 
 class Growths:
-    """A size that follows others, such as the length of a mask, counts as those others."""
+    """How fast tensors grow with each size: the degree of a formula, measured at sizes far beyond any rounding.
+
+    A derived size, such as the length of a mask, counts as the sizes that it depends on.
+    """
 
     def __init__(self, constraints: Constraints, facts: Facts) -> None:
         self.constraints, self.facts = constraints, facts

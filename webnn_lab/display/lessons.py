@@ -1,4 +1,4 @@
-"""`show_mismatch`: one kind of mismatch in ONNX and in JavaScript, and what happens without the bridge."""
+"""`show_mismatch`: one kind of mismatch in ONNX and in JavaScript, and what happens without its rewrite."""
 
 from __future__ import annotations
 
@@ -29,13 +29,13 @@ from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Operand
 from webnn_lab.weights import Array
 
-Step: TypeAlias = Literal["input", "onnxruntime", "bridged", "direct"]
+LessonStep: TypeAlias = Literal["input", "onnxruntime", "bridged", "direct"]
 Verdict: TypeAlias = Literal["", "right", "WRONG", "refused"]
-_TITLES: dict[Step, str] = {
+_TITLES: dict[LessonStep, str] = {
     "input": "Input",
     "onnxruntime": "The ONNX graph",
-    "bridged": "With the bridge",
-    "direct": "Without the bridge",
+    "bridged": "With the rewrite",
+    "direct": "Without the rewrite",
 }
 _TONES: dict[Verdict, Tone] = {"": "plain", "right": "right", "WRONG": "wrong", "refused": "refused"}
 _REFERENCE = "onnxruntime on the CPU"
@@ -54,10 +54,10 @@ class Lesson:
     kind: KindOfMismatch
     onnx: str
     javascript: str
-    results: dict[Step, Outcome]
+    results: dict[LessonStep, Outcome]
     provider: str
     """What ran the WebNN graphs."""
-    sources: dict[Step, str] = dataclasses.field(default_factory=dict)
+    sources: dict[LessonStep, str] = dataclasses.field(default_factory=dict)
     """What gave each result. A mapping that the Builder refuses never reaches the provider."""
 
     def _steps(self) -> Iterator[tuple[str, Outcome, str]]:
@@ -84,7 +84,7 @@ class Lesson:
             marked(_TONES[outcome.verdict], title, card.preformatted(outcome.shown), source and f"from {source}")
             for title, outcome, source in self._steps()
         ]
-        return card.card(self.kind.id, f"· The bridge: {self.kind.conversion}", both, *results)
+        return card.card(self.kind.id, f"· How it is converted: {self.kind.conversion}", both, *results)
 
 
 def _values(array: Array) -> str:
@@ -106,9 +106,9 @@ def _outcome(
     return Outcome(_values(result), "right" if agrees else "WRONG")
 
 
-def _mapped(direct: Callable[..., Operand], bridged: Graph, feeds: Mapping[str, Array]) -> Graph:
+def _mapped(direct: Callable[..., Operand], converted: Graph, feeds: Mapping[str, Array]) -> Graph:
     b = Builder()
-    inputs = [b.input(name, x.dtype, feeds[name].shape) for name, x in bridged.inputs.items()]
+    inputs = [b.input(name, x.dtype, feeds[name].shape) for name, x in converted.inputs.items()]
     return b.build({"y": direct(b, *inputs)})
 
 
@@ -124,10 +124,30 @@ def show_mismatch(
     feeds: Mapping[str, object] | None = None,
     backend: str = "cpu",
 ) -> Lesson:
-    """The example of a kind of mismatch beside the JavaScript that bridges it, with the results of both.
+    """Show a small ONNX graph that meets a mismatch beside the JavaScript that it is converted to, and run both.
 
-    `direct` is the mapping without a bridge: a function from a `Builder` and the example's inputs to the result, such
-    as `lambda b, x: b.cast(x, "uint8")`. It runs on the same `feeds`, and may be refused or wrong.
+    Parameters
+    ----------
+    kind : str
+        A kind of mismatch, as in the result of `mismatches`.
+    direct : callable, optional
+        The naive mapping, without our rewrite: a function from a `Builder` and the example's inputs to the result. It
+        runs on the same `feeds`, and may be refused or wrong.
+    feeds : dict, optional
+        The example's inputs. By default they are seeded random numbers.
+    backend : str
+        Where the WebNN graphs run.
+
+    Returns
+    -------
+    Lesson
+        Both listings and the `results`, which show in a notebook and as text.
+
+    Examples
+    --------
+    >>> lesson = wl.show_mismatch("cast-to-bool", lambda b, x: b.cast(x, "uint8"), feeds={"x": [0, 0.5]})
+    >>> lesson.results["direct"].verdict
+    'WRONG'
     """
     entry, provider = mismatch_kind(kind), _provider(backend)
     example = entry.example()
@@ -141,20 +161,20 @@ def show_mismatch(
         expected = run(model, arrays)["y"]
     except BackendError as error:
         raise LabError(f"onnxruntime does not run the example of {kind} on these feeds: {error}") from None
-    results: dict[Step, Outcome] = {
+    results: dict[LessonStep, Outcome] = {
         "input": Outcome("\n".join(f"{name} = {_values(array)}" for name, array in arrays.items())),
         "onnxruntime": Outcome(_values(expected)),
         "bridged": _outcome(graph, arrays, expected, backend),
     }
-    sources: dict[Step, str] = {"onnxruntime": _REFERENCE, "bridged": provider}
+    sources: dict[LessonStep, str] = {"onnxruntime": _REFERENCE, "bridged": provider}
     if direct is not None:
         try:
-            unbridged = _mapped(direct, graph, arrays)
+            plain = _mapped(direct, graph, arrays)
         except ShapeError as error:
             results["direct"], sources["direct"] = Outcome(str(error), "refused"), _BUILDER
         else:
             results["direct"], sources["direct"] = (
-                _outcome(unbridged, arrays, expected, backend, as_written=True),
+                _outcome(plain, arrays, expected, backend, as_written=True),
                 provider,
             )
     calls = builder_calls(graph, base64=kind == _ABOUT_BASE64)

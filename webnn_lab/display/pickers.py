@@ -127,9 +127,24 @@ class Picker(WithStill, widgets.VBox):  # type: ignore[misc]
 
 
 def pick(models: Mapping[str, ModelLike | Graph] | None = None) -> Picker:
-    """The explorer, under a list of models (by default the bundled examples) and a box for a path or a Hub id.
+    """The explorer, under a list of models and a box for a path or a Hub id.
 
-    A folder or a repository with several models offers them as a list. `.explorer` is the one that is shown.
+    A folder or a repository with several models offers them as a list.
+
+    Parameters
+    ----------
+    models : dict, optional
+        The models to list, by the name to show. By default they are the bundled examples.
+
+    Returns
+    -------
+    Picker
+        The widget. `.explorer` is the explorer that it shows, or None.
+
+    Examples
+    --------
+    >>> list(wl.pick({"U-Net": "tiny_unet"}).explorer.sizes)
+    ['batch', 'height', 'width']
     """
     replace_earlier(picker := Picker(models or {name: name for name in EXAMPLES}))
     return picker
@@ -157,7 +172,27 @@ class Stepper(WithStill, widgets.VBox):  # type: ignore[misc]
 
 
 def step_through(graph: Graph, input_shapes: Mapping[str, Sequence[int]]) -> Stepper:
-    """`chain_steps` with a slider that reveals one operator at a time."""
+    """Show `chain_steps` with a slider that reveals one operator at a time.
+
+    Parameters
+    ----------
+    graph : Graph
+        A graph with shape chains, such as one from `convert(model, target="proposal")`.
+    input_shapes : dict
+        The shape of each input.
+
+    Returns
+    -------
+    Stepper
+        The widget.
+
+    Examples
+    --------
+    >>> b = wl.Builder()
+    >>> x = b.input("x", "float32", ["n"])
+    >>> wl.step_through(b.build({"y": b.tileDynamic(x, b.shape(x))}), {"x": [5]})
+    2 steps of shape chains: run this cell in Jupyter to reveal them one at a time.
+    """
     steps = chain_steps(graph, input_shapes).reset_index()
     if steps.empty:
         raise LabError('This graph has no shape chain. Build one with shape(), or convert with target="proposal".')

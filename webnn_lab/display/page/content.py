@@ -25,7 +25,11 @@ from webnn_lab.webnn.graph import Graph
 
 
 class Program(Walker):
-    """Call it with a size or a condition to get the position of its step. Steps refer to earlier ones by position."""
+    """Formulas as a list of steps, which subject.js runs. Call it with a formula to get the position of its step.
+
+    The modules of `to_js` compute with doubles, at sizes that a graph accepts. Here any number may be typed and some
+    symbols have no value, so the page works with exact integers and with "unknown", just as `Evaluator` does.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -119,7 +123,7 @@ class Content:
         return self._program(size), str(size), isinstance(size, int)
 
     def _most(self, shape: Sequence[Size]) -> Json | None:
-        """Upper bounds for the axes, which serve while the traced `sizes` that they replace have no value."""
+        """Upper bounds for the axes, which serve while the data-dependent `sizes` that they replace have no value."""
         traced = self.view.constraints.traced
         sizes = [name for name in sorted(symbols_of(*shape)) if name in traced and traced[name].max is not None]
         bounds = [upper_formula(self.view.facts, size) for size in shape] if sizes else [None]

@@ -20,7 +20,7 @@ from webnn_lab.symbolic.text import shape_text
 from webnn_lab.webnn.graph import Graph
 
 
-class Sources:
+class SizeSources:
     """Where each size comes from, as a table of steps that details.js walks."""
 
     def __init__(self, content: Content) -> None:
@@ -104,7 +104,7 @@ class Sources:
 
 
 SideName: TypeAlias = Literal["given", "converted"]
-Question: TypeAlias = Sequence[Any]
+PageQuery: TypeAlias = Sequence[Any]
 """A topic and its arguments, as JSON."""
 
 
@@ -131,7 +131,7 @@ class Answers:
 
     def __init__(self, subject: Shapes | Graph) -> None:
         self.content = Content(subject)
-        self._given = Sources(self.content)
+        self._given = SizeSources(self.content)
 
     @functools.cached_property
     def _conversion(self) -> Graph | LabError:
@@ -142,12 +142,12 @@ class Answers:
             return error.with_traceback(None)
 
     @functools.cached_property
-    def _converted(self) -> Sources:
+    def _converted(self) -> SizeSources:
         if isinstance(self._conversion, LabError):
             raise LabError(clip(self._conversion, 1500))
-        return Sources(Content(self._conversion))
+        return SizeSources(Content(self._conversion))
 
-    def _side(self, name: SideName) -> Sources:
+    def _side(self, name: SideName) -> SizeSources:
         return self._given if name == "given" else self._converted
 
     def _mismatches(self, content: Content) -> Json:
@@ -188,7 +188,7 @@ class Answers:
             positions.append(distinct[key] if name in concrete else None)
         return {"shapes": listed, "positions": positions}
 
-    def _answer(self, question: Question) -> Json:
+    def _answer(self, question: PageQuery) -> Json:
         match question:
             case ["shapes", sizes]:
                 return self._shapes(dict(sizes))
@@ -205,7 +205,7 @@ class Answers:
                 return {"tensors": asked.behind(asked.view.constraints.with_traced[rule])}
         raise LabError(f"The explorer has no answer to {question!r}.")
 
-    def answer(self, question: Question) -> Json:
+    def answer(self, question: PageQuery) -> Json:
         try:
             return self._answer(question)
         except LabError as error:
@@ -213,8 +213,8 @@ class Answers:
 
     def for_saving(self, sizes: Sequence[Sequence[object]]) -> Json:
         """Every answer that does not depend on the sizes, and the shapes at these sizes if formulas leave gaps."""
-        sides: dict[SideName, Sources] = {"given": self._given}
-        questions: list[Question] = [["shapes", sizes]] if self.content.has_gaps else []
+        sides: dict[SideName, SizeSources] = {"given": self._given}
+        questions: list[PageQuery] = [["shapes", sizes]] if self.content.has_gaps else []
         if isinstance(self.content.subject, Shapes):
             questions.append(["webnn"])
             if isinstance(self._conversion, Graph):

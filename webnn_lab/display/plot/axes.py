@@ -49,11 +49,11 @@ def size_axis(ax: Axes, scale: str = "log") -> None:
     ax.yaxis.set_minor_formatter(ticker.NullFormatter())
 
 
-def legend_above(ax: Axes, columns: int = 2, **options: Any) -> None:
-    if options or ax.get_legend_handles_labels()[0]:
-        ax.legend(
-            frameon=False, fontsize="small", loc="lower center", bbox_to_anchor=(0.5, 1), ncols=columns, **options
-        )
+def legend(ax: Axes, side: Literal["above", "right"], **options: Any) -> None:
+    """A legend outside the axes, if there is anything to put in it."""
+    if options.get("handles", ax.get_legend_handles_labels()[0]):
+        corner, anchor = ("lower center", (0.5, 1)) if side == "above" else ("upper left", (1, 1))
+        ax.legend(frameon=False, fontsize="small", loc=corner, bbox_to_anchor=anchor, **options)
 
 
 def need_columns(frame: object, columns: list[str], source: str) -> None:

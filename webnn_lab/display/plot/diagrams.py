@@ -14,11 +14,12 @@ from webnn_lab.analysis.chains import Chain, ChainStep, chains_of, value_text
 from webnn_lab.analysis.opening import Subject
 from webnn_lab.base.errors import LabError, unknown_name
 from webnn_lab.base.text import ending
-from webnn_lab.display.plot.axes import COLOURS, axes, legend_above, need_columns, plain
+from webnn_lab.display.plot.axes import COLOURS, axes, legend, need_columns, plain
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.stages.pipeline import Pipeline, describe
 
 _MAX_STEPS = 24
+_BLUE, _ORANGE, _GREY = "#CFE6F5", "#F5D9A8", "#F0F0F0"
 _END = object()
 """Stands for the node that takes a chain's result."""
 _SIDES = {"webnn": ("in WebNN", COLOURS[0]), "fallback": ("falls back to the framework", COLOURS[4])}
@@ -32,10 +33,10 @@ def _choose(chains: list[Chain], consumer: str | None) -> Chain:
     return max(found, key=lambda each: (len(each.steps) <= _MAX_STEPS // 2, bool(each.sources), len(each.steps)))
 
 
-def _colour(step: ChainStep) -> str:
-    if step.node is _END:
-        return "#F5D9A8"
-    return "#CFE6F5" if step.op in ("Shape", "Size", "shape") else "#F0F0F0"
+def _box(ax: Axes, x: float, y: float, lines: list[str], colour: str) -> Text:
+    frame = {"boxstyle": "round,pad=0.3", "facecolor": colour, "edgecolor": "#888888"}
+    words = "\n".join(plain(line, 110) for line in lines)
+    return ax.text(x, y, words, ha="center", va="center", size=8, color="black", bbox=frame)
 
 
 def _connect(ax: Axes, source: Text, target: Text) -> None:
@@ -45,9 +46,27 @@ def _connect(ax: Axes, source: Text, target: Text) -> None:
 
 
 def chain(subject: Subject | Shapes, consumer: str | None = None, ax: Axes | None = None) -> Axes:
-    """One shape chain of a model or a graph, with the value after each operator.
+    """Draw one shape chain, which is a run of operators that computes a size, with the value after each operator.
 
-    `consumer` is the node that it ends at, as in `shape_chains`. By default it is the longest that is easy to read.
+    Parameters
+    ----------
+    subject : ModelLike or Graph
+        A model in any form that `infer` takes, or a WebNN graph.
+    consumer : str, optional
+        The node that the chain ends at, as in `shape_chains`. By default the longest chain that is easy to read is
+        drawn.
+    ax : Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> wl.plot.chain("tiny_transformer").get_title()
+    'The shape chain into ...'
     """
     chains, facts = chains_of(subject)
     chosen = _choose(chains, consumer)
@@ -70,11 +89,8 @@ def chain(subject: Subject | Shapes, consumer: str | None = None, ax: Axes | Non
             last = step.node is _END
             shown = f"takes it as {chosen.operand}" if last else value_text(step.result, facts)
             lines = [step.op, *textwrap.wrap(shown, max(24, 90 // len(row)), max_lines=2, placeholder="…")]
-            box = {"boxstyle": "round,pad=0.3", "facecolor": _colour(step), "edgecolor": "#888888"}
-            place = (index + 0.5) / len(row), height
-            boxes[step.node] = ax.text(
-                *place, "\n".join(map(plain, lines)), ha="center", va="center", size=8, color="black", bbox=box
-            )
+            colour = _BLUE if step.op in ("Shape", "Size", "shape") else _GREY
+            boxes[step.node] = _box(ax, (index + 0.5) / len(row), height, lines, _ORANGE if last else colour)
     for step in steps:
         for source, target in [(boxes[n], boxes[step.node]) for n in step.reads if n in boxes]:
             _connect(ax, source, target)
@@ -86,7 +102,25 @@ def chain(subject: Subject | Shapes, consumer: str | None = None, ax: Axes | Non
 
 
 def partitions(results: pd.DataFrame | Mapping[str, pd.DataFrame], ax: Axes | None = None) -> Axes:
-    """A model's `partitions` in the order in which they run. A dict of such results gives a bar for each."""
+    """Draw a model's partitions, the parts that run in WebNN or outside it, in the order in which they run.
+
+    Parameters
+    ----------
+    results : DataFrame or dict
+        The result of `partitions`. A dict of such results gives a bar for each.
+    ax : Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> wl.plot.partitions(wl.partitions("tiny_unet")).get_ylabel()
+    'support'
+    """
     frames = results if isinstance(results, Mapping) else {getattr(results, "attrs", {}).get("support", ""): results}
     for frame in frames.values():
         need_columns(frame, ["side", "nodes"], "partitions()")
@@ -95,31 +129,44 @@ def partitions(results: pd.DataFrame | Mapping[str, pd.DataFrame], ax: Axes | No
         nodes, colours = frame["nodes"], [_SIDES[side][1] for side in frame["side"]]
         ax.barh(place, nodes, 0.7, nodes.cumsum() - nodes, color=colours)
         taken = nodes[frame["side"] == "webnn"]
-        note = f"  {taken.sum()} of {nodes.sum()} nodes, in {len(taken)}"
+        parts = "1 partition" if len(taken) == 1 else f"{len(taken)} partitions"
+        note = f"  {taken.sum()} of {nodes.sum()} nodes in WebNN,\n  in {parts}"
         ax.text(nodes.sum(), place, note, va="center", fontsize="small")
     ax.set_yticks(range(len(frames)), list(map(plain, frames)))
-    ax.set(
-        xlabel="nodes in order; the text gives those in WebNN, and its partitions",
-        ylabel="support",
-        ylim=(len(frames) - 0.5, -0.5),
-    )
+    ax.set(xlabel="nodes, in the order in which they run", ylabel="support", ylim=(len(frames) - 0.5, -0.5))
     ax.set_xlim(0, 1.45 * max(1, *[frame["nodes"].sum() for frame in frames.values()]))
-    legend_above(ax, handles=[Patch(facecolor=colour, label=label) for label, colour in _SIDES.values()])
+    legend(ax, "above", ncols=2, handles=[Patch(facecolor=colour, label=label) for label, colour in _SIDES.values()])
     return ax
 
 
 def pipeline(stages: Pipeline, ax: Axes | None = None) -> Axes:
-    """The steps of a `split` model from top to bottom: where each cut falls, and why."""
+    """Draw the steps of a model that was split, from top to bottom: where each cut falls, and why.
+
+    Parameters
+    ----------
+    stages : Pipeline
+        The result of `split`.
+    ax : Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> wl.plot.pipeline(wl.split("tiny_unet")).texts[0].get_text().splitlines()[0]
+    'WebNN graph'
+    """
     if not isinstance(stages, Pipeline):
         raise LabError("This plot takes the result of split().")
     rows = stages.rows()
     ax, above = axes(ax, 0.5 + 0.85 * len(rows), grid=None), None
     for row in rows:
-        title, colour = ("WebNN graph", "#CFE6F5") if row.kind == "graph" else ("On the host", "#F5D9A8")
+        title, colour = ("WebNN graph", _BLUE) if row.kind == "graph" else ("Outside WebNN", _ORANGE)
         lines = [title, *textwrap.wrap(describe(row), 100, max_lines=2, placeholder="…")]
-        box = {"boxstyle": "round,pad=0.4", "facecolor": colour, "edgecolor": "#888888"}
-        words = "\n".join(plain(line, 110) for line in lines)
-        here = ax.text(0.5, row.step, words, ha="center", va="center", size=9, color="black", bbox=box)
+        here = _box(ax, 0.5, row.step, lines, colour)
         if above is not None:
             _connect(ax, above, here)
         above = here

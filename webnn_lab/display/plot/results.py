@@ -16,7 +16,7 @@ from matplotlib.patches import Patch, Rectangle
 
 from webnn_lab.base.errors import LabError, unknown_name
 from webnn_lab.base.text import figure_text, shorten
-from webnn_lab.display.plot.axes import COLOURS, axes, legend_above, need_columns, plain, styles
+from webnn_lab.display.plot.axes import COLOURS, axes, legend, need_columns, plain, styles
 from webnn_lab.evidence.answers import details
 from webnn_lab.symbolic.text import sizes_text
 
@@ -31,7 +31,26 @@ def _rate(tokens_per_second: float, builds: float) -> str:
 
 
 def decoding(results: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """The time of each strategy in a `decode`, split into building and running, with its rate."""
+    """Plot the time of each strategy in a `decode`, split into building and running, with its rate.
+
+    Parameters
+    ----------
+    results : DataFrame
+        The result of `decode`.
+    ax : Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> results = wl.decode("tiny_decoder", tokens=2)
+    >>> wl.plot.decoding(results).get_xlabel()
+    'time for the whole run (s)'
+    """
     need_columns(results, ["backend", "strategy", "build_s", "run_s", "builds", "tokens_per_second"], "decode()")
     ax, places = axes(ax, 1.2 + 0.32 * len(results), grid="x"), range(len(results))
     building, running = results["build_s"].astype(float).fillna(0), results["run_s"].astype(float).fillna(0)
@@ -42,26 +61,60 @@ def decoding(results: pd.DataFrame, ax: Axes | None = None) -> Axes:
     ax.set_yticks(places, [plain(f"{a}, {b}") for a, b in zip(results["backend"], results["strategy"])])
     ax.set(xlabel="time for the whole run (s)", ylabel="back end and strategy", ylim=(len(results) - 0.5, -0.5))
     ax.set_xlim(0, 1.45 * (building + running).max() or 1)
-    legend_above(ax)
+    legend(ax, "above", ncols=2)
     return ax
 
 
 def steps(results: pd.DataFrame, ax: Axes | None = None) -> Axes:
-    """The time of a step in a `decode` against the length of the cache, with a line for each row."""
+    """Plot the time of a step in a `decode` against the length of the cache, with a line for each strategy.
+
+    Parameters
+    ----------
+    results : DataFrame
+        The result of `decode`.
+    ax : Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> results = wl.decode("tiny_decoder", tokens=2)
+    >>> wl.plot.steps(results).get_xlabel()
+    'tokens in the cache'
+    """
     need_columns(results, ["backend", "strategy", "cache_lengths", "step_ms_by_length"], "decode()")
     ax = axes(ax)
     for row, style in zip(results.to_dict("records"), styles()):
         label, marks = plain(f"{row['backend']}, {row['strategy']}"), max(len(row["cache_lengths"]) // 12, 1)
         ax.plot(row["cache_lengths"], row["step_ms_by_length"], label=label, linewidth=1, markevery=marks, **style)
     ax.set(xlabel="tokens in the cache", ylabel="time for a token, without builds (ms)", ylim=(0, None))
-    legend_above(ax, 3)
+    legend(ax, "above", ncols=3)
     return ax
 
 
 def mismatches(results: pd.DataFrame | Mapping[str, pd.DataFrame], ax: Axes | None = None) -> Axes:
-    """Which model meets which kind of mismatch, how often, and with what worst result.
+    """Plot which model meets which kind of mismatch, how often, and with what worst result.
 
-    It takes a `survey`, or a dict from a model's name to its `mismatches`.
+    Parameters
+    ----------
+    results : DataFrame or dict
+        The result of `survey`, or a dict from a model's name to its `mismatches`.
+    ax : Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> wl.plot.mismatches({"unet": wl.mismatches("tiny_unet")}).get_ylabel()
+    'kind of mismatch'
     """
     if isinstance(results, Mapping):
         for frame in results.values():
@@ -85,12 +138,35 @@ def mismatches(results: pd.DataFrame | Mapping[str, pd.DataFrame], ax: Axes | No
     ax.set(xlim=(-0.5, len(models) - 0.5), ylim=(len(kinds) - 0.5, -0.5))
     ax.set(xlabel="model (each cell counts the uses)", ylabel="kind of mismatch")
     handles = [Patch(facecolor=colour, label=result) for result, colour in _RESULTS.items()]
-    ax.legend(handles=handles, title="worst result", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    legend(ax, "right", handles=handles, title="worst result")
     return ax
 
 
 def figures(table: pd.DataFrame, columns: Sequence[str], unit: str, ax: Axes | None = None) -> Axes:
-    """Some columns of an `answer` as bars, for each model that has them all. `unit` labels the axis."""
+    """Plot some columns of a table as bars, for each model that has a value in all of them.
+
+    Parameters
+    ----------
+    table : DataFrame
+        A table with a row for each model, such as the result of `answer`.
+    columns : list of str
+        The columns to draw.
+    unit : str
+        The label of the axis.
+    ax : Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> table = wl.portability("tiny_unet").set_index("limits")
+    >>> len(wl.plot.figures(table, ["nodes", "extra_nodes"], "nodes").containers)
+    2
+    """
     for name in columns:
         if name not in table:
             raise LabError(unknown_name("column", name, table.columns))
@@ -103,11 +179,11 @@ def figures(table: pd.DataFrame, columns: Sequence[str], unit: str, ax: Axes | N
     ax.set_yticks(places, list(map(plain, rows.index)), fontsize="small")
     ax.set(xlabel=plain(unit), ylabel=plain(rows.index.name or ""), ylim=(len(rows) - 0.5, -0.5))
     ax.margins(x=0.08)
-    legend_above(ax, 4)
+    legend(ax, "above", ncols=4)
     return ax
 
 
-Measure: TypeAlias = Literal["median_ms", "build_ms", "first_ms"]
+Timing: TypeAlias = Literal["median_ms", "build_ms", "first_ms"]
 _MEASURES = {"median_ms": "median latency (ms)", "build_ms": "build (ms)", "first_ms": "first run (ms)"}
 _MOST_REASONS, _LINE_LENGTH = 4, 130
 
@@ -167,12 +243,34 @@ def _title(results: pd.DataFrame, fixed: Mapping[str, int]) -> str:
 
 
 def latency(
-    results: pd.DataFrame, dim: str | None = None, ax: Axes | None = None, *, measure: Measure = "median_ms"
+    results: pd.DataFrame, dim: str | None = None, ax: Axes | None = None, *, measure: Timing = "median_ms"
 ) -> Axes:
-    """The median latency of a `sweep` against one size, with a band between the quartiles.
+    """Plot the median latency of a `sweep` against one size, with a band between the quartiles.
 
     The title names the model and the sizes that stay fixed. Points that were skipped or failed are marked, with their
-    reasons. `measure` may also be "build_ms" or "first_ms".
+    reasons.
+
+    Parameters
+    ----------
+    results : DataFrame
+        The result of `sweep`.
+    dim : str, optional
+        The size to plot against. By default it is the one with the most values.
+    measure : {"median_ms", "build_ms", "first_ms"}
+        The time to plot: of a run, of building the graph, or of the first run.
+    ax : Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> results = wl.sweep("tiny_unet", sizes={"height": [8, 16]}, repeats=1, progress=False)
+    >>> wl.plot.latency(results).get_xlabel()
+    'height'
     """
     need_columns(results, ["backend", "variant", "status", *_MEASURES], "sweep()")
     sizes, skipped = _size_columns(results), results.attrs.get("skipped", ())
@@ -205,11 +303,10 @@ def latency(
         ax.set(ylim=(0, 1), yticks=[])
     fixed = {name: int(*values[name]) for name in sizes if len(values[name]) == 1 and name != dim}
     ax.set_title(_title(results, fixed), fontsize="medium", loc="left")
-    ax.set(xlabel=plain(dim or "the model has no open size"), ylabel=_MEASURES[measure])
+    ax.set(xlabel=plain(dim or "the model has no dynamic size"), ylabel=_MEASURES[measure])
     ax.set_ylim(bottom=0)
     ax.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
     ax.xaxis.set_major_formatter("{x:,.0f}")
     ax.yaxis.set_major_formatter(lambda number, place: figure_text(number))
-    if ax.get_legend_handles_labels()[0]:
-        ax.legend(frameon=False, fontsize="small", loc="upper left", bbox_to_anchor=(1, 1))
+    legend(ax, "right")
     return ax

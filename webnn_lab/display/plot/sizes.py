@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -17,32 +17,42 @@ from webnn_lab.base.errors import LabError, ShapeError
 from webnn_lab.base.text import bytes_text, ending
 from webnn_lab.display.grouping import Layer, Pace
 from webnn_lab.display.page.content import Content
-from webnn_lab.display.plot.axes import COLOURS, axes, legend_above, plain, size_axis, styles
+from webnn_lab.display.plot.axes import COLOURS, axes, legend, plain, size_axis, styles
 from webnn_lab.inference.inputs import upper_bounds
 from webnn_lab.inference.reports import measure
 from webnn_lab.inference.resolve import ModelLike, shapes_of
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.inference.typical import main_size
 from webnn_lab.symbolic.expr import Size, symbols_of
-from webnn_lab.symbolic.parse import size_grid
+from webnn_lab.symbolic.parse import plain_sizes, size_grid
 from webnn_lab.symbolic.text import shape_text, sizes_text
 from webnn_lab.symbolic.walk import Evaluator
 
+SizeLists: TypeAlias = Mapping[str, int | Iterable[int]]
+
 
 def _points(
-    shapes: Shapes, dim: str | None, values: Iterable[int] | None, sizes: Mapping[str, int] | None
+    shapes: Shapes, dim: str | None, values: Iterable[int] | None, given: SizeLists | None
 ) -> tuple[str, list[SizePoint], str]:
     """The size that varies, the valid points, and a label for its axis that names the other sizes."""
+    sizes = plain_sizes(given) or {}
+    if not isinstance(sizes, Mapping):
+        raise LabError(f"Give sizes as one dict, such as {{'batch': 1, 'length': [8, 64]}}, not as {given!r}.")
+    for name in [name for name, value in sizes.items() if isinstance(value, Iterable)]:
+        if values is not None or dim not in (None, name):
+            raise LabError("Give one list of numbers, for the size to plot against, and one number for any other size.")
+        dim, values = name, [point[name] for point in size_grid({name: sizes[name]})]
+        sizes = {other: value for other, value in sizes.items() if other != name}
     start = shapes.typical(sizes)
-    witnesses = SizeFinder(shapes.constraints, start)
-    if not witnesses.free:
-        raise LabError(f"{shapes.model.name} has no open size to plot against.")
+    finder = SizeFinder(shapes.constraints, start)
+    if not finder.free:
+        raise LabError(f"{shapes.model.name} has no dynamic size to plot against.")
     dim = main_size(shapes.constraints, start, dim)
-    others = {name: start[name] for name in witnesses.free if name != dim}
+    others = {name: start[name] for name in finder.free if name != dim}
     if values is not None:
         points = [shapes.constraints.example(others | {dim: value}) for value in values]
     else:  # where few values are valid, those at even distances may all miss
-        points = max(witnesses.spread(dim), shapes.ladder(dim, sizes).points, key=len)
+        points = max(finder.spread(dim), shapes.ladder(dim, sizes).points, key=len)
     others |= {name: value for name, value in start.items() if name in shapes.constraints.traced}
     points = [{**others, **point} for point in points]
     return dim, points, plain(dim) + (f", with {plain(sizes_text(others))}" if others else "")
@@ -54,12 +64,38 @@ def growth(
     tensors: str | Iterable[str] | None = None,
     *,
     values: Iterable[int] | None = None,
-    sizes: Mapping[str, int] | None = None,
+    sizes: SizeLists | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The bytes of some tensors against one size; by default the largest few that grow differently.
+    """Plot the bytes of some tensors against one size.
 
-    `values` are those of `dim`, by default its valid range. `sizes` sets the others, which are else typical.
+    Parameters
+    ----------
+    shapes : ModelLike
+        A model in any form that `infer` takes, or its shapes.
+    dim : str, optional
+        The size to plot against. By default it is the one with a list in `sizes`, or else the model's main size.
+    tensors : str or list of str, optional
+        The tensors to draw. By default they are the largest few that grow differently.
+    values : list of int, optional
+        The numbers for `dim`, which may also be given as a list in `sizes`.
+    sizes : dict, optional
+        A list of numbers for the size to plot against, and one number for any other. By default the plot covers the
+        valid range, and the other sizes get typical values.
+    ax : Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> sizes = {"batch_size": 1, "sequence_length": [1, 10]}
+    >>> ax = wl.plot.growth("tiny_transformer", tensors="last_hidden_state", sizes=sizes)
+    >>> ax.lines[0].get_ydata().tolist()
+    [128, 1280]
     """
     shapes = shapes_of(shapes)
     dim, points, label = _points(shapes, dim, values, sizes)
@@ -79,7 +115,7 @@ def growth(
         ax.plot([point[dim] for point in points], heights, label=text, markevery=max(len(points) // 8, 1), **style)
     ax.set(xlabel=label)
     size_axis(ax, "linear")
-    legend_above(ax, 1)
+    legend(ax, "above", ncols=1)
     return ax
 
 
@@ -88,15 +124,40 @@ def memory(
     dim: str | None = None,
     *,
     values: Iterable[int] | None = None,
-    sizes: Mapping[str, int] | None = None,
+    sizes: SizeLists | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """`peak_memory` against one size. `values` and `sizes` are as for `growth`. On the same axes, models add lines."""
+    """Plot `peak_memory` against one size. On the same axes, each model adds a line.
+
+    Parameters
+    ----------
+    shapes : ModelLike
+        A model in any form that `infer` takes, or its shapes.
+    dim : str, optional
+        The size to plot against. By default it is the one with a list in `sizes`, or else the model's main size.
+    values : list of int, optional
+        The numbers for `dim`, which may also be given as a list in `sizes`.
+    sizes : dict, optional
+        A list of numbers for the size to plot against, and one number for any other. By default the plot covers the
+        valid range, and the other sizes get typical values.
+    ax : Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> wl.plot.memory("tiny_transformer", sizes={"sequence_length": [8, 64, 512]}).get_xlabel()
+    'sequence_length, with batch_size=1'
+    """
     shapes = shapes_of(shapes)
     if (peak := peak_memory(shapes)) is None:
         raise ShapeError(
             f"The peak memory of {shapes.model.name} has no formula: a size or a branch depends on data. "
-            "Pin the deciding input with infer(values=)."
+            "Fix the deciding input with infer(values=)."
         )
     dim, points, label = _points(shapes, dim, values, sizes)
     ax = axes(ax)
@@ -106,24 +167,44 @@ def memory(
     )
     size_axis(ax, "linear")
     ax.set(xlabel=label, ylabel="peak activation memory (bytes)")
-    legend_above(ax)
+    legend(ax, "above", ncols=2)
     return ax
 
 
 _MARKERS: dict[Pace, str] = {"constant": "_", "linear": "o", "quadratic": "^", "faster": "*", "unknown": "x"}
-_PACE_WORDS = {"faster": "cubic or more", "unknown": "at a supposed size"}
+_PACE_WORDS = {"faster": "cubic or more", "unknown": "at an assumed size"}
 _NAMED, _MOST_TICKS = 3, 14
 
 
 def trace(
     shapes: ModelLike,
-    sizes: Mapping[str, int | Sequence[int]] | Sequence[Mapping[str, int]] | None = None,
+    sizes: SizeLists | Sequence[Mapping[str, int]] | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """The bytes of each activation, layer by layer, in a colour for each set of sizes. The largest are named.
+    """Plot the bytes of each activation, layer by layer, in a colour for each set of sizes.
 
-    A tensor's marker shows how it grows. Sizes that are left out get typical values. A size that depends on data may
-    be among the `sizes`. If it is not, a tensor is drawn hollow at its upper bound, or leaves a shaded gap.
+    The largest tensors are named, and a tensor's marker shows how it grows. A tensor with a data-dependent size that is
+    not among the `sizes` is drawn hollow at its upper bound, or leaves a shaded gap.
+
+    Parameters
+    ----------
+    shapes : ModelLike
+        A model in any form that `infer` takes, or its shapes.
+    sizes : dict or list of dict, optional
+        The sets of sizes: a dict whose values may be lists, or a list of dicts. Sizes that are left out get typical
+        values.
+    ax : Axes, optional
+        Where to draw. By default a new figure is made.
+
+    Returns
+    -------
+    Axes
+        The axes that were drawn on.
+
+    Examples
+    --------
+    >>> len(wl.plot.trace("tiny_transformer", {"sequence_length": [8, 64]}).lines)
+    2
     """
     shapes = shapes_of(shapes)
     points = [shapes.typical(point) for point in size_grid(sizes)]
@@ -164,12 +245,6 @@ def _name_largest(ax: Axes, content: Content, names: Sequence[str], heights: Seq
     ax.text(0.01, 0.99, "\n".join(lines), transform=ax.transAxes, va="top", fontsize=8)
 
 
-def _most_bytes(content: Content, name: str, most: Callable[[Size], int | None]) -> float:
-    shape = content.view.shape(name)
-    size = None if shape is None else measure(tuple(map(most, shape)), content.view.edges[name].tensor.dtype)[1]
-    return float(min(size, 10**300)) if size else np.nan
-
-
 def draw_trace(
     ax: Axes,
     content: Content,
@@ -177,15 +252,18 @@ def draw_trace(
     bounds: Sequence[Callable[[Size], int | None]] = (),
 ) -> None:
     """`concrete` maps a label for each set of sizes to the shapes there. `bounds` has the `upper_bounds` for each."""
-    edges = content.view.edges
+
+    def height(name: str, shape: object) -> float:
+        return float(measure(shape, content.view.edges[name].tensor.dtype)[1] or np.nan)
+
     names = [name for name in content.activations if any(name in shapes for shapes in concrete.values())]
-    paces = np.array([content.growths.of(content.view.shape(name)).pace for name in names])
+    formulas = {name: content.view.shape(name) for name in names}
+    paces = np.array([content.growths.of(shape).pace for shape in formulas.values()])
     steps, area = np.arange(len(names)), 14 if len(names) < 600 else 5
     handles: list[Artist] = []
     rows = []
     for (label, shapes), colour in zip(concrete.items(), itertools.cycle(COLOURS)):
-        sizes = [measure(shapes.get(name), edges[name].tensor.dtype)[1] for name in names]
-        rows.append(heights := np.array([float(min(size, 10**300)) if size else np.nan for size in sizes]))
+        rows.append(heights := np.array([height(name, shapes.get(name)) for name in names]))
         ax.plot(steps, heights, linestyle="none", color=colour, label=plain(label))  # the data, in one piece
         for pace, marker in _MARKERS.items():
             scale = 2.2 if pace in ("quadratic", "faster") else 0.7
@@ -200,7 +278,11 @@ def draw_trace(
             handles.append(Line2D([], [], color="#666666", marker=marker, linestyle="none", label=label))
     exact, hollow = list(rows), dict[str, Any](marker="v", linestyle="none", markerfacecolor="none")
     for heights, most, colour in zip(exact, bounds, itertools.cycle(COLOURS)):
-        tops = np.where(np.isnan(heights), [_most_bytes(content, name, most) for name in names], np.nan)
+        tops = np.where(
+            np.isnan(heights),
+            [height(name, shape and tuple(map(most, shape))) for name, shape in formulas.items()],
+            np.nan,
+        )
         if not np.isnan(tops).all():
             rows.append(tops)
             ax.plot(steps, tops, color=colour, markersize=3, markeredgewidth=0.5, **hollow)
@@ -213,7 +295,6 @@ def draw_trace(
         )
         shade.set(color="#E9DFF5", linewidth=0, zorder=0, label="no formula in the input sizes")
         handles.append(shade)
-    ax.spines[["top", "right"]].set_visible(False)
     _label_layers(ax, content.outline.layers(names), len(names))
     ax.set_ylim(1, 1000)  # a logarithmic axis needs limits, even if no size is known
     size_axis(ax)
@@ -221,5 +302,4 @@ def draw_trace(
         low, high = np.nanmin(known) / 2, np.nanmax(known) * 2
         ax.set_ylim(low, high * (high / low) ** 0.28)  # room for the names
         _name_largest(ax, content, names, list(max(exact, key=lambda row: float(np.nan_to_num(row).max()))))
-    if handles:
-        ax.legend(handles=handles, frameon=False, fontsize="small", loc="lower left", bbox_to_anchor=(1, 0))
+    legend(ax, "right", handles=handles)
