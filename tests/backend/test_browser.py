@@ -12,6 +12,7 @@ from support import assert_close, parse, session
 
 import webnn_lab as wl
 from webnn_lab.backend import browser_process
+from webnn_lab.backend.browser import serve
 from webnn_lab.backend.browser_process import read_options, shared_browser
 
 QUICK = {"repeats": 1, "warmup": 0, "progress": False}
@@ -204,3 +205,9 @@ def test_every_channel_is_found_and_a_launcher_keeps_its_name(path, tmp_path, mo
     for variable, folder in {"PATH": tmp_path / "bin", "HOME": tmp_path, "LOCALAPPDATA": tmp_path}.items():
         monkeypatch.setenv(variable, str(folder))
     assert str(tmp_path / path) in browser_process.candidates()
+
+
+def test_one_graph_is_served_apart_with_and_without_workarounds(browser):
+    graph, page = wl.convert(parse("(float[2] x) => (float[2] y)", "y = Softplus(x)"), limits="spec"), shared_browser()
+    modules = [(page.folder / f"{serve(page, graph, flag)}.js").read_text("utf-8") for flag in (True, False)]
+    assert modules == [graph.to_js(), graph.to_js(workarounds=False)] and modules[0] != modules[1]

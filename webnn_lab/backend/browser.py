@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import itertools
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal, TypeAlias, TypedDict, get_args
 
@@ -120,27 +120,51 @@ def placement_in(browser: Browser, asked: Device, devices: list[str] | None) -> 
     )
 
 
-def _remove(browser: Browser, stem: str) -> None:
+def new_stem(prefix: str) -> str:
+    """A name for some files in the browser's folder that no others have."""
+    return f"{prefix}{next(_serial)}"
+
+
+def remove_files(browser: Browser, stem: str) -> None:
     for path in browser.folder.glob(f"{stem}.*"):
         path.unlink(missing_ok=True)
+
+
+def send(browser: Browser, stem: str, arrays: Feeds) -> list[dict[str, object]]:
+    """Write arrays back to back in one file, and say where each lies. `receive` in page.js reads them."""
+    with scratch_errors(), (browser.folder / f"{stem}.in").open("wb") as file:
+        return [
+            {"name": name, "shape": x.shape, "offset": file.tell(), "length": file.write(pack(x))}
+            for name, x in arrays.items()
+        ]
+
+
+def receive(browser: Browser, stem: str, tensors: Iterable[tuple[str, str, Sequence[int]]]) -> dict[str, Array]:
+    """The arrays that `send` in page.js wrote, given the name, type and shape of each."""
+    with scratch_errors(), (browser.folder / f"{stem}.out").open("rb") as file:
+        return {
+            name: unpack(file.read(byte_length(dtype, tuple(shape))), dtype, tuple(shape))
+            for name, dtype, shape in tensors
+        }
 
 
 def serve(browser: Browser, graph: Graph, workarounds: bool = True) -> str:
     """Put a graph's module and weights in the browser's folder, once, and return the files' stem."""
     with TURN:
-        for known, stem in browser.served:
-            if known() is graph:
+        for stem, (known, has_workarounds) in browser.served.items():
+            if known() is graph and has_workarounds == workarounds:
                 return stem
         while len(browser.served) >= _KEPT_GRAPHS:
-            _, oldest = browser.served.pop(0)
+            oldest = next(iter(browser.served))
+            del browser.served[oldest]
             browser.call("forget", stem=oldest)
-            _remove(browser, oldest)
-        stem = f"graph{next(_serial)}"
+            remove_files(browser, oldest)
+        stem = new_stem("graph")
         with scratch_errors(), contextlib.ExitStack() as undo:
-            undo.callback(_remove, browser, stem)
+            undo.callback(remove_files, browser, stem)
             _write(graph, browser, stem, workarounds)
             undo.pop_all()
-        browser.served.append((weakref.ref(graph), stem))
+        browser.served[stem] = weakref.ref(graph), workarounds
         return stem
 
 
@@ -173,7 +197,7 @@ class BrowserSession(Session):
             graph = for_context(graph, dims, backend)
         self.graph, self.backend, self.trial, self.workarounds = graph, backend, trial, workarounds
         self.dims = dict(dims)
-        self.id = f"run{next(_serial)}"
+        self.id = new_stem("run")
         self._feeds: Feeds | None = None
         at = Evaluator(dims)
         self._shapes = {name: tuple(map(at, x.dims)) for name, x in graph.outputs.items()}
@@ -221,10 +245,8 @@ class BrowserSession(Session):
 
     def _bind(self, feeds: Feeds) -> None:
         self._feeds = feeds
-        with scratch_errors(), (self.browser.folder / f"{self.id}.in").open("wb") as file:
-            for name, dtype, _ in self.built["inputs"]:
-                file.write(pack(feeds[name].astype(numpy_type(dtype), copy=False)))
-        self.browser.call("bind", id=self.id)
+        arrays = {name: feeds[name].astype(numpy_type(dtype), copy=False) for name, dtype, _ in self.built["inputs"]}
+        self.browser.call("bind", id=self.id, inputs=send(self.browser, self.id, arrays))
 
     def time(self) -> Timing:
         return Timing(self._call_on_graph("run", keep=False), None)
@@ -243,17 +265,13 @@ class BrowserSession(Session):
         self._bind(feeds)
         self.run_seconds = self._call_on_graph("run", keep=True)
         self.browser.call("store", id=self.id)
-        with scratch_errors(), (self.browser.folder / f"{self.id}.out").open("rb") as file:
-            return {
-                name: unpack(file.read(byte_length(dtype, tuple(shape))), dtype, tuple(shape))
-                for name, dtype, shape in self.built["outputs"]
-            }
+        return receive(self.browser, self.id, self.built["outputs"])
 
     def close(self) -> None:
         if self.browser.alive:
             with contextlib.suppress(BackendError):
                 self.browser.call("close", id=self.id)
-            _remove(self.browser, self.id)
+            remove_files(self.browser, self.id)
 
 
 def beginning(graph: Graph, count: int) -> Graph:

@@ -134,8 +134,8 @@ class Browser:
 
     def __init__(self, executable: str, options: Options, sandbox: bool) -> None:
         self.executable, self.options = executable, options
-        self.served: list[tuple[weakref.ref[Graph], str]] = []
-        """The graphs whose files are in the folder, each with the stem of those files, oldest first."""
+        self.served: dict[str, tuple[weakref.ref[Graph], bool]] = {}
+        """For the stem of each module in the folder, oldest first: its graph, and whether it has workarounds."""
         self._pid: int | None = None
         self._lines: queue.Queue[str] = queue.Queue()
         with scratch_errors(), contextlib.ExitStack() as undo:

@@ -9,6 +9,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import onnxruntime as ort
@@ -21,6 +22,8 @@ from webnn_lab.base.errors import BackendError
 from webnn_lab.models.model import Model
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.weights import Array, numpy_type
+
+_Result = TypeVar("_Result")
 
 
 class DeviceBinding:
@@ -109,7 +112,7 @@ class NativeSession(Session):
             self._folder = tempfile.TemporaryDirectory(prefix="webnn-lab-", ignore_cleanup_errors=True)
             exact = not optimize and self.provider.name == PROVIDERS["cpu"]
             self._source, self.outputs, self._carried = hand_over(subject, expose, Path(self._folder.name), exact)
-        self._export_seconds = time.perf_counter() - start
+        self.export_seconds = time.perf_counter() - start
         try:
             self._load(optimize)
         except OnnxRuntimeError:
@@ -159,7 +162,7 @@ class NativeSession(Session):
             raise BackendError(f"{provider.name} is installed but did not start, so the CPU would be used. {advice}")
         session.disable_fallback()
         self.session, self._optimized, self._profiling, self.note = session, optimize, options.enable_profiling, ""
-        self.build_seconds = self._export_seconds + time.perf_counter() - start
+        self.build_seconds = self.export_seconds + time.perf_counter() - start
         self.placement = Placement(provider.name, provider.device, None if self._profiling else 0, provider.software)
 
     def _load_unoptimised(self) -> None:
@@ -175,14 +178,18 @@ class NativeSession(Session):
         return {name: self._input(x) for name, x in feeds.items()}
 
     def run(self, feeds: Feeds) -> Outputs:
+        return self._retrying(lambda: self._run(feeds))
+
+    def _retrying(self, work: Callable[[], _Result]) -> _Result:
+        """If the work fails in an optimised session, try it again without the optimiser."""
         try:
-            return self._run(feeds)
+            return work()
         except OnnxRuntimeError:
             if not self._optimized:
                 raise
         try:
             self._load_unoptimised()
-            return self._run(feeds)
+            return work()
         except OnnxRuntimeError:  # the optimiser was not the cause
             self._load(optimize=True)
             raise

@@ -2,7 +2,6 @@
 const contexts = new Map();
 const modules = new Map();
 const sessions = new Map();
-const BITS = { float32: 32, float16: 16, int32: 32, uint32: 32, int64: 64, uint64: 64, int8: 8, uint8: 8 };
 let lost = null;
 /** Ends the call that is in progress. After an error that nothing catches, it might otherwise wait for ever. */
 let abandon = null;
@@ -29,7 +28,7 @@ export async function answer(line) {
   }
 }
 
-async function contextFor(deviceType) {
+export async function contextFor(deviceType) {
   if (!navigator.ml) throw new Error("it has no navigator.ml");
   if (!contexts.has(deviceType)) {
     const context = await navigator.ml.createContext({ deviceType, accelerated: deviceType !== "cpu" });
@@ -71,15 +70,21 @@ export async function build({ id, stem, dims, device }) {
   return { seconds, devices: graph.devices ?? null, inputs: named(inputs), outputs: named(outputs) };
 }
 
-/** Takes the inputs from one file, in which they lie back to back. */
-export async function bind({ id }) {
-  const session = sessions.get(id);
+/** The bytes of each input, from the file in which they lie back to back. */
+export async function receive(id, inputs) {
   const buffer = await (await fetch(`${id}.in`)).arrayBuffer();
-  let offset = 0;
-  session.data = session.inputs.map(([, { dataType, shape }]) => {
-    const length = Math.ceil(shape.reduce((a, b) => a * b, BITS[dataType] ?? 4) / 8);
-    return new Uint8Array(buffer, (offset += length) - length, length);
-  });
+  return inputs.map(({ offset, length }) => new Uint8Array(buffer, offset, length));
+}
+
+/** Puts buffers back to back in one file. */
+export async function send(id, buffers) {
+  // As a Blob, because the debugging protocol would copy any other body to Playwright, as text.
+  const response = await fetch(`${id}.out`, { method: "PUT", body: new Blob(buffers) });
+  if (!response.ok) throw new Error(`its outputs cannot be written to the temporary folder: ${response.statusText}`);
+}
+
+export async function bind({ id, inputs }) {
+  sessions.get(id).data = await receive(id, inputs);
 }
 
 /** dispatch() returns at once, so the time runs until the outputs are read. */
@@ -94,15 +99,8 @@ export async function run({ id, keep }) {
   return seconds;
 }
 
-/** Puts the outputs that the last run kept in one file. */
-export async function store({ id }) {
-  const session = sessions.get(id);
-  // As a Blob, because the debugging protocol would copy any other body to Playwright, as text.
-  const body = new Blob(session.results);
-  delete session.results;
-  const response = await fetch(`${id}.out`, { method: "PUT", body });
-  if (!response.ok) throw new Error(`its outputs cannot be written to the temporary folder: ${response.statusText}`);
-}
+/** Sends the outputs that the last run kept. */
+export const store = ({ id }) => send(id, sessions.get(id).results.splice(0));
 
 export function close({ id }) {
   const session = sessions.get(id);

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import itertools
 import statistics
 import tempfile
 import time
@@ -15,14 +14,14 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 import pandas as pd
 
-from webnn_lab.backend.browser import NOT_FOR_TIMING, device_of, is_polyfill, placement_in
+from webnn_lab.backend.browser import NOT_FOR_TIMING, device_of, is_polyfill, new_stem, placement_in, remove_files, send
 from webnn_lab.backend.browser_process import TURN, Browser, browser_with
 from webnn_lab.backend.machine import scratch_errors
 from webnn_lab.backend.results import stamp
 from webnn_lab.backend.running import backend_list, is_browser, limits_for, probe
 from webnn_lab.base.errors import BackendError, LabError, at_least, unknown_name
 from webnn_lab.base.saving import write_together
-from webnn_lab.decoding.graphs import DecoderGraphs, Role, decoder_shapes, graphs_for, layout_in
+from webnn_lab.decoding.graphs import DecoderGraphs, DecoderPart, decoder_shapes, graphs_for, layout_in
 from webnn_lab.decoding.layout import Layout
 from webnn_lab.decoding.on_onnxruntime import OnnxRuntimeGenerator, prepared
 from webnn_lab.decoding.task import (
@@ -41,7 +40,6 @@ from webnn_lab.symbolic.walk import whole_number
 
 _SCRIPT = "generation.js"
 _SECONDS_A_CALL = 2
-_serial = itertools.count()
 
 
 class ServedDecoder:
@@ -49,11 +47,7 @@ class ServedDecoder:
 
     def __init__(self, browser: Browser, stem: str, task: Task) -> None:
         self.browser, self.stem, self.task = browser, stem, task
-        self.inputs: list[dict[str, object]] = []
-        with scratch_errors(), (browser.folder / f"{stem}.in").open("wb") as file:
-            for name, x in task.feeds.items():
-                self.inputs.append({"name": name, "shape": x.shape, "offset": file.tell(), "length": x.size})
-                file.write(x.astype(np.float64).tobytes())
+        self.inputs = send(browser, stem, {name: x.astype(np.float64) for name, x in task.feeds.items()})
 
     def _options(self, strategy: StrategyOrOriginal) -> dict[str, object]:
         if strategy == "fixed":
@@ -101,13 +95,12 @@ class ServedDecoder:
 
 @contextlib.contextmanager
 def served(graphs: DecoderGraphs, task: Task) -> Iterator[ServedDecoder]:
-    browser, stem = browser_with(_SCRIPT, __package__), f"decoder{next(_serial)}"
+    browser, stem = browser_with(_SCRIPT, __package__), new_stem("decoder")
     try:
         write_together(graphs.page_files(browser.folder / f"{stem}.js"))
         yield ServedDecoder(browser, stem, task)
     finally:
-        for path in browser.folder.glob(f"{stem}.*"):
-            path.unlink(missing_ok=True)
+        remove_files(browser, stem)
 
 
 STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
@@ -131,7 +124,9 @@ def _chosen(strategies: Strategy | Iterable[Strategy]) -> list[Strategy]:
     return chosen
 
 
-def _convert_for(backends: Sequence[str], shapes: Mapping[Role, Shapes]) -> dict[str, tuple[DecoderGraphs, float]]:
+def _convert_for(
+    backends: Sequence[str], shapes: Mapping[DecoderPart, Shapes]
+) -> dict[str, tuple[DecoderGraphs, float]]:
     """The graphs for each back end, and the seconds that converting took. Equal limits share one conversion."""
     limits = {backend: limits_for(backend, timing=True) for backend in backends}
     found: dict[str, tuple[DecoderGraphs, float]] = {}
@@ -145,7 +140,7 @@ def _convert_for(backends: Sequence[str], shapes: Mapping[Role, Shapes]) -> dict
 def _entrants(
     stack: contextlib.ExitStack,
     task: Task,
-    shapes: Mapping[Role, Shapes],
+    shapes: Mapping[DecoderPart, Shapes],
     backend: str,
     converted: tuple[DecoderGraphs, float],
     strategies: Sequence[Strategy],

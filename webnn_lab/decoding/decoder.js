@@ -46,7 +46,7 @@ export class Decoder {
     $whole("The prompt's length", ids.length, 1);
     $whole("maxTokens", maxTokens, 0);
     const stops = new Set(Array.from(stop, Number));
-    const run = { filled: 0, rows: 0, cache: new Map(), spare: new Map(), constant: new Map(), helpers: [] };
+    const run = { filled: 0, slots: 0, cache: new Map(), spare: new Map(), constant: new Map(), helpers: [] };
     run.given = await this.#givenInputs(inputs);
     run.capacity = this.#capacityFor(run, ids.length + maxTokens - 2);
     let pending = $DECODER.layout.oneAtATime ? ids.map((id) => [id]) : [ids];
@@ -100,10 +100,10 @@ export class Decoder {
       throw new RangeError(`The prompt and maxTokens need a capacity of ${longest}, but it is ${capacity}`);
     }
     if (longest < 1) return 0;
-    const check = (rows) => {
-      const shapes = $inputShapes($DECODER.step, run.given, 1, $cachePlan(longest, pad ? rows : null, 1));
+    const check = (slots) => {
+      const shapes = $inputShapes($DECODER.step, run.given, 1, $cachePlan(longest, pad ? slots : null, 1));
       $DECODER.step.describe($DECODER.step.sizesOf(shapes));
-      return rows;
+      return slots;
     };
     try {
       return check(capacity ?? Math.ceil(longest / 128) * 128);
@@ -126,7 +126,7 @@ export class Decoder {
       }
     }
     const built = await this.#built(part, run, tokens.length, plan);
-    if (run.rows !== plan.rows) await this.#grow(run, plan.rows);
+    if (run.slots !== plan.slots) await this.#grow(run, plan.slots);
     await this.#prepareTensors(run, built);
     const positions = tokens.map((_, index) => run.filled + index);
     const mask = Array.from({ length: plan.width }, (_, index) => index >= plan.from && index < plan.to);
@@ -146,7 +146,7 @@ export class Decoder {
     const inputs = Object.keys(built.described.inputs).map((name) => [name, tensorFor(name)]);
     this.context.dispatch(built.graph, Object.fromEntries(inputs), Object.fromEntries(outputs));
     [run.cache, run.spare] = [run.spare, run.cache];
-    run.rows = run.cache.values().next().value.shape[2];
+    run.slots = run.cache.values().next().value.shape[2];
     run.filled += tokens.length;
     const checking = $checkComputed(built.checks, this.context, built.outputs);
     const [buffer] = await Promise.all([this.context.readTensor(logits), checking]);
@@ -156,7 +156,7 @@ export class Decoder {
   #built(part, run, count, plan) {
     const { layout } = $DECODER;
     const shapes = $inputShapes(part, run.given, count, plan);
-    return this.#graphs.get(JSON.stringify([run.filled === 0, plan.rows, shapes]), async (built) => {
+    return this.#graphs.get(JSON.stringify([run.filled === 0, plan.slots, shapes]), async (built) => {
       const sizes = part.sizesOf(shapes);
       const last = $lastPosition(part.outputShapes(shapes, sizes)[layout.logits]);
       built.described = part.describe(sizes, true);
@@ -191,10 +191,10 @@ export class Decoder {
     }
   }
 
-  /** Pads the cache with zeros to more rows, by a graph, so that it stays on the device. */
-  async #grow(run, rows) {
+  /** Pads the cache with zeros to a greater length, by a graph, so that it stays on the device. */
+  async #grow(run, slots) {
     const builder = new MLGraphBuilder(this.context);
-    const [none, added] = [[0, 0, 0, 0], [0, 0, rows - run.rows, 0]];
+    const [none, added] = [[0, 0, 0, 0], [0, 0, slots - run.slots, 0]];
     const amounts = $DECODER.layout.padding === "before" ? [added, none] : [none, added];
     const tensors = [...run.cache.values()];
     const padded = tensors.map(({ dataType, shape }, index) => {
@@ -207,7 +207,7 @@ export class Decoder {
     $destroyAll(run.spare);
     await $allocate(this.context, run.spare, Object.fromEntries(descriptors), {});
     this.context.dispatch(graph, numbered("in", tensors), numbered("out", descriptors.map(([name]) => run.spare.get(name))));
-    [run.cache, run.spare, run.rows] = [run.spare, run.cache, rows];
+    [run.cache, run.spare, run.slots] = [run.spare, run.cache, slots];
   }
 
   /** Frees the graphs and their tensors. A later call builds again. */
@@ -223,14 +223,14 @@ function $largest(logits) {
 }
 
 /**
- * How a step sees a cache with `filled` valid rows: its tensors have `rows`, of which the model gets the last `past`,
+ * How a step sees a cache with `filled` tokens: its tensors have `slots` positions, of which the model gets the last `past`,
  * and the mask of some `width` is set `from` one place `to` another. Without a `capacity` nothing is padded.
  */
 function $cachePlan(filled, capacity, count) {
-  if (capacity === null) return { rows: filled, past: filled, width: filled + count, from: 0, to: filled + count };
-  const rows = capacity + 1;
-  if ($DECODER.layout.padding === "after") return { rows, past: rows, width: rows, from: 0, to: filled + 1 };
-  return { rows, past: capacity, width: rows, from: capacity - filled, to: rows };
+  if (capacity === null) return { slots: filled, past: filled, width: filled + count, from: 0, to: filled + count };
+  const slots = capacity + 1;
+  if ($DECODER.layout.padding === "after") return { slots, past: slots, width: slots, from: 0, to: filled + 1 };
+  return { slots, past: capacity, width: slots, from: capacity - filled, to: slots };
 }
 
 function $sourceLength(given) {
@@ -240,11 +240,11 @@ function $sourceLength(given) {
 
 function $inputShapes(part, given, count, plan) {
   const { ids, mask, positions, caches, cross } = $DECODER.layout;
-  const cache = (name, rows) => [name, part.inputs.get(name).shape.with(0, 1).with(2, rows)];
-  const row = (name, length) => [name, part.inputs.get(name).shape.length === 1 ? [length] : [1, length]];
-  const rows = [[ids, count], [mask, plan.width], [positions, count]].filter(([name]) => name !== null);
+  const cache = (name, slots) => [name, part.inputs.get(name).shape.with(0, 1).with(2, slots)];
+  const perToken = (name, length) => [name, part.inputs.get(name).shape.length === 1 ? [length] : [1, length]];
+  const lengths = [[ids, count], [mask, plan.width], [positions, count]].filter(([name]) => name !== null);
   return Object.fromEntries([
-    ...rows.map(([name, length]) => row(name, length)),
+    ...lengths.map(([name, length]) => perToken(name, length)),
     ...caches.map(({ input }) => cache(input, plan.past)),
     ...cross.map(({ input }) => cache(input, $sourceLength(given))),
     ...[...given].map(([name, { shape }]) => [name, shape]),
@@ -257,12 +257,12 @@ function $lastPosition(shape) {
 }
 
 /** A builder that fits the model into the loop: a cache's output can be its next input, and other outputs go. */
-function $stepBuilder(context, { rows, past }, kept) {
+function $stepBuilder(context, { slots, past }, kept) {
   const { caches, logits } = $DECODER.layout;
   class StepBuilder extends MLGraphBuilder {
     input(name, { dataType, shape }) {
-      if (rows === past || !caches.some(({ input }) => input === name)) return super.input(name, { dataType, shape });
-      return this.slice(super.input(name, { dataType, shape: shape.with(2, rows) }), [0, 0, rows - past, 0], shape);
+      if (slots === past || !caches.some(({ input }) => input === name)) return super.input(name, { dataType, shape });
+      return this.slice(super.input(name, { dataType, shape: shape.with(2, slots) }), [0, 0, slots - past, 0], shape);
     }
 
     build(outputs) {

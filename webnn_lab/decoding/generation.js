@@ -1,4 +1,6 @@
-// Drives an emitted module's Decoder, and times each token.
+// Runs an emitted module's Decoder, and times each token.
+import { receive } from "./page.js";
+
 const runs = new Map();
 const contexts = new Map();
 
@@ -11,12 +13,12 @@ async function contextFor(module, deviceType) {
   return contexts.get(deviceType);
 }
 
-/** The inputs lie back to back in one file. Returns the seconds that loading the weights took. */
+/** The inputs come as float64. Returns the seconds that loading the weights took. */
 export async function start({ stem, device, options, prompt, maxTokens, inputs }) {
   const module = await import(`./${stem}.js`);
   const context = await contextFor(module, device);
-  const bytes = await (await fetch(`${stem}.in`)).arrayBuffer();
-  const given = inputs.map(({ name, shape, offset, length }) => [name, { data: new Float64Array(bytes, offset, length), shape }]);
+  const bytes = await receive(stem, inputs);
+  const given = inputs.map(({ name, shape }, i) => [name, { data: new Float64Array(bytes[i].slice().buffer), shape }]);
   const begun = performance.now();
   const weights = await module.WeightsFile.load(`${stem}.weights`, `${stem}.manifest.json`);
   const seconds = (performance.now() - begun) / 1000;

@@ -33,14 +33,16 @@ from webnn_lab.webnn.nodes import Operand
 if TYPE_CHECKING:
     import pandas as pd
 
-Role: TypeAlias = Literal["encoder", "prompt", "step"]
+DecoderPart: TypeAlias = Literal["encoder", "prompt", "step"]
 
 
-def decoder_shapes(model: ModelLike, dims: Dims | None = None, encoder: ModelLike | None = None) -> dict[Role, Shapes]:
+def decoder_shapes(
+    model: ModelLike, dims: Dims | None = None, encoder: ModelLike | None = None
+) -> dict[DecoderPart, Shapes]:
     """The shapes for each role. A merged decoder has a flag that chooses its branch; any other serves both roles."""
     whole = infer(model, dims)
     flags = [name for name in whole.model.inputs if named_like(name, "cache") and whole.tensors[name].dtype == "bool"]
-    found: dict[Role, Shapes] = {"prompt": whole, "step": whole}
+    found: dict[DecoderPart, Shapes] = {"prompt": whole, "step": whole}
     if flags and flags[0] not in whole.pinned_values:
         shape = [size if isinstance(size, int) else 1 for size in whole.tensors[flags[0]].shape]
         found = {
@@ -48,7 +50,7 @@ def decoder_shapes(model: ModelLike, dims: Dims | None = None, encoder: ModelLik
             "step": infer(whole, values={flags[0]: np.full(shape, True)}),
         }
     elif flags and not whole.pinned_values[flags[0]].all():
-        raise NotADecoder(f"With {flags[0]} pinned to false, {whole.model.name} reads no cache. Leave it open.")
+        raise NotADecoder(f"With {flags[0]} fixed at false, {whole.model.name} reads no cache. Do not fix it.")
     layout = layout_in(found["prompt"])
     if encoder is None:
         return found
@@ -119,8 +121,8 @@ def convert_decoder(
     return graphs_for(decoder_shapes(converter.shapes(model, dims, values), None, encoder), converter)
 
 
-def graphs_for(shapes: Mapping[Role, Shapes], converter: Converter) -> DecoderGraphs:
-    graphs: dict[Role, Graph] = {}
+def graphs_for(shapes: Mapping[DecoderPart, Shapes], converter: Converter) -> DecoderGraphs:
+    graphs: dict[DecoderPart, Graph] = {}
     for role, own in shapes.items():
         is_repeated = role == "step" and own is shapes["prompt"]
         graphs[role] = graphs["prompt"] if is_repeated else converter(own).graph()
@@ -131,7 +133,7 @@ def graphs_for(shapes: Mapping[Role, Shapes], converter: Converter) -> DecoderGr
 class DecoderGraphs(Alternatives):
     """Made by `convert_decoder`. `graphs` has a "prompt" and a "step" graph, which may be one, and any "encoder"."""
 
-    graphs: Mapping[Role, Graph]
+    graphs: Mapping[DecoderPart, Graph]
 
     @property
     def alternatives(self) -> list[Graph]:

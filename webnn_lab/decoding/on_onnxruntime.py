@@ -12,8 +12,8 @@ import numpy as np
 import onnxruntime as ort
 
 from webnn_lab.backend.machine import scratch_errors
-from webnn_lab.backend.native import NativeSession, OnnxRuntimeError, _wrapped
-from webnn_lab.decoding.graphs import DecoderGraphs, Role
+from webnn_lab.backend.native import NativeSession, _wrapped
+from webnn_lab.decoding.graphs import DecoderGraphs, DecoderPart
 from webnn_lab.decoding.layout import CachePlan
 from webnn_lab.decoding.task import Generation, StrategyOrOriginal, Task, input_shapes
 from webnn_lab.formats.onnx_export import for_onnxruntime
@@ -32,20 +32,10 @@ _DeviceFeeds = Mapping[str, "Array | ort.OrtValue"]
 class _BoundSession(NativeSession):
     """A session whose outputs can stay on its device."""
 
-    @property
-    def export_seconds(self) -> float:
-        return self._export_seconds
-
     def step(self, feeds: _DeviceFeeds, kept: Iterable[str], read: Iterable[str] = ()) -> dict[str, ort.OrtValue]:
         """The outputs that are `kept` on the device, and those that are `read` back."""
         places = dict.fromkeys(kept, self.provider.memory or "cpu") | dict.fromkeys(read, "cpu")
-        try:
-            return self._step(feeds, places)
-        except OnnxRuntimeError:
-            if not self._optimized:
-                raise
-        self._load_unoptimised()
-        return self._step(feeds, places)
+        return self._retrying(lambda: self._step(feeds, places))
 
     def _step(self, feeds: _DeviceFeeds, places: Mapping[str, str]) -> dict[str, ort.OrtValue]:
         with _wrapped(f"failed on {self.provider.name}"):
@@ -69,7 +59,7 @@ class _BoundSession(NativeSession):
         return dict(zip(places, values))
 
 
-def prepared(graphs: DecoderGraphs, folder: Path) -> dict[Role, Graph]:
+def prepared(graphs: DecoderGraphs, folder: Path) -> dict[DecoderPart, Graph]:
     """The graphs in onnxruntime's form, with their weights computed once and kept in a folder for all builds."""
     forms: dict[Graph, Graph] = {}
     for role, graph in graphs.graphs.items():
@@ -106,8 +96,8 @@ class OnnxRuntimeGenerator:
         self,
         task: Task,
         decoder: DecoderGraphs,
-        graphs: Mapping[Role, Graph],
-        shapes: Mapping[Role, Shapes],
+        graphs: Mapping[DecoderPart, Graph],
+        shapes: Mapping[DecoderPart, Shapes],
         backend: str,
         strategy: StrategyOrOriginal,
     ) -> None:
@@ -145,7 +135,9 @@ class OnnxRuntimeGenerator:
             self._session.close()
         self._session = None
 
-    def _subject(self, role: Role, shapes: Mapping[str, tuple[int, ...]], plan: CachePlan | None) -> Model | Graph:
+    def _subject(
+        self, role: DecoderPart, shapes: Mapping[str, tuple[int, ...]], plan: CachePlan | None
+    ) -> Model | Graph:
         graph = self.graphs[role]
         if self.strategy == "original":
             return self.shapes[role].model
@@ -156,7 +148,9 @@ class OnnxRuntimeGenerator:
             return graph
         return _with_spare_positions(graph, [cache.input for cache in self.layout.caches], plan.length)
 
-    def _open(self, role: Role, shapes: Mapping[str, tuple[int, ...]], plan: CachePlan | None = None) -> _BoundSession:
+    def _open(
+        self, role: DecoderPart, shapes: Mapping[str, tuple[int, ...]], plan: CachePlan | None = None
+    ) -> _BoundSession:
         key: Hashable = self.graphs[role], tuple(shapes.values())
         if self.strategy == "original":
             key = role == "encoder"
@@ -194,7 +188,7 @@ class OnnxRuntimeGenerator:
     def _advance(self, tokens: list[int]) -> Array:
         """Feed some tokens, and return the logits of the last."""
         layout, filled = self.layout, self._filled
-        role: Role = "step" if filled else "prompt"
+        role: DecoderPart = "step" if filled else "prompt"
         graph, plan = self.graphs[role], layout.plan(filled, self.task.capacity(self.strategy, filled), len(tokens))
         shapes = input_shapes(layout, graph, len(tokens), plan.past, len(plan.mask), self._source)
         session = self._open(role, shapes, plan)

@@ -12,7 +12,7 @@ import numpy as np
 from webnn_lab.backend.feeds import make_feeds, shapes_feeds
 from webnn_lab.backend.session import Feeds, Placement
 from webnn_lab.base.errors import LabError, ShapeError, unknown_name
-from webnn_lab.decoding.graphs import DecoderGraphs, Role
+from webnn_lab.decoding.graphs import DecoderGraphs, DecoderPart
 from webnn_lab.decoding.layout import Layout
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.conventions import named_like
@@ -116,7 +116,7 @@ def _encoder_feeds(shapes: Shapes, given: Mapping[str, Any] | None, seed: int) -
 
 
 def constant_feeds(
-    shapes: Mapping[Role, Shapes], layout: Layout, given: Mapping[str, Any] | None, seed: int
+    shapes: Mapping[DecoderPart, Shapes], layout: Layout, given: Mapping[str, Any] | None, seed: int
 ) -> dict[str, Array]:
     """The encoder's inputs, or without an encoder those of the decoder that stand for its results."""
     if given is not None and not isinstance(given, Mapping):
@@ -159,7 +159,7 @@ def check_reach(graphs: DecoderGraphs, task: Task, strategies: Iterable[Strategy
         raise ShapeError(
             f"The prompt and the tokens need {longest + 1} positions, but {name} has {layout.position_count}."
         )
-    steps: list[tuple[Role, int, int | None, int]] = [("prompt", 0, None, len(task.prompt_steps(layout)[0]))]
+    steps: list[tuple[DecoderPart, int, int | None, int]] = [("prompt", 0, None, len(task.prompt_steps(layout)[0]))]
     if task.tokens > 1:
         steps += [("step", longest, task.capacity(strategy, longest), 1) for strategy in strategies]
     for role, filled, capacity, count in steps:

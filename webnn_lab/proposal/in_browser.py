@@ -5,21 +5,19 @@ The second is the "polyfill" back end, which builds a graph once and dispatches 
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Mapping
-from typing import Any, BinaryIO
+from typing import Any
 
-from webnn_lab.backend.browser import device_of, placement_in, serve
+from webnn_lab.backend.browser import device_of, new_stem, placement_in, receive, remove_files, send, serve
 from webnn_lab.backend.browser_process import TURN, Browser, browser_with
 from webnn_lab.backend.machine import scratch_errors
 from webnn_lab.backend.session import Feeds, Placement
 from webnn_lab.passes.dynamic import make_dynamic
 from webnn_lab.proposal.polyfill.module import polyfill
 from webnn_lab.webnn.graph import Graph
-from webnn_lab.weights import Array, byte_length, numpy_type, pack, unpack
+from webnn_lab.weights import Array, numpy_type
 
 POLYFILL_FILE = "webnn-polyfill.js"
-_serial = itertools.count()
 
 
 def with_polyfill(script: str) -> Browser:
@@ -35,7 +33,7 @@ def call_in_worker(module: str, function: str, argument: Mapping[str, object], s
     """What a function of a module, which is given as text, returns. The module may import the polyfill's file."""
     with TURN, scratch_errors():
         browser = with_polyfill("isolated.js")
-        path = browser.folder / f"script{next(_serial)}.js"
+        path = browser.folder / f"{new_stem('script')}.js"
         try:
             path.write_text(module, "utf-8")
             return browser.call(
@@ -60,48 +58,31 @@ def _for_all_sizes(graph: Graph) -> Graph:
     return dynamic
 
 
-def _write_inputs(graph: Graph, feeds: Feeds, file: BinaryIO) -> list[dict[str, object]]:
-    """Write the feeds that the module reads, and say where each lies."""
-    inputs: list[dict[str, object]] = []
-    for name, x in graph.inputs.items():
-        if x in graph.consumers:
-            offset = file.tell()
-            length = file.write(pack(feeds[name].astype(numpy_type(x.dtype), copy=False)))
-            inputs.append(
-                {"name": name, "dataType": x.dtype, "shape": feeds[name].shape, "offset": offset, "length": length}
-            )
-    return inputs
-
-
 def run_polyfilled(graph: Graph, feeds: Feeds, backend: str, workarounds: bool) -> tuple[dict[str, Array], Placement]:
     """The outputs, in the shapes that the page's `computeShapes` gives, and where they were computed."""
     device, graph = device_of(backend), _for_all_sizes(graph)
-    with TURN, scratch_errors():
+    dtypes = {name: x.dtype for name, x in graph.inputs.items() if x in graph.consumers}
+    arrays = {name: feeds[name].astype(numpy_type(dtype), copy=False) for name, dtype in dtypes.items()}
+    with TURN:
         browser = with_polyfill("polyfilled.js")
-        stem, name = serve(browser, graph, workarounds), f"polyfilled{next(_serial)}"
-        sent, received = browser.folder / f"{name}.in", browser.folder / f"{name}.out"
+        stem, run = serve(browser, graph, workarounds), new_stem("polyfilled")
         try:
-            with sent.open("wb") as file:
-                inputs = _write_inputs(graph, feeds, file)
             answer = browser.call(
                 "run",
                 "polyfilled.js",
-                id=name,
+                id=run,
                 stem=stem,
-                served=[stem for _, stem in browser.served],
+                served=list(browser.served),
                 device=device,
                 emptyTensors=graph.settings.empty_tensors,
-                inputs=inputs,
-                outputs=[{"name": key, "dataType": x.dtype} for key, x in graph.outputs.items()],
+                inputs=[sent | {"dataType": dtype} for sent, dtype in zip(send(browser, run, arrays), dtypes.values())],
+                outputs=[{"name": name, "dataType": x.dtype} for name, x in graph.outputs.items()],
             )
-            outputs, types = {}, graph.types(graph.outputs)
-            with received.open("rb") as results:
-                for (key, x), shape in zip(graph.outputs.items(), answer["shapes"]):
-                    array = unpack(results.read(byte_length(x.dtype, shape)), x.dtype, tuple(shape))
-                    outputs[key] = array.astype(numpy_type(types[key]))
+            shapes = zip(graph.outputs.items(), answer["shapes"])
+            results = receive(browser, run, [(name, x.dtype, shape) for (name, x), shape in shapes])
         finally:
-            sent.unlink(missing_ok=True)
-            received.unlink(missing_ok=True)
+            remove_files(browser, run)
+    outputs = {name: results[name].astype(numpy_type(dtype)) for name, dtype in graph.types(graph.outputs).items()}
     placement = placement_in(browser, device, answer["devices"])
     how = "under the polyfill" if answer["polyfilled"] else "with its own dynamic shapes"
     return outputs, placement._replace(provider=f"{placement.provider} {how}")
