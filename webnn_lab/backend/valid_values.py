@@ -102,7 +102,7 @@ def _integers(view: GraphView, node: Vertex, position: int) -> Sequence[int]:
     values = view.edges[name].tensor.value if (name := node.inputs[position]) in view.edges else None
     weight = None if isinstance(node.source, OnnxNode) else node.source.operands[position].weight
     if values is None and weight and weight.available and math.prod(weight.shape) <= MAX_VALUES:
-        values = weight.read().ravel().tolist()  # a conversion may have made floats of them
+        values = tuple(weight.read().ravel().tolist())  # a conversion may have made floats of them
     whole = all(isinstance(item, int) or (isinstance(item, float) and item.is_integer()) for item in values or ())
     return [int(item) for item in values or ()] if whole else ()
 

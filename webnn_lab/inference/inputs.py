@@ -122,7 +122,7 @@ def dims_dict(dims: Dims | None) -> dict[str, Dim]:
     if dims is not None and not isinstance(dims, Mapping):
         raise ShapeError(f"dims is a dict from name to number, formula or Bounds, not {dims!r}. {advice}")
     for name, dim in (dims or {}).items():
-        if isinstance(dim, list | tuple | set | range) or getattr(dim, "ndim", 0):
+        if isinstance(dim, list | tuple | set | range) or getattr(dim, "ndim", 0) > 0:
             raise ShapeError(f"{name} must be a whole number, a formula or Bounds, not a list of values. {advice}")
     return dict(dims or {})
 

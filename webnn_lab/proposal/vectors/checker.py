@@ -171,8 +171,8 @@ def _failures(rule: Expectation, result: object, names: set[object], tolerance: 
     got, failure = _part(result, *rule.path), functools.partial(Failure, rule.run, rule.stage)
     if rule.kind != "elements":
         if not _matches(rule.pattern, got, names):
-            describe = {"outcome": _instead, "descriptor": _descriptor_text, "shape": lambda x: clip(x, 200)}[rule.kind]
-            yield failure(rule.text, _NO_RESULT if got is None else describe(got))
+            describe = {"outcome": _instead, "descriptor": _descriptor_text}.get(rule.kind, str)
+            yield failure(rule.text, _NO_RESULT if got is None else clip(describe(got), 300))
             return
         for inner in rule.then:
             yield from _failures(inner, result, names, tolerance)
