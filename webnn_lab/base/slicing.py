@@ -7,7 +7,7 @@ run, and `reads` gives the tensors that a node waits for. Leaving a tensor out o
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 
 class _HasOutputs(Protocol):
@@ -28,6 +28,33 @@ def nodes_for(
             kept.append(node)
             needed.update(reads(node))
     return kept[::-1]
+
+
+class NodeIndex(Generic[_Node]):
+    """Answers `nodes_for` many times about one graph. Each answer takes time for its own nodes only."""
+
+    def __init__(self, nodes: Iterable[_Node] = ()) -> None:
+        self.nodes: list[_Node] = []
+        self.positions: dict[Hashable, int] = {}
+        """For each tensor, the position of the node that computes it."""
+        self.extend(nodes)
+
+    def extend(self, nodes: Iterable[_Node]) -> None:
+        for node in nodes:
+            self.positions.update({x: len(self.nodes) for x in node.outputs if x != ""})
+            self.nodes.append(node)
+
+    def nodes_for(
+        self, wanted: Iterable[Hashable], reads: Callable[[_Node], Iterable[Hashable]], follow: Callable[[Any], bool]
+    ) -> list[_Node]:
+        """The search goes back only through the tensors that it is told to `follow`."""
+        pending, found = list(wanted), set()
+        while pending:
+            x = pending.pop()
+            if x in self.positions and self.positions[x] not in found and follow(x):
+                found.add(self.positions[x])
+                pending += reads(self.nodes[self.positions[x]])
+        return [self.nodes[position] for position in sorted(found)]
 
 
 def earliest_stages(

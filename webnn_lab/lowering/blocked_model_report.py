@@ -10,7 +10,7 @@ from webnn_lab.inference.resolve import infer, inline_branches
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.blockers import as_mismatch, causes
 from webnn_lab.lowering.graph_io import Form, lower
-from webnn_lab.lowering.mismatch_kinds import overall_mismatches
+from webnn_lab.lowering.mismatch_kinds import odd_names, overall_mismatches
 from webnn_lab.lowering.walk import Value, Walk
 from webnn_lab.models.model import Node, paused_collector
 from webnn_lab.passes.legalise import blockers
@@ -72,7 +72,7 @@ class Examination(NamedTuple):
             graph = run_passes(first, all_passes(self.limits, optimize=self.optimize), self.limits)
         # A node whose size alone is used has left the graph, but it blocks if that size comes from data.
         found = causes([*blockers(graph, self.limits), *[b for b in lacking if b.kind == "data-dependent-shape"]])
-        rewrites = [*graph.rewrites, *overall_mismatches(graph, shapes.model.body)]
+        rewrites = [*graph.rewrites, *overall_mismatches(graph, shapes.model.body, odd_names(shapes.model.body))]
         skipped = [node.label for node in first.nodes if isinstance(node, BlockedNode) and node.blocker is None]
         return Findings([_with_unknown_size(row, shapes) for row in rewrites], found, skipped)
 

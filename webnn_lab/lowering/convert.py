@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, get_args
 
@@ -12,7 +13,7 @@ from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.blocked_model_report import Examination, Findings
 from webnn_lab.lowering.blockers import NeverValid, causes, conversion_error
 from webnn_lab.lowering.graph_io import Form, Lowered, lower
-from webnn_lab.lowering.mismatch_kinds import overall_mismatches
+from webnn_lab.lowering.mismatch_kinds import odd_names, overall_mismatches
 from webnn_lab.models.model import paused_collector
 from webnn_lab.passes.dynamic import make_dynamic
 from webnn_lab.passes.empties import doubtful_sizes
@@ -170,7 +171,7 @@ class Conversion:
     ) -> None:
         """Conversions that differ only in their limits may share one list `earlier`, and so most of their work."""
         self._limits, self._optimize = read_limits(limits), optimize and form != "literal"
-        self._body = shapes.model.body
+        self._overall = functools.partial(overall_mismatches, body=shapes.model.body, odd=odd_names(shapes.model.body))
         self._shapes = shapes = for_any_data(shapes)
         self._examination = Examination(self._limits, form, self._optimize)
         earlier = [] if earlier is None else earlier
@@ -199,7 +200,7 @@ class Conversion:
         """The graph with formulas in its options, whatever the target. Raises the ConversionError if it is blocked."""
         graph = self._graph
         if self.blockers:
-            raise conversion_error(graph.name, self.blockers, [*graph.rewrites, *overall_mismatches(graph, self._body)])
+            raise conversion_error(graph.name, self.blockers, [*graph.rewrites, *self._overall(graph)])
         return graph
 
     def finished(self, graph: Graph, *, refit: bool = False) -> Graph:
@@ -208,7 +209,7 @@ class Conversion:
             graph = fit(graph, self._limits, optimize=self._optimize)
             if found := blockers(graph, self._limits):
                 raise conversion_error(graph.name, found, graph.rewrites)
-        mismatches = (*graph.provenance.mismatches, *overall_mismatches(graph, self._body))
+        mismatches = (*graph.provenance.mismatches, *self._overall(graph))
         provenance = replace(graph.provenance, mismatches=mismatches)
         settings = graph.settings if doubtful_sizes(graph) else replace(graph.settings, empty_tensors=False)
         graph = replace(graph, provenance=provenance, settings=settings)

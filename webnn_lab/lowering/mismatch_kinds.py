@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import re
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -64,14 +64,20 @@ def _row(kind: MismatchKind, onnx: str = "", webnn: str = "") -> Mismatch:
     return Mismatch(kind, "", "graph", onnx or usual.onnx, webnn or usual.webnn, 0, usual.result)
 
 
-def overall_mismatches(graph: Graph, body: Body) -> Iterator[Mismatch]:
+def odd_names(body: Body) -> list[str]:
+    """The model's names that are not identifiers."""
+    names = [*body.inputs, *body.initializers, *[name for node in body.nodes for name in node.outputs if name]]
+    return [name for name in names if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]
+
+
+def overall_mismatches(graph: Graph, body: Body, odd: Sequence[str]) -> Iterator[Mismatch]:
+    """The mismatches that belong to no node. `odd` are the model's `odd_names`."""
     for name, x in graph.inputs.items():
         if x not in graph.consumers:
             yield _row("unused-input")._replace(node=name, op="input")
     dtype = next((x.dtype for x in graph.outputs.values()), "float32")
     yield _row("type-name", f"types such as {'FLOAT' if dtype == 'float32' else dtype.upper()}", f'"{dtype}"')
-    names = [*body.inputs, *body.initializers, *[name for node in body.nodes for name in node.outputs if name]]
-    if odd := [name for name in names if not re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII)]:
+    if odd:
         yield _row("value-name", f"{len(odd)} names such as {odd[0]}", "identifiers, with the node's name as label")
     constants = [x for x in graph.constants if x in graph.consumers]
     if stored := sum(x.key is not None for x in constants):

@@ -16,6 +16,16 @@ def declaration(name: str, dtype: str, shape: Sequence[int | str] | None) -> onn
     return onnx.helper.make_tensor_value_info(name, DTYPE_CODES[dtype], shape)
 
 
+def fresh_name(hint: str, taken: set[str]) -> str:
+    """The hint, with a number after it if it is taken. The new name is added to the set."""
+    name, count = hint, 1
+    while name in taken:
+        count += 1
+        name = f"{hint}_{count}"
+    taken.add(name)
+    return name
+
+
 def needed_for(model: Model, outputs: Iterable[str], given: Collection[str] = ()) -> tuple[list[Node], set[str]]:
     """The nodes that compute some tensors when others are given, and every tensor that is then read."""
     outputs = list(outputs)
@@ -27,10 +37,19 @@ def needed_for(model: Model, outputs: Iterable[str], given: Collection[str] = ()
     return nodes, {*outputs, *[name for node in nodes for name in node.reads()]}
 
 
-def part(model: Model, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[onnx.ValueInfoProto]) -> Model:
-    """What computes the outputs from the inputs, with the constants that it reads. The nodes must be in order."""
-    nodes, read = needed_for(model, [value.name for value in outputs], {value.name for value in inputs})
-    old, kept = model.skeleton, read | {value.name for value in inputs}
+def part(
+    model: Model,
+    inputs: Sequence[onnx.ValueInfoProto],
+    outputs: Sequence[onnx.ValueInfoProto],
+    nodes: Sequence[Node] | None = None,
+) -> Model:
+    """What computes the outputs from the inputs, with the constants that it reads. The nodes must be in order.
+
+    A caller that has found those `nodes` already passes them.
+    """
+    if nodes is None:
+        nodes, _ = needed_for(model, [value.name for value in outputs], {value.name for value in inputs})
+    old, kept = model.skeleton, {value.name for value in [*inputs, *outputs]}.union(*[node.reads() for node in nodes])
     graph = onnx.helper.make_graph(
         [node.proto for node in nodes],
         old.graph.name or "part",
@@ -47,22 +66,19 @@ def part(model: Model, inputs: Sequence[onnx.ValueInfoProto], outputs: Sequence[
 class Edit:
     """Writes a model's nodes anew, one after another. The operators that it adds are as opset 11 has them."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, taken: set[str] | None = None) -> None:
+        """Edits of several parts of one model share the set of names that are `taken`."""
         self.model = model
         self.nodes: list[onnx.NodeProto] = []
         self.stem = ""
         """What the names of new nodes and tensors start with."""
-        self._taken = {*model.body.inputs, *model.body.initializers}
+        self._taken = set() if taken is None else taken
+        self._taken.update(model.body.inputs, model.body.initializers)
         for node in model.body.walk():
             self._taken.update([node.name, *node.outputs])
 
     def fresh(self, hint: str) -> str:
-        name, count = hint, 1
-        while name in self._taken:
-            count += 1
-            name = f"{hint}_{count}"
-        self._taken.add(name)
-        return name
+        return fresh_name(hint, self._taken)
 
     def keep(self, node: Node, renamed: Mapping[str, str] | None = None) -> None:
         """Write a node as it is, or reading other tensors."""

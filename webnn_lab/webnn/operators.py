@@ -64,7 +64,7 @@ class Parameter:
 class Operator:
     name: str
     parameters: dict[str, Parameter]
-    rule: rules.Rule
+    rule: rules.ShapeRule
     onnx: str | None = None
     """The ONNX operator that means the same, where there is one."""
     returns_list: bool = False
@@ -98,7 +98,7 @@ def _parameter(text: str, required: bool) -> Parameter:
     return Parameter(name, cast(ParameterKind, kind), required, bool(many), default and json.loads(default))
 
 
-def _define(names: str, signature: str, rule: rules.Rule, **traits: Any) -> None:
+def _define(names: str, signature: str, rule: rules.ShapeRule, **traits: Any) -> None:
     """`names` holds one or more operators, each with its ONNX equivalent after a slash if there is one."""
     required, _, optional = signature.partition("|")
     parameters = [_parameter(text, True) for text in required.split()] + [

@@ -7,18 +7,20 @@ tensor that comes from data, and that later nodes take as a size.
 
 from __future__ import annotations
 
+import copy
+import itertools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 import onnx
 
-from webnn_lab.base.slicing import earliest_stages
+from webnn_lab.base.slicing import NodeIndex, earliest_stages
 from webnn_lab.inference.inputs import AllOf, Dim, Dims, ProvedBounds, parts_of
 from webnn_lab.inference.resolve import infer
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.stages.pipeline import Cut, Described
-from webnn_lab.models.editing import Edit, declaration, needed_for, part
+from webnn_lab.models.editing import Edit, declaration, fresh_name, needed_for, part
 from webnn_lab.models.model import DTYPE_CODES, Model, Node
 from webnn_lab.symbolic.constraints import Bounds
 from webnn_lab.symbolic.expr import Expr, Size, symbol, symbols_of
@@ -32,6 +34,8 @@ _ONLY_ON_THE_HOST = {
     "Unique": "how many different values there are depends on the data",
     **dict.fromkeys(("Multinomial", "Bernoulli"), "WebNN has no random numbers"),
 }
+_SIZES_PER_PIECE = 8
+"""A model with more nodes than this that make data-dependent sizes is first cut in pieces of this many."""
 _HEAVY = {
     "Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "FusedConv", "MatMul", "Gemm", "MatMulInteger", "Einsum",
     "QLinearMatMul", "MatMulNBits", "LSTM", "GRU", "RNN", "Attention", "RoiAlign", "GridSample", "STFT", "DFT",
@@ -68,6 +72,11 @@ class Division:
         self._names_by_node: dict[str, list[str]] = {}
         for name, unknown in original.facts.unknowns.items():
             self._names_by_node.setdefault(unknown.node, []).append(name)
+        self._size_names = {*original.constraints.minimums, *original.constraints.aliases}
+        self._tensor_names: set[str] = set()
+        self._carried: dict[str, str] = {}
+        """For each length, the tensor that later nodes read in its place."""
+        self._index_nodes()
         self.shapes = original if whole is original.model else self.infer()
         """Of WebNN's part."""
 
@@ -77,25 +86,31 @@ class Division:
     def host_nodes(self) -> list[Node]:
         return list(filter(self.on_host, self.whole.body.nodes))
 
-    def _constants(self) -> set[str]:
-        found = set(self.whole.body.initializers) - set(self.original.pinned_values)
+    def _index_nodes(self) -> None:
+        self._index = NodeIndex(self.whole.body.nodes)
+        self._constants = found = set(self.whole.body.initializers) - set(self.original.pinned_values)
         for node in self.whole.body.nodes:
             if all(name in found for name in node.reads() if name) and node.op not in NOISE and not self.on_host(node):
                 found.update(node.outputs)
-        return found
+
+    def nodes_for(self, names: Iterable[str], follow: Callable[[str], bool]) -> list[Node]:
+        return self._index.nodes_for(names, Node.reads, follow)
+
+    def _is_private(self, name: str) -> bool:
+        return name in self._constants or name in self.private
 
     def host_reads(self, nodes: Iterable[Node]) -> list[str]:
         """What some of the host's nodes need from elsewhere: from the feeds, a graph or other nodes of the host."""
-        private = self._constants() | self.private
-        wanted = [name for node in nodes for name in node.reads()]
-        public = {name for node in self.whole.body.nodes for name in node.outputs} - private
-        return sorted(needed_for(self.whole, wanted, public)[1] - private - {""})
+        read = {name for node in nodes for name in node.reads()}
+        read.update(*[node.reads() for node in self.nodes_for(read, self._is_private)])
+        return sorted(name for name in read if name and not self._is_private(name))
 
     def infer(self) -> Shapes:
         """The shapes of WebNN's part. Its outputs are the model's, and what the host reads."""
+        self._index_nodes()
         graph, fed = self.whole.skeleton.graph, {*self.given, *self.whole.body.inputs}
         wanted = [name for name in self.whole.outputs if name not in self.given]
-        wanted += [name for name in self.host_reads(self.host_nodes()) if name not in fed and name not in wanted]
+        wanted += sorted(set(self.host_reads(self.host_nodes())).difference(fed, wanted))
         inputs = [*graph.input, *[declared(name, x) for name, x in self.given.items()]]
         outputs = [onnx.ValueInfoProto(name=name) for name in wanted or self.whole.outputs]
         dims = {**self.original.dims, **self.data_sizes}
@@ -118,7 +133,58 @@ class Division:
             return not all(x.known for x in outputs)
         return bool(unknown)
 
-    def cut_once(self) -> bool:
+    def cut_all(self) -> None:
+        while self._cut_once():
+            pass
+
+    def cut_in_pieces(self) -> None:
+        """Each cut needs a new inference. Finding most cuts in short pieces keeps that from taking quadratic time."""
+        whole, (nodes, _) = self.whole, needed_for(self.whole, self.whole.outputs)
+        starts = [i for i, node in enumerate(nodes) if node.name in self._names_by_node][::_SIZES_PER_PIECE][1:]
+        if not starts:
+            return
+        edit, done, sources = Edit(whole, self._tensor_names), NodeIndex[Node](), dict[str, str]()
+        for start, end in itertools.pairwise([0, *starts, len(nodes)]):
+            edit.nodes = []
+            for node in nodes[start:end]:
+                edit.keep(node, self._carried)
+            piece = self._piece(list(map(Node, edit.nodes)), done, sources)
+            piece.cut_all()
+            done.extend([node for node in piece.whole.body.nodes if done.positions.keys().isdisjoint(node.outputs)])
+            for name, x in piece.given.items():
+                self.given[name] = x
+                for size in sorted(symbols_of(*x.shape)):
+                    if size in piece.data_sizes and size not in sources:
+                        sources[size] = name
+                        self._add_size(size, piece.data_sizes[size])
+        edit.nodes = [node.proto for node in done.nodes]
+        self.whole = edit.finish()
+        self.shapes = self.infer()
+
+    def _piece(self, nodes: list[Node], earlier: NodeIndex[Node], sources: dict[str, str]) -> Division:
+        """The division of some nodes and of the `earlier` ones that they need, back to the host's results.
+
+        It adds its cuts to this one's. `sources` has, for each size so far, the host's tensor that first had it.
+        """
+        reads = [name for node in nodes for name in node.reads()]
+        nodes = [*earlier.nodes_for(reads, Node.reads, lambda name: name not in self.given), *nodes]
+        handed = sorted({name for node in nodes for name in node.reads() if name in self.given})
+        piece = copy.copy(self)
+        piece.given, piece.data_sizes, piece._dims = {}, {}, {}
+        for name in handed:  # the list grows as it is read
+            for size in sorted(filter(sources.__contains__, symbols_of(*self.given[name].shape))):
+                proved = parts_of(self.data_sizes[size])[0]
+                assert isinstance(proved, Bounds)
+                piece.data_sizes[size] = ProvedBounds(proved.min)  # its maximum may name a size that the piece lacks
+                if sources[size] not in handed:
+                    handed.append(sources[size])
+        inputs = [*self.whole.skeleton.graph.input, *[declared(name, self.given[name]) for name in handed]]
+        outputs = [onnx.ValueInfoProto(name=name) for node in nodes for name in node.outputs if name]
+        piece.whole = part(self.whole, inputs, outputs, nodes)
+        piece.shapes = piece.infer()
+        return piece
+
+    def _cut_once(self) -> bool:
         """Give the host the first nodes that WebNN cannot take. False if there are none."""
         changed: set[str] = set()  # tensors about which the next inference may know more
         lengths: dict[str, tuple[Node, int]] = {}
@@ -139,15 +205,7 @@ class Division:
             self.shapes = self.infer()
         return len(self.given) > before
 
-    def _name(self, wanted: str) -> str:
-        taken = {*self.data_sizes, *self.original.constraints.minimums, *self.original.constraints.aliases}
-        name, count = wanted, 1
-        while name in taken:
-            count += 1
-            name = f"{wanted}_{count}"
-        return name
-
-    def _add_size(self, name: str, bounds: Bounds) -> None:
+    def _add_size(self, name: str, bounds: Dim) -> None:
         given = self._dims.get(name)
         self.data_sizes[name] = bounds if given is None else AllOf((bounds, *parts_of(given)))
 
@@ -160,7 +218,7 @@ class Division:
         # Only the shape of a result can give a size its value, so a formula in a new size becomes a size itself.
         for size in [size for size, simple in sizes.items() if not symbols_of(simple) <= known]:
             unknown = facts.unknowns.get(size.name or "") if isinstance(size, Expr) else None
-            name = self._name(next(earlier, unknown.name) if unknown else f"{node.op.lower()}_length")
+            name = fresh_name(next(earlier, unknown.name) if unknown else f"{node.op.lower()}_length", self._size_names)
             most = unknown.max if unknown else None
             least = int(max(facts.intervals.tight(sizes[size])[0], 0))
             is_bounded = most is not None and symbols_of(most) <= known
@@ -175,7 +233,7 @@ class Division:
 
     def _carry_lengths(self, lengths: dict[str, tuple[Node, int]]) -> None:
         """For each element of a length the host makes a vector that long, and later nodes read it from its shape."""
-        edit, renamed = Edit(self.whole), {}
+        edit, renamed = Edit(self.whole, self._tensor_names), {}
         made = {name for node in self.whole.body.nodes for name in node.outputs}
         for name in [name for name in lengths if name not in made]:
             renamed[name] = self._carry(edit, name, *lengths[name])
@@ -183,13 +241,14 @@ class Division:
             edit.keep(node, None if self.on_host(node) else renamed)
             for name in filter(lengths.__contains__, node.outputs):
                 renamed[name] = self._carry(edit, name, *lengths[name])
+        self._carried.update(renamed)
         self.whole = edit.finish()
 
     def _carry(self, edit: Edit, name: str, user: Node, least: int) -> str:
         x, sizes = self.shapes.tensors[name], list[str]()
         shape, edit.stem = static(x.shape) or (), user.name
         for index in range(int(np.prod(shape))):
-            size = self._name(self._name_of_length(user, len(sizes)))
+            size = fresh_name(self._name_of_length(user, len(sizes)), self._size_names)
             first = len(edit.nodes)
             length = edit.cut(edit.reshape(edit.op("Cast", name, to=DTYPE_CODES["int64"]), [-1]), 0, index, index + 1)
             self.private.update(proto.output[0] for proto in edit.nodes[first:])
@@ -214,7 +273,7 @@ class Division:
 
     def spare_small_graphs(self) -> None:
         """Where only bookkeeping lies between two host steps, or only sizes before the first, the host does it too."""
-        constants, body = self._constants(), self.whole.body
+        constants, body = self._constants, self.whole.body
 
         def parity(node: Node) -> int | None:
             """The host works at even times, and graphs run at odd ones."""
@@ -224,9 +283,11 @@ class Division:
 
         times = earliest_stages(body.nodes, Node.reads, dict.fromkeys([*body.inputs, *body.initializers], 0), parity)
         before = len(self.private)
-        for time in sorted({times[name] - 1 for name in self.cuts} - {-1}):
-            reads = self.host_reads(node for node in self.host_nodes() if times[node.outputs[0]] == time + 1)
-            nodes, _ = needed_for(self.whole, reads, {name for name in times if times[name] != time})
+        host_steps: dict[int, list[Node]] = {}
+        for node in self.host_nodes():
+            host_steps.setdefault(times[node.outputs[0]], []).append(node)
+        for time in sorted(time - 1 for time in host_steps if time):
+            nodes = self.nodes_for(self.host_reads(host_steps[time + 1]), lambda name: times[name] == time)  # noqa: B023
             outputs = [name for node in nodes for name in node.outputs if name]
             is_data = any(self.shapes.tensors[name].data for name in outputs if name in self.shapes)
             if all(is_light(node) and node.op not in NOISE for node in nodes) and (time > 1 or not is_data):

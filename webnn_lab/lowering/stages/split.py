@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Hashable, Iterable, Iterator, Mapping
+from typing import TypeVar
 
 from webnn_lab.base.errors import ConversionError
 from webnn_lab.base.frozen import FrozenDict
@@ -15,13 +17,14 @@ from webnn_lab.lowering.stages.pipeline import Described, HostStep, Noise, Pipel
 from webnn_lab.lowering.stages.unmask import without_masks
 from webnn_lab.models.editing import part
 from webnn_lab.models.model import Node
-from webnn_lab.passes.split_graph import cut, earliest
+from webnn_lab.passes.split_graph import Task, bare_sizes, cut, first_stages, sizes_in
 from webnn_lab.symbolic.expr import symbols_of
 from webnn_lab.symbolic.facts import Facts
 from webnn_lab.webnn.graph import Graph, Target
 from webnn_lab.webnn.limits import LimitsLike
 from webnn_lab.webnn.mismatches import MismatchKind
 
+_T = TypeVar("_T")
 _KNOWN_AT_RUN_TIME: set[MismatchKind] = {"data-dependent-shape", "operand-to-option", "control-flow"}
 
 
@@ -45,9 +48,9 @@ def split(
     general = for_any_data(shapes)
     whole, avoided = without_masks(general)
     division = Division(general, whole, shapes.dims)
+    division.cut_in_pieces()
     while True:
-        while division.cut_once():
-            pass
+        division.cut_all()
         division.spare_small_graphs()
         conversion = converter(division.shapes)
         if not _hand_blockers_to_host(division, conversion):
@@ -78,29 +81,29 @@ def _hand_blockers_to_host(division: Division, conversion: Conversion) -> bool:
 
 
 def _schedule(division: Division, graph: Graph) -> tuple[dict[Node, int], dict[str, int]]:
-    """For each of the host's nodes the graph that it comes before, and for each output the graph that computes it."""
+    """For each of the host's nodes the graph that it comes before, and for each output the graph that computes it.
+
+    A task waits for operands, for the host's tensors by their names, and for sizes.
+    """
+
+    def sizes(names: Iterable[str]) -> list[Hashable]:
+        return [("size", name) for name in names]
+
     nodes = division.host_nodes()
-    reads = {node: division.host_reads([node]) for node in nodes}
-    arrivals = dict.fromkeys([*division.whole.inputs, *[name for node in nodes for name in node.outputs]], 0)
-    for _ in range(len(nodes) + 1):  # a round settles at least one more of the nodes
-        stages, earlier = earliest(graph, arrivals), dict(arrivals)
-        for node in nodes:
-            times = [_ready(division, name, arrivals, stages) for name in reads[node]]
-            arrivals.update(dict.fromkeys(node.outputs, max(times, default=0)))
-        if arrivals == earlier:
-            return {node: arrivals[node.outputs[0]] for node in nodes}, stages
-    raise ConversionError(f"{graph.name} cannot be split: a size that a host step finds is needed before that step.")
-
-
-def _ready(division: Division, name: str, arrivals: Mapping[str, int], stages: Mapping[str, int]) -> int:
-    """The first graph before which the host has a tensor."""
-    if name in division.noise:
-        sizes = symbols_of(*division.given[name].shape) & division.data_sizes.keys()
-        sources = [each for each, x in division.given.items() if each in arrivals and sizes & symbols_of(*x.shape)]
-        return max((arrivals[each] for each in sources), default=0)
-    if name in arrivals or name not in stages:
-        return arrivals.get(name, 0)
-    return stages[name] + 1
+    tasks = [Task(division.host_reads([node]), [node, *filter(None, node.outputs)]) for node in nodes]
+    for name, x in graph.inputs.items():
+        own_sizes = sizes(symbols_of(*x.dims))
+        if name in division.noise:  # it can be drawn once its shape is known
+            tasks.append(Task(own_sizes, [name, x]))
+        else:
+            tasks += [Task([name], sizes(bare_sizes(x))), Task([name, *own_sizes], [x])]
+    tasks += [Task([*node.operands, *sizes(sizes_in(node))], node.outputs) for node in graph.nodes]
+    tasks += [Task([x], [name], delay=1) for name, x in graph.outputs.items() if name not in graph.inputs]
+    if (stages := first_stages(tasks)) is None:
+        raise ConversionError(
+            f"{graph.name} cannot be split: a size that a host step finds is needed before that step."
+        )
+    return {node: stages[node] for node in nodes}, {name: stages.get(x, 0) for name, x in graph.outputs.items()}
 
 
 def _with_sizes_in_order(graph: Graph, division: Division, places: Mapping[Node, int]) -> Graph:
@@ -114,22 +117,26 @@ def _with_sizes_in_order(graph: Graph, division: Division, places: Mapping[Node,
     return graph.with_facts(facts)
 
 
+def _by_stage(stages: Mapping[_T, int]) -> dict[int, list[_T]]:
+    ordered = sorted(stages, key=stages.__getitem__)
+    return {stage: list(group) for stage, group in itertools.groupby(ordered, stages.__getitem__)}
+
+
 def _steps(division: Division, conversion: Conversion) -> Iterator[PipelineStep]:
     whole = conversion.unfinished()
     places, stages = _schedule(division, whole)
-    wanted = [name for name in whole.outputs if name not in division.given]
-    used = sorted({stages[name] for name in wanted})
-    outputs = [[name for name in wanted if stages[name] == stage] for stage in used]
+    outputs = _by_stage({name: stage for name, stage in stages.items() if name not in division.given})
+    host_nodes = _by_stage(places)
     early = [
         name
         for name in division.whole.inputs
         if division.data_sizes.keys().isdisjoint(symbols_of(*whole.inputs[name].dims))
     ]
-    graphs = dict(zip(used, cut(_with_sizes_in_order(whole, division, places), outputs, early)))
+    graphs = dict(zip(outputs, cut(_with_sizes_in_order(whole, division, places), list(outputs.values()), early)))
     waiting, found = dict(division.noise), set[str]()
-    for stage in range(max([*used, *places.values(), 0]) + 1):
-        if nodes := [node for node, place in places.items() if place == stage]:
-            step = _host_step(division, nodes, found)
+    for stage in range(max([*outputs, *host_nodes, 0]) + 1):
+        if stage in host_nodes:
+            step = _host_step(division, host_nodes[stage], found)
             yield from (_noise(division, waiting.pop(name)) for name in step.model.inputs if name in waiting)
             yield step
         if stage in graphs and graphs[stage].outputs:
@@ -143,8 +150,11 @@ def _host_step(division: Division, nodes: list[Node], found: set[str]) -> HostSt
     """`found` has the sizes that earlier steps find, and gets those of this one."""
     shapes = division.shapes
     outputs = {name: _described(shapes, name) for node in nodes for name in node.outputs if name}
-    inputs = [declared(name, _described(shapes, name)) for name in division.host_reads(nodes) if name not in outputs]
-    model = part(division.whole, inputs, [declared(name, x) for name, x in outputs.items()])
+    inputs = {
+        name: declared(name, _described(shapes, name)) for name in division.host_reads(nodes) if name not in outputs
+    }
+    needed = division.nodes_for(outputs, lambda name: name not in inputs)
+    model = part(division.whole, list(inputs.values()), [declared(name, x) for name, x in outputs.items()], needed)
     used = symbols_of(*[size for x in outputs.values() for size in x.shape])
     sizes = tuple(name for name in division.data_sizes if name in used and name not in found)
     found.update(sizes)
