@@ -1,4 +1,7 @@
-"""Large models: 3 GB of external weights, and 100,000 nodes. It needs 10 GB of disk and 8 GB of memory."""
+"""Large models: 3 GB of external weights, and 100,000 nodes. It needs 10 GB of disk and 8 GB of memory.
+
+With the argument `prover` or `growth` it runs only that part, which is quick and small.
+"""
 
 import resource
 import subprocess
@@ -104,6 +107,52 @@ def prover():
         print(f"{build.__name__}: {seconds[0]:.2f} s of CPU for {steps} steps, {ratio:.1f} times that for {10 * steps}")
 
 
+def unnamed_caches(count):
+    """Each cache has two sizes without names, which the graph makes equal to those of the first cache."""
+    inputs = ["float[?, 4, ?, 8] new", *[f"float[?, 4, ?, 8] past{index}" for index in range(count)]]
+    nodes = [f"present{index} = Concat<axis=2>(past{index}, new)" for index in range(count)]
+    nodes += [f"y = Concat<axis=1>({', '.join(f'present{index}' for index in range(count))})"]
+    return parsed(", ".join(inputs), nodes)
+
+
+def wide_concat(count):
+    nodes = [f"part{index} = Relu(x)" for index in range(count)]
+    nodes += [f"y = Concat<axis=1>({', '.join(f'part{index}' for index in range(count))})"]
+    return parsed("float[batch, length, 8] x", nodes)
+
+
+def chained_filters(count):
+    """Each stage keeps some rows of a matrix multiplication, so each needs a host step."""
+    nodes = []
+    for i in range(count):
+        nodes.append(f"m{i} = MatMul(x{i}, w) s{i} = ReduceSum<keepdims=0>(m{i}, last) k{i} = Greater(s{i}, zero)")
+        nodes.append(f"x{i + 1} = Compress<axis=0>(m{i}, k{i})")
+    constants = "float[2, 2] w = {1, 2, 3, 4}, int64[1] last = {1}, float zero = {0}"
+    return parsed("float[n, 2] x0", [*nodes, f"y = MatMul(x{count}, w)"], constants)
+
+
+def explore_and_save(model):
+    with tempfile.TemporaryDirectory() as folder:
+        wl.explore(model).save(Path(folder, "page.html"))
+
+
+def cpu_seconds(work, model):
+    start = time.process_time()
+    work(model)
+    return time.process_time() - start
+
+
+def growth():
+    """Ten times the work should take about ten times as long. The best of three runs leaves the imports out."""
+    for title, build, work, count in (
+        ("explore, caches whose sizes have no names", unnamed_caches, wl.explore, 6),
+        ("explore().save, inputs of one Concat", wide_concat, explore_and_save, 90),
+        ("split, stages", chained_filters, wl.split, 10),
+    ):
+        few, many = (min(cpu_seconds(work, build(n)) for _ in range(3)) for n in (count, 10 * count))
+        print(f"{title}: {few:.3f} s of CPU for {count}, {many:.3f} s for {10 * count}, {many / few:.1f} times as long")
+
+
 def stages(model, folder):
     seconds = {}
 
@@ -127,6 +176,7 @@ def stages(model, folder):
 def main():
     print_environment()
     prover()
+    growth()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         for step in (write_heavy, shapes, convert_and_save, run_on_cpu):  # a process each, for its own peak of memory
@@ -136,8 +186,8 @@ def main():
             print(f"{stage}: {seconds:.2f} s for 100,000 nodes, {seconds / small[stage]:.1f} times that for 10,000")
 
 
-if __name__ == "__main__" and sys.argv[1:] == ["prover"]:
-    prover()
+if __name__ == "__main__" and sys.argv[1:] in (["prover"], ["growth"]):
+    globals()[sys.argv[1]]()
 elif __name__ == "__main__" and sys.argv[1:]:
     begun = time.perf_counter()
     outcome = globals()[sys.argv[1]](Path(sys.argv[2]))

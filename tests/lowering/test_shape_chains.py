@@ -108,6 +108,7 @@ def is_lenient(tensors):
     return any(value.size == 0 for value in tensors.values())
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("block", range(4))
 def test_shapes_and_refusals(block):
     compared = 0

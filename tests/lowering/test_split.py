@@ -232,7 +232,7 @@ def test_the_summary_says_where_each_cut_falls_and_why():
     for text in (repr(pipeline), pipeline._repr_html_()):
         assert "2 WebNN graphs, 1 host step" in text and "NonZero(z)" in text and "depends on their values" in text
         assert "The results match ONNX as long as computed indices stay within their axes" in text
-    assert "No cut at 1 NonZero" in repr(wl.split(MODELS["rows scattered back"][0]))
+    assert "1 NonZero node needs no cut" in repr(wl.split(MODELS["rows scattered back"][0]))
 
 
 def test_what_blocks_a_model_for_another_reason_still_does():

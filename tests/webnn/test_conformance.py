@@ -44,6 +44,7 @@ EXCEPTIONS = {
 }
 
 
+@pytest.mark.long
 def test_vectors(backend):
     files = sorted(shared("conformance").glob("*.json"))
     vectors = [vector for file in files for vector in shared_json(f"conformance/{file.name}")["tests"]]

@@ -22,6 +22,7 @@ from webnn_lab.base.errors import FormatError, LabError, ShapeError, unknown_nam
 from webnn_lab.base.frozen import FrozenDict
 from webnn_lab.formats import dialects
 from webnn_lab.formats.names import Names
+from webnn_lab.inference.engine import CRASHES
 from webnn_lab.symbolic.expr import Expr, Size, symbol
 from webnn_lab.symbolic.facts import Constraint
 from webnn_lab.symbolic.logic import le
@@ -368,17 +369,7 @@ def from_document(document: Document, lookup: Lookup) -> Graph:
     try:
         reader = _Reader(document, lookup)
         return reader.read()
-    except (
-        LabError,
-        Contradiction,
-        KeyError,
-        IndexError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-    ) as error:
+    except (LabError, Contradiction, RecursionError, *CRASHES) as error:
         why = str(error) if isinstance(error, LabError) else f"a field is missing or has the wrong form ({error!r})"
         kind = InvalidGraph if isinstance(error, ShapeError) else FormatError
         raise kind(f"{reader.where}: {why}" if reader else why) from None

@@ -159,7 +159,22 @@ def _hold(weight: Weight, doomed: Path) -> None:
 def read_graph(path: PathLike, *, weights: PathLike | None = None, manifest: PathLike | None = None) -> Graph:
     """Open a `.webnn` file or its JSON form, and validate its operators, types and shapes.
 
-    The weights are looked for beside it, unless their paths are given. Without them the graph can be inspected.
+    Parameters
+    ----------
+    path : str or path
+        The graph's file, from `Graph.save` or from another tool.
+    weights, manifest : str or path, optional
+        Where those files are, if they are not beside the graph. Without them the graph can still be inspected.
+
+    Returns
+    -------
+    Graph
+
+    Examples
+    --------
+    >>> path = wl.convert("tiny_transformer").save("model.webnn")
+    >>> wl.read_graph(path).inputs["input_ids"]
+    int64[batch_size, sequence_length]
     """
     source = as_path(path)
     document, saved = _read_document(source)

@@ -15,6 +15,7 @@ from webnn_lab.base.errors import ConversionError, FormatError
 from webnn_lab.formats import onnx_tensors
 from webnn_lab.formats.onnx_writer import EXPORTS, NeedsSizes, Writer, exports
 from webnn_lab.models.model import DTYPE_CODES
+from webnn_lab.passes.builder_helpers import padding_for_floor
 from webnn_lab.passes.dynamic import make_dynamic
 from webnn_lab.passes.quantised import for_fusion, gather_first
 from webnn_lab.symbolic.expr import Expr
@@ -199,16 +200,11 @@ def pool(w: Writer, node: Node) -> str:
     dtype = "float32" if is_float(x.dtype) else "float64"
     data, attributes = w.transposed(w.cast(x, dtype), layout, "nchw"), _window(w, node)
     w.rank(x)
-    sides, counts = relaid(x.dims, layout, "hw"), relaid(node.outputs[0].dims, layout, "hw")
-    pads, strides, dilations = (attributes[name] for name in ("pads", "strides", "dilations"))
+    sides, pads = relaid(x.dims, layout, "hw"), attributes["pads"]
     if node["windowDimensions"] is None and not any(pads) and is_float(x.dtype):
         return w.cast(w.transposed(w(f"Global{op}", data), "nchw", layout), x.dtype, dtype)
     kernel = w.numbers(node["windowDimensions"] or sides)
-    if (
-        node["outputShapeRounding"] == "ceil" or node["outputSizes"] is not None
-    ):  # rounding up is more padding at the end
-        ends = [(counts[i] - 1) * strides[i] + (kernel[i] - 1) * dilations[i] + 1 - sides[i] - pads[i] for i in (0, 1)]
-        pads[2:] = [max(end, 0) for end in w.numbers(ends)]
+    pads[2:] = w.numbers(padding_for_floor(w.graph.facts, node)[1::2])
     if all(pad < size for pad, size in zip(pads, kernel * 2)):
         result = w(op, data, kernel_shape=kernel, **attributes)
     else:  # onnxruntime refuses windows that lie wholly in the padding. They give 0.

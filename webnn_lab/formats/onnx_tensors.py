@@ -10,6 +10,7 @@ import numpy as np
 from webnn_lab.formats.onnx_writer import Writer, exports
 from webnn_lab.symbolic.tensor import bits_of, integer_range, is_float, static
 from webnn_lab.webnn.nodes import Node, Operand
+from webnn_lab.webnn.operators import OPERATORS
 
 _WIDER = {"int8": "int32", "uint8": "int32", "int4": "int32", "uint4": "int32", "uint32": "int64", "uint64": "int64"}
 """onnxruntime has few kernels for these types, so arithmetic on them is done in a wider one."""
@@ -139,12 +140,7 @@ def modulus(w: Writer, node: Node) -> str:
     return w("Where", w("Less", w("Mul", w("Sign", rest), w("Sign", b)), w.literal(0, dtype)), w("Add", rest, b), rest)
 
 
-@exports(
-    *[
-        f"reduce{kind}"
-        for kind in ["L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Product", "Sum", "SumSquare"]
-    ]
-)
+@exports(*[name for name, operator in OPERATORS.items() if operator.reduces])
 def reduce(w: Writer, node: Node) -> str:
     x, axes = node["input"], node["axes"]
     dtype, keep = _working(x, half=True), int(node["keepDimensions"])

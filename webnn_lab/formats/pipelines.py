@@ -139,7 +139,23 @@ def _step(entry: dict[str, Any], folder: Path) -> PipelineStep:
 
 
 def read_pipeline(path: PathLike) -> Pipeline:
-    """Open what `Pipeline.save` wrote: the folder, or its `pipeline.json`."""
+    """Open what `Pipeline.save` wrote.
+
+    Parameters
+    ----------
+    path : str or path
+        The folder, or its `pipeline.json`.
+
+    Returns
+    -------
+    Pipeline
+
+    Examples
+    --------
+    >>> folder = wl.split("tiny_transformer").save("stages")
+    >>> wl.read_pipeline(folder).headline()
+    '1 WebNN graph'
+    """
     source = _index_of(path)
     index = read_json(source)
     if not isinstance(index, dict) or index.get("format") != FORMAT:

@@ -53,7 +53,25 @@ KINDS = {
 
 
 def mismatch_kind(name: str) -> KindOfMismatch:
-    """One kind of mismatch. Its `example()` is a model that meets the mismatch."""
+    """Look up one kind of mismatch between ONNX and WebNN.
+
+    Parameters
+    ----------
+    name : str
+        A value of the column `kind` in `mismatches`.
+
+    Returns
+    -------
+    KindOfMismatch
+        `onnx` and `webnn` say what each side does, and `conversion` how the one becomes the other. `example()` is a
+        tiny model that has the mismatch.
+
+    Examples
+    --------
+    >>> example = wl.mismatch_kind("cast-to-bool").example()
+    >>> "cast-to-bool" in set(wl.mismatches(example).kind)
+    True
+    """
     if name not in KINDS:
         raise LabError(unknown_name("kind of mismatch", name, KINDS))
     return KINDS[name]

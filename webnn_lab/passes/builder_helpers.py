@@ -10,6 +10,7 @@ import numpy as np
 
 from webnn_lab.passes.constants import evaluate
 from webnn_lab.symbolic.expr import Expr, Size, product, symbols_of
+from webnn_lab.symbolic.facts import Facts
 from webnn_lab.symbolic.tensor import Tensor, bits_of, integer_range, is_float, static
 from webnn_lab.webnn import arguments
 from webnn_lab.webnn.builder import Builder
@@ -17,6 +18,7 @@ from webnn_lab.webnn.draft import Settings
 from webnn_lab.webnn.mismatches import Blocked, Blocker, Mismatch, MismatchKind, MismatchLog, Result
 from webnn_lab.webnn.nodes import Arguments, BlockedNode, Check, CheckKind, LosslessCast, Node, OnnxNode, Operand, Stamp
 from webnn_lab.webnn.operators import OPERATORS, Operator
+from webnn_lab.webnn.rules import relaid
 from webnn_lab.weights import Array, Weight, numpy_type
 
 SMALL_BYTES = 4096
@@ -26,6 +28,17 @@ SMALL_BYTES = 4096
 def permutation_of(node: Node) -> Sequence[int]:
     order: Sequence[int] | None = node["permutation"]
     return range(node["input"].rank - 1, -1, -1) if order is None else order
+
+
+def padding_for_floor(facts: Facts, node: Node) -> list[Size]:
+    """For a pooling, the `padding` with which rounding down gives as many windows as the node has."""
+    sides, counts = (relaid(x.dims, node["layout"], "hw") for x in (node["input"], node.outputs[0]))
+    window, padding = node["windowDimensions"] or sides, list(node["padding"] or (0, 0, 0, 0))
+    if node["outputShapeRounding"] == "ceil" or node["outputSizes"] is not None:
+        for i, (stride, dilation) in enumerate(zip(node["strides"] or (1, 1), node["dilations"] or (1, 1))):
+            covered = (counts[i] - 1) * stride + (window[i] - 1) * dilation + 1
+            padding[2 * i + 1] = facts.max(covered - sides[i] - padding[2 * i], 0)
+    return padding
 
 
 def does_nothing(node: Node) -> bool:
@@ -143,7 +156,7 @@ class Composer(Builder):
         """A constant whose elements may be formulas."""
         if not symbols_of(*values):
             return self.array(np.array(values).reshape(static(shape) or ()), dtype)
-        self.check_open(values)
+        self.check_known(values)
         (x,) = self.emit("constant", {"dataType": _carrier(dtype), "shape": shape, "values": values})
         return self.cast(x, dtype)
 
@@ -157,7 +170,7 @@ class Composer(Builder):
     def full(self, shape: Sequence[Size], value: float | Operand, dtype: str) -> Operand:
         return self.expand(value if isinstance(value, Operand) else self.scalar(value, dtype), shape)
 
-    def check_open(self, sizes: Sequence[Size | float | None]) -> None:
+    def check_known(self, sizes: Sequence[Size | float | None]) -> None:
         """These must be numbers, or formulas in the sizes of the inputs."""
         if None in sizes or not symbols_of(*sizes) <= self.facts.declared.keys():
             raise Blocked("operand-to-option", "a value that WebNN needs at build time is only known at run time")

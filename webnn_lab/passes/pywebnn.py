@@ -11,11 +11,13 @@ import numpy as np
 
 from webnn_lab.base.errors import FormatError
 from webnn_lab.base.text import shorten
+from webnn_lab.passes.builder_helpers import padding_for_floor
 from webnn_lab.passes.rewrite import Replacement, Rewrite, rewrite
 from webnn_lab.symbolic.tensor import integer_range, is_float, static
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Node, Operand
 from webnn_lab.webnn.operators import OPERATORS, PACKED_TYPES
+from webnn_lab.webnn.rules import relaid
 
 _SHAPE_IS_INFERRED = frozenset(
     """abs add cast ceil cos div equal erf exp floor gelu greater identity lesser log max min mul neg pow reciprocal
@@ -40,10 +42,10 @@ _LACKING_TYPES = {
 
 def for_pywebnn(graph: Graph) -> Graph:
     """The same function in other calls, or a FormatError that lists what pywebnn cannot do."""
-    if open_inputs := [name for name, x in graph.inputs.items() if static(x.dims) is None]:
+    if dynamic := [name for name, x in graph.inputs.items() if static(x.dims) is None]:
         raise FormatError(
-            f"pywebnn needs every size to be a number, but {open_inputs[0]} is {graph.inputs[open_inputs[0]]}. "
-            "Save graph.specialize(dims), or convert with those dims."
+            f"pywebnn needs every size to be a number, but {dynamic[0]} is {graph.inputs[dynamic[0]]}. "
+            "Save graph.specialize(sizes), or fix the sizes with dims= when converting."
         )
     graph = graph if graph.is_static else graph.specialize()
     widened = {x: _as_bytes(x) for x in graph.constants if x.dtype in PACKED_TYPES and _only_dequantised(graph, x)}
@@ -277,13 +279,8 @@ def _pool(b: Rewrite, node: Node) -> Operand | None:
     """Round down, with the padding at the end that gives the same windows."""
     if node["outputShapeRounding"] == "floor" and node["outputSizes"] is None:
         return None
-    sides = [node["layout"].index(letter) for letter in "hw"]
-    window = node["windowDimensions"] or [node["input"].dims[side] for side in sides]
-    padding = list(node["padding"] or (0, 0, 0, 0))
-    for i, side in enumerate(sides):
-        stride, dilation = ((node[name] or (1, 1))[i] for name in ("strides", "dilations"))
-        reach = (node.outputs[0].dims[side] - 1) * stride + (window[i] - 1) * dilation + 1
-        padding[2 * i + 1] = max(reach - node["input"].dims[side] - padding[2 * i], 0)
+    window = node["windowDimensions"] or relaid(node["input"].dims, node["layout"], "hw")
+    padding = padding_for_floor(b.facts, node)
     args = _without(node, "outputShapeRounding", "outputSizes") | {"windowDimensions": window, "padding": padding}
     return b.emit(node.op, args)[0]
 

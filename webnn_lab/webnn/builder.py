@@ -27,10 +27,23 @@ Dimension: TypeAlias = int | str | Expr | Mapping[str, Any]
 class Builder(Draft):
     """Builds a WebNN graph. Every operator is a method, spelled as in WebNN, with its options as keywords.
 
-    `validation="expressions"` carries a formula for each size and rejects a graph that no sizes make valid.
-    `validation="names"` is the proposal's own rule: a computed size gets a fresh name, one that a chain only routes
-    keeps its own, and only contradictions between numbers are rejected. `empty_tensors` allows sizes of 0.
-    `max_bytes` limits each tensor: 2**32 - 1 stands for a 32-bit address space.
+    Parameters
+    ----------
+    validation : {"expressions", "names"}
+        "expressions" carries a formula for each size, and rejects a graph that no sizes make valid. "names" is the
+        dynamic shape proposal's own rule: a computed size gets a new name, a size that is only passed along keeps its
+        name, and only contradictions between numbers are rejected.
+    empty_tensors : bool
+        Whether sizes of 0 are allowed.
+    max_bytes : int, optional
+        The largest size of a tensor. 2**32 - 1 stands for a 32-bit address space.
+
+    Examples
+    --------
+    >>> b = wl.Builder()
+    >>> x = b.input("x", "float32", ["n", 3])
+    >>> b.concat([x, b.relu(x)], 0)
+    float32[2*n, 3]
     """
 
     split: Callable[..., list[Operand]]
@@ -69,10 +82,27 @@ class Builder(Draft):
     def input(
         self, name: str, dataType: DataType | Mapping[str, Any], shape: Iterable[Dimension] | None = None
     ) -> Operand:
-        """A graph input. A size is a number or a name; equal names are equal sizes.
+        """Add an input to the graph.
 
-        It may also be `{"name": "seq", "minSize": 1, "maxSize": 2048}`. Such bounds are **not in the proposal**, which
-        names them as a possible future. They hold for every size of that name.
+        Parameters
+        ----------
+        name : str
+            A name that no other input has.
+        dataType : str, NumPy type or dict
+            The type, or a descriptor with `dataType` and `shape` as in WebNN.
+        shape : list
+            A size is a number or a name, and equal names are equal sizes. It may also be
+            `{"name": "seq", "minSize": 1, "maxSize": 2048}`. Such bounds are **not in the proposal**, which names them
+            as a possible future. They hold for every size of that name.
+
+        Returns
+        -------
+        Operand
+
+        Examples
+        --------
+        >>> wl.Builder().input("x", "float32", ["batch", 3])
+        float32[batch, 3]
         """
         if isinstance(dataType, Mapping):
             dataType, shape = dataType.get("dataType", ""), dataType.get("shape")
@@ -108,7 +138,26 @@ class Builder(Draft):
         return found
 
     def constant(self, data: Any, dataType: Any = None, *, name: str = "constant") -> Operand:
-        """A constant from a NumPy array, or from numbers and a type. `constant("float32", 0.5)` works as in WebNN."""
+        """Add a constant to the graph. WebNN's order of arguments, as in `constant("float32", 0.5)`, works too.
+
+        Parameters
+        ----------
+        data : array or numbers
+            The elements.
+        dataType : str or NumPy type, optional
+            By default an array keeps its type, and Python's floats become float32.
+        name : str
+            What saved files and JavaScript call the constant.
+
+        Returns
+        -------
+        Operand
+
+        Examples
+        --------
+        >>> wl.Builder().constant([1, 2], "int32")
+        int32[2]
+        """
         if isinstance(data, str):
             data, dataType = dataType, data
         elif isinstance(data, Mapping):
@@ -127,7 +176,25 @@ class Builder(Draft):
         return self.add_constant(data, name)
 
     def build(self, outputs: Mapping[str, Operand], *, name: str = "graph") -> Graph:
-        """The graph that computes these named operands."""
+        """Finish the graph that computes some operands.
+
+        Parameters
+        ----------
+        outputs : dict
+            The operand of each output, by name.
+        name : str
+            The graph's name.
+
+        Returns
+        -------
+        Graph
+
+        Examples
+        --------
+        >>> b = wl.Builder()
+        >>> b.build({"y": b.relu(b.input("x", "float32", [2]))}).operators
+        {'relu': 1}
+        """
         if not isinstance(outputs, Mapping) or not outputs:
             raise ShapeError("build() takes a dict with at least one named output.")
         for key, x in outputs.items():

@@ -66,9 +66,15 @@ class Provenance:
 class Graph(Network):
     """A WebNN graph, which cannot be changed. Made by `convert`, `Builder.build` or `read_graph`.
 
-    Its `target` says whether it is for today's "spec", or needs the "proposal" or was converted for it. `inputs` and
-    `outputs` map names to operands. Each of its `nodes` has an `op`, `args` and `outputs`, and in a converted graph
-    an `origin`: the ONNX node's name and operator.
+    Its `target` is "spec" if it is for today's WebNN, and "proposal" if it needs the dynamic shape proposal or was
+    converted for it. `inputs` and `outputs` map names to operands. Each of its `nodes` has an `op`, `args` and
+    `outputs`, and in a converted graph an `origin`: the ONNX node's name and operator.
+
+    Examples
+    --------
+    >>> graph = wl.convert("tiny_transformer")
+    >>> graph.target, graph.is_static, "softmax" in graph.operators
+    ('spec', False, True)
     """
 
     target: Target
@@ -180,7 +186,23 @@ class Graph(Network):
         return Interpreter(self, dims, self._new_draft())
 
     def specialize(self, sizes: Mapping[str, int] | None = None) -> Graph:
-        """A fully static graph for today's WebNN."""
+        """Fix every size, to get a static graph for today's WebNN.
+
+        Parameters
+        ----------
+        sizes : dict, optional
+            A number for each dynamic size.
+
+        Returns
+        -------
+        Graph
+
+        Examples
+        --------
+        >>> graph = wl.convert("tiny_transformer")
+        >>> graph.specialize({"batch_size": 1, "sequence_length": 8}).inputs["input_ids"]
+        int64[1, 8]
+        """
         from webnn_lab.passes.specialize import specialize
 
         return specialize(self, {} if sizes is None else sizes)
@@ -225,10 +247,29 @@ class Graph(Network):
         method: Method = "formula",
         operators: Collection[str] | None = None,
     ) -> Concrete:
-        """The shape of each output, or a ShapeError if the graph cannot run on such inputs. Results are cached.
+        """Compute the shape of each output from the shapes of the inputs. Results are cached.
 
-        `method="interpreter"` is the proposal's concrete pass. `"formula"` substitutes into formulas, and falls back
-        on that pass where they do not apply. `operators` limits what a shape chain may use.
+        Parameters
+        ----------
+        input_shapes : dict
+            A list of sizes for each input. Shapes that the graph cannot run on raise a ShapeError.
+        method : {"formula", "interpreter"}
+            "interpreter" validates each node at these sizes, as the dynamic shape proposal does. "formula" puts the
+            sizes into formulas, which is faster, and uses the interpreter only where they do not apply.
+        operators : collection of str, optional
+            The operators that may be used to compute a shape. The default allows all.
+
+        Returns
+        -------
+        dict
+            A tuple of sizes for each output.
+
+        Examples
+        --------
+        >>> b = wl.Builder()
+        >>> x = b.input("x", "float32", ["n", 3])
+        >>> b.build({"y": b.concat([x, x], 0)}).compute_shapes({"x": [5, 3]})
+        {'y': (10, 3)}
         """
         if method not in get_args(Method):
             raise LabError(unknown_name("method", method, get_args(Method)))
@@ -302,32 +343,84 @@ class Graph(Network):
         inline_weights: bool = False,
         dialect: Dialect = "webnn-lab",
     ) -> Path:
-        """Write `m.webnn` or `m.json` with `m.weights` and `m.manifest.json`, or write `m.onnx`.
+        """Write the graph in the format that the suffix names.
 
-        `weights=` and `manifest=` override those paths, and `inline_weights=True` puts the weights in the graph.
-        `dialect="pywebnn"` writes a static graph as pywebnn 0.5.12 reads it rightly, or refuses.
+        Parameters
+        ----------
+        path : str or path
+            `m.webnn` or `m.json` writes the graph, with `m.weights` and `m.manifest.json` beside it. `m.onnx` writes
+            the model that `to_onnx` gives.
+        weights, manifest : str or path, optional
+            Other paths for those two files. Weights that end in `.safetensors` need no manifest.
+        inline_weights : bool
+            Whether to put the weights in the graph's own file.
+        dialect : {"webnn-lab", "pywebnn"}
+            "pywebnn" writes a static graph in calls that pywebnn 0.5.12 reads correctly, or raises a FormatError.
+
+        Returns
+        -------
+        Path
+
+        Examples
+        --------
+        >>> path = wl.convert("tiny_transformer").save("model.webnn")
+        >>> path.with_suffix(".weights").exists()
+        True
         """
         from webnn_lab.formats.files import save
 
         return save(self, path, weights, manifest, inline_weights, dialect)
 
     def to_js(self, *, workarounds: bool = True) -> str:
-        """A JavaScript module that builds this graph.
+        """Write a JavaScript module that builds and runs this graph. For a decoder it also generates tokens.
 
-        Calls that Chromium is known to get wrong are replaced first. `workarounds=False` prints the graph as it is.
+        Parameters
+        ----------
+        workarounds : bool
+            Whether to replace the calls that Chromium is known to get wrong. False prints the graph as it is.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> "export async function buildGraph" in wl.convert("tiny_transformer").to_js()
+        True
         """
         from webnn_lab.decoding.graphs import module_text
 
         return module_text(self, workarounds)
 
     def to_onnx(self) -> onnx.ModelProto:
-        """One ONNX model that computes this graph at every valid size."""
+        """Export this very graph, with any workarounds that it has, as one ONNX model for every valid size.
+
+        Returns
+        -------
+        onnx.ModelProto
+
+        Examples
+        --------
+        >>> wl.convert("tiny_transformer").to_onnx().graph.input[0].name
+        'input_ids'
+        """
         from webnn_lab.formats.onnx_export import to_onnx
 
         return to_onnx(self)
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each node."""
+        """List the nodes.
+
+        Returns
+        -------
+        DataFrame
+            A row for each node, with its operator, label, inputs and options, and its result's type and shape.
+
+        Examples
+        --------
+        >>> list(wl.convert("tiny_transformer").to_frame().columns)
+        ['op', 'label', 'inputs', 'options', 'dtype', 'shape']
+        """
         import pandas as pd
 
         rows = [

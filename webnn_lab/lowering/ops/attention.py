@@ -164,7 +164,7 @@ def group_query_attention(
         q, k, v = b.split(packed, [num_heads, kv_num_heads, kv_num_heads], axis=1)
     q, k, v = _by_heads(b, q, num_heads), _by_heads(b, k, kv_num_heads), _by_heads(b, v, kv_num_heads)
     batch, _, length, _ = q.dims
-    b.check_open(covered := b.step.values(total)[:1])
+    b.check_known(covered := b.step.values(total)[:1])
     keys = b.facts.max(past_key.dims[2], covered[0]) if past_key else length
     # A first prompt starts at 0 in every row, however much of it is padding.
     continues = b.facts.select(eq(covered[0], length), 0, 1)

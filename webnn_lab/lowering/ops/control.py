@@ -183,7 +183,7 @@ def split_to_sequence(
         reason = "the length of the sequence is not a number"
         raise Blocked("non-tensor-value", reason, advice_to_fix(dynamic_sizes, "non-tensor-value"))
     axis = b.axis(axis, x.tensor.rank)
-    b.check_open(sizes := [part.shape[axis] if split or keepdims else 1 for part in parts])
+    b.check_known(sizes := [part.shape[axis] if split or keepdims else 1 for part in parts])
     return _sequence(
         [
             Value(part, operand=b.reshape(piece, part.shape))

@@ -36,7 +36,7 @@ def slice_(
         firsts.append(size - 1 - cut.start if cut.step < 0 else cut.start)
         spans.append(b.step.shape[axis] if step == 1 else b.facts.max((cut.length - 1) * step + 1, 0))
         strides.append(step)
-    b.check_open(firsts + spans)
+    b.check_known(firsts + spans)
     sparse = f"starts {shape_text(b.step.values(starts))}, ends {shape_text(b.step.values(ends))}"
     b.note(
         "slice-bounds",

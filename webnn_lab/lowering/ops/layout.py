@@ -82,7 +82,7 @@ def cut_up(b: Lowering, x: Operand, axis: int, sizes: Sequence[Size]) -> list[Op
 def split(b: Lowering, x: Operand, split: Ints = (), *, axis: int = 0, num_outputs: int = 0) -> list[Operand]:
     axis = b.axis(axis, x)
     sizes = [part.shape[axis] for part in b.step.outputs]
-    b.check_open(sizes)
+    b.check_known(sizes)
     if num_outputs and len(set(sizes)) > 1:
         b.note("uneven-split", f"{num_outputs} outputs", f"splits {sizes}")
     return cut_up(b, x, axis, sizes)
@@ -99,7 +99,7 @@ def expand(b: Lowering, x: Operand, shape: Tensor) -> Operand:
 @lowers("Tile")
 def tile(b: Lowering, x: Operand, repeats: Tensor) -> Operand:
     b.note("operand-to-option", "counts in a tensor", "repetitions", "exact")
-    b.check_open(counts := b.step.values(repeats))
+    b.check_known(counts := b.step.values(repeats))
     return b.tile(x, counts)
 
 
@@ -157,7 +157,7 @@ def pad(
         enumerate((b.step.simplify(p), b.step.simplify(q)) for p, q in pad_amounts(b.step.context, x.rank, pads, axes))
     )
     flat = [amount for pair in amounts.values() for amount in pair]
-    b.check_open(flat)
+    b.check_known(flat)
     if isinstance(pads, Tensor):
         b.note("operand-to-option", "amounts in a tensor", "beginningPadding and endingPadding", "exact")
     if not all(b.facts.at_least(amount, 0) for amount in flat):

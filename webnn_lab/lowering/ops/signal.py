@@ -62,7 +62,7 @@ def dft(
     length = bins if to_real else x.dims[along]
     if dft_length is not None:
         (length,) = b.step.values(dft_length)
-        b.check_open([length])
+        b.check_known([length])
     samples = b.facts.min(x.dims[along], length // 2 + 1 if to_real else length)  # the padding would add only zeros
     x = b.moved(b.cut(b.cast(x, "float32"), along, 0, samples), along, x.rank - 2)
     if to_real:  # each bin stands for its mirror image too, but for those that are their own
@@ -92,7 +92,7 @@ def stft(b: Lowering, x: Operand, step: Tensor, window: Operand | None = None, l
     frame = x.dims[1] if window is None else window.dims[0]
     if length is not None:
         (frame,) = b.step.values(length)
-        b.check_open([frame])
+        b.check_known([frame])
     parts = x.dims[2] if x.rank == 3 else 1
     basis = _basis(b, frame, bins, frame, (parts, 2), inverse=False)
     if parts == 1:

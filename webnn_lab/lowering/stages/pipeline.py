@@ -81,6 +81,12 @@ class Pipeline:
 
     Each of its `steps` is a WebNN `Graph`, a host step with a small ONNX `model`, or noise that the host draws. A step
     reads the model's inputs and the outputs of earlier steps, by name. `avoided` lists the cuts that were not needed.
+
+    Examples
+    --------
+    >>> pipeline = wl.split("tiny_transformer")
+    >>> len(pipeline.graphs), wl.compare("tiny_transformer", pipeline).ok
+    (1, True)
     """
 
     name: str
@@ -124,15 +130,40 @@ class Pipeline:
         )
 
     def to_frame(self) -> pd.DataFrame:
-        """A row for each step. `sizes` are a graph's dynamic sizes, or those that a host step finds. `at` names the
-        nodes where the model is cut, and `reason` says why.
+        """List the steps.
+
+        Returns
+        -------
+        DataFrame
+            A row for each step. `sizes` are a graph's dynamic sizes, or those that a host step finds. `at` names the
+            nodes where the model is cut, and `reason` says why.
+
+        Examples
+        --------
+        >>> list(wl.split("tiny_transformer").to_frame().kind)
+        ['graph']
         """
         import pandas as pd
 
         return pd.DataFrame(self.rows(), columns=list(StepSummary._fields))
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
-        """Write each graph with its weights and its JavaScript module, each host step, and `pipeline.json`."""
+        """Write each graph with its weights and its JavaScript module, each host step, and `pipeline.json`.
+
+        Parameters
+        ----------
+        folder : str or path
+            It is made if it does not exist.
+
+        Returns
+        -------
+        Path
+
+        Examples
+        --------
+        >>> (wl.split("tiny_transformer").save("stages") / "pipeline.json").exists()
+        True
+        """
         from webnn_lab.formats.pipelines import save_pipeline
 
         return save_pipeline(self, folder)
@@ -163,7 +194,7 @@ class Pipeline:
         lines = [f"Pipeline {self.name}: {self._summary()}"]
         lines += [f"  {row.step} {row.kind}: {describe(row)}" for row in self.rows()]
         for reason, count in Counter(cut.reason for cut in self.avoided).items():
-            lines.append(f"  No cut at {count} NonZero: {reason}")
+            lines.append(f"  {count} NonZero {'node needs' if count == 1 else 'nodes need'} no cut, because {reason}")
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:

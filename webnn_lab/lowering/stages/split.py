@@ -38,10 +38,28 @@ def split(
     optimize: bool = True,
     style: ChainStyle = "minimal",
 ) -> Pipeline:
-    """Cut a model where a size comes from data, into as few WebNN graphs as we can reach, with host steps between them.
+    """Cut a model where a size depends on data, into WebNN graphs with small ONNX models between them.
 
-    It takes the arguments of `convert`, and a model that needs no cut gives one graph. A size that a host step finds is
-    an ordinary dynamic size of the later graphs. What blocks a model for another reason raises a ConversionError.
+    Those host steps run outside WebNN, and a size that one finds is an ordinary dynamic size of the later graphs. A
+    model that needs no cut gives one graph. Anything else that blocks the model raises a ConversionError.
+
+    Parameters
+    ----------
+    model, dims, target, values, limits, optimize, style
+        As for `convert`. `dims` may also bound a data-dependent size.
+
+    Returns
+    -------
+    Pipeline
+        It has `save` and `mismatches`, and `run` and `compare` take it in place of a graph.
+
+    Examples
+    --------
+    >>> model = wl.mismatch_kind("data-dependent-shape").example()
+    >>> "host" in set(wl.split(model).to_frame().kind)
+    True
+    >>> wl.split("tiny_transformer").headline()
+    '1 WebNN graph'
     """
     converter = Converter(target, limits, optimize, style)
     shapes = converter.shapes(model, dims, values)

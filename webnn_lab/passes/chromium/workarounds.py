@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
+from webnn_lab.passes.builder_helpers import padding_for_floor
 from webnn_lab.passes.chromium import transposes
 from webnn_lab.passes.chromium.faults import FAULTS
 from webnn_lab.passes.chromium.floats import keep_non_finite, keep_whole_numbers
@@ -95,26 +96,12 @@ def _flags(b: Rewrite, node: Node) -> Operand | None:
     return b.notEqual(x, x) if node.op == "isNaN" else b.equal(b.abs(x), math.inf)
 
 
-def _explicit_padding(b: Rewrite, node: Node) -> dict[int, tuple[Size, Size]]:
-    """By axis, the padding with which rounding down gives as many windows as the pooling has."""
-    layout, x = node["layout"], node["input"]
-    padding, amounts = node["padding"], {}
-    for i, axis in enumerate(map(layout.index, "hw")):
-        kernel = (node["windowDimensions"] or relaid(x.dims, layout, "hw"))[i]
-        stride, dilation = ((node[name] or (1, 1))[i] for name in ("strides", "dilations"))
-        before, after = padding[2 * i : 2 * i + 2]
-        if node["outputShapeRounding"] == "ceil" or node["outputSizes"] is not None:
-            covered = (node.outputs[0].dims[axis] - 1) * stride + (kernel - 1) * dilation + 1
-            after = b.facts.max(covered - x.dims[axis] - before, 0)
-        amounts[axis] = before, after
-    return amounts
-
-
 def _pooling(b: Rewrite, node: Node) -> Operand | None:
     x, layout = node["input"], node["layout"]
     if not is_float(x.dtype) or all(amount == 0 for amount in node["padding"] or ()):
         return None
-    amounts = _explicit_padding(b, node)
+    top, bottom, left, right = padding_for_floor(b.facts, node)
+    amounts = {layout.index("h"): (top, bottom), layout.index("w"): (left, right)}
     options = {name: node[name] for name in ("strides", "dilations", "layout") if name in node.args}
     options["windowDimensions"] = node["windowDimensions"] or relaid(x.dims, layout, "hw")
     if node.op == "maxPool2d":
