@@ -158,7 +158,7 @@ def _mismatches(conversions: Conversions) -> list[Section]:
     """The rewrites that can change a result or that hold under a condition, and apart from them the exact ones."""
     columns = ["kind", "result", "uses", "in ONNX", "in WebNN", "nodes added", "first node"]
     rows: dict[bool, list[list[object]]] = {False: [], True: []}
-    for row in conversions.bridges():
+    for row in conversions.mismatch_groups():
         if row["result"] != "blocked":
             result = f"{row['result']}, but blocked under the proposal" if row["blocks_proposal"] else row["result"]
             cells = [row["kind"], result, *[row[name] for name in ("uses", "onnx", "webnn", "nodes_added", "node")]]

@@ -61,8 +61,8 @@ def _narrowed(graph: Graph, unlimited: Graph | None) -> str:
     if unlimited is not None and "int64" in _types(unlimited) - _types(graph):
         pairs.add(("int64", "int32"))
     for node in graph.nodes:
-        bridge = node.stamp.mismatch
-        if node.op == "cast" and bridge and bridge.kind == "optional-type" and bridge.result != "exact":
+        mismatch = node.stamp.mismatch
+        if node.op == "cast" and mismatch and mismatch.kind == "optional-type" and mismatch.result != "exact":
             wide, narrow = node["input"].dtype, node.outputs[0].dtype
             if not is_float(wide) and bits_of(wide) >= max(32, bits_of(narrow)):
                 pairs.add((wide, narrow))
@@ -136,7 +136,7 @@ class Conversions:
                 self._findings[style] = Findings(list((graph or conversion.unfinished()).rewrites), [], [])
         return self._findings[style]
 
-    def bridges(self) -> list[dict[str, Any]]:
+    def mismatch_groups(self) -> list[dict[str, Any]]:
         """Each kind of mismatch in the conversion for the specification, with its result, counts and first use.
 
         The worst results come first. `blocks_proposal` counts the uses whose nodes block under the proposal.
@@ -186,12 +186,31 @@ def portability(
     values: Values | None = None,
     limits: LimitsLike | Iterable[LimitsLike] = None,
 ) -> pd.DataFrame:
-    """A row for each set of `limits`, by default all that `convert` knows by name: whether the model `converts` for it.
+    """Show what converting a model takes for each WebNN implementation.
 
-    If not, `blockers` says why. `extra_nodes` are those beyond what an implementation of all of WebNN would need, and
-    `narrowed_types` the types that it must hold in less room. `download_bytes` is the size of the JavaScript module,
-    the manifest and the weights, uncompressed. `evidence` says whether the limits were "run" or only "read" in their
-    `source`. Nothing is run here, and a back end may refuse more than its limits say.
+    Nothing is run, and an implementation may reject a graph that keeps within its limits.
+
+    Parameters
+    ----------
+    model : str, path, ModelProto, Model, Shapes or Entry
+        Anything that `load` opens, or the result of `infer`.
+    dims, values : dict, optional
+        As for `infer`.
+    limits : str, dict or list of those, optional
+        As for `convert`. The default is all that it knows by name.
+
+    Returns
+    -------
+    DataFrame
+        A row for each set of `limits`, which says whether the model `converts`, or else its `blockers`. `extra_nodes`
+        are those beyond what an implementation of all of WebNN would need, and `narrowed_types` are the types that the
+        graph holds in fewer bits. `download_bytes` is the size of the JavaScript module, the manifest and the weights,
+        uncompressed. `evidence` says whether the limits were "run" or only "read" in their `source`.
+
+    Examples
+    --------
+    >>> wl.portability("tiny_transformer", limits="coreml").narrowed_types[0]
+    'int64 as int32'
     """
     import pandas as pd
 

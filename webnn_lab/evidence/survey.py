@@ -66,7 +66,7 @@ def _measure(entry: Entry, questions: list[int]) -> Figures:
         "nodes": sum(study.whole.model.operators.values()),
         "converts": study.graph("spec") is not None,
         "converts_for_proposal": study.graph() is not None,
-        "mismatches": study.bridges(),
+        "mismatches": study.mismatch_groups(),
         "not_examined": len(study.findings("spec").left_out),
         "processor": processor(),
     }
