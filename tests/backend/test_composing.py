@@ -44,7 +44,7 @@ def test_shapes_keep_their_dims_and_values_and_are_not_inferred_again(backend, i
 def test_decode_takes_shapes(inferences):
     frame = wl.decode(wl.infer("tiny_decoder", {"batch_size": 1}), 2, 2, strategies="rebuild")
     assert frame.same_tokens.all() and set(frame.model) == {"tiny_decoder"} and len(inferences) == 1
-    with pytest.raises(wl.LabError, match="one row"):
+    with pytest.raises(wl.LabError, match="one sequence"):
         wl.decode(wl.infer("tiny_decoder", {"batch_size": 2}))
 
 

@@ -30,6 +30,7 @@ def verify_in_4_gib(path):
     return subprocess.run([sys.executable, "-c", CAPPED, path], check=True, capture_output=True, text=True).stdout
 
 
+@pytest.mark.long
 def test_sizes_past_a_huge_limit_are_skipped_and_it_says_so():
     lines = verify_in_4_gib(fixture("faults/verify_past_huge_limit.onnxtxt")).splitlines()
     assert ["Skipped: the feeds would have 8,000,000,008" in line for line in lines if "1000000001" in line] == [True]
@@ -60,6 +61,7 @@ def test_real_models_run_and_agree(name):
     assert verify_in_4_gib(shared(f"real/{name}.onnx"))
 
 
+@pytest.mark.long
 def test_a_crash_is_a_row_and_the_later_sizes_still_run(tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     table = wl.infer(fault("verify_empty_scan")).verify([{"B": 2, "T": 1}, {"B": 2, "T": 3}])
@@ -71,6 +73,7 @@ def test_a_crash_is_a_row_and_the_later_sizes_still_run(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("name", "words", "runs"), [("SIGSEGV", "crashed with SIGSEGV", [False]), ("SIGKILL", "memory", [])]
 )
+@pytest.mark.long
 def test_any_death_of_the_process_is_a_row(name, words, runs, monkeypatch):
     ask, asked = ShapeProcess._ask, []
 
@@ -85,6 +88,7 @@ def test_any_death_of_the_process_is_a_row(name, words, runs, monkeypatch):
     assert words in table.note[0] and table.runs.dropna().tolist() == table.agrees.dropna().tolist() == [*runs, True]
 
 
+@pytest.mark.long
 def test_a_script_without_a_main_guard_runs_once_with_external_data(tmp_path):
     model = parse("(float[n, 1] x) => (float[] y)", "y = Add(x, w)")
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(999, np.float32), "w"))

@@ -7,7 +7,7 @@ import functools
 import math
 import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -235,7 +235,7 @@ def compare(
         tables = [
             compare(model, g, backends=places, tolerance=tolerance, **options) for g in graph.fitting(given_values)
         ]
-        return cast(Comparison, pd.concat(tables, ignore_index=True))
+        return pd.concat(tables, ignore_index=True)
     if tolerance is not None and not (isinstance(tolerance, numbers.Real) and float(tolerance) >= 0):
         raise LabError(f"tolerance must be a number of at least 0, such as 1e-3, not {tolerance!r}.")
     dims, points, places = dims_dict(dims), size_grid(sizes), backend_list(backends)
