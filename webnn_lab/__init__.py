@@ -1,12 +1,12 @@
 """Exact symbolic shapes for ONNX models, and their conversion to WebNN.
 
-Three functions are the product, and each takes what the one before gives:
+Most work takes three calls, each of which takes the result of the one before:
 
     shapes = infer(model)          # a formula for every tensor, and the sizes that the model accepts
     graph = convert(shapes)        # the same model in WebNN
     compare(shapes, graph)         # whether the two agree, on onnxruntime or in a browser
 
-The other names load, run, measure and show these.
+`load` opens a model, `run` runs it, `sweep` times it, `explore` shows it, and `report` writes it up.
 """
 
 import os

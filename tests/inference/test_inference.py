@@ -53,6 +53,7 @@ def test_every_operator_has_a_rule_or_a_function():
     ] == []
 
 
+@pytest.mark.long
 def test_branches_are_listed_and_an_input_may_choose():
     body = (
         "y = If<then_branch = t () => (a) { a = Concat<axis=0>(x, x) }, else_branch = e () => (b) { b = Neg(x) }>(flag)"
@@ -138,6 +139,7 @@ def test_bad_dims(dims, message):
         wl.infer("tiny_transformer", dims)
 
 
+@pytest.mark.long
 def test_limits_of_the_bundled_models():
     unet = wl.infer("tiny_unet")
     assert "height >= 8, a multiple of 8" in unet.constraints.summary

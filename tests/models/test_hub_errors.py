@@ -100,6 +100,7 @@ CASES = {
 OFFLINE = {"test/external/onnx/model.onnx": "agrees", "test/external": "agrees", "test/weights": "offline.*local path"}
 
 
+@pytest.mark.long
 def test_each_answer_is_explained(answers):
     for expected, outcomes in zip((CASES, OFFLINE), answers):
         assert {case: text for case, text in outcomes.items() if not re.search(expected[case], text)} == {}

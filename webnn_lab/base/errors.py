@@ -19,9 +19,9 @@ MAX_SUBGRAPH_DEPTH = 32
 MAX_DEPTH = 64
 """Levels of function calls and subgraphs together."""
 MAX_BODIES = 100_000
-"""Function calls, branches and turns of loops in one pass, plus ten for each node of the model."""
+"""Function calls, branches and iterations of loops in one pass, plus ten for each node of the model."""
 MAX_UNROLLED = 512
-"""Turns of a loop, or steps of a recurrent layer, that a conversion spells out."""
+"""Iterations of a loop, or steps of a recurrent layer, that a conversion spells out."""
 MAX_TAPS = 4096
 """Positions along one side of a filter that a conversion spells out."""
 MAX_ONNX_RANK = 256
@@ -41,11 +41,31 @@ if TYPE_CHECKING:
 
 
 class LabError(Exception):
-    """The base of every error that names a cause the user can act on."""
+    """The base of every error that names a cause the user can act on.
+
+    Examples
+    --------
+    >>> try:
+    ...     wl.infer("tiny_unet", {"hieght": 64})
+    ... except wl.LabError as error:
+    ...     print(error)
+    Unknown size 'hieght'. Did you mean 'height'? The choices are: batch, height, width.
+    """
 
 
 class ShapeError(LabError):
-    """Sizes, ranks or types that a model or an operator does not accept."""
+    """Sizes, ranks or types that a model or an operator does not accept.
+
+    Examples
+    --------
+    >>> try:
+    ...     wl.infer("tiny_unet").evaluate({"batch": 1, "height": 30, "width": 32})
+    ... except wl.ShapeError as error:
+    ...     print(error)
+    height = 30 is not valid for this model.
+    ...
+    The nearest valid size is height = 32.
+    """
 
 
 class OutOfRange(ShapeError):
@@ -71,7 +91,7 @@ class BackendError(LabError):
 class ConversionError(LabError):
     """A model that WebNN cannot express.
 
-    `blockers` lists every blocking node, and `mismatches` the bridges that the rest of the model needs.
+    `blockers` lists every blocking node, and `mismatches` the rewrites that the rest of the model needs.
     Both are DataFrames, or None if the conversion did not start.
     """
 

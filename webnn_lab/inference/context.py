@@ -72,7 +72,7 @@ class Pass:
         self.subgraphs: list[Subgraph] = []
         self.depth = 0
         self.bodies = 0
-        """How many graphs have been entered: functions, branches and turns of loops."""
+        """How many graphs have been entered: functions, branches and iterations of loops."""
         self.expect_bodies(schemas.count_calls(model))
         self.met_empty = False
         """Whether a node failed beside a size of 0, which the assumption that names are at least 1 may have caused."""

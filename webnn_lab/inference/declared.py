@@ -19,10 +19,10 @@ from webnn_lab.symbolic.walk import Evaluator
 _ROLES = {"then_branch": "then", "else_branch": "else", "body": "body"}
 
 
-def doubts(model: Model, pinned: Collection[str]) -> list[Diagnostic]:
+def doubts(model: Model, fixed: Collection[str]) -> list[Diagnostic]:
     """Inputs that declare no shape, or a size of 0, and whose values are not given."""
     found = doubtful_inputs(model)
-    return [Diagnostic("declared-shape", "", message) for name, message in found.items() if name not in pinned]
+    return [Diagnostic("declared-shape", "", message) for name, message in found.items() if name not in fixed]
 
 
 def contradictions(
@@ -69,14 +69,14 @@ def contradictions(
     return list(dict.fromkeys(found))
 
 
-def pinned_by_reshapes(model: Model, constraints: Constraints) -> list[Diagnostic]:
-    """Sizes that the file declares as open, although a Reshape lets them have only one value."""
+def fixed_by_reshapes(model: Model, constraints: Constraints) -> list[Diagnostic]:
+    """Sizes that the file declares as dynamic, although a Reshape lets them have only one value."""
     found = []
     for name, value in constraints.equalities.items():
         behind = constraints.rule(name).constraints if isinstance(value, int) and name in constraints.minimums else ()
         if behind and any(node.op == "Reshape" and node.name == behind[-1].node for node in model.body.walk()):
             message = (
-                f"The size {name} is declared as open, but only {value} gets through {behind[-1].node}. "
+                f"The size {name} is declared as dynamic, but only {value} gets through {behind[-1].node}. "
                 "The exporter may have baked in the size of its example."
             )
             found.append(Diagnostic("baked-size", behind[-1].node, message, "Reshape"))
@@ -94,12 +94,12 @@ def annotate(model: Model, types: Mapping[str, tuple[str | None, Shape | None]])
             sizes = [size if isinstance(size, int) else size.name or to_full_text(size) for size in shape]
             return onnx.helper.make_tensor_value_info(name, DTYPE_CODES[dtype], sizes)
 
-        ends = {value.name for value in graph.output}
+        outputs = {value.name for value in graph.output}
         for value in [*graph.input, *graph.output]:
             if ours := lookup(value.name):
                 value.type.CopyFrom(ours.type)
         del graph.value_info[:]
-        names = [name for node in graph.node for name in node.output if name not in ends]
+        names = [name for node in graph.node for name in node.output if name not in outputs]
         graph.value_info.extend(filter(None, map(lookup, names)))
         for node in graph.node:
             for attribute in node.attribute:

@@ -76,10 +76,10 @@ def doubtful_inputs(model: Model) -> dict[str, str]:
         if shape is None and type_proto.HasField("tensor_type"):
             doubts[name] = f"The input {name} declares no shape. {inputs_advice(name, ['N', 3])}"
         elif shape and 0 in shape and name not in model.replaced_inputs:
-            opened = [f"{name}_axis{axis}" if size == 0 else size for axis, size in enumerate(shape)]
+            dynamic = [f"{name}_axis{axis}" if size == 0 else size for axis, size in enumerate(shape)]
             doubts[name] = (
                 f"The input {name} is declared as {shape_text(shape)}, so it is always empty. Some exporters write 0 "
-                f"for an open size. {inputs_advice(name, opened)}"
+                f"for a dynamic size. {inputs_advice(name, dynamic)}"
             )
     return doubts
 
@@ -198,7 +198,7 @@ def require_bounds(
 
 
 def read_values(model: Model, values: Values) -> dict[str, Array]:
-    """Pinned input values, as arrays of the inputs' types."""
+    """Fixed input values, as arrays of the inputs' types."""
     if not isinstance(values, Mapping):
         raise ShapeError(f"values is a dict from the name of an input to its contents, not {str(values)[:80]}.")
     arrays, types = {}, {value.name: value.type for value in model.skeleton.graph.input}
@@ -251,18 +251,18 @@ def _tensor_of(type_proto: onnx.TypeProto, shape: tuple[Size, ...] | None) -> Te
 
 
 def dims_of_inputs(model: Model, dims: Dims) -> dict[str, Dim]:
-    """The dims that name an input's size, or a part of one that is a formula. The others can only be traced sizes."""
+    """The dims that name an input's size, or a part of one that is a formula. The others must be data-dependent."""
     names = size_names(model)
     parts = {part for name in names if (formula := formula_in(name)) is not None for part in formula.symbols}
     return {name: dim for name, dim in dims.items() if name in names or name in parts}
 
 
-def suppose(facts: Facts, model: Model, dims: Dims, aliases: Mapping[str, Size]) -> None:
-    """After a pass, add what `dims` says of the traced sizes that it found."""
-    traced = [name for name, unknown in facts.unknowns.items() if unknown.kind == "data"]
-    names, resolve = [*size_names(model), *traced], Substitution(aliases)
+def assume_about_data(facts: Facts, model: Model, dims: Dims, aliases: Mapping[str, Size]) -> None:
+    """After a pass, add what `dims` says of the data-dependent sizes that it found."""
+    from_data = [name for name, unknown in facts.unknowns.items() if unknown.kind == "data"]
+    names, resolve = [*size_names(model), *from_data], Substitution(aliases)
     for name, dim in dims.items():
-        if name not in traced:
+        if name not in from_data:
             raise ShapeError(unknown_name("size", name, names))
         for part in parts_of(dim):
             if isinstance(part, Bounds):
@@ -273,7 +273,7 @@ def suppose(facts: Facts, model: Model, dims: Dims, aliases: Mapping[str, Size])
 
 
 def upper_formula(facts: Facts, size: Size) -> Size | None:
-    """A formula that a size never exceeds, with each traced size that has a bound at that bound; or None."""
+    """A formula that a size never exceeds, with each data-dependent size that has a bound at that bound; or None."""
     bounds = {name: unknown.max for name, unknown in facts.unknowns.items() if unknown.kind == "data"}
     most = Substitution({name: bound for name, bound in bounds.items() if bound is not None})(size)
     is_one_of_them = isinstance(size, Expr) and size.name in bounds

@@ -59,10 +59,36 @@ class Registry:
         self.entries: dict[tuple[str, str], list[Handler]] = {}
 
     def __call__(self, *ops: str, domain: str = "", since: int = 1, partial: bool = False) -> Callable[[F], F]:
-        """Register a function for these operators, from opset `since` on.
+        """A decorator that registers a function for some operators, as in `@wl.rule("MyOp", domain="my.domain")`.
 
-        It takes a context, then the node's inputs (None for one left out), then the attributes that it names.
-        Unless it is `partial`, it is not called with an input of unknown rank.
+        The function takes a context, then the node's inputs (None for one left out), then the attributes that it names.
+        A shape rule returns a `Tensor`, or a list of them.
+
+        Parameters
+        ----------
+        *ops : str
+            The names of the operators.
+        domain : str, default ""
+            Their domain. The default is that of ONNX's own operators.
+        since : int, default 1
+            The first opset that the function applies to.
+        partial : bool, default False
+            Whether the function is also called with inputs of unknown rank.
+
+        Returns
+        -------
+        callable
+            The decorator, which returns the function unchanged.
+
+        Examples
+        --------
+        >>> import onnx
+        >>> @wl.rule("Twice", domain="my.domain")
+        ... def twice(c, x):
+        ...     return x.with_shape([2 * x.shape[0]])
+        >>> text = '<opset_import: ["my.domain": 1]> g (float[n] x) => (y) { y = my.domain.Twice(x) }'
+        >>> wl.infer(onnx.parser.parse_model(text))["y"]
+        float32[2*n]
         """
 
         def register(function: F) -> F:
@@ -85,6 +111,7 @@ class Registry:
 
 rule = Registry()
 """The inference rules. Users add their own with `@rule("MyOp", domain="my.domain")`."""
+rule.__doc__ = Registry.__call__.__doc__  # for `wl.rule?`
 
 
 Span = tuple[int, int | None]

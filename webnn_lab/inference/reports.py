@@ -123,7 +123,7 @@ def trace_frame(
 
 
 def sections(shapes: Shapes) -> list[Section]:
-    ends = [
+    signature = [
         (role, name, shapes.tensors[name].dtype or "?", Formula(shapes[name].shape))
         for role, names in (("input", shapes.model.inputs), ("output", shapes.model.outputs))
         for name in names
@@ -132,9 +132,9 @@ def sections(shapes: Shapes) -> list[Section]:
     counts = Counter(info.shape for info in shapes.values() if info.kind != "static")
     formulas = [(Formula(shape), count, named[shape]) for shape, count in counts.most_common()]
     return [
-        Section("Inputs and outputs", ["", "name", "type", "shape"], ends, len(ends) <= FEW_ROWS),
+        Section("Inputs and outputs", ["", "name", "type", "shape"], signature, len(signature) <= FEW_ROWS),
         *shapes.constraints.sections(),
-        Section("Different formulas", ["shape", "tensors", "the first"], formulas),
+        Section("Dynamic shapes, most common first", ["shape", "tensors", "first tensor"], formulas),
         Section("Assumptions and notes", [], [[line] for line in notes(shapes)]),
     ]
 

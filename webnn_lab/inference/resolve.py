@@ -28,9 +28,32 @@ FORMAT, VERSION = "webnn-lab-catalogue", 1
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
-    """A model to study.
+    """A model to study, together with all that it takes to load it and to infer its shapes.
 
-    `source`, `file`, `revision` and `inputs` are as for `load`; `dims` and `values` as for `infer`.
+    Every function that takes a model takes an entry too.
+
+    Parameters
+    ----------
+    source, file, revision, inputs
+        As for `load`.
+    dims, values
+        As for `infer`. They are defaults, which those of a call replace name by name.
+    sizes : dict, optional
+        Typical sizes, for figures that need numbers. Those left out get small valid values.
+    name, task : str, optional
+        What tables call the model, and what the model is for.
+    weights : str, optional
+        "trained" or "random".
+    origin : str, optional
+        Who made the file, and how.
+    architecture : str, optional
+        Entries with the same architecture are variants of one model, and count once in a finding.
+
+    Examples
+    --------
+    >>> entry = wl.Entry("tiny_unet", dims={"batch": 1}, name="small U-Net")
+    >>> wl.infer(entry)["features"]
+    float32[1, 8, height, width]
     """
 
     source: Source | Shapes = dataclasses.field(repr=False)
@@ -39,16 +62,12 @@ class Entry:
     dims: Dims | None = None
     values: Values | None = None
     sizes: Mapping[str, int] | None = None
-    """Typical sizes, for figures that need numbers. Those left out get small valid values."""
     name: str = ""
     task: str = ""
     weights: str = ""
-    """"trained" or "random"."""
     origin: str = ""
-    """Who made the file, and how."""
     inputs: InputShapes | None = None
     architecture: str = ""
-    """Entries with the same architecture are variants of one model, and count once in a finding."""
 
     def load(self) -> Model:
         """The model, under this entry's name."""
@@ -81,7 +100,27 @@ class Entry:
 
 
 def read_catalogue(path: PathLike) -> dict[str, Entry]:
-    """The entries of a file such as `data/models.json`, by name. Nothing is downloaded until an entry is loaded."""
+    """Read a list of models from a file such as `data/models.json`. Nothing is downloaded until an entry is loaded.
+
+    Parameters
+    ----------
+    path : str or Path
+        A JSON file. Each model in it has a `path` or a Hub `repository`, and may have the other fields of `Entry`.
+
+    Returns
+    -------
+    dict of str to Entry
+        The entries by name.
+
+    Examples
+    --------
+    >>> import json, pathlib
+    >>> models = {"MiniLM": {"repository": "Xenova/all-MiniLM-L6-v2", "dims": {"batch_size": 1}}}
+    >>> catalogue = {"format": "webnn-lab-catalogue", "version": 1, "models": models}
+    >>> _ = pathlib.Path("models.json").write_text(json.dumps(catalogue))
+    >>> wl.read_catalogue("models.json")["MiniLM"].dims
+    {'batch_size': 1}
+    """
     file = as_path(path)
     document = read_json(file)
     if not isinstance(document, dict) or (document.get("format"), document.get("version")) != (FORMAT, VERSION):
@@ -110,13 +149,33 @@ def load(
     fallback: str | None = None,
     inputs: InputShapes | None = None,
 ) -> Model:
-    """Load an ONNX model from a path, a Hub reference, bytes, a ModelProto, or the name of a bundled example.
+    """Load an ONNX model. Its large weights stay in their file, or on the Hub, until they are needed.
 
-    A Hub reference is `owner/repo`, `owner/repo/path/file.onnx` or a huggingface.co address; `file` and `revision`
-    may give its parts. If the Hub cannot supply the model and `fallback` names another source, this says so and loads
-    that one instead. An `Entry` or a `Shapes` gives its model.
+    Parameters
+    ----------
+    source : str, Path, bytes, ModelProto, Model, Entry or Shapes
+        A string is a path, a bundled example ("tiny_transformer", "tiny_decoder" or "tiny_unet"), or a reference to the
+        Hugging Face Hub: `owner/repo`, `owner/repo/path/file.onnx` or a huggingface.co address.
+    file : str, optional
+        The model's file within a repository or a folder that has several.
+    revision : str, optional
+        A branch, a tag or a commit on the Hub.
+    fallback : str, optional
+        Another source. If the Hub cannot supply the model file, this prints the reason and loads that source instead.
+    inputs : dict, optional
+        Shapes that replace those that the inputs declare, as in `{"x": ["N", 3, "H", "W"]}`. None in a shape is a
+        dynamic size without a name.
 
-    `inputs` replaces the declared shapes of inputs, as in `{"x": ["N", 3, "H", "W"]}`. None leaves a size anonymous.
+    Returns
+    -------
+    Model
+
+    Examples
+    --------
+    >>> wl.load("tiny_unet")
+    Model tiny_unet: 22 nodes, opset 17
+      input image: float32[batch, 3, height, width]
+      output features: float32[batch, 8, height, width]
     """
     if isinstance(source, Entry):
         source = source.load()
@@ -128,11 +187,30 @@ def load(
 def infer(model: ModelLike, dims: Dims | None = None, *, values: Values | None = None, strict: bool = True) -> Shapes:
     """Give every tensor of a model a formula in its input sizes, and find the sizes that the model accepts.
 
-    `dims` maps the name of a size to a number, a `Bounds` or a formula. `values` pins the contents of inputs.
-    A model that no sizes satisfy raises ShapeError, unless `strict` is false: then see `diagnostics`.
+    Parameters
+    ----------
+    model : str, Path, bytes, ModelProto, Model, Entry or Shapes
+        Anything that `load` takes. The dims and values of an `Entry` are defaults, which those given here replace name
+        by name. Those of a `Shapes` still hold: the new ones narrow them, and a contradiction is an error.
+    dims : dict, optional
+        Constraints on the sizes. Each name maps to a number, a `Bounds`, or a formula in other sizes.
+    values : dict, optional
+        Fixed contents for inputs, such as `{"use_cache_branch": [True]}`.
+    strict : bool, default True
+        Whether a model that no sizes satisfy raises `ShapeError`. If false, the errors are in `Shapes.diagnostics`.
 
-    The dims and values of an `Entry` are defaults, which these replace name by name. Those of a `Shapes` go on holding:
-    these narrow them, and a contradiction is an error. With nothing new, the `Shapes` itself is returned.
+    Returns
+    -------
+    Shapes
+        A mapping from the name of each tensor to its type and shape. A `Shapes` given with nothing new is returned.
+
+    Examples
+    --------
+    >>> shapes = wl.infer("tiny_decoder", {"batch_size": 1})
+    >>> shapes["present.0.key"]
+    float32[1, 4, past_sequence_length + sequence_length, 8]
+    >>> wl.infer("tiny_transformer").constraints.summary
+    ['batch_size >= 1', '1 <= sequence_length <= 512']
     """
     if isinstance(model, Entry):
         return model.infer(dims, values=values, strict=strict)
@@ -154,7 +232,7 @@ def shapes_around(model: ModelLike, names: Iterable[str]) -> Shapes:
 
 
 def typical_sizes(model: object, shapes: Shapes) -> Mapping[str, int]:
-    """An entry's sizes, for figures that need numbers. Those that `shapes` pins or bounds otherwise are left out."""
+    """An entry's sizes, for figures that need numbers. Those that `shapes` fixes or bounds otherwise are left out."""
     if not isinstance(model, Entry):
         return {}
     own = model.dims or {}
@@ -165,20 +243,20 @@ def typical_sizes(model: object, shapes: Shapes) -> Mapping[str, int]:
 _AFRESH = "To start afresh, pass shapes.model in place of the Shapes."
 
 
-def shapes_under(subject: Model | Shapes, dims: Dims | None, values: Values | None, strict: bool) -> Shapes:
-    """The work of `infer`. A pass is made unless `subject` is a Shapes that already says all this."""
+def shapes_under(source: Model | Shapes, dims: Dims | None, values: Values | None, strict: bool) -> Shapes:
+    """The work of `infer`. A pass is made unless `source` is a Shapes that already says all this."""
     given = dims_dict(dims)
-    if isinstance(subject, Model):
+    if isinstance(source, Model):
         with paused_collector():
-            return Shapes(subject, given, values or {}, strict)
-    all_dims = dict(subject.dims)
+            return Shapes(source, given, values or {}, strict)
+    all_dims = dict(source.dims)
     for name, dim in given.items():
         all_dims[name] = _both(name, all_dims[name], dim) if name in all_dims else dim
-    all_values = _all_values(subject, read_values(subject.model, values or {}))
-    must_raise = strict and not subject.strict and any(found.kind == "error" for found in subject.diagnostics)
-    if all_dims == subject.dims and len(all_values) == len(subject.pinned_values) and not must_raise:
-        return subject
-    return shapes_under(subject.model, all_dims, all_values, strict)
+    all_values = _all_values(source, read_values(source.model, values or {}))
+    must_raise = strict and not source.strict and any(found.kind == "error" for found in source.diagnostics)
+    if all_dims == source.dims and len(all_values) == len(source.pinned_values) and not must_raise:
+        return source
+    return shapes_under(source.model, all_dims, all_values, strict)
 
 
 def _all_values(shapes: Shapes, given: dict[str, Array]) -> dict[str, Array]:

@@ -16,10 +16,10 @@ from webnn_lab.base.card import Section, card
 from webnn_lab.base.errors import FormatError, LabError, ShapeError, unknown_name
 from webnn_lab.inference import declared, engine
 from webnn_lab.inference.context import Context, Diagnostic, Pass
-from webnn_lab.inference.inputs import Dims, Values, declare_inputs, dims_of_inputs, read_values, suppose
+from webnn_lab.inference.inputs import Dims, Values, assume_about_data, declare_inputs, dims_of_inputs, read_values
 from webnn_lab.inference.origins import Origins, OriginStep, Place
 from webnn_lab.inference.rules.control import either
-from webnn_lab.inference.typical import Ladder, ladder, typical_point
+from webnn_lab.inference.typical import SizeSeries, size_series, typical_point
 from webnn_lab.models.model import Model, Node
 from webnn_lab.symbolic.constraints import Constraints
 from webnn_lab.symbolic.expr import Expr, Shape, Size, symbols_of
@@ -54,7 +54,7 @@ class TensorInfo:
     items: tuple[TensorInfo, ...] | None = None
     """The tensors in a sequence or an optional, if their number is known."""
     length: Size | None = None
-    """For a sequence of open length whose tensors have one shape: their number, and in `each` any one of them."""
+    """For a sequence of dynamic length whose tensors have one shape: their number, and in `each` any one of them."""
     each: TensorInfo | None = None
 
     def __repr__(self) -> str:
@@ -115,27 +115,42 @@ def _has_gaps(diagnostics: list[Diagnostic], facts: Facts) -> bool:
 
 
 class Shapes(Mapping[str, TensorInfo]):
-    """A mapping from the name of each tensor to its `TensorInfo`. Made by `infer`."""
+    """The result of `infer`: a mapping from the name of each tensor to its `shape`, `dtype`, `kind` and `value`.
+
+    Attributes
+    ----------
+    model : Model
+    constraints : Constraints
+        The sizes that the model accepts.
+    dims, input_dims : dict
+        The `dims` that were given, and the same without those on data-dependent sizes.
+    when : dict
+        For each tensor inside a branch, the condition under which it exists.
+    facts : Facts
+        The prover, with all that is known about the sizes of the model's tensors.
+
+    Examples
+    --------
+    >>> wl.infer("tiny_transformer")["last_hidden_state"].shape
+    (batch_size, sequence_length, 32)
+    """
 
     def __init__(self, model: Model, dims: Dims, values: Values, strict: bool) -> None:
         self.model, self.dims, self.pinned_values, self.strict = model, dims, read_values(model, values), strict
         self.input_dims = dims_of_inputs(model, dims)
-        """The `dims` without those on sizes that depend on data."""
         outcome = _infer(model, self.input_dims, self.pinned_values, strict)
-        if supposed := {name: dim for name, dim in dims.items() if name not in self.input_dims}:
+        if assumed := {name: dim for name, dim in dims.items() if name not in self.input_dims}:
             outcome.context.node = None
-            suppose(outcome.context.facts, model, supposed, outcome.aliases)
+            assume_about_data(outcome.context.facts, model, assumed, outcome.aliases)
         walk = outcome.context.walk
         # Pickling follows this order. It then meets the parts of a deep formula first, and does not recurse far.
         self.tensors = outcome.tensors
         self.subgraphs = walk.subgraphs
         self.input_tensors = outcome.inputs
         self.facts = outcome.context.facts.frozen()
-        """What is known about the sizes of the model's tensors."""
         self.reads_tables = walk.reads_tables
         self.pass_diagnostics = [d for d in walk.diagnostics if self.facts.decide(d.when) is not False]
         self.when: dict[str, Truth] = {}
-        """For a tensor inside a branch, the condition under which it exists."""
         self._shared: dict[str, str] = {}
         """The plain name of each tensor that is listed under a branch's label because two branches define it."""
         self._list_subgraphs()
@@ -243,7 +258,7 @@ class Shapes(Mapping[str, TensorInfo]):
 
     @property
     def symbols(self) -> list[str]:
-        """The names of the open input sizes."""
+        """The names of the dynamic input sizes."""
         return list(self.constraints.minimums)
 
     @functools.cached_property
@@ -263,7 +278,7 @@ class Shapes(Mapping[str, TensorInfo]):
         shapes = {name: info.shape for name, info in self.items()}
         contradictions = declared.contradictions(self.model, self.constraints, shapes, self.producers)
         doubts = declared.doubts(self.model, self.pinned_values)
-        baked = declared.pinned_by_reshapes(self.model, self.constraints)
+        baked = declared.fixed_by_reshapes(self.model, self.constraints)
         return self.pass_diagnostics + doubts + baked + contradictions
 
     @property
@@ -283,19 +298,32 @@ class Shapes(Mapping[str, TensorInfo]):
         return {name: node for name, node in found.items() if name in self.tensors}
 
     def evaluate(self, sizes: Mapping[str, int] | None = None) -> dict[str, Any]:
-        """The shape of every tensor at the given sizes, or a ShapeError if the model cannot run so.
+        """The shape of every tensor at the given sizes. Sizes that the model does not accept raise `ShapeError`.
 
-        A size that depends on data is None unless `sizes` gives it a value. A shape of unknown rank is None, and a
-        sequence is a list of shapes. The tensors of a branch that does not run are left out.
+        Parameters
+        ----------
+        sizes : dict, optional
+            A number for each dynamic size that the others do not determine.
+
+        Returns
+        -------
+        dict
+            A tuple for each tensor, except those of a branch that does not run. A data-dependent size is None unless
+            `sizes` gives it a value. A shape of unknown rank is None, and a sequence is a list of shapes.
+
+        Examples
+        --------
+        >>> wl.infer("tiny_unet").evaluate({"batch": 1, "height": 16, "width": 8})["features"]
+        (1, 8, 16, 8)
         """
         values = self.constraints.complete({} if sizes is None else sizes)
         if self._needs_numbers(values):
             again = self._at(values)
-            moved = [name for name, old in self.constraints.traced.items() if not again._traces(name, old.node)]
+            moved = [name for name, old in self.constraints.traced.items() if not again._finds(name, old.node)]
             return again._substitute({name: value for name, value in values.items() if name not in moved})
         return self._substitute(self.constraints.check(values))
 
-    def _traces(self, name: str, node: str) -> bool:
+    def _finds(self, name: str, node: str) -> bool:
         return name in self.constraints.traced and self.constraints.traced[name].node == node
 
     def _needs_numbers(self, values: Mapping[str, int]) -> bool:
@@ -342,25 +370,89 @@ class Shapes(Mapping[str, TensorInfo]):
         return result
 
     def branches_taken(self, sizes: Mapping[str, int] | None = None) -> dict[str, str]:
-        """For each If node that these sizes decide, "then" or "else". Without sizes, those that are always decided."""
+        """The branch that each If node takes, where the sizes decide it.
+
+        Parameters
+        ----------
+        sizes : dict, optional
+            Without sizes, only the nodes that always take the same branch are listed.
+
+        Returns
+        -------
+        dict
+            "then" or "else" by the name of the node.
+
+        Examples
+        --------
+        >>> wl.infer("tiny_unet").branches_taken()  # this model has no If
+        {}
+        """
         at = Evaluator({} if sizes is None else self.constraints.complete(sizes))
         return {sub.owner: sub.role for sub in self.subgraphs if sub.role != "body" and at(sub.when) is True}
 
     def typical(self, sizes: Mapping[str, int] | None = None) -> dict[str, int]:
-        """Valid sizes like those of real use, such as one image of 224 by 224 pixels. The given `sizes` are kept."""
+        """Valid sizes like those of real use, such as one image of 224 by 224 pixels.
+
+        Parameters
+        ----------
+        sizes : dict, optional
+            Sizes to keep as they are.
+
+        Returns
+        -------
+        dict
+            A number for each dynamic size.
+
+        Examples
+        --------
+        >>> wl.infer("tiny_unet").typical({"width": 64})
+        {'batch': 1, 'height': 224, 'width': 64}
+        """
         inputs = [self.tensors[name] for name in self.model.inputs]
         return typical_point(self.constraints, inputs, {} if sizes is None else sizes, self.evaluate)
 
-    def ladder(self, size: str | None = None, sizes: Mapping[str, int] | None = None) -> Ladder:
-        """A size's name, and a few valid points along it from small to large, with the others as in `typical`.
+    def ladder(self, size: str | None = None, sizes: Mapping[str, int] | None = None) -> SizeSeries:
+        """A few valid points along one size, from small to large.
 
-        By default the size is the first that is not a batch.
+        Parameters
+        ----------
+        size : str, optional
+            The size to vary. By default it is the first that is not a batch.
+        sizes : dict, optional
+            Values for the other sizes. Those left out are as in `typical`.
+
+        Returns
+        -------
+        SizeSeries
+            The name of the `size`, and the list of `points`.
+
+        Examples
+        --------
+        >>> size, points = wl.infer("tiny_transformer").ladder()
+        >>> [point[size] for point in points]
+        [16, 32, 64, 128, 256, 512]
         """
         varying = {info.shape for info in self.values() if info.shape and info.kind != "static"}
-        return ladder(self.constraints, varying, self.typical(sizes), size)
+        return size_series(self.constraints, varying, self.typical(sizes), size)
 
     def to_frame(self, sizes: Mapping[str, int] | None = None) -> pd.DataFrame:
-        """A row for each tensor. With `sizes`, also its shape, elements and bytes at those sizes."""
+        """A table with a row for each tensor: its node, operator, type, formula and kind.
+
+        Parameters
+        ----------
+        sizes : dict, optional
+            With sizes, the table also has the `shape`, `elements` and `bytes` of each tensor at those sizes.
+
+        Returns
+        -------
+        DataFrame
+
+        Examples
+        --------
+        >>> frame = wl.infer("tiny_unet").to_frame({"batch": 1, "height": 16, "width": 8})
+        >>> print(frame.set_index("tensor").loc["features", "bytes"])
+        4096
+        """
         from webnn_lab.inference import reports
 
         return reports.tensor_frame(self, sizes)
@@ -368,11 +460,25 @@ class Shapes(Mapping[str, TensorInfo]):
     def trace(
         self, sizes: Mapping[str, Any] | Sequence[Mapping[str, int]] | None = None, tensors: Iterable[str] | None = None
     ) -> pd.DataFrame:
-        """The size of each computed tensor along the graph, at one or more sets of sizes.
+        """The size of each computed tensor along the graph, at one or more points.
 
-        `sizes` is a list of dicts, or one dict whose values may be lists. Those left out get small valid values.
-        Where a size depends on data and is not given, `elements` and `bytes` are unknown, and `most_elements` and
-        `most_bytes` have an upper bound if there is one.
+        Parameters
+        ----------
+        sizes : dict or list of dict, optional
+            The values of a single dict may be lists. Sizes that are left out get small valid values.
+        tensors : list of str, optional
+            The tensors to list. By default these are all that a node computes.
+
+        Returns
+        -------
+        DataFrame
+            A row for each point and tensor. Where a data-dependent size is not given, `elements` and `bytes` are
+            unknown, and `most_elements` and `most_bytes` have an upper bound if there is one.
+
+        Examples
+        --------
+        >>> wl.infer("tiny_unet").trace({"batch": 1, "height": [8, 16], "width": 8}, ["features"]).elements.tolist()
+        [512, 1024]
         """
         from webnn_lab.inference import reports
 
@@ -383,10 +489,27 @@ class Shapes(Mapping[str, TensorInfo]):
         return Origins(self.context, self.tensors, self.subgraphs, self.when, self.producers)
 
     def origin(self, name: str, axis: int) -> list[OriginStep]:
-        """Where one size of a tensor comes from: a step for that axis, then one for each place behind it.
+        """Where one size of a tensor comes from, step by step.
 
-        A step has a `place` (`tensor`, and `axis` or `element`), its `size`, `node` and `op`, `how` it got there
-        ("input", "constant", "copied" or "computed"), and the places that are its `sources`.
+        Parameters
+        ----------
+        name : str
+            The tensor.
+        axis : int
+            One of its axes.
+
+        Returns
+        -------
+        list of OriginStep
+            A step for that axis, then one for each place behind it. A step has a `place` (`tensor`, and `axis` or
+            `element`), its `size`, `node` and `op`, `how` the size got there ("input", "constant", "copied" or
+            "computed"), and the places that are its `sources`.
+
+        Examples
+        --------
+        >>> step = wl.infer("tiny_decoder").origin("present.0.key", 2)[0]
+        >>> step.op, step.how, step.sources[0].tensor
+        ('Concat', 'computed', 'past_key_values.0.key')
         """
         rank = len(self[name].shape or ())
         if not isinstance(axis, numbers.Integral) or not -rank <= axis < rank:
@@ -394,7 +517,24 @@ class Shapes(Mapping[str, TensorInfo]):
         return self.origins.trail(Place(name, int(axis) % rank))
 
     def explain(self, name: str) -> str:
-        """Where each size of a tensor comes from, in words."""
+        """Where each size of a tensor comes from, in words.
+
+        Parameters
+        ----------
+        name : str
+            The tensor.
+
+        Returns
+        -------
+        str
+
+        Examples
+        --------
+        >>> wl.infer("tiny_decoder").explain("logits")
+        logits: float32[batch_size, sequence_length, 128], from Identity(logits) (Identity)
+          axis 0: batch_size is axis 0 of the input input_ids
+        ...
+        """
         from webnn_lab.inference import reports
 
         return reports.explain(self, name)
@@ -402,13 +542,41 @@ class Shapes(Mapping[str, TensorInfo]):
     def verify(
         self, sizes: Sequence[Mapping[str, int]] | None = None, feeds: Mapping[str, Any] | None = None
     ) -> pd.DataFrame:
-        """Run onnxruntime, at boundary sizes by default, and compare every tensor. A row for each set of sizes."""
+        """Run the model on onnxruntime, and compare the shape of every tensor with its formula.
+
+        Parameters
+        ----------
+        sizes : list of dict, optional
+            The points to run at. By default they lie at and just outside the edges of the valid sizes.
+        feeds : dict, optional
+            Arrays to use in place of generated inputs.
+
+        Returns
+        -------
+        DataFrame
+            A row for each point.
+
+        Examples
+        --------
+        >>> len(wl.infer("tiny_unet").verify([{"batch": 1, "height": 16, "width": 8}]))
+        1
+        """
         from webnn_lab.backend.verify import verify
 
         return verify(self, sizes, feeds)
 
     def annotate(self) -> onnx.ModelProto:
-        """A copy of the model with the formulas as value_info, for viewers such as Netron."""
+        """A copy of the model that declares the formulas as value_info, for viewers such as Netron.
+
+        Returns
+        -------
+        onnx.ModelProto
+
+        Examples
+        --------
+        >>> wl.infer("tiny_unet").annotate().graph.value_info[0].type.tensor_type.shape.dim[2].dim_param
+        'height'
+        """
         types = {name: (self.tensors[name].dtype, info.shape) for name, info in self.items()}
         return declared.annotate(self.model, types)
 

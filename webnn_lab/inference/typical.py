@@ -17,10 +17,10 @@ _PIXELS, _LATENTS, _VOXELS = 224, 64, 32
 _SAMPLES, _FRAME = 16000, 512
 _TOKENS, _CACHED = 128, 64
 _MOST_ELEMENTS = 2**25
-"""A ladder stops below a tensor with more elements than this, so that it can be run anywhere."""
+"""A series stops below a tensor with more elements than this, so that it can be run anywhere."""
 
 
-class Ladder(NamedTuple):
+class SizeSeries(NamedTuple):
     """Valid `points` that differ in one `size`, from small to large."""
 
     size: str
@@ -28,7 +28,7 @@ class Ladder(NamedTuple):
 
 
 def _wish_for(x: Tensor) -> int:
-    """An image has two open axes after its batch, and four channels if it is a latent one. A waveform has one."""
+    """An image has two dynamic axes after its batch, and four channels if it is a latent one. A waveform has one."""
     if not is_float(x.dtype):
         return _TOKENS
     if x.rank in (4, 5) and sum(isinstance(size, Expr) for size in x.shape[1:]) > 1:
@@ -82,7 +82,7 @@ def typical_point(
     given: Mapping[str, int],
     evaluate: Callable[[dict[str, int]], object] | None = None,
 ) -> dict[str, int]:
-    """A value for each open size and each flag. The `given` ones are kept, and are an error if they are not valid.
+    """A value for each dynamic size and each flag. The `given` ones are kept, and are an error if they are not valid.
 
     Where formulas have gaps, the constraints are not all that a model needs. `evaluate` raises for the rest.
     """
@@ -98,17 +98,19 @@ def typical_point(
 
 def main_size(constraints: Constraints, start: Mapping[str, int], name: str | None) -> str:
     """The named size, or else the first that can vary and is not a batch."""
-    free = [size for size in constraints.minimums if size not in constraints.followers]
+    independent = [size for size in constraints.minimums if size not in constraints.followers]
     if name is not None:
-        if name not in free:
-            raise ShapeError(unknown_name("free size", name, free))
+        if name not in independent:
+            raise ShapeError(unknown_name("independent size", name, independent))
         return name
-    if not free:
-        raise ShapeError("The model has no open size to vary.")
-    return min(free, key=lambda size: is_batch(size) or start[size] == 1)
+    if not independent:
+        raise ShapeError("The model has no dynamic size to vary.")
+    return min(independent, key=lambda size: is_batch(size) or start[size] == 1)
 
 
-def ladder(constraints: Constraints, shapes: Collection[Shape], start: Mapping[str, int], name: str | None) -> Ladder:
+def size_series(
+    constraints: Constraints, shapes: Collection[Shape], start: Mapping[str, int], name: str | None
+) -> SizeSeries:
     """Doublings of one size, up to a few times its value at the `start`. `shapes` are those of the activations."""
     size = main_size(constraints, start, name)
     others = {key: value for key, value in start.items() if key != size and key not in constraints.followers}
@@ -126,4 +128,4 @@ def ladder(constraints: Constraints, shapes: Collection[Shape], start: Mapping[s
         with contextlib.suppress(ShapeError):
             point = constraints.nearest(others | {size: wish}, keep=others)
             points.setdefault(point[size], point)
-    return Ladder(size, [points[value] for value in sorted(points)] or [dict(start)])
+    return SizeSeries(size, [points[value] for value in sorted(points)] or [dict(start)])

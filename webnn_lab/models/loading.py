@@ -229,5 +229,5 @@ def _read_size(name: str, size: object) -> int | str | None:
     if size is None or isinstance(size, str):
         return (size or "").strip() or None
     if isinstance(size, bool) or not isinstance(size, numbers.Integral) or whole_number(f"in {name}", size) < -1:
-        raise ShapeError(f"A size of {name} is a whole number, a name, or None or -1 to leave it open, not {size!r}.")
+        raise ShapeError(f"A size of {name} is a whole number, a name, or None or -1 for a dynamic size, not {size!r}.")
     return None if size == -1 else int(size)

@@ -182,7 +182,24 @@ class Regions(NamedTuple):
 
 
 class Model:
-    """An ONNX model whose weights are read only when they are needed. Made by `load`."""
+    """An ONNX model whose weights are read only when they are needed. Made by `load`.
+
+    Attributes
+    ----------
+    name : str
+    path : Path or None
+        The model's file, if it came from one.
+    skeleton : onnx.ModelProto
+        The model without the bytes of its large weights. `to_proto` gives the whole.
+    replaced_inputs : dict
+        The shapes that `load(inputs=)` gave, in place of the file's.
+
+    Examples
+    --------
+    >>> model = wl.load("tiny_unet")
+    >>> list(model.inputs), model.outputs, model.operators["Conv"]
+    (['image'], ['features'], 6)
+    """
 
     def __init__(
         self,
@@ -195,12 +212,10 @@ class Model:
         if not proto.HasField("graph") or not proto.graph.output:
             raise FormatError(f"{name or 'The model'} is not a complete ONNX model: it has no graph with outputs.")
         self.skeleton = proto
-        """The model without the bytes of its large weights. `to_proto` gives the whole."""
         self.name = name or proto.graph.name or "model"
         self.path = path
         self.regions = regions or Regions({})
         self.replaced_inputs = dict(replaced_inputs or {})
-        """The shapes that `load(inputs=)` gave, in place of the file's."""
         self.opsets = opsets_of(proto)
         self.functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
         self.body = Body(proto.graph)
@@ -284,7 +299,17 @@ class Model:
         return proto, pairs
 
     def to_proto(self) -> onnx.ModelProto:
-        """A new ModelProto that holds all the weights."""
+        """A new ModelProto that holds all the weights.
+
+        Returns
+        -------
+        onnx.ModelProto
+
+        Examples
+        --------
+        >>> len(wl.load("tiny_unet").to_proto().graph.node)
+        22
+        """
         proto, pairs = self.detach()
         for tensor, weight in pairs:
             tensor.raw_data = b"".join(weight.chunks())
@@ -314,11 +339,13 @@ class Model:
         return "\n".join([head, *shorten(rows)])
 
     def _repr_html_(self) -> str:
-        ends = self.signature()
+        signature = self.signature()
         return card(
             self.name,
             f"ONNX opset {self.opsets.get('', '?')}, {sum(self.operators.values())} nodes",
-            Section("Inputs and outputs", ["", "name", "type", "declared shape"], ends, len(ends) <= FEW_ROWS),
+            Section(
+                "Inputs and outputs", ["", "name", "type", "declared shape"], signature, len(signature) <= FEW_ROWS
+            ),
             Section("Operators", ["operator", "nodes"], list(self.operators.items())),
         )
 

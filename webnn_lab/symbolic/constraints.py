@@ -23,6 +23,7 @@ from webnn_lab.symbolic.walk import Evaluator, whole_number
 if TYPE_CHECKING:
     import pandas as pd
 
+_BEHIND = "Constraints behind the valid sizes"
 _ON_DATA = "Depending on the data"
 _MAX_LISTED = 8
 """A rule that leaves at most this many values lists them."""
@@ -32,7 +33,20 @@ _MAX_TO_THIN = 2000
 
 @dataclass(frozen=True)
 class Bounds:
-    """Limits for one size. `min` and `max` are inclusive; each field is a number or a formula in other sizes."""
+    """The allowed range of one size, for use in `dims`. Each field is a number or a formula in other sizes.
+
+    Parameters
+    ----------
+    min, max : int or str, optional
+        The least and the greatest value, both included.
+    multiple_of : int or str, optional
+        A number that must divide the size.
+
+    Examples
+    --------
+    >>> wl.infer("tiny_unet", {"height": wl.Bounds(max=100, multiple_of=16)}).constraints.summary[1]
+    '16 <= height <= 96, a multiple of 16'
+    """
 
     min: int | str | None = None
     max: int | str | None = None
@@ -53,22 +67,37 @@ def _whatever_the_data(assumptions: Iterable[Constraint], checkable: set[str]) -
 
 
 class Constraints(Sequence[Constraint]):
-    """What the input sizes must satisfy. Each entry has a `condition`, a `node` and a `reason`."""
+    """What the input sizes must satisfy: a sequence whose entries have a `condition`, a `node` and a `reason`.
+
+    Attributes
+    ----------
+    minimums : dict
+        The dynamic sizes, each with the least value that the formulas assume.
+    flags : list of str
+        Boolean inputs that choose a branch. They may be given beside the sizes, as 0 or 1.
+    aliases : dict
+        Names that are fixed, or that stand for a formula in other names.
+    recorded : list
+        Every constraint in the order of the nodes, including those that later ones imply.
+    traced : dict
+        The data-dependent sizes. A value for one may be given beside the sizes of the inputs.
+    on_data : list
+        Requirements on data-dependent sizes, which only a run can check.
+
+    Examples
+    --------
+    >>> print(wl.infer("tiny_transformer").constraints[0].condition)
+    sequence_length <= 512
+    """
 
     def __init__(self, facts: Facts, aliases: Mapping[str, Size] | None = None) -> None:
         self.minimums = {name: int(d.low) for name, d in facts.declared.items() if name not in facts.unknowns}
-        """The open sizes, each with the least value that the formulas assume."""
         self.flags = [name for name, unknown in facts.unknowns.items() if unknown.kind == "flag"]
-        """Boolean inputs that choose a branch. They may be given beside the sizes, as 0 or 1."""
         self.aliases = dict(aliases or {})
-        """Names that are pinned, or that stand for a formula in other names."""
         checkable = {*self.minimums, *self.flags}
         self.recorded = [c for c in facts.constraints if symbols_of(c.condition) <= checkable]
-        """Every constraint in the order of the nodes, also those that later ones imply."""
         self.on_data = [c for c in facts.constraints if not symbols_of(c.condition) <= checkable]
-        """Requirements on sizes that depend on data, which only a run can check."""
         self.traced = {name: unknown for name, unknown in facts.unknowns.items() if unknown.kind == "data"}
-        """The sizes that depend on data. A value for one may be given beside the sizes of the inputs."""
         self.assumptions = list(_whatever_the_data(facts.assumptions, checkable))
         self.conventions = dict(facts.conventions)
         self._effort = Effort()
@@ -117,7 +146,23 @@ class Constraints(Sequence[Constraint]):
         return int(low), None if high == INF else int(high), step
 
     def rule(self, name: str) -> SizeRule:
-        """The whole rule for one size, with the constraints behind it. Its `str` is the rule in words."""
+        """The whole rule for one size, with the constraints behind it.
+
+        Parameters
+        ----------
+        name : str
+            A dynamic size.
+
+        Returns
+        -------
+        SizeRule
+            It has `low`, `high`, `step`, a further `condition` and the `constraints`. Its `str` is the rule in words.
+
+        Examples
+        --------
+        >>> print(wl.infer("tiny_unet").constraints.rule("height"))
+        height >= 8, a multiple of 8
+        """
         low, high, step = self.range(name)
         behind = tuple(c for c in self if name in symbols_of(c.condition))
         if name in self._solved.solved:
@@ -153,7 +198,7 @@ class Constraints(Sequence[Constraint]):
     def __repr__(self) -> str:
         blocks: dict[str, Sequence[object]] = {
             "Valid sizes": self.summary or ["(all sizes are fixed)"],
-            "Because": self,
+            _BEHIND: self,
             _ON_DATA: self._left_to_a_run(),
         }
         return "\n".join("\n  ".join([f"{title}:", *map(str, lines)]) for title, lines in blocks.items() if lines)
@@ -163,12 +208,12 @@ class Constraints(Sequence[Constraint]):
         reasons = [(Formula(c.condition), c.node or "your bounds", c.reason) for c in self]
         return [
             Section("Valid sizes", [], [[sentence] for sentence in self._sentences()], opened=True),
-            Section("Because", columns, reasons, len(reasons) <= FEW_ROWS // 2),
+            Section(_BEHIND, columns, reasons, len(reasons) <= FEW_ROWS // 2),
             Section(_ON_DATA, columns, [(Formula(c.condition), c.node, c.reason) for c in self._left_to_a_run()]),
         ]
 
     def _repr_html_(self) -> str:
-        return card("Constraints", f"on {len(self.minimums)} open sizes", *self.sections())
+        return card("Constraints", f"on {len(self.minimums)} dynamic sizes", *self.sections())
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each constraint."""
@@ -198,7 +243,7 @@ class Constraints(Sequence[Constraint]):
         return values
 
     def complete(self, sizes: Mapping[str, object]) -> dict[str, int]:
-        """A value for every open size: those given, and those that an equation fixes."""
+        """A value for every dynamic size: those given, and those that an equation fixes."""
         values = self.read(sizes)
         if not self.minimums.keys() <= values.keys():
             try:
@@ -231,7 +276,7 @@ class Constraints(Sequence[Constraint]):
 
     @functools.cached_property
     def with_traced(self) -> list[Constraint]:
-        """The `recorded` constraints, and then those that a value for a traced size must satisfy."""
+        """The `recorded` constraints, and then those that a value for a data-dependent size must satisfy."""
         limits = []
         for name, unknown in self.traced.items():
             within = all_of(ge(symbol(name), unknown.min), unknown.max is None or le(symbol(name), unknown.max))
@@ -239,7 +284,24 @@ class Constraints(Sequence[Constraint]):
         return [*self.recorded, *limits, *self.on_data]
 
     def rejection(self, sizes: Mapping[str, object]) -> Rejection | None:
-        """Why these sizes break a constraint: its node, the whole rules, and the nearest valid sizes. Else None."""
+        """Why some sizes break a constraint.
+
+        Parameters
+        ----------
+        sizes : dict
+            Numbers for some or all of the dynamic sizes.
+
+        Returns
+        -------
+        Rejection or None
+            The `sizes` at fault, the `constraint` that they break, their `rules` and the `nearest` valid sizes. It is
+            None if the sizes break no constraint.
+
+        Examples
+        --------
+        >>> wl.infer("tiny_unet").constraints.rejection({"height": 30}).changed
+        {'height': 32}
+        """
         values = self.read(sizes)
         return self._rejection(values) if self.broken(values) else None
 
@@ -252,31 +314,81 @@ class Constraints(Sequence[Constraint]):
         order = sorted(values, key=lambda name: (name in sizes, name in self.followers))
         try:
             nearest = self.nearest({name: values[name] for name in order}) if values else None
-            nearest = None if nearest and self.broken(nearest) else nearest  # a traced size is not searched for
+            nearest = None if nearest and self.broken(nearest) else nearest  # a data-dependent size is not searched for
         except ShapeError:
             nearest = None
         changed = {name: value for name, value in (nearest or {}).items() if values.get(name, value) != value}
         return Rejection(sizes, broken, rules, nearest, changed)
 
     def check(self, sizes: Mapping[str, object]) -> dict[str, int]:
-        """The complete sizes, or a ShapeError that names the constraint and the node that they break."""
+        """Raise a `ShapeError` that names the constraint and the node, unless the sizes are valid.
+
+        Parameters
+        ----------
+        sizes : dict
+            A number for each dynamic size that the others do not determine.
+
+        Returns
+        -------
+        dict
+            The sizes, together with those that follow from them.
+
+        Examples
+        --------
+        >>> wl.infer("tiny_unet").constraints.check({"batch": 1, "height": 16, "width": 8})
+        {'batch': 1, 'height': 16, 'width': 8}
+        """
         values = self.complete(sizes)
         if self.broken(values):
             raise InvalidSizes(self._rejection(values))
         if assumption := self.outside(values):
             too_small = any(values[name] < low for name, low in self.minimums.items())
             advice = ", or widen the size with dims={name: Bounds(min=0)}" if too_small else " with dims"
-            raise ShapeError(f"The sizes {values} are outside the assumption {assumption}. Pin them{advice}.")
+            raise ShapeError(f"The sizes {values} are outside the assumption {assumption}. Fix them{advice}.")
         return values
 
     def example(self, fixed: Mapping[str, object] | None = None) -> dict[str, int]:
-        """Small valid sizes that keep the `fixed` ones. They differ from each other where they can."""
+        """Small valid sizes, which differ from each other where they can.
+
+        Parameters
+        ----------
+        fixed : dict, optional
+            Sizes to keep as they are.
+
+        Returns
+        -------
+        dict
+            A number for each dynamic size.
+
+        Examples
+        --------
+        >>> wl.infer("tiny_unet").constraints.example({"height": 64})
+        {'batch': 2, 'height': 64, 'width': 8}
+        """
         spread = itertools.cycle((5, 7, 3, 11, 13))
         wishes = {name: 2 if is_batch(name) else next(spread) for name in self.minimums}
         return self._search(self.read({} if fixed is None else fixed), wishes, follow=set(wishes))
 
     def nearest(self, sizes: Mapping[str, object], keep: Iterable[str] = ()) -> dict[str, int]:
-        """Valid sizes close to the given ones. Sizes are settled in turn, those in `keep` first."""
+        """Valid sizes close to the given ones. The sizes are settled one after another.
+
+        Parameters
+        ----------
+        sizes : dict
+            The sizes that you want.
+        keep : list of str, optional
+            The sizes to settle first, so that they change only if they must.
+
+        Returns
+        -------
+        dict
+            A number for each dynamic size.
+
+        Examples
+        --------
+        >>> wl.infer("tiny_unet").constraints.nearest({"batch": 1, "height": 30, "width": 1})
+        {'batch': 1, 'height': 32, 'width': 8}
+        """
         wishes = {
             name: value for name, value in self.read(sizes).items() if name not in self.aliases or name in self.minimums
         }
@@ -292,7 +404,7 @@ class Constraints(Sequence[Constraint]):
 
     @functools.cached_property
     def followers(self) -> dict[str, Size]:
-        """Sizes that are normally a formula in the others, such as a mask that covers past and new tokens."""
+        """The derived sizes, which are normally a formula in the others, such as a mask over past and new tokens."""
         found = dict(self.conventions)
         for cond in self._solved.known:
             terms = terms_of(cond.args[0]) if cond.op == "ge" else ()
@@ -304,7 +416,7 @@ class Constraints(Sequence[Constraint]):
         return found | self._solved.solved
 
     def follow(self, sizes: Mapping[str, int]) -> dict[str, int]:
-        """The sizes, with each of the `followers` set from the others. The result need not be valid."""
+        """The sizes, with each derived size set from the others. The result need not be valid."""
         values = {name: value for name, value in sizes.items() if name not in self.followers}
         for _ in self.followers:  # one may follow another
             at = Evaluator(values)
@@ -316,8 +428,8 @@ class Constraints(Sequence[Constraint]):
 
     def _search(self, given: dict[str, int], wishes: dict[str, int], follow: set[str]) -> dict[str, int]:
         """Valid sizes with those `given`. The sizes in `follow` go with the ones that they usually follow."""
-        supposed = {name: value for name, value in (wishes | given).items() if name in self.traced}
-        wishes = {name: value for name, value in wishes.items() if name not in supposed}
+        assumed = {name: value for name, value in (wishes | given).items() if name in self.traced}
+        wishes = {name: value for name, value in wishes.items() if name not in assumed}
         equations = self._alias_equations(given)
         fixed = {name: value for name, value in given.items() if name in self.minimums or name in self.flags}
         wanted = [
@@ -334,7 +446,7 @@ class Constraints(Sequence[Constraint]):
             if self.broken(fixed):
                 raise InvalidSizes(self._rejection(fixed))
             raise ShapeError(f"No valid sizes were found{f' with {fixed}' if fixed else ''}.\n{self!r}")
-        return {name: found[name] for name in [*self.minimums, *self.flags] if name in found} | supposed
+        return {name: found[name] for name in [*self.minimums, *self.flags] if name in found} | assumed
 
 
 _SPARE_TRIES = 200

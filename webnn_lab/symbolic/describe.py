@@ -169,7 +169,7 @@ class Rejection:
     def __str__(self) -> str:
         lines = [f"{_listed(self.sizes)} is not valid for this model."]
         if self.constraint is None:
-            lines.append("No values of the other sizes go with that.")
+            lines.append("The other sizes then have no valid values.")
         else:
             lines.append(self.constraint.explain(with_condition=_reads_well(self.constraint.condition)))
         if self.rules:

@@ -85,9 +85,15 @@ Terms: TypeAlias = tuple[tuple[Monomial, int], ...]
 
 
 class Expr:
-    """A size that is not a constant. Immutable.
+    """A formula for a size that is not a constant. It is immutable, and takes `+`, `-`, `*`, `//` and `%`.
 
     `==` compares the form and proves nothing about values. A bare symbol also equals its name.
+
+    Examples
+    --------
+    >>> length = wl.infer("tiny_decoder")["present.0.key"].shape[2]
+    >>> 2 * length, sorted(length.symbols)
+    (2*past_sequence_length + 2*sequence_length, ['past_sequence_length', 'sequence_length'])
     """
 
     __slots__ = ("_hash", "nesting", "symbols", "terms", "weight")
@@ -119,7 +125,23 @@ class Expr:
         return atom.args[0] if atom is not None and atom.op == "symbol" else None
 
     def evaluate(self, sizes: Mapping[str, int]) -> int:
-        """The value at the given sizes."""
+        """The value of the formula at the given sizes.
+
+        Parameters
+        ----------
+        sizes : dict
+            A number for each of its `symbols`.
+
+        Returns
+        -------
+        int
+
+        Examples
+        --------
+        >>> length = wl.infer("tiny_decoder")["present.0.key"].shape[2]
+        >>> length.evaluate({"past_sequence_length": 5, "sequence_length": 2})
+        7
+        """
         from webnn_lab.symbolic.parse import evaluate_strictly
 
         return evaluate_strictly(self, sizes)

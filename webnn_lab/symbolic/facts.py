@@ -193,20 +193,20 @@ class Facts(Prover):
         self.assumptions[:] = kept
         return True
 
-    def _record(self, ledger: list[Constraint], cond: Truth, reason: str) -> None:
+    def _record(self, records: list[Constraint], cond: Truth, reason: str) -> None:
         cond = any_of(negate(self.when), cond)
-        if cond not in [entry.condition for entry in ledger]:
+        if cond not in [entry.condition for entry in records]:
             origin = self.origin()
-            ledger.append(Constraint(cond, origin.node, reason, origin.context))
+            records.append(Constraint(cond, origin.node, reason, origin.context))
 
     def failure(self, reason: str, cond: Truth = False) -> ShapeError:
         origin = self.origin()
-        subject = f"{origin.node} {origin.context}, but {reason}" if origin.node else reason[0].upper() + reason[1:]
+        problem = f"{origin.node} {origin.context}, but {reason}" if origin.node else reason[0].upper() + reason[1:]
         if isinstance(cond, bool):
-            return ShapeError(f"{subject}.")
+            return ShapeError(f"{problem}.")
         earlier = [c for c in self.constraints if isinstance(c.condition, Cond) and c.condition.symbols & cond.symbols]
         given = "".join(f"\n  given {constraint}" for constraint in earlier[-4:])
-        return ShapeError(f"{subject}: no sizes give {cond}.{given}")
+        return ShapeError(f"{problem}: no sizes give {cond}.{given}")
 
     def fork(self) -> Self:
         twin = super().fork()
@@ -215,7 +215,7 @@ class Facts(Prover):
 
     def branch(self, cond: Truth) -> Self | None:
         """The facts inside a branch, or None if it never runs. What it requires is recorded here, as conditional."""
-        inner = self.supposing(cond)
+        inner = self.assuming(cond)
         if inner is not None:
             inner.when = all_of(self.when, cond)
         return inner
@@ -281,8 +281,8 @@ def _without_choices(prover: Prover, cond: Truth, splits: int) -> Truth:
     test = choices[0].args[0] if choices[0].op == "select" else le(*choices[0].args)
     cases = []
     for premise in (test, negate(test)):
-        if (supposing := prover.supposing(premise)) is not None:
-            within = _without_choices(supposing, supposing.simplify(cond), splits - 1)
+        if (assuming := prover.assuming(premise)) is not None:
+            within = _without_choices(assuming, assuming.simplify(cond), splits - 1)
             cases += [prover.simplify(all_of(premise, part)) for part in parts_of(within, "or")]
     either: Truth = prover.simplify(any_of(*cases))
     return either

@@ -85,7 +85,7 @@ def reshaped(x: Tensor, shape: Shape) -> IndexRange | None:
 
 
 def span(facts: Facts, linear: IndexRange, shape: Shape) -> tuple[Size, Size]:
-    """The least and the greatest element, if there are any."""
+    """The minimum and maximum, if there are any."""
     reaches = [step * (size - 1) for step, size in zip(linear.steps, shape)]
     rising = [facts.at_least(step, 0) for step in linear.steps]
     low = total(0 if up else facts.min(reach, 0) for reach, up in zip(reaches, rising))

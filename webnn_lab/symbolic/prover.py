@@ -40,7 +40,7 @@ from webnn_lab.symbolic.intervals import ANY, INF, Domain, Effort, Interval, Int
 from webnn_lab.symbolic.logic import Cond, Truth, all_of, any_of, eq, ge, le, ne, negate
 from webnn_lab.symbolic.walk import Substitution, Walker, rebuild
 
-_MAX_CASES = 3  # how deep suppositions may nest
+_MAX_CASES = 3  # how deep assumptions may nest
 _MAX_FACTS = 12  # how many known inequalities one proof tries
 _RECENT = 64  # how many of the latest facts those are chosen from
 _MAX_PARTS = 6  # of a min, max, "and" or "or" whose parts are compared with each other
@@ -80,7 +80,7 @@ class Prover:
         self.known: dict[Cond, None] = {}
         """True conditions that the domains do not capture."""
         self._cases = 0
-        """How many suppositions of one proof this prover is inside."""
+        """How many assumptions of one proof this prover is inside."""
         self._effort = effort or Effort()
         self._trends = periodic.Trends()
         self._deep_bounds: dict[Atom, Interval] = {}
@@ -114,7 +114,7 @@ class Prover:
         twin._forget()
         return twin
 
-    def supposing(self, cond: Truth) -> Self | None:
+    def assuming(self, cond: Truth) -> Self | None:
         """A fork that takes the condition as true, or None if it cannot be."""
         case = self.fork()
         try:
@@ -124,7 +124,7 @@ class Prover:
         return case
 
     def can_afford_a_case(self) -> bool:
-        """Pays for a supposition, which may have to learn every known fact again."""
+        """Pays for a assumption, which may have to learn every known fact again."""
         with self._effort:
             if not self._effort.spend(10 + (len(self.known) + len(self.domains) + len(self._deep_bounds)) // 16):
                 return False
@@ -204,7 +204,7 @@ class Prover:
                 return False
             self._cases += 1  # the fork inherits this
             try:
-                case = self.supposing(premise)
+                case = self.assuming(premise)
             finally:
                 self._cases -= 1
             return case is None or case.proves(conclusion)

@@ -32,7 +32,7 @@ class IndexRange(NamedTuple):
 
 
 class Repeated(NamedTuple):
-    """A sequence of open length, whose `length` tensors have one `shape`, except on the `varying` axes."""
+    """A sequence of dynamic length, whose `length` tensors have one `shape`, except on the `varying` axes."""
 
     length: Size
     shape: Shape | None
@@ -41,17 +41,34 @@ class Repeated(NamedTuple):
 
 
 class Tensor(NamedTuple):
-    """What a shape rule takes and returns: a `dtype`, a `shape`, and the elements in `value` if they are known."""
+    """What a shape rule takes and returns: all that is known about a tensor before it is computed.
+
+    Parameters
+    ----------
+    dtype : str or None
+        The name of the type, as NumPy spells it.
+    shape : tuple
+        A number or a formula for each axis.
+    value : tuple, optional
+        The elements in row-major order: sizes, floats, `Real`s, or None where unknown. Booleans are 0 and 1.
+    data : bool, default True
+        Whether the elements depend on the elements of an input, rather than on shapes and constants alone.
+    ranked : bool, default True
+        If false, the rank is unknown and `shape` means nothing.
+
+    Examples
+    --------
+    >>> x = wl.Tensor("float32", (2, 3))
+    >>> x.rank, x.with_shape([6]).shape, x.like("bool").dtype
+    (2, (6,), 'bool')
+    """
 
     dtype: str | None
     shape: Shape
     value: tuple[Any, ...] | None = None
-    """The elements in row-major order: sizes, floats, `Real`s, or None where unknown. Booleans are 0 and 1."""
     index_range: IndexRange | None = None
     data: bool = True
-    """Whether the elements depend on the elements of an input, rather than on shapes and constants alone."""
     ranked: bool = True
-    """If false the rank is unknown, and `shape` means nothing."""
     columns: tuple[IndexRange | None, ...] | None = None
     """For a table of coordinates: an index range for each position on the last axis."""
     container: Literal["sequence", "optional", "maybe"] | None = None

@@ -45,7 +45,7 @@ def with_item(c: Context, contents: Repeated | None, x: Tensor) -> Repeated | No
 
 
 def _any_item(c: Context, s: Tensor) -> Tensor:
-    """One tensor of a sequence of open length, with a new symbol on each axis where they differ."""
+    """One tensor of a sequence of dynamic length, with a new symbol on each axis where they differ."""
     if s.repeated is None or s.repeated.shape is None:
         return unranked(s.dtype)
     length, shape, varying = s.repeated.length, s.repeated.shape, s.repeated.varying

@@ -125,25 +125,30 @@ def _is_true(x: Tensor | None) -> bool:
 
 
 def _unroll(c: Context, body: Body, count: int, cond: Tensor | None, carried: list[Tensor]) -> list[Tensor] | None:
-    """Run the loop turn by turn. None if its end depends on something unknown."""
-    turns: list[dict[str, Tensor]] = []
+    """Run the loop one iteration at a time. None if its end depends on something unknown."""
+    iterations: list[dict[str, Tensor]] = []
     rows: list[list[Tensor]] = []
     going = cond or Tensor("bool", (), (1,), None, False)
     listed, before = len(c.walk.subgraphs), c.walk.bodies
-    while len(turns) < count and (cond is None or going.value != (0,)):
-        if (cond is not None and not _is_true(going)) or len(turns) == MAX_UNROLLED:
+    while len(iterations) < count and (cond is None or going.value != (0,)):
+        if (cond is not None and not _is_true(going)) or len(iterations) == MAX_UNROLLED:
             return None
         (going, *outputs), tensors = _run(
-            c, body, [Tensor("int64", (), (len(turns),), None, False), going, *carried], c.scope
+            c, body, [Tensor("int64", (), (len(iterations),), None, False), going, *carried], c.scope
         )
         carried = outputs[: len(carried)]
         rows.append(outputs[len(carried) :])
-        turns.append(tensors)
-        if len(turns) == 1 and count <= MAX_UNROLLED:  # so that nested loops are refused before they are run
+        iterations.append(tensors)
+        if len(iterations) == 1 and count <= MAX_UNROLLED:  # so that nested loops are refused before they are run
             c.walk.expect_bodies((c.walk.bodies - before) * (count - 1))
-    del c.walk.subgraphs[listed:]  # what is nested differs from turn to turn
-    if turns:
-        _list(c, "body", body, {name: common(c, [turn[name] for turn in turns], None) for name in turns[0]})
+    del c.walk.subgraphs[listed:]  # what is nested differs from one iteration to the next
+    if iterations:
+        _list(
+            c,
+            "body",
+            body,
+            {name: common(c, [iteration[name] for iteration in iterations], None) for name in iterations[0]},
+        )
     return carried + [_stacked(c, column) for column in zip(*rows)]
 
 
@@ -153,16 +158,16 @@ def _stacked(c: Context, rows: Sequence[Tensor]) -> Tensor:
     return kernels.concat(c.facts, [kernels.regroup(x, (1, *x.shape)) for x in rows], 0)
 
 
-def _in_some_turn(c: Context, x: Tensor) -> Tensor:
+def _in_some_iteration(c: Context, x: Tensor) -> Tensor:
     """A first guess at a carried value: its shape without its elements, or its tensors without their number."""
     if x.container == "sequence" and (contents := contents_of(c, x)) is not None:
-        length = c.facts.unknown("length", "unknown", "the length of a sequence in some turn")
+        length = c.facts.unknown("length", "unknown", "the length of a sequence in some iteration")
         return repeated(x.dtype, contents._replace(length=length))
     return Tensor(x.dtype, (), ranked=False, container=x.container) if x.container else x.like()
 
 
 def _widened_sequence(c: Context, old: Tensor, new: Tensor, steady: frozenset[str]) -> Tensor:
-    """A carried sequence that also covers what one turn makes of it. `steady` are the symbols from before the loop."""
+    """A carried sequence that also covers the result of one iteration. `steady` are the symbols before the loop."""
     before, after = old.repeated, contents_of(c, new)
     if before is None or after is None:
         return repeated(old.dtype, None)
@@ -180,7 +185,7 @@ def _widened_sequence(c: Context, old: Tensor, new: Tensor, steady: frozenset[st
 
 
 def _probe(c: Context, body: Body, head: list[Tensor], carried: list[Tensor]) -> list[Tensor]:
-    """The body's outputs in some turn, leaving no trace."""
+    """The body's outputs in some iteration, leaving no trace."""
     scratch = c.detached()
     marks = len(c.walk.subgraphs), len(c.walk.diagnostics)
     try:
@@ -192,8 +197,8 @@ def _probe(c: Context, body: Body, head: list[Tensor], carried: list[Tensor]) ->
 def _carried_shapes(
     c: Context, body: Body, head: list[Tensor], initial: list[Tensor], steady: frozenset[str]
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """Carried tensors whose shapes hold in every turn, with a symbol for each size that changes; and the outputs."""
-    carried = [_in_some_turn(c, x) for x in initial]
+    """Carried shapes that hold in every iteration, with a symbol for each size that changes, and the outputs."""
+    carried = [_in_some_iteration(c, x) for x in initial]
     loose: set[tuple[int, int]] = set()
     while True:
         outputs = _probe(c, body, head, carried)
@@ -208,7 +213,7 @@ def _carried_shapes(
                     a for a in range(old.rank) if (i, a) not in loose and not c.facts.same(old.shape[a], new.shape[a])
                 ]
                 loose.update((i, axis) for axis in moving)
-                reason = "this size changes from turn to turn"
+                reason = "this size changes from one iteration to the next"
                 carried[i] = old.with_shape(
                     c.facts.unknown("carried", "unknown", reason) if a in moving else s for a, s in enumerate(old.shape)
                 )
@@ -216,31 +221,31 @@ def _carried_shapes(
             return carried, outputs
 
 
-def _after(c: Context, turns: Size, first: Size, entering: Size, leaving: Size, steady: frozenset[str]) -> Size:
-    """A carried size after some turns, from how one turn changes it."""
+def _after(c: Context, iterations: Size, first: Size, entering: Size, leaving: Size, steady: frozenset[str]) -> Size:
+    """A carried size after some iterations, from how one iteration changes it."""
     if symbols_of(leaving - entering) <= steady:
-        return first + turns * (leaving - entering)
+        return first + iterations * (leaving - entering)
     return (
-        c.facts.select(eq(turns, 0), first, leaving)
+        c.facts.select(eq(iterations, 0), first, leaving)
         if symbols_of(leaving) <= steady
         else c.fresh(Tensor(None, (), (leaving,), data=False))
     )
 
 
 def _after_loop(
-    c: Context, turns: Size, first: Tensor, entering: Tensor, leaving: Tensor, steady: frozenset[str]
+    c: Context, iterations: Size, first: Tensor, entering: Tensor, leaving: Tensor, steady: frozenset[str]
 ) -> Tensor:
     if entering.ranked:
         sizes = zip(first.shape, entering.shape, leaving.shape)
-        return entering.with_shape(_after(c, turns, *size, steady) for size in sizes)
+        return entering.with_shape(_after(c, iterations, *size, steady) for size in sizes)
     if entering.repeated is None:
         return entering
     at_first, at_last = contents_of(c, first), contents_of(c, leaving)
     if at_first is None or at_last is None:
         return repeated(entering.dtype, None)
-    length = _after(c, turns, at_first.length, entering.repeated.length, at_last.length, steady)
+    length = _after(c, iterations, at_first.length, entering.repeated.length, at_last.length, steady)
     shape = entering.repeated.shape
-    if shape is not None and at_last.shape is not None:  # the symbols of the real turn, not those of a probe
+    if shape is not None and at_last.shape is not None:  # the symbols of the real iteration, not those of a probe
         shape = tuple(at_last.shape[axis] if axis in entering.repeated.varying else n for axis, n in enumerate(shape))
     return repeated(entering.dtype, Repeated(length, shape, entering.repeated.varying))
 
@@ -255,23 +260,23 @@ def loop(
         if unrolled is not None and len(unrolled) == c.output_count:
             return unrolled
     steady = frozenset(c.facts.declared)
-    turn = c.facts.unknown("turn", "unknown", "the number of the loop's turn")
-    head = [Tensor("int64", (), (turn,), None, False), Tensor("bool", (), (1,), None, False)]
+    iteration = c.facts.unknown("iteration", "unknown", "the number of the loop's iteration")
+    head = [Tensor("int64", (), (iteration,), None, False), Tensor("bool", (), (1,), None, False)]
     carried, (going, *_) = _carried_shapes(c, body, head, list(initial), steady)
     most = None if count is None else c.facts.max(count, 0)
     endless = cond is None or (_is_true(cond) and _is_true(going))
-    turns = most if most is not None and endless else c.fresh(limit, cond, going, high=most)
-    inner = c.branch(ge(turns, 1))
+    iterations = most if most is not None and endless else c.fresh(limit, cond, going, high=most)
+    inner = c.branch(ge(iterations, 1))
     if inner is None:
         return [*initial, *[unranked(None)] * (c.output_count - len(initial))]
     (_, *outputs), tensors = _run(inner, body, head + carried, c.scope)
     _list(inner, "body", body, tensors)
     c.facts.leave(inner.facts)
-    results = [_after_loop(c, turns, *values, steady) for values in zip(initial, carried, outputs)]
+    results = [_after_loop(c, iterations, *values, steady) for values in zip(initial, carried, outputs)]
     for row in outputs[len(initial) :]:
-        # Without a turn, onnxruntime takes these sizes from the declared type instead.
-        c.facts.assume(any_of(ge(turns, 1), static(row.shape) is not None), "the loop must run at least once")
-        results.append(row.with_shape((turns, *row.shape)) if row.ranked else row)
+        # Without an iteration, onnxruntime takes these sizes from the declared type instead.
+        c.facts.assume(any_of(ge(iterations, 1), static(row.shape) is not None), "the loop must run at least once")
+        results.append(row.with_shape((iterations, *row.shape)) if row.ranked else row)
     return results
 
 
@@ -309,5 +314,7 @@ def batched_scan(c: Context, lengths: Tensor | None, *inputs: Tensor, body: Body
 def sequence_map(c: Context, *inputs: Tensor, body: Body) -> list[Tensor]:
     if not inputs[0].items or any(x.container and x.items is None for x in inputs):
         return [sequence(None, None if inputs[0].items is None else ())] * c.output_count
-    turns = [[x.items[i] if x.items else x for x in inputs] for i in range(len(inputs[0].items))]
-    return [sequence(column[0].dtype, column) for column in zip(*[_run(c, body, row, c.scope)[0] for row in turns])]
+    iterations = [[x.items[i] if x.items else x for x in inputs] for i in range(len(inputs[0].items))]
+    return [
+        sequence(column[0].dtype, column) for column in zip(*[_run(c, body, row, c.scope)[0] for row in iterations])
+    ]
