@@ -7,6 +7,7 @@ import pytest
 from support import ROOT, fixture, parse
 
 import webnn_lab as wl
+from webnn_lab.inference import engine
 from webnn_lab.inference.origins import Place
 from webnn_lab.models.model import DTYPE_CODES
 
@@ -91,3 +92,12 @@ def test_a_trail_goes_through_branches_that_share_names():
     shapes = wl.infer(parse("(float[3] x, float[3] z, bool flag) => (float[] y)", body))
     assert ends(shapes, "y", 0) == {Place("x", 0), Place("z", 0)}
     assert ends(wl.infer(shapes.model, values={"flag": False}), "y", 0) == {Place("z", 0)}
+
+
+def test_a_concat_sums_every_input_without_applying_its_rule_for_each(monkeypatch):
+    parts = [f"p{index}" for index in range(40)]
+    body = " ".join(f"{part} = Relu(x)" for part in parts) + f" y = Concat<axis=-1>({', '.join(parts)})"
+    shapes, step, applied = wl.infer(parse("(float[B, N] x) => (float[] y)", body)), engine.step, []
+    monkeypatch.setattr(engine, "step", lambda c, node, *rest: applied.append(node.op) or step(c, node, *rest))
+    assert shapes.origin("y", 1)[0].sources == tuple(Place(part, 1) for part in parts)
+    assert shapes.origin("y", 0)[0].sources == (Place("p0", 0),) and applied.count("Concat") <= 2

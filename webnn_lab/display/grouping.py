@@ -135,8 +135,8 @@ class Growths:
 
     def _leaders(self, size: Expr) -> frozenset[str]:
         names = size.symbols
-        for _ in self.constraints.followers:
-            names |= symbols_of(*[self.constraints.followers.get(name, 0) for name in names])
+        while more := symbols_of(*[self.constraints.followers.get(name, 0) for name in names]) - names:
+            names |= more
         return names
 
     def _measure(self, size: Expr) -> Mapping[str, float] | None:
@@ -150,11 +150,12 @@ class Growths:
         return degrees
 
     def _largest(self, size: Expr, name: str, value: int) -> int | None:
-        found = []
+        found, needed = [], self._leaders(size)
+        others = {key: self._others[key] for key in needed if key in self._others}
         for offset in _OFFSETS:
             for flag in (0, 1) if self.constraints.flags else (0,):
-                point = self._others | dict.fromkeys(self.constraints.flags, flag) | {name: value + offset}
-                found.append(Evaluator(self.constraints.follow(point))(size))
+                point = others | dict.fromkeys(self.constraints.flags, flag) | {name: value + offset}
+                found.append(Evaluator(self.constraints.follow(point, needed))(size))
         return None if None in found else max(1, *found)
 
     @functools.cached_property

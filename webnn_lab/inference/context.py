@@ -176,8 +176,9 @@ class Context:
     def origin(self) -> Origin:
         if self.node is None:
             return Origin()
-        shown = [describe(x) for x in self.inputs if x is not None]
-        shown = shown if len(shown) <= 6 else [*shown[:5], f"{len(shown) - 5} more"]
+        given = [x for x in self.inputs if x is not None]
+        shown = [describe(x) for x in given[:6]]
+        shown = shown if len(given) <= 6 else [*shown[:5], f"{len(given) - 5} more"]
         listed = " and ".join(filter(None, [", ".join(shown[:-1]), *shown[-1:]]))
         return Origin(self.prefix + self.node.name, f"applies {self.node.op} to {listed or 'nothing'}")
 

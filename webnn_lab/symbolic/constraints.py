@@ -164,7 +164,7 @@ class Constraints(Sequence[Constraint]):
         height >= 8, a multiple of 8
         """
         low, high, step = self.range(name)
-        behind = tuple(c for c in self if name in symbols_of(c.condition))
+        behind = tuple(c for c in self._essential if isinstance(c.condition, Cond) and name in c.condition.symbols)
         if name in self._solved.solved:
             return SizeRule(name, low, high, step, equals=self._solved.solved[name], constraints=behind)
         domain = self._solved.domains[name]
@@ -415,12 +415,13 @@ class Constraints(Sequence[Constraint]):
                     found.setdefault(atom.args[0], of(atom) - cond.args[0])
         return found | self._solved.solved
 
-    def follow(self, sizes: Mapping[str, int]) -> dict[str, int]:
-        """The sizes, with each derived size set from the others. The result need not be valid."""
+    def follow(self, sizes: Mapping[str, int], only: Iterable[str] | None = None) -> dict[str, int]:
+        """The sizes, with each derived size, or `only` these, set from the others. The result need not be valid."""
+        derived = self.followers if only is None else {n: self.followers[n] for n in only if n in self.followers}
         values = {name: value for name, value in sizes.items() if name not in self.followers}
-        for _ in self.followers:  # one may follow another
+        for _ in derived:  # one may be derived from another
             at = Evaluator(values)
-            found = {name: value for name, size in self.followers.items() if (value := at(size)) is not None}
+            found = {name: value for name, size in derived.items() if (value := at(size)) is not None}
             if found.items() <= values.items():
                 break
             values |= found
