@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from webnn_lab.analysis.opening import Subject, graph_in
+from webnn_lab.backend.browser import is_browser
 from webnn_lab.backend.feeds import make_feeds
 from webnn_lab.backend.results import stamp
-from webnn_lab.backend.running import Graphs, backend_list, is_browser, open_session, probe
+from webnn_lab.backend.running import Graphs, backend_list, open_session, probe
 from webnn_lab.backend.session import Feeds, Placement, Session, SizeGrid, SizeValues, Timing
 from webnn_lab.base.errors import LabError, ShapeError, at_least, unknown_name
 from webnn_lab.base.text import with_progress

@@ -13,14 +13,14 @@ import numpy as np
 import pandas as pd
 
 from webnn_lab.analysis.opening import Subject, graph_in, open_model, pipeline_in
-from webnn_lab.backend.comparison import INCONCLUSIVE, NOT_COMPARABLE, Comparison, Difference, OwnError
-from webnn_lab.backend.comparison import difference as difference
+from webnn_lab.backend.browser import is_browser
+from webnn_lab.backend.comparison import INCONCLUSIVE, NOT_COMPARABLE, Comparison, Difference, OwnError, difference
 from webnn_lab.backend.divergence import first_divergence
 from webnn_lab.backend.feeds import make_feeds, model_feeds, shapes_feeds, with_pinned
 from webnn_lab.backend.native import DoesNotLoad, NativeSession, OnnxRuntimeError
 from webnn_lab.backend.reference_error import FOURIER, quantises, random_tensors, reference_errors, seeded
 from webnn_lab.backend.results import stamp
-from webnn_lab.backend.running import Graphs, backend_list, execute, is_browser, run_pipeline
+from webnn_lab.backend.running import Graphs, backend_list, execute, run_pipeline
 from webnn_lab.backend.session import Outputs, SizeGrid, SizeValues
 from webnn_lab.base.errors import BackendError, LabError, ShapeError
 from webnn_lab.inference.inputs import Dims, Values, dims_dict

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Container, Iterable, Mapping
-from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from webnn_lab.analysis.opening import Subject, graph_in, open_model, pipeline_in
 from webnn_lab.backend import providers
-from webnn_lab.backend.browser import NOT_FOR_TIMING, BrowserSession, for_context, is_polyfill, live_limits
-from webnn_lab.backend.browser import is_browser as is_browser
+from webnn_lab.backend.browser import NOT_FOR_TIMING, BrowserSession, for_context, is_browser, is_polyfill, live_limits
 from webnn_lab.backend.browser_process import TURN
 from webnn_lab.backend.feeds import check_agreement, graph_feeds, model_feeds, pipeline_feeds, shapes_feeds
 from webnn_lab.backend.native import NativeSession
@@ -32,6 +30,11 @@ from webnn_lab.webnn.checks import verify
 from webnn_lab.webnn.graph import Alternatives, Graph, Target
 from webnn_lab.webnn.limits import Limits, read_limits
 from webnn_lab.weights import Array, numpy_type
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+BROWSERS = ("browser", "browser:gpu", "browser:npu")
 
 
 def limits_for(backend: str, *, timing: bool = False) -> Limits:
@@ -84,12 +87,6 @@ class Graphs:
             earlier = next((graph for made_for, graph in self._converted.values() if made_for == wanted), None)
             self._converted[backend] = wanted, earlier or convert(self.subject, None, target, limits=limits)
         return self._converted[backend][1]
-
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-BROWSERS = ("browser", "browser:gpu", "browser:npu")
 
 
 def backend_list(backends: str | Iterable[str]) -> list[str]:
@@ -217,8 +214,7 @@ def run(subject: Subject | Pipeline | Alternatives, feeds: Mapping[str, Any], ba
 def run_as_written(graph: Graph, feeds: Mapping[str, Any], backend: str) -> Outputs:
     """Like `run`, but a browser gets these very calls, even those that it refuses or is known to get wrong."""
     arrays, dims = graph_feeds(graph, feeds)
-    # The browser keeps one module for each Graph object, so this run takes an object of its own.
-    own = graph.specialize(dims) if graph.target == "proposal" and not is_polyfill(backend) else replace(graph)
+    own = graph.specialize(dims) if graph.target == "proposal" and not is_polyfill(backend) else graph
     return _execute_graph(own, arrays, dims, backend, feeds.keys(), workarounds=False).outputs
 
 

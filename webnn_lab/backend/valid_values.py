@@ -8,8 +8,7 @@ candidates, and `infer` checks each.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -17,13 +16,11 @@ from numpy.typing import ArrayLike
 
 from webnn_lab.analysis.view import GraphView, Vertex, view_of
 from webnn_lab.base.errors import ShapeError
-from webnn_lab.inference import schemas
 from webnn_lab.inference.resolve import infer
 from webnn_lab.inference.shapes import Shapes
-from webnn_lab.models.model import Model
 from webnn_lab.models.model import Node as OnnxNode
 from webnn_lab.symbolic.expr import Shape, Size
-from webnn_lab.symbolic.tensor import FEW_VALUES, MAX_VALUES, small_count, unranked
+from webnn_lab.symbolic.tensor import FEW_VALUES, small_count
 from webnn_lab.symbolic.walk import Evaluator
 from webnn_lab.webnn.arguments import MAX_SIZE
 from webnn_lab.webnn.graph import Graph
@@ -77,42 +74,12 @@ class _Change(NamedTuple):
         return range(max(start, 0), min(stop, MAX_SIZE))
 
 
-def _inlined(model: Model, nodes: Iterable[Vertex], callers: tuple[object, ...] = ()) -> Iterator[Vertex]:
-    """The nodes, with the body of one of the model's own functions in place of each call, under the caller's names."""
-    for node in nodes:
-        call = node.source
-        assert isinstance(call, OnnxNode)
-        key = call.domain, call.op, call.proto.overload
-        if key in callers or key not in model.functions:
-            yield node
-        elif expansion := schemas.expand(model, call, [unranked(None) if name else None for name in call.inputs], {}):
-            body, prefix = expansion.body, f"{node.outputs}/"
-            given = [inner for inner, name in zip(body.inputs, call.inputs) if name]
-            taken = [inner for inner, name in zip(body.outputs, call.outputs) if name]
-            outer = dict(zip(given, node.inputs)) | dict(zip(taken, node.outputs))
-            for inner in body.walk():
-                reads = tuple(outer.get(name, prefix + name) for name in inner.inputs if name)
-                writes = tuple(outer.get(name, prefix + name) for name in inner.outputs if name)
-                renamed = replace(node, op=inner.op, inputs=reads, outputs=writes, source=inner)
-                yield from _inlined(model, [renamed], (*callers, key))
-
-
-def _integers(view: GraphView, node: Vertex, position: int) -> Sequence[int]:
-    """The elements of one of a node's inputs, if they are known and all whole numbers."""
-    values = view.edges[name].tensor.value if (name := node.inputs[position]) in view.edges else None
-    weight = None if isinstance(node.source, OnnxNode) else node.source.operands[position].weight
-    if values is None and weight and weight.available and math.prod(weight.shape) <= MAX_VALUES:
-        values = tuple(weight.read().ravel().tolist())  # a conversion may have made floats of them
-    whole = all(isinstance(item, int) or (isinstance(item, float) and item.is_integer()) for item in values or ())
-    return [int(item) for item in values or ()] if whole else ()
-
-
 def _uses(view: GraphView, node: Vertex) -> Iterator[_Use]:
     """The inputs of a node that select from a table. ONNX and WebNN give the operands in the same order."""
     options = node.source.attributes if isinstance(node.source, OnnxNode) else node.source.args
 
     def shape(position: int) -> Shape:
-        return (view.shape(name) if (name := node.inputs[position]) in view.edges else None) or ()
+        return view.shape(node.inputs[position]) or ()
 
     def indexes(indices: int, table: int, axes: Iterable[int]) -> list[_Use]:
         sizes = shape(table)
@@ -132,10 +99,10 @@ def _uses(view: GraphView, node: Vertex) -> Iterator[_Use]:
             has_segments = bool(node.source.inputs[1])
             yield from indexes(0, 2, [0]) + indexes(1, 4, [0]) if has_segments else indexes(0, 1, [0])
         case "onehot":
-            yield from (_Use(node.inputs[0], 0, depth, False) for depth in _integers(view, node, 1)[:1])
+            yield from (_Use(node.inputs[0], 0, depth, False) for depth in view.integers(node.inputs[1])[:1])
         case "equal":  # an exporter without OneHot compares with a table of all the classes
-            for position, tensor in enumerate(node.inputs):
-                classes = set(_integers(view, node, 1 - position))
+            for tensor, other in zip(node.inputs, reversed(node.inputs)):
+                classes = set(view.integers(other))
                 if len(classes) >= _FEWEST_CLASSES and max(classes) - min(classes) < len(classes):
                     yield _Use(tensor, min(classes), max(classes) + 1, False)
 
@@ -145,7 +112,7 @@ def _passed_on(view: GraphView, node: Vertex, effect: _Effect | None) -> list[tu
     if effect in ("moves", "wraps", "mixes"):
         return [(tensor, 0) for tensor in (node.inputs if effect == "mixes" else node.inputs[:1])]
     if effect is not None and len(node.inputs) == 2:
-        left, right = set(_integers(view, node, 0)), set(_integers(view, node, 1))
+        left, right = (set(view.integers(name)) for name in node.inputs)
         if len(right) == 1:
             return [(node.inputs[0], right.pop())]
         if len(left) == 1 and effect in ("adds", "multiplies"):
@@ -155,12 +122,12 @@ def _passed_on(view: GraphView, node: Vertex, effect: _Effect | None) -> list[tu
 
 def index_ranges(subject: Shapes | Graph, at: Evaluator) -> dict[str, range]:
     """For each input that selects from tables, the values that fit them all."""
-    view = view_of(subject)
+    view = view_of(subject, inline_functions=True)
     changes = {name: {name: _Change()} for name in view.inputs}
     """For a tensor, the inputs that its elements come from, each with what has been done to them."""
     tables: dict[str, list[range]] = {}
     classes: dict[str, list[range]] = {}
-    for node in view.nodes if isinstance(subject, Graph) else _inlined(subject.model, view.nodes):
+    for node in view.nodes:
         if changes.keys().isdisjoint(node.inputs):
             continue
         for use in _uses(view, node):

@@ -14,11 +14,20 @@ from typing import Any, NamedTuple, get_args
 import numpy as np
 import pandas as pd
 
-from webnn_lab.backend.browser import NOT_FOR_TIMING, device_of, is_polyfill, new_stem, placement_in, remove_files, send
+from webnn_lab.backend.browser import (
+    NOT_FOR_TIMING,
+    device_of,
+    is_browser,
+    is_polyfill,
+    new_stem,
+    placement_in,
+    remove_files,
+    send,
+)
 from webnn_lab.backend.browser_process import TURN, Browser, browser_with
 from webnn_lab.backend.machine import scratch_errors
 from webnn_lab.backend.results import stamp
-from webnn_lab.backend.running import backend_list, is_browser, limits_for, probe
+from webnn_lab.backend.running import backend_list, limits_for, probe
 from webnn_lab.base.errors import BackendError, LabError, at_least, unknown_name
 from webnn_lab.base.saving import write_together
 from webnn_lab.decoding.graphs import DecoderGraphs, DecoderPart, decoder_shapes, graphs_for, layout_in

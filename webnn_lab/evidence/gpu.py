@@ -10,10 +10,11 @@ from typing import Literal, NamedTuple, TypeAlias
 import huggingface_hub
 import pandas as pd
 
+from webnn_lab.backend.browser import is_browser
 from webnn_lab.backend.latency import sweep
 from webnn_lab.backend.parity import compare
 from webnn_lab.backend.results import save_results, stamp
-from webnn_lab.backend.running import is_browser, probe
+from webnn_lab.backend.running import probe
 from webnn_lab.base.errors import BackendError, LabError, at_least
 from webnn_lab.decoding.decode import decode
 from webnn_lab.evidence.partitions import partition_cost

@@ -12,13 +12,13 @@ import pandas as pd
 
 from webnn_lab.analysis.memory import bytes_of
 from webnn_lab.analysis.opening import identity
+from webnn_lab.backend.browser import is_browser
+from webnn_lab.backend.comparison import difference
 from webnn_lab.backend.feeds import make_feeds
 from webnn_lab.backend.latency import summarise
 from webnn_lab.backend.native import NativeSession
-from webnn_lab.backend.parity import difference
 from webnn_lab.backend.provider_log import NodeSupport, Offer, general_reason, provider_log
 from webnn_lab.backend.results import stamp
-from webnn_lab.backend.running import is_browser
 from webnn_lab.backend.session import Timing
 from webnn_lab.base.errors import BackendError, LabError, at_least, unknown_name
 from webnn_lab.base.slicing import earliest_stages
