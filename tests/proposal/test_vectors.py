@@ -207,3 +207,34 @@ def test_the_page_runs_from_a_file_and_the_polyfill_passes(vectors, browser, tmp
     polyfilled, today = tables.values()
     assert polyfilled.to_dict("records") == [] and polyfilled.attrs["skipped"] == []
     assert "no reshapeDynamic()" in set(today.got) and today.attrs["skipped"]
+
+
+@pytest.mark.long
+def test_the_page_and_check_find_the_same_planted_differences(vectors, browser, tmp_path):
+    from playwright.sync_api import expect, sync_playwright
+
+    by_name = {vector["name"]: vector for vector in copy.deepcopy(vectors.tests)}
+    element, unranked, accepted, right = tests = [
+        by_name[name]
+        for name in (
+            MODULUS,
+            "squeeze without axes is unranked",
+            "matmul defers its inner sizes",
+            "each derived size gets a name of its own",
+        )
+    ]
+    element["runs"][0]["expectedOutputs"]["modulusFloor0"]["data"][1] += 1
+    unranked["graph"]["expectedOperands"]["squeeze0"]["shape"] = [None]
+    accepted["mustFail"] = "build"
+    planted = wl.Vectors(tests)
+    with sync_playwright() as playwright:
+        chromium = playwright.chromium.launch(executable_path=shared_browser().executable, args=FLAGS)
+        page = chromium.new_page()
+        page.goto(planted.save(tmp_path).as_uri())
+        page.get_by_role("button", name="Run under the polyfill").click()
+        expect(page.get_by_role("status")).to_contain_text("1 pass, 3 differ", timeout=120_000)
+        details = page.locator("tr.differs td:nth-child(4)").all_inner_texts()
+        chromium.close()
+    table = planted.check(planted.run("polyfill"))
+    assert right["name"] not in set(table.test)
+    assert all(f"expected {expected};" in shown for expected, shown in zip(table.expected, details, strict=True))

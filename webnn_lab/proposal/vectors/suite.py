@@ -36,6 +36,13 @@ from webnn_lab.webnn.draft import Validation
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Operand
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+Implementation: TypeAlias = Literal["builder", "polyfill", "browser"]
+Results: TypeAlias = Mapping[str, Any]
+"""The contents of a results file."""
+
 
 def _resolved(argument: object, operands: Mapping[str, Operand]) -> object:
     if isinstance(argument, list):
@@ -99,14 +106,6 @@ def run_on_builder(vector: Vector, validation: Validation) -> dict[str, object]:
         return {"build": {"error": f"{type(error).__name__}: {error}"}}
     reported = {name: _described(operands[name]) for name in network["expectedOperands"]}
     return {"build": {"operands": reported}, "runs": [_run(graph, run) for run in vector["runs"]]}
-
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-Implementation: TypeAlias = Literal["builder", "polyfill", "browser"]
-Results: TypeAlias = Mapping[str, Any]
-"""The contents of a results file."""
 
 
 class Vectors:
