@@ -110,8 +110,8 @@ def prover():
 def unnamed_caches(count):
     """No size has a name. The graph makes all batches equal, and leaves each cache a length of its own."""
     inputs = ["float[?, 4, ?, 8] new", *[f"float[?, 4, ?, 8] past{index}" for index in range(count)]]
-    outputs = [f"float[?, 4, ?, 8] present{index}" for index in range(count)]
-    return model(inputs, outputs, [f"present{index} = Concat<axis=2>(past{index}, new)" for index in range(count)])
+    nodes = [f"present{index} = Concat<axis=2>(past{index}, new)" for index in range(count)]
+    return parsed(", ".join(inputs), [*nodes, "y = Relu(present0)"])
 
 
 def wide_concat(count):
