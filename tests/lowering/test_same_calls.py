@@ -20,10 +20,18 @@ def test_the_arguments_are_those_of_convert(function):
 @pytest.mark.parametrize(("function", "path"), [(wl.split, "folder"), (wl.convert_decoder, "m.js")])
 def test_a_pipeline_and_a_decoder_answer_as_a_graph_does(function, path, tmp_path):
     shapes = wl.infer("tiny_decoder", {"batch_size": 1})
-    result, feeds = function(shapes, None, "proposal", optimize=False), wl.make_feeds(shapes)
+    result, feeds = function(shapes, limits="spec", optimize=False), wl.make_feeds(shapes)
     assert result.save(tmp_path / path).exists() and wl.compare(shapes, result).ok
     assert_close(wl.run(result, feeds), session(shapes.model.to_proto())(feeds), 1e-4)
-    assert result.mismatches.drop(columns="graph").equals(wl.mismatches(shapes, None, "proposal", optimize=False))
+    assert result.mismatches.drop(columns="graph").equals(wl.mismatches(shapes, limits="spec", optimize=False))
+
+
+def test_a_decoder_for_the_proposal_is_compared_but_has_no_generation_loop(tmp_path):
+    decoder = wl.convert_decoder("tiny_decoder", target="proposal")
+    assert decoder.graphs["step"].target == "proposal" and wl.compare("tiny_decoder", decoder).ok
+    with pytest.raises(wl.FormatError, match="generates with today's WebNN"):
+        decoder.save(tmp_path / "m.js")
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_the_feeds_choose_the_branch_of_a_merged_decoder():

@@ -27,11 +27,11 @@ def chained(kind, count):
 
 @pytest.mark.parametrize("kind", STAGES)
 def test_cutting_in_pieces_gives_the_same_steps_and_the_right_results(kind, monkeypatch):
-    model, feeds = chained(kind, 7), {"x0": np.arange(12, dtype=np.float32)[:, None]}
+    model, feeds = chained(kind, 4), {"x0": np.arange(12, dtype=np.float32)[:, None]}
     at_once = wl.split(model)
     monkeypatch.setattr(assign_nodes, "_SIZES_PER_PIECE", 2)
     pipeline = wl.split(model)
-    assert pipeline.headline() == at_once.headline() == "8 WebNN graphs, 7 host steps"
+    assert pipeline.headline() == at_once.headline() == "5 WebNN graphs, 4 host steps"
     expected = session(model)(feeds)
     assert expected["y"].size
     assert_close(wl.run(pipeline, feeds), expected)

@@ -7,6 +7,7 @@ import pytest
 from support import assert_close, fixture, parse, random_feeds, session
 
 import webnn_lab as wl
+from webnn_lab.webnn.limits import read_limits
 
 RANDOM = np.random.default_rng(0)
 DIMS = {"B": 2, "S": 3}
@@ -131,13 +132,14 @@ def test_weights_for_integer_kernels_are_not_expanded():
     assert module.count("builder.dequantizeLinear(") == 2 and "$dequantized" not in module
 
 
-def test_native_runs_carry_no_workaround(tmp_path):
+def test_the_export_has_the_workarounds_unless_the_limits_leave_them_out():
     model = parse("(float[N] x) => (float y)", "y = Softplus(x)")
     graph, feeds = wl.convert(model), random_feeds(model, {"N": 3})
-    assert "abs" in graph.operators
     for form in (graph, graph.specialize({"N": 3}), wl.convert(model, target="proposal")):
-        assert [node.op_type for node in form.to_onnx().graph.node] == ["Softplus"]
-    assert_close(wl.run(wl.read_graph(graph.save(tmp_path / "m.webnn")), feeds), session(model)(feeds))
+        assert "Abs" in [node.op_type for node in form.to_onnx().graph.node]
+        assert_close(wl.run(form, feeds), session(model)(feeds))
+    timed = wl.convert(model, limits=read_limits("chromium").without_workarounds())
+    assert [node.op_type for node in timed.to_onnx().graph.node] == ["Softplus"]
 
 
 @pytest.mark.parametrize("product", ["Gemm(x, w)", "Gemm<transA=1, transB=1>(w, x)"])

@@ -102,7 +102,8 @@ def convert_decoder(
     encoder : str, path, ModelProto, Model, Shapes or Entry, optional
         The model whose first output the decoder attends to.
     target, limits, optimize, style
-        As for `convert`. They apply to every graph.
+        As for `convert`. They apply to every graph. The module's `Decoder` needs today's WebNN, so graphs for the
+        proposal are saved one by one.
 
     Returns
     -------
@@ -172,6 +173,11 @@ class DecoderGraphs(Alternatives):
 
     def to_js(self) -> str:
         """A JavaScript module whose `Decoder` generates tokens. Its other exports are those of the step graph."""
+        if self.graphs["step"].target == "proposal":
+            raise FormatError(
+                "A module's Decoder generates with today's WebNN, but these graphs are for the proposal. "
+                'Convert with target="spec", or call save() or to_js() on each of the decoder\'s .graphs.'
+            )
         step = module_of(self.graphs["step"], keys=self._keys)
         others = {
             role: module_of(graph, keys=self._keys)
