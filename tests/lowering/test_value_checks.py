@@ -1,6 +1,8 @@
 """No plausible number stands in for the right one: an index is checked, and a narrowed integer fits or is refused."""
 
 import numpy as np
+import onnx
+import onnxruntime as ort
 import pytest
 from support import assert_close, fault, fixture, parse, session
 
@@ -64,6 +66,20 @@ def test_the_range_follows_a_dynamic_table_through_specialize():
         agrees(model, each, x | longs(i=[4]))
         with pytest.raises(OutOfRange, match="from -5 to 4"):
             wl.run(each, x | longs(i=[5]))
+
+
+@pytest.mark.parametrize("limits", LIMITS[:2])
+@pytest.mark.parametrize("index", ["j = Identity(i)", "j = Mul(i, i)"])
+def test_the_onnx_export_makes_the_checks_too(index, limits):
+    model = parse("(float[rows] x, int64[n] i) => (float[] y)", f"{index} y = Gather(x, j)")
+    exported, x = wl.convert(model, limits=limits).to_onnx(), {"x": np.arange(5, dtype=np.float32)}
+    onnx.checker.check_model(exported)
+    optimised = ort.InferenceSession(exported.SerializeToString())
+    for run in (session(exported), lambda feeds: dict(zip("y", optimised.run(None, feeds), strict=True))):
+        assert_close(run(x | longs(i=[2, -1])), session(model)(x | longs(i=[2, -1])))
+        for beyond in (5, 2**32 + 1):
+            with pytest.raises(Exception, match="holds a value outside"):
+                run(x | longs(i=[beyond]))
 
 
 def test_an_index_in_a_branch_that_is_not_taken_may_be_anything(backend):

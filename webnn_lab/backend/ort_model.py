@@ -37,7 +37,7 @@ def hand_over(subject: Model | Graph, expose: Sequence[str], folder: Path, exact
     With `exact`, a model's integer multiplications avoid the kernels that saturate, and may be slower.
     """
     if isinstance(subject, Graph):
-        proto, weights = export(subject)  # which has carriers of its own
+        proto, weights = export(subject, with_checks=False)  # which has carriers of its own
         types = subject.types(subject.outputs)
         carried = {name: dtype for name, dtype in types.items() if dtype in CARRIERS}
     else:

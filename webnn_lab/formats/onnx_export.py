@@ -6,6 +6,7 @@ Matrix multiplications, normalisations, windows and recurrent layers are here. T
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,15 +14,18 @@ import onnx
 
 from webnn_lab.base.errors import ConversionError, FormatError
 from webnn_lab.formats import onnx_tensors
+from webnn_lab.formats.names import Identifiers
 from webnn_lab.formats.onnx_writer import EXPORTS, NeedsSizes, Writer, exports
 from webnn_lab.models.model import DTYPE_CODES
 from webnn_lab.passes.builder_helpers import padding_for_floor
 from webnn_lab.passes.dynamic import make_dynamic
 from webnn_lab.passes.quantised import for_fusion, gather_first
-from webnn_lab.symbolic.expr import Expr
+from webnn_lab.passes.rewrite import Rewrite
+from webnn_lab.symbolic.expr import Expr, Size, symbols_of
 from webnn_lab.symbolic.tensor import is_float, static
+from webnn_lab.webnn.checks import message_around_value
 from webnn_lab.webnn.graph import Graph
-from webnn_lab.webnn.nodes import Node, Operand
+from webnn_lab.webnn.nodes import Check, Node, Operand
 from webnn_lab.webnn.rules import relaid
 from webnn_lab.weights import Weight
 
@@ -48,11 +52,36 @@ def for_onnxruntime(graph: Graph) -> Graph:
     return for_fusion(gather_first(graph))
 
 
-def export(graph: Graph) -> tuple[onnx.ModelProto, list[tuple[onnx.TensorProto, Weight]]]:
+def _bounds_as_outputs(graph: Graph) -> tuple[Graph, dict[tuple[Size, Size], str]]:
+    """With an output for each range of a check that is a formula, so that it gets a shape chain too."""
+    b, identifiers = Rewrite(graph), Identifiers([*graph.inputs, *graph.outputs])
+    ranges = dict.fromkeys((check.low, check.high) for check in graph.checks if symbols_of(check.low, check.high))
+    names = {bounds: identifiers.make("bounds") for bounds in ranges}
+    added = {name: b.sizes(bounds, [2], "int64") for bounds, name in names.items()}
+    return replace(graph, nodes=[*graph.nodes, *b.nodes], outputs=graph.outputs | added), names
+
+
+def _within_int64(bounds: tuple[Size, Size]) -> list[int]:
+    return [max(-(2**63), min(bound, 2**63 - 1)) for bound in static(bounds) or ()]
+
+
+def _write_check(w: Writer, check: Check, values: str, bounds: str) -> None:
+    """ONNX has no assertion, so a value out of range makes a Gather fail. Its name is in onnxruntime's error."""
+    dtype = "float32" if is_float(check.operand.dtype) else "int64"
+    w.label, code = "check", DTYPE_CODES[dtype]
+    values, (low, high) = w("Cast", values, to=code), w.many("Split", [w("Cast", bounds, to=code)], 2, num_outputs=2)
+    outside = w("Not", w("And", w("GreaterOrEqual", values, low), w("LessOrEqual", values, high)))
+    w("Gather", w.literal([0]), w("ReduceSum", w.cast(outside, "int64"), keepdims=0))
+    w.nodes[-1].name += ": " + f"a value outside {check.low} to {check.high}".join(message_around_value(w.graph, check))
+
+
+def export(graph: Graph, with_checks: bool = True) -> tuple[onnx.ModelProto, list[tuple[onnx.TensorProto, Weight]]]:
     """The model without the bytes of its initializers, and each of those with its weight.
 
     Inputs and outputs have the types of the model that was converted. Those of four bits take a byte each.
+    `run` makes the checks on values itself, with a better error, and timing does without them.
     """
+    graph, bounds = _bounds_as_outputs(graph) if with_checks else (graph, {})
     graph = for_onnxruntime(graph)
     if not graph.is_static and any(node.has_formulas for node in graph.nodes):
         try:
@@ -68,8 +97,14 @@ def export(graph: Graph) -> tuple[onnx.ModelProto, list[tuple[onnx.TensorProto, 
         results = EXPORTS.get(node.op, onnx_tensors.direct)(w, node)
         for x, name in zip(node.outputs, [results] if isinstance(results, str) else results):
             w.names[x] = w("Identity", name) if _must_be_rounded(graph, x) else name
+    for check in graph.all_checks if with_checks else ():
+        x, extremes = check.operand, (check.low, check.high)
+        pair = w.name(graph.outputs[bounds[extremes]]) if extremes in bounds else w.literal(_within_int64(extremes))
+        _write_check(w, check, x.name if x.is_input else w.name(x), pair)
     outputs = []
     for name, x in graph.outputs.items():
+        if name in bounds.values():
+            continue
         dtype = types[name]
         public = w.identifiers.make(name) if name in graph.inputs else name  # ONNX has one namespace for both
         w.publish(w.cast(x, dtype), public)

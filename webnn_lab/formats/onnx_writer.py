@@ -78,7 +78,8 @@ class Writer:
 
     def only_reader(self, node: Node) -> Node | None:
         readers = self.graph.consumers.get(node.outputs[0], ())
-        return readers[0] if len(readers) == 1 and node.outputs[0] not in self.graph.outputs.values() else None
+        needed = [*self.graph.outputs.values(), *[check.operand for check in self.graph.checks]]
+        return readers[0] if len(readers) == 1 and node.outputs[0] not in needed else None
 
     def literal(self, values: Any, dtype: str = "int64") -> str:
         array = np.asarray(values).astype(numpy_type(dtype))
