@@ -135,6 +135,7 @@ def test_diagrams():
         (lambda: wl.plot.memory(wl.mismatch_kind("data-dependent-shape").example()), "depends on data"),
         (lambda: wl.plot.memory("tiny_unet", sizes={"height": [8, 16], "width": [8, 16]}), "one list"),
         (lambda: wl.plot.memory("tiny_unet", "width", sizes={"height": [8, 16]}), "one list"),
+        (lambda: wl.plot.growth("tiny_unet", sizes={"height": []}), "no value of height"),
         (lambda: wl.plot.chain("tiny_unet"), "no shape chain"),
         (lambda: wl.plot.latency(wl.mismatches("tiny_unet")), "sweep"),
         (lambda: wl.plot.partitions("tiny_unet"), "partitions"),

@@ -9,6 +9,7 @@ const LABEL_HEIGHT = 10;
 const BEND = 9;
 const GAP = 14;
 const SWEEPS = 24;
+const PLACES_AT_FULL_EFFORT = 3000; // a larger diagram gets fewer sweeps, so that the page stays responsive
 
 function sum(numbers) {
   return numbers.reduce((all, number) => all + number, 0);
@@ -74,11 +75,11 @@ function crossingsBelow(row) {
 }
 
 /** Sort each row by where its neighbours are, downwards and upwards in turn, and keep the order that crosses least. */
-function untangle(rows) {
+function untangle(rows, sweeps) {
   const number = (row) => row.forEach((place, index) => (place.index = index));
   let best = { crossings: Infinity };
   rows.forEach(number);
-  for (let sweep = 0; sweep < SWEEPS && best.crossings > 0; sweep++) {
+  for (let sweep = 0; sweep < sweeps && best.crossings > 0; sweep++) {
     const side = sweep % 2 ? "below" : "above";
     for (const row of sweep % 2 ? rows.toReversed() : rows) {
       const linked = row.filter((place) => place[side].size); // the others keep their positions
@@ -148,8 +149,9 @@ export function layOut(count, links) {
   const places = [...new Set([...boxes, ...routes.flat()])];
   const unordered = [];
   for (const place of places) (unordered[place.row] ??= []).push(place);
-  const rows = untangle(unordered);
-  for (let slack = 2000; slack > 0.1; slack *= 0.85) {
+  const effort = clamp(PLACES_AT_FULL_EFFORT / places.length, 0.1, 1);
+  const rows = untangle(unordered, SWEEPS * effort);
+  for (let slack = 2000; slack > 0.1; slack *= 0.85 ** (1 / effort)) {
     for (const row of [...rows, ...rows.toReversed()]) settle(row, slack);
   }
   const start = places.reduce((x, place) => Math.min(x, place.x - place.left), Infinity);

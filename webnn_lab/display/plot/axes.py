@@ -15,6 +15,11 @@ from webnn_lab.base.text import clip, one_line
 
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 """Okabe and Ito's palette, which readers with any colour vision can tell apart."""
+_LEGEND_PLACES: dict[str, dict[str, Any]] = {
+    "above": {"loc": "lower center", "bbox_to_anchor": (0.5, 1)},
+    "right": {"loc": "upper left", "bbox_to_anchor": (1, 1)},
+    "lower right": {"loc": "lower left", "bbox_to_anchor": (1, 0)},
+}
 
 
 def axes(
@@ -49,11 +54,10 @@ def size_axis(ax: Axes, scale: str = "log") -> None:
     ax.yaxis.set_minor_formatter(ticker.NullFormatter())
 
 
-def legend(ax: Axes, side: Literal["above", "right"], **options: Any) -> None:
+def legend(ax: Axes, side: Literal["above", "right", "lower right"], **options: Any) -> None:
     """A legend outside the axes, if there is anything to put in it."""
     if options.get("handles", ax.get_legend_handles_labels()[0]):
-        corner, anchor = ("lower center", (0.5, 1)) if side == "above" else ("upper left", (1, 1))
-        ax.legend(frameon=False, fontsize="small", loc=corner, bbox_to_anchor=anchor, **options)
+        ax.legend(frameon=False, fontsize="small", **_LEGEND_PLACES[side], **options)
 
 
 def need_columns(frame: object, columns: list[str], source: str) -> None:

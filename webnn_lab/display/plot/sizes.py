@@ -53,6 +53,8 @@ def _points(
         points = [shapes.constraints.example(others | {dim: value}) for value in values]
     else:  # where few values are valid, those at even distances may all miss
         points = max(finder.spread(dim), shapes.ladder(dim, sizes).points, key=len)
+    if not points:
+        raise LabError(f"There is no value of {dim} to plot at.")
     others |= {name: value for name, value in start.items() if name in shapes.constraints.traced}
     points = [{**others, **point} for point in points]
     return dim, points, plain(dim) + (f", with {plain(sizes_text(others))}" if others else "")
@@ -302,4 +304,4 @@ def draw_trace(
         low, high = np.nanmin(known) / 2, np.nanmax(known) * 2
         ax.set_ylim(low, high * (high / low) ** 0.28)  # room for the names
         _name_largest(ax, content, names, list(max(exact, key=lambda row: float(np.nan_to_num(row).max()))))
-    legend(ax, "right", handles=handles)
+    legend(ax, "lower right", handles=handles)
