@@ -32,11 +32,6 @@ def pipeline_in(subject: Subject | Pipeline) -> Pipeline | None:
     return subject if isinstance(subject, Pipeline) else None
 
 
-def open_subject(subject: Subject) -> Model | Graph:
-    """A graph, or a model without any dims and values."""
-    return subject if isinstance(subject, Graph) else graph_in(subject) or load(subject)
-
-
 def open_model(model: ModelLike, dims: Dims | None = None, values: Values | None = None) -> Model | Shapes:
     """Shapes where there are dims or values to keep to. Otherwise nothing is inferred, so any model can run."""
     if (

@@ -10,9 +10,9 @@ import hashlib
 import json
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 import onnx
@@ -46,7 +46,7 @@ def _identify(entry: Entry) -> Figures:
         layers.append((entry.source.dims, entry.source.pinned_values))
     given = [(dims, {name: np.asarray(x).tolist() for name, x in (values or {}).items()}) for dims, values in layers]
     content = repr((model.sha256, model.replaced_inputs, given, entry.sizes))
-    return {"name": model.name, "sha256": model.sha256, "content": content}
+    return {"model": entry.name or model.name, "sha256": model.sha256, "content": content}
 
 
 def _on_optimized(study: Study, number: int) -> Figures:
@@ -77,7 +77,7 @@ def _measure(entry: Entry, questions: list[int]) -> Figures:
             row |= _on_optimized(study, number)
         except Exception as error:  # the other questions still have answers
             notes.append(f"Question {number}: {_why(error)}")
-    row |= {"status": "partial" if notes else "ok", "note": "\n".join(notes)}
+    row |= {"status": "partial" if notes else "ok", "note": "\n".join(notes), "cached": False}
     plain: Figures = json.loads(
         json.dumps(row, default=np.generic.item)
     )  # the same whether it comes from the cache or not
@@ -94,36 +94,52 @@ def _fingerprint() -> str:
     return digest.hexdigest()
 
 
-class _Cache:
-    def __init__(self, folder: Path | None, questions: list[int]) -> None:
-        self.folder, self.questions = folder, questions
+def _cache_file(cache: PathLike | bool, content: str, questions: list[int]) -> Path:
+    folder = cache_folder() / "survey" if isinstance(cache, bool) else as_path(cache)
+    key = repr((content, questions, _fingerprint()))
+    return folder / f"{hashlib.sha256(key.encode()).hexdigest()[:40]}.json"
 
-    def path(self, content: str) -> Path | None:
-        key = repr((content, self.questions, _fingerprint()))
-        return self.folder and self.folder / f"{hashlib.sha256(key.encode()).hexdigest()[:40]}.json"
 
-    def read(self, content: str) -> Figures | None:
-        with contextlib.suppress(FormatError):  # absent or damaged: it is computed again
-            row = (path := self.path(content)) and read_json(path)
-            return row if isinstance(row, dict) and row.get("status") == "ok" else None
-        return None
+def _read_cached(path: Path) -> Figures | None:
+    with contextlib.suppress(FormatError):  # absent or damaged: it is computed again
+        row = read_json(path)
+        return row if isinstance(row, dict) and row.get("status") == "ok" else None
+    return None
 
-    def write(self, content: str, row: Figures) -> None:
-        if row["status"] == "ok" and (path := self.path(content)):
+
+def _write_cached(path: Path, row: Figures) -> None:
+    try:
+        write_text(path, json.dumps(row))
+    except FormatError as error:  # the figures are not lost over this
+        warnings.warn(f"A rerun of the survey cannot resume. {error}", stacklevel=1)
+
+
+def _outcome(task: Callable[..., Figures], *args: object) -> Figures:
+    try:
+        return task(*args)
+    except (Exception, futures.CancelledError) as error:  # also a worker that died
+        return {"status": "failed", "note": _why(error)}
+
+
+def _as_done(
+    executor: futures.Executor | None, task: Callable[..., Figures], entries: Mapping[int, Entry], *args: object
+) -> Iterator[tuple[int, Figures]]:
+    """The result of a task for each entry, as soon as there is one. A failure is a result too."""
+    pending = {}
+    try:
+        for index, entry in entries.items():
+            if executor is None:
+                yield index, _outcome(task, entry, *args)
+                continue
             try:
-                write_text(path, json.dumps(row))
-            except FormatError as error:  # the figures are not lost over this
-                warnings.warn(f"A rerun of the survey cannot resume. {error}", stacklevel=1)
-
-
-class _InProcess(futures.Executor):
-    def submit(self, function: Callable[..., Any], /, *args: Any, **keywords: Any) -> futures.Future[Any]:
-        future: futures.Future[Any] = futures.Future()
-        try:
-            future.set_result(function(*args, **keywords))
-        except Exception as error:
-            future.set_exception(error)
-        return future
+                pending[executor.submit(task, entry, *args)] = index
+            except futures.BrokenExecutor as error:
+                yield index, {"status": "failed", "note": _why(error)}
+        for future in futures.as_completed(pending):
+            yield pending[future], _outcome(future.result)
+    finally:
+        for future in pending:
+            future.cancel()
 
 
 def _entry(model: ModelLike, name: str = "") -> Entry:
@@ -155,56 +171,6 @@ def _chosen(questions: Iterable[int] | None) -> list[int]:
     for number in asked - QUESTIONS.keys():
         raise LabError(f"There is no question {number!r}. They are numbered 1 to {len(QUESTIONS)}.")
     return [number for number in sorted(QUESTIONS) if number in asked]
-
-
-def _cache_folder(cache: PathLike | bool | None) -> Path | None:
-    if cache is True:
-        return cache_folder() / "survey"
-    return as_path(cache) if cache else None
-
-
-class _Run:
-    """Two tasks for each model. One finds its hash; the other is only needed if the cache lacks that."""
-
-    def __init__(
-        self, entries: list[Entry], executor: futures.Executor, cache: _Cache, advance: Callable[[], object]
-    ) -> None:
-        self.entries, self.executor, self.cache, self.advance = entries, executor, cache, advance
-        self.rows: list[Figures] = [
-            {"model": entry.label, "weights": entry.weights or None, "architecture": entry.architecture or None}
-            for entry in entries
-        ]
-        self.pending: dict[futures.Future[Figures], int] = {}
-
-    def start(self, index: int, task: Callable[..., Figures], *args: object) -> None:
-        try:
-            self.pending[self.executor.submit(task, self.entries[index], *args)] = index
-        except futures.BrokenExecutor as error:
-            self.finish(index, {"status": "failed", "note": _why(error)})
-
-    def finish(self, index: int, figures: Figures) -> None:
-        self.rows[index] |= figures
-        self.advance()
-
-    def collect(self, timeout: float | None) -> None:
-        """Take in what is done. With a timeout of None, until nothing is pending."""
-        while done := futures.wait(self.pending, timeout, futures.FIRST_COMPLETED).done:
-            for future in done:
-                self.receive(self.pending.pop(future), future)
-
-    def receive(self, index: int, future: futures.Future[Figures]) -> None:
-        entry, row = self.entries[index], self.rows[index]
-        try:
-            result = future.result()
-        except (Exception, futures.CancelledError) as error:  # also a worker that died
-            return self.finish(index, {"status": "failed", "note": _why(error)})
-        if "sha256" in row:
-            self.cache.write(row["content"], result)
-            return self.finish(index, result | {"cached": False})
-        row |= {"model": entry.name or result["name"], "sha256": result["sha256"], "content": result["content"]}
-        if cached := self.cache.read(row["content"]):
-            return self.finish(index, cached | {"cached": True})
-        self.start(index, _measure, self.cache.questions)
 
 
 def survey(
@@ -244,24 +210,34 @@ def survey(
     >>> wl.survey(["tiny_unet", "absent.onnx"], questions=[3], cache=False, progress=False).status.tolist()
     ['ok', 'failed']
     """
-    chosen, folder = _chosen(questions), _cache_folder(cache)
-    executor = getattr(executor, "get_executor", lambda: executor)() or _InProcess()
-    if not hasattr(executor, "submit"):
+    chosen, entries = _chosen(questions), entries_of(models)
+    executor = getattr(executor, "get_executor", lambda: executor)()
+    if executor is not None and not hasattr(executor, "submit"):
         raise LabError(f"executor must be one from concurrent.futures or a Dask client, not {executor!r}.")
-    entries = entries_of(models)
+    rows: list[Figures] = [
+        {"model": entry.label, "weights": entry.weights or None, "architecture": entry.architecture or None}
+        for entry in entries
+    ]
+    uncached, files = {}, {}
     with progress_bar(len(entries), "survey", "model", progress) as advance:
-        run = _Run(entries, executor, _Cache(folder, chosen), advance)
-        try:
-            for index in range(len(entries)):
-                run.start(index, _identify)
-                run.collect(0)
-            run.collect(None)
-        finally:
-            for future in run.pending:
-                future.cancel()
-    found = dict.fromkeys(name for row in sorted(run.rows, key=len, reverse=True) for name in row)
+        for index, known in _as_done(executor, _identify, dict(enumerate(entries))):
+            rows[index] |= known
+            if cache and "content" in known:
+                files[index] = _cache_file(cache, known["content"], chosen)
+                if cached := _read_cached(files[index]):
+                    rows[index] |= cached | {"cached": True}
+            if "status" in rows[index]:
+                advance()
+            else:
+                uncached[index] = entries[index]
+        for index, measured in _as_done(executor, _measure, uncached, chosen):
+            if index in files and measured["status"] == "ok":
+                _write_cached(files[index], measured)
+            rows[index] |= measured
+            advance()
+    found = dict.fromkeys(name for row in sorted(rows, key=len, reverse=True) for name in row)
     figures = [name for number in chosen for name in found if name.startswith(f"q{number}_")]
-    frame = pd.DataFrame(run.rows, columns=[*_HEAD, *figures, "mismatches", *_TAIL], dtype=object)
+    frame = pd.DataFrame(rows, columns=[*_HEAD, *figures, "mismatches", *_TAIL], dtype=object)
     frame = frame.where(frame.notna(), None).convert_dtypes()
-    stamp(frame, None, explainer=EXPLAINER, sources=[_source(entry, row) for entry, row in zip(entries, run.rows)])
+    stamp(frame, None, explainer=EXPLAINER, sources=[_source(entry, row) for entry, row in zip(entries, rows)])
     return frame

@@ -7,15 +7,14 @@ import html
 import json
 from collections.abc import Mapping
 from importlib import resources
-from pathlib import Path
 from typing import Literal
 
-from webnn_lab.analysis.opening import open_subject
+from webnn_lab.analysis.opening import shapes_or_graph
 from webnn_lab.base.text import shorten
 from webnn_lab.display.page.content import Json
 from webnn_lab.display.page.queries import Answers
 from webnn_lab.inference import reports
-from webnn_lab.inference.resolve import ModelLike, shapes_of, typical_sizes
+from webnn_lab.inference.resolve import ModelLike, typical_sizes
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.inference.typical import typical_point
 from webnn_lab.symbolic.constraints import Constraints, is_batch
@@ -114,8 +113,7 @@ class Page:
     """All that the explorer shows of a model or a graph: the `data` that it opens with, and `answers` on request."""
 
     def __init__(self, model: ModelLike | Graph, sizes: Mapping[str, int] | None = None) -> None:
-        opened = open_subject(model) if isinstance(model, str | Path) else model
-        subject = opened if isinstance(opened, Graph) else shapes_of(opened)
+        subject = shapes_or_graph(model)
         self.answers = Answers(subject)
         self.content = self.answers.content
         view, constraints = self.content.view, self.content.view.constraints
