@@ -76,7 +76,6 @@ class _Change(NamedTuple):
 
 def _uses(view: GraphView, node: Vertex) -> Iterator[_Use]:
     """The inputs of a node that select from a table. ONNX and WebNN give the operands in the same order."""
-    options = node.source.attributes if isinstance(node.source, OnnxNode) else node.source.args
 
     def shape(position: int) -> Shape:
         return view.shape(node.inputs[position]) or ()
@@ -87,16 +86,16 @@ def _uses(view: GraphView, node: Vertex) -> Iterator[_Use]:
 
     match node.op.lower() if len(node.inputs) > 1 else None:
         case "gather" | "gatherelements" | "scatter" | "scatterelements":
-            yield from indexes(1, 0, [options.get("axis", 0)])
+            yield from indexes(1, 0, [node.option("axis", 0)])
         case "gatherblockquantized":
-            yield from indexes(1, 0, [options.get("gather_axis", 0)])
+            yield from indexes(1, 0, [node.option("gather_axis", 0)])
         case "gathernd" | "scatternd" if shape(1) and isinstance(count := shape(1)[-1], int):
-            first = options.get("batch_dims", 0)
+            first = node.option("batch_dims", 0)
             yield from indexes(1, 0, range(first, first + count))
         case "negativeloglikelihoodloss" | "softmaxcrossentropyloss":
             yield from indexes(1, 0, [1])
-        case "embedlayernormalization" if isinstance(node.source, OnnxNode):
-            has_segments = bool(node.source.inputs[1])
+        case "embedlayernormalization":
+            has_segments = bool(node.arguments[1])
             yield from indexes(0, 2, [0]) + indexes(1, 4, [0]) if has_segments else indexes(0, 1, [0])
         case "onehot":
             yield from (_Use(node.inputs[0], 0, depth, False) for depth in view.integers(node.inputs[1])[:1])
