@@ -121,7 +121,7 @@ class GraphView:
     def integers(self, name: str) -> Sequence[int]:
         """The elements of a small tensor if all are known whole numbers, and otherwise none."""
         x, _, _, weight = self.edges[name]
-        values: Sequence[object] = x.value or ()
+        values: Sequence[Any] = x.value or ()
         if not values and weight is not None and weight.available and math.prod(weight.shape) <= MAX_VALUES:
             values = weight.read().ravel().tolist()
         whole = all(isinstance(value, int) or (isinstance(value, float) and value.is_integer()) for value in values)
