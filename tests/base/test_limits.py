@@ -127,11 +127,13 @@ def capped(table, case, folder):
     )
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("message", REFUSED)
 def test_refused_at_once(message, tmp_path):
     assert re.search(rf"(?s)\nwebnn_lab\.base\.errors\.\w+: .*{message}", capped("REFUSED", message, tmp_path).stderr)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("case", LEFT_TO_THE_GRAPH)
 def test_huge_constants_are_never_made(case, tmp_path):
     result = capped("LEFT_TO_THE_GRAPH", case, tmp_path)

@@ -44,6 +44,7 @@ def test_case_shapes_and_limits(name):
             shapes.evaluate(dims)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", MODELS)
 def test_every_tensor_has_the_right_formula(name):
     model = Subject(f"models/{name}")
