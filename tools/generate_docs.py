@@ -26,15 +26,15 @@ NOTICE = "<!-- Written by `make docs`. -->"
 
 def mismatches():
     yield from [NOTICE, "# Mismatches between ONNX and WebNN", ""]
-    yield from prose("""`graph.mismatches` has a row for each bridge that a conversion used, and `wl.mismatches(model)`
+    yield from prose("""`graph.mismatches` has a row for each rewrite in a conversion, and `wl.mismatches(model)`
         adds the blockers of a model that does not convert. `wl.mismatch_kind(id).example()` is a tiny model that meets
         a kind.""")
     yield from prose("""The result is the usual one; each row of a conversion states its own. *Exact* allows for float
-        rounding, and for a zero of the other sign. `nodes_added` counts the nodes that a bridge left in the graph,
+        rounding, and for a zero of the other sign. `nodes_added` counts the nodes that a rewrite left in the graph,
         beyond one for the ONNX node. A kind marked ⚠ builds without error when it is mapped directly, and gives wrong
         numbers.""")
     for group, kinds in itertools.groupby(KINDS.values(), lambda kind: kind.group):
-        yield from ["", f"## {group}", "", "| Id | ONNX | WebNN | Bridge | Result |", "|---|---|---|---|---|"]
+        yield from ["", f"## {group}", "", "| Id | ONNX | WebNN | Rewrite | Result |", "|---|---|---|---|---|"]
         yield from (
             f"| `{k.id}`{' ⚠' if k.silent else ''} | {k.onnx} | {k.webnn} | {k.conversion} | {k.result} |"
             for k in kinds
