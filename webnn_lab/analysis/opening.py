@@ -51,5 +51,5 @@ def shapes_or_graph(subject: Subject) -> Shapes | Graph:
 def identity(shapes: Shapes) -> dict[str, str]:
     """`model` is its name, and `dims` the dims and values that it was inferred with, or ""."""
     given = [f"{name}={dim}" for name, dim in shapes.dims.items()]
-    given += [f"{name}={clip(array.tolist(), 80)}" for name, array in shapes.pinned_values.items()]
+    given += [f"{name}={clip(array.tolist(), 80)}" for name, array in shapes.fixed_values.items()]
     return {"model": shapes.model.name, "dims": ", ".join(given)}

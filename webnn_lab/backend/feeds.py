@@ -151,7 +151,7 @@ def make_feeds(
     past = next((value for name, value in every.items() if named_like(name, "past") and name.isidentifier()), None)
     tokens = next((shape[1] for name, shape in shapes.items() if len(shape) == 2 and is_integer(declared[name][0])), 1)
     maker = _FeedMaker(index_ranges(known, at), past, tokens, seed)
-    fixed = {flag: sizes[flag] for flag in known.constraints.flags if flag in sizes} | dict(pinned_values(known))
+    fixed = {flag: sizes[flag] for flag in known.constraints.flags if flag in sizes} | dict(fixed_values(known))
     feeds = {}
     for name, (dtype, _) in declared.items():
         values = np.reshape(fixed[name], shapes[name]) if name in fixed else maker.values(name, dtype, shapes[name])
@@ -182,8 +182,8 @@ def _feeds_for_steps(pipeline: Pipeline, given: Mapping[str, int] | None, seed: 
     return feeds
 
 
-def pinned_values(subject: Shapes | Graph) -> Values:
-    return subject.provenance.values if isinstance(subject, Graph) else subject.pinned_values
+def fixed_values(subject: Shapes | Graph) -> Values:
+    return subject.provenance.values if isinstance(subject, Graph) else subject.fixed_values
 
 
 def _typed(name: str, value: ArrayLike, dtype: str, also: str | None = None) -> Array:
@@ -215,12 +215,12 @@ def _check_names(feeds: Mapping[str, object], known: list[str], needed: list[str
 
 def with_pinned(subject: Shapes | Graph, feeds: Mapping[str, Any]) -> Mapping[str, Any]:
     """The feeds, and the fixed value of each input that they leave out. A later check refuses what is not a dict."""
-    return {**pinned_values(subject), **feeds} if isinstance(feeds, Mapping) else feeds
+    return {**fixed_values(subject), **feeds} if isinstance(feeds, Mapping) else feeds
 
 
 def _check_fixed(subject: Shapes | Graph, arrays: Mapping[str, Array]) -> None:
     made = "graph was converted" if isinstance(subject, Graph) else "shapes were inferred"
-    for name, value in pinned_values(subject).items():
+    for name, value in fixed_values(subject).items():
         if name in arrays:
             fixed = np.array(value, arrays[name].dtype)
             if not np.array_equal(arrays[name], fixed, equal_nan=fixed.dtype.kind == "f"):

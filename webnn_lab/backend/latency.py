@@ -250,7 +250,7 @@ def sweep(
                     continue
                 feeds = make_feeds(known, complete, seed=seed)
                 if isinstance(known, Shapes):  # with values that replace initializers
-                    feeds |= known.pinned_values
+                    feeds |= known.fixed_values
                 head = {_size_column(name): size for name, size in (fixed | point | complete).items()}
                 rows += [{"model": label, **head, **row} for row in work.point(contenders, complete, feeds)]
         except KeyboardInterrupt:

@@ -228,7 +228,7 @@ def _made_feeds(known: Model | Shapes, graph: Graph, point: SizeValues, seed: in
     if isinstance(known, Model):
         return {**graph.provenance.values, **make_feeds(graph, point, seed=seed)}
     feeds = make_feeds(known, _valid_for_both(point, known.constraints, graph.constraints), seed=seed)
-    return {**feeds, **graph.provenance.values, **known.pinned_values}
+    return {**feeds, **graph.provenance.values, **known.fixed_values}
 
 
 def _pipeline_feeds(shapes: Shapes, pipeline: Pipeline, point: SizeValues, seed: int) -> Values:

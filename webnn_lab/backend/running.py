@@ -68,7 +68,7 @@ def converted_for(subject: Model | Shapes, feeds: Feeds, dims: Mapping[str, int]
                 raise
         return convert(subject, dims, target, values=values, limits=limits)
     if isinstance(subject, Shapes):
-        values = subject.pinned_values | values
+        values = subject.fixed_values | values
     return convert(model, dims, target, values=values, limits=limits)
 
 

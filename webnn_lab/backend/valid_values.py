@@ -220,7 +220,7 @@ def size_values(
 
     The `preferred` inputs try their feed first. An input for which nothing is valid is left out.
     """
-    values, setters = dict(shapes.pinned_values), _size_inputs(shapes)
+    values, setters = dict(shapes.fixed_values), _size_inputs(shapes)
     for name in [name for name in feeds if name in setters and name not in values]:
         if (before := _evaluated(shapes, sizes, values)) is None:
             break
@@ -233,7 +233,7 @@ def size_values(
                     values[name], fewest = value, empty
                 if empty <= _empty_tensors(before):
                     break
-    return {name: value for name, value in values.items() if name not in shapes.pinned_values}
+    return {name: value for name, value in values.items() if name not in shapes.fixed_values}
 
 
 def through_graphs(host: Shapes, graphs: Iterable[Graph], feeds: Mapping[str, Array]) -> dict[str, Array]:

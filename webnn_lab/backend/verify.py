@@ -119,7 +119,7 @@ class _Verifier:
             made = [name for node in model.body.nodes for name in node.outputs if name in shapes]
             tensors = [name for name in made if shapes.tensors[name].dtype and not shapes.tensors[name].container]
             self.process, self.taken = ShapeProcess(model, tensors), taken
-        return self.process.shapes({**(self.feeds or self._feeds_at(sizes)), **self.shapes.pinned_values})
+        return self.process.shapes({**(self.feeds or self._feeds_at(sizes)), **self.shapes.fixed_values})
 
     def row(self, sizes: SizeValues, chosen_by_us: bool) -> _VerifiedSizes:
         constraints = self.shapes.constraints

@@ -43,13 +43,13 @@ def decoder_shapes(
     whole = infer(model, dims)
     flags = [name for name in whole.model.inputs if named_like(name, "cache") and whole.tensors[name].dtype == "bool"]
     found: dict[DecoderPart, Shapes] = {"prompt": whole, "step": whole}
-    if flags and flags[0] not in whole.pinned_values:
+    if flags and flags[0] not in whole.fixed_values:
         shape = [size if isinstance(size, int) else 1 for size in whole.tensors[flags[0]].shape]
         found = {
             "prompt": infer(whole, values={flags[0]: np.full(shape, False)}),
             "step": infer(whole, values={flags[0]: np.full(shape, True)}),
         }
-    elif flags and not whole.pinned_values[flags[0]].all():
+    elif flags and not whole.fixed_values[flags[0]].all():
         raise NotADecoder(f"With {flags[0]} fixed at false, {whole.model.name} reads no cache. Do not fix it.")
     layout = layout_in(found["prompt"])
     if encoder is None:
@@ -71,7 +71,7 @@ def _check_fit(encoder: Shapes, decoder: Shapes, states: str) -> None:
 
 def layout_in(shapes: Shapes) -> Layout:
     model = shapes.model
-    inputs = [name for name in model.inputs if name not in shapes.pinned_values]
+    inputs = [name for name in model.inputs if name not in shapes.fixed_values]
     ends = [
         {name: shapes.tensors[name]._replace(shape=shapes[name].shape or ()) for name in names}
         for names in (inputs, model.outputs)

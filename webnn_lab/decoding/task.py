@@ -105,7 +105,7 @@ def prompt_ids(shapes: Shapes, layout: Layout, prompt: int | Sequence[int], seed
 
 
 def _encoder_feeds(shapes: Shapes, given: Mapping[str, Any] | None, seed: int) -> dict[str, Array]:
-    names = [name for name in shapes.model.inputs if name not in shapes.pinned_values]
+    names = [name for name in shapes.model.inputs if name not in shapes.fixed_values]
     if given is None:
         return make_feeds(shapes, _named([((shapes[names[0]].shape or (1,))[0], 1)]), seed=seed)
     feeds = dict(given)

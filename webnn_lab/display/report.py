@@ -248,7 +248,7 @@ def _to_repeat(conversions: Conversions, origin: str) -> Section:
         "sha256": model.sha256,
         "inputs": model.replaced_inputs,
         "dims": dict(conversions.whole.dims),
-        "values": {name: array.tolist() for name, array in conversions.whole.pinned_values.items()},
+        "values": {name: array.tolist() for name, array in conversions.whole.fixed_values.items()},
         "versions": ", ".join(f"{name} {version}" for name, version in machine["versions"].items()),
         "machine": "{processor}, {cores} cores, {system}".format(**machine["hardware"]),
         "date": machine["date"],

@@ -201,7 +201,7 @@ def cut_down(shapes: Shapes, tensor: str, point: SizePoint) -> Excerpt:
     """`point` gives valid sizes. For an input or a weight, the excerpt is of the first node that reads it."""
     if tensor in shapes.when:
         model = inline_branches(shapes.model, shapes.branches_taken(point))
-        shapes = infer(model, shapes.dims, values=shapes.pinned_values)
+        shapes = infer(model, shapes.dims, values=shapes.fixed_values)
     nodes = shapes.model.body.nodes
     if tensor in shapes and tensor not in shapes.producers:
         tensor = _first_use(shapes, tensor, point)

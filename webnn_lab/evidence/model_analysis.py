@@ -89,7 +89,7 @@ class Study(Conversions):
         try:
             model = optimise(self.shapes.model, fixed_sizes(self.shapes))
             dims = {name: dim for name, dim in self.whole.input_dims.items() if not isinstance(dim, int)}
-            shapes = infer(model, dims, values=self.whole.pinned_values)
+            shapes = infer(model, dims, values=self.whole.fixed_values)
         except LabError as error:
             return error
         return Study(shapes, {name: n for name, n in self.finder.typical.items() if name in shapes.symbols})

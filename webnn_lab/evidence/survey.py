@@ -43,7 +43,7 @@ def _identify(entry: Entry) -> Figures:
     model = entry.load()
     layers = [(entry.dims, entry.values)]
     if isinstance(entry.source, Shapes):
-        layers.append((entry.source.dims, entry.source.pinned_values))
+        layers.append((entry.source.dims, entry.source.fixed_values))
     given = [(dims, {name: np.asarray(x).tolist() for name, x in (values or {}).items()}) for dims, values in layers]
     content = repr((model.sha256, model.replaced_inputs, given, entry.sizes))
     return {"model": entry.name or model.name, "sha256": model.sha256, "content": content}

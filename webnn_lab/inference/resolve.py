@@ -254,18 +254,18 @@ def shapes_under(source: Model | Shapes, dims: Dims | None, values: Values | Non
         all_dims[name] = _both(name, all_dims[name], dim) if name in all_dims else dim
     all_values = _all_values(source, read_values(source.model, values or {}))
     must_raise = strict and not source.strict and any(found.kind == "error" for found in source.diagnostics)
-    if all_dims == source.dims and len(all_values) == len(source.pinned_values) and not must_raise:
+    if all_dims == source.dims and len(all_values) == len(source.fixed_values) and not must_raise:
         return source
     return shapes_under(source.model, all_dims, all_values, strict)
 
 
 def _all_values(shapes: Shapes, given: dict[str, Array]) -> dict[str, Array]:
-    for name in given.keys() & shapes.pinned_values.keys():
-        earlier, later = shapes.pinned_values[name], given[name]
+    for name in given.keys() & shapes.fixed_values.keys():
+        earlier, later = shapes.fixed_values[name], given[name]
         if not np.array_equal(earlier, later, equal_nan=earlier.dtype.kind == "f"):
             shown = [clip(array.tolist(), 60) for array in (earlier, later)]
             raise ShapeError(f"These shapes were inferred with {name} = {shown[0]}, not {shown[1]}. {_AFRESH}")
-    return given | shapes.pinned_values
+    return given | shapes.fixed_values
 
 
 def _both(name: str, earlier: Dim, later: Dim) -> Dim:
@@ -325,4 +325,4 @@ def inline_branches(model: Model, taken: Mapping[str, str]) -> Model:
 def without_decided_branches(shapes: Shapes) -> Shapes:
     """The shapes of the model in which each If that always goes one way is replaced by that branch."""
     model = inline_branches(shapes.model, shapes.branches_taken())
-    return shapes if model is shapes.model else infer(model, shapes.dims, values=shapes.pinned_values)
+    return shapes if model is shapes.model else infer(model, shapes.dims, values=shapes.fixed_values)

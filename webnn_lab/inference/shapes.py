@@ -136,9 +136,9 @@ class Shapes(Mapping[str, TensorInfo]):
     """
 
     def __init__(self, model: Model, dims: Dims, values: Values, strict: bool) -> None:
-        self.model, self.dims, self.pinned_values, self.strict = model, dims, read_values(model, values), strict
+        self.model, self.dims, self.fixed_values, self.strict = model, dims, read_values(model, values), strict
         self.input_dims = dims_of_inputs(model, dims)
-        outcome = _infer(model, self.input_dims, self.pinned_values, strict)
+        outcome = _infer(model, self.input_dims, self.fixed_values, strict)
         if assumed := {name: dim for name, dim in dims.items() if name not in self.input_dims}:
             outcome.context.node = None
             assume_about_data(outcome.context.facts, model, assumed, outcome.aliases)
@@ -277,7 +277,7 @@ class Shapes(Mapping[str, TensorInfo]):
         """Errors passed over, unknown operators, unknown ranks, baked-in sizes, and declared shapes that differ."""
         shapes = {name: info.shape for name, info in self.items()}
         contradictions = declared.contradictions(self.model, self.constraints, shapes, self.producers)
-        doubts = declared.doubts(self.model, self.pinned_values)
+        doubts = declared.doubts(self.model, self.fixed_values)
         baked = declared.fixed_by_reshapes(self.model, self.constraints)
         return self.pass_diagnostics + doubts + baked + contradictions
 
@@ -319,12 +319,12 @@ class Shapes(Mapping[str, TensorInfo]):
         values = self.constraints.complete({} if sizes is None else sizes)
         if self._needs_numbers(values):
             again = self._at(values)
-            moved = [name for name, old in self.constraints.traced.items() if not again._finds(name, old.node)]
+            moved = [name for name, old in self.constraints.data_dependent.items() if not again._finds(name, old.node)]
             return again._substitute({name: value for name, value in values.items() if name not in moved})
         return self._substitute(self.constraints.check(values))
 
     def _finds(self, name: str, node: str) -> bool:
-        return name in self.constraints.traced and self.constraints.traced[name].node == node
+        return name in self.constraints.data_dependent and self.constraints.data_dependent[name].node == node
 
     def _needs_numbers(self, values: Mapping[str, int]) -> bool:
         if self.constraints.outside(values) or any(d.kind == "error" for d in self.pass_diagnostics):
@@ -339,9 +339,11 @@ class Shapes(Mapping[str, TensorInfo]):
                 raise ShapeError(f"The sizes {dict(values)} are not valid. {bound.explain()}")
         flags = {name: value for name, value in values.items() if name in self.constraints.flags}
         sizes = {
-            name: value for name, value in values.items() if name not in flags and name not in self.constraints.traced
+            name: value
+            for name, value in values.items()
+            if name not in flags and name not in self.constraints.data_dependent
         }
-        return Shapes(self.model, sizes, {**self.pinned_values, **flags}, strict=True)
+        return Shapes(self.model, sizes, {**self.fixed_values, **flags}, strict=True)
 
     def _substitute(self, values: Mapping[str, int]) -> dict[str, Evaluated]:
         at = functools.cache(Evaluator(values))

@@ -81,7 +81,7 @@ class Examination(NamedTuple):
         if model is shapes.model or depth == _DEEPEST_BRANCH:
             return None
         try:
-            return self.of(infer(model, shapes.dims, values=shapes.pinned_values), depth + 1)
+            return self.of(infer(model, shapes.dims, values=shapes.fixed_values), depth + 1)
         except ShapeError:  # these branches are never taken together
             return None
 

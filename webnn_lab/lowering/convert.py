@@ -154,7 +154,7 @@ def for_any_data(shapes: Shapes) -> Shapes:
     """Drop the user's guesses for data-dependent sizes, because the graph must be right for any input."""
     if len(shapes.input_dims) == len(shapes.dims):
         return shapes
-    return infer(shapes.model, shapes.input_dims, values=shapes.pinned_values)
+    return infer(shapes.model, shapes.input_dims, values=shapes.fixed_values)
 
 
 class Conversion:

@@ -54,7 +54,7 @@ def lower(shapes: Shapes, limits: Limits, form: Form, by: type[Walk] = Walk) -> 
     used = {node.origin.node for node in reachable(b.nodes, outputs.values()) if node.origin}
     b.checks = [check for check in b.checks if check.node in used]  # of some nodes only the shape is needed
     graph = Graph.from_draft(b, outputs, model.name, "spec" if form == "spec" else "proposal")
-    fixed = {name: array.tolist() for name, array in shapes.pinned_values.items()}
+    fixed = {name: array.tolist() for name, array in shapes.fixed_values.items()}
     provenance = Provenance(
         True,
         tuple(b.mismatches.rows),
@@ -94,8 +94,8 @@ def _input(walk: Walk, name: str, declared: Tensor, types: dict[str, str]) -> Va
         b.note("symbolic-dim", operand, "named sizes" if b.proposal else "one graph for each set of sizes")
     if b.proposal and any(not isinstance(size, int) and size.name is None for size in operand.dims):
         b.note("name-is-constraint", operand, "the formula as an opaque name")
-    if name in walk.shapes.pinned_values:
-        return Value(x, name, weight=Weight.of(walk.shapes.pinned_values[name]))
+    if name in walk.shapes.fixed_values:
+        return Value(x, name, weight=Weight.of(walk.shapes.fixed_values[name]))
     return Value(x, name, operand)
 
 

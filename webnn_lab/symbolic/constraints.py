@@ -79,7 +79,7 @@ class Constraints(Sequence[Constraint]):
         Names that are fixed, or that stand for a formula in other names.
     recorded : list
         Every constraint in the order of the nodes, including those that later ones imply.
-    traced : dict
+    data_dependent : dict
         The data-dependent sizes. A value for one may be given beside the sizes of the inputs.
     on_data : list
         Requirements on data-dependent sizes, which only a run can check.
@@ -97,7 +97,7 @@ class Constraints(Sequence[Constraint]):
         checkable = {*self.minimums, *self.flags}
         self.recorded = [c for c in facts.constraints if symbols_of(c.condition) <= checkable]
         self.on_data = [c for c in facts.constraints if not symbols_of(c.condition) <= checkable]
-        self.traced = {name: unknown for name, unknown in facts.unknowns.items() if unknown.kind == "data"}
+        self.data_dependent = {name: unknown for name, unknown in facts.unknowns.items() if unknown.kind == "data"}
         self.assumptions = list(_whatever_the_data(facts.assumptions, checkable))
         self.conventions = dict(facts.conventions)
         self._effort = Effort()
@@ -225,7 +225,7 @@ class Constraints(Sequence[Constraint]):
     def read(self, sizes: Mapping[str, object]) -> dict[str, int]:
         """The given sizes as ints, with those that follow from them through aliases."""
         parts = [part for value in self.aliases.values() for part in sorted(symbols_of(value))]
-        names = dict.fromkeys([*self.minimums, *self.flags, *self.aliases, *parts, *self.traced])
+        names = dict.fromkeys([*self.minimums, *self.flags, *self.aliases, *parts, *self.data_dependent])
         if not isinstance(sizes := plain_sizes(sizes), Mapping):
             raise ShapeError(f"Sizes are given as a dict from name to number, not as {sizes!r}.")
         values = {}
@@ -271,14 +271,14 @@ class Constraints(Sequence[Constraint]):
     def broken(self, sizes: Mapping[str, int]) -> Constraint | None:
         """The first constraint that these sizes break, if any."""
         at = Evaluator(sizes)
-        entries = self.recorded if self.traced.keys().isdisjoint(sizes) else self.with_traced
+        entries = self.recorded if self.data_dependent.keys().isdisjoint(sizes) else self.with_traced
         return next((c for c in entries if at(c.condition) is False), None)
 
     @functools.cached_property
     def with_traced(self) -> list[Constraint]:
         """The `recorded` constraints, and then those that a value for a data-dependent size must satisfy."""
         limits = []
-        for name, unknown in self.traced.items():
+        for name, unknown in self.data_dependent.items():
             within = all_of(ge(symbol(name), unknown.min), unknown.max is None or le(symbol(name), unknown.max))
             limits.append(Constraint(within, unknown.node, "no data gives another size", "finds this size"))
         return [*self.recorded, *limits, *self.on_data]
@@ -429,7 +429,7 @@ class Constraints(Sequence[Constraint]):
 
     def _search(self, given: dict[str, int], wishes: dict[str, int], follow: set[str]) -> dict[str, int]:
         """Valid sizes with those `given`. The sizes in `follow` go with the ones that they usually follow."""
-        assumed = {name: value for name, value in (wishes | given).items() if name in self.traced}
+        assumed = {name: value for name, value in (wishes | given).items() if name in self.data_dependent}
         wishes = {name: value for name, value in wishes.items() if name not in assumed}
         equations = self._alias_equations(given)
         fixed = {name: value for name, value in given.items() if name in self.minimums or name in self.flags}

@@ -124,7 +124,7 @@ class Content:
 
     def _most(self, shape: Sequence[Size]) -> Json | None:
         """Upper bounds for the axes, which serve while the data-dependent `sizes` that they replace have no value."""
-        traced = self.view.constraints.traced
+        traced = self.view.constraints.data_dependent
         sizes = [name for name in sorted(symbols_of(*shape)) if name in traced and traced[name].max is not None]
         bounds = [upper_formula(self.view.facts, size) for size in shape] if sizes else [None]
         return None if None in bounds else {"sizes": sizes, "axes": [self._program(size) for size in bounds]}

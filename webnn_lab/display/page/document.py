@@ -82,11 +82,11 @@ def _slider(constraints: Constraints, name: str, start: int) -> Json:
     if name in constraints.flags:
         rule = SizeRule(name, 0, 1, 1, values=(0, 1))
     else:
-        rule = SizeRule(name, 0, None, 1) if name in constraints.traced else constraints.rule(name)
+        rule = SizeRule(name, 0, None, 1) if name in constraints.data_dependent else constraints.rule(name)
     words = _in_words(rule)
     if name in constraints.followers:
         words = f"derived from {constraints.followers[name]}" if rule.equals is None else f"must be {rule.equals}"
-    if name in constraints.traced:
+    if name in constraints.data_dependent:
         words = "depends on the data, so this value is only assumed"
     end = max(_BATCH_SLIDER_END if is_batch(name) else _SLIDER_END, 8 * rule.low, 4 * start)
     if rule.high is not None and rule.high <= max(end, _LONGEST_SLIDER):
@@ -122,7 +122,7 @@ class Page:
             self.start = typical_point(constraints, inputs, {} if sizes is None else sizes)
         else:
             self.start = subject.typical(typical_sizes(model, subject) if sizes is None else sizes)
-            for name, traced in constraints.traced.items():
+            for name, traced in constraints.data_dependent.items():
                 if traced.max is None and name in subject.unknowns:
                     self.start.setdefault(name, _assumed(constraints, self.start, name))
         notes = reports.notes(subject) if isinstance(subject, Shapes) else []

@@ -55,7 +55,7 @@ def _points(
         points = max(finder.spread(dim), shapes.ladder(dim, sizes).points, key=len)
     if not points:
         raise LabError(f"There is no value of {dim} to plot at.")
-    others |= {name: value for name, value in start.items() if name in shapes.constraints.traced}
+    others |= {name: value for name, value in start.items() if name in shapes.constraints.data_dependent}
     points = [{**others, **point} for point in points]
     return dim, points, plain(dim) + (f", with {plain(sizes_text(others))}" if others else "")
 

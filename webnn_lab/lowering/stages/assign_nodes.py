@@ -88,7 +88,7 @@ class Division:
 
     def _index_nodes(self) -> None:
         self._index = NodeIndex(self.whole.body.nodes)
-        self._constants = found = set(self.whole.body.initializers) - set(self.original.pinned_values)
+        self._constants = found = set(self.whole.body.initializers) - set(self.original.fixed_values)
         for node in self.whole.body.nodes:
             if all(name in found for name in node.reads() if name) and node.op not in NOISE and not self.on_host(node):
                 found.update(node.outputs)
@@ -114,7 +114,7 @@ class Division:
         inputs = [*graph.input, *[declared(name, x) for name, x in self.given.items()]]
         outputs = [onnx.ValueInfoProto(name=name) for name in wanted or self.whole.outputs]
         dims = {**self.original.dims, **self.data_sizes}
-        return infer(part(self.whole, inputs, outputs), dims, values=self.original.pinned_values)
+        return infer(part(self.whole, inputs, outputs), dims, values=self.original.fixed_values)
 
     def _is_closed(self, x: Tensor) -> bool:
         sizes = map(self.shapes.facts.simplify, x.shape)

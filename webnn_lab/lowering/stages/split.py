@@ -75,7 +75,7 @@ def split(
             break
     steps = tuple(_steps(division, conversion)) if division.given else (conversion.graph(),)
     inputs = FrozenDict({name: _described(division.shapes, name) for name in shapes.model.inputs})
-    fixed = FrozenDict({name: array.tolist() for name, array in shapes.pinned_values.items()})
+    fixed = FrozenDict({name: array.tolist() for name, array in shapes.fixed_values.items()})
     return Pipeline(shapes.model.name, inputs, tuple(shapes.model.outputs), steps, fixed, tuple(avoided))
 
 
