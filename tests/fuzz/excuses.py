@@ -44,9 +44,9 @@ def early_overflow(node, operands, y):
 EVERYWHERE = {
     "a float64 beyond the range of float32": as_float32,
     "NaN for a remainder whose quotient overflows": nan_for_overflowing_quotients,
+    "NaN for a huge angle": nan_for_large_angles,  # the graph has this workaround wherever it runs
 }
 IN_A_BROWSER = EVERYWHERE | {
-    "NaN for a huge angle": nan_for_large_angles,
     "an exp that overflows early": early_overflow,
 }
 """Each takes a node, its operands and a right result of floats, and returns the result that the graph may give."""
