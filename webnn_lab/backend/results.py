@@ -15,7 +15,7 @@ import pandas as pd
 from webnn_lab.backend.comparison import Comparison, is_comparison
 from webnn_lab.backend.machine import environment
 from webnn_lab.base.errors import FormatError
-from webnn_lab.base.files import PathLike, as_path, read_json
+from webnn_lab.base.files import PathLike, as_path, read_document
 from webnn_lab.base.saving import write_text
 from webnn_lab.models.model import Model
 from webnn_lab.symbolic.expr import Expr
@@ -133,14 +133,7 @@ def load_results(path: PathLike) -> pd.DataFrame:
     >>> wl.load_results(path).attrs["webnn_partitions"]
     1
     """
-    document = read_json(as_path(path))
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise FormatError(f"{path} is not a webnn-lab results file.")
-    if document.get("version") != VERSION:
-        raise FormatError(
-            f"{path} has results format {document.get('version')!r}, "
-            f"and this release reads {VERSION}. Upgrade webnn-lab."
-        )
+    document = read_document(as_path(path), "a webnn-lab results file", FORMAT, VERSION)
     try:
         names = list(document.get("order") or document["columns"])
         if sorted(names) != sorted(document["columns"]) or any(len(row) != len(names) for row in document["rows"]):

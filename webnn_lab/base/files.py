@@ -81,6 +81,17 @@ def read_json(path: Path) -> Any:
     return parse_json(read_file(path), path)
 
 
+def read_document(path: Path, what: str, format_field: str, version: int) -> dict[str, Any]:
+    """A JSON object with this format and version. `what` names such a file, for the error if it is another."""
+    document = read_json(path)
+    if not isinstance(document, dict) or document.get("format") != format_field:
+        raise FormatError(f"{path} is not {what}.")
+    if document.get("version") != version:
+        found = document.get("version")
+        raise FormatError(f"{path} has version {found!r}, and this release reads {version}. Upgrade webnn-lab.")
+    return document
+
+
 def parse_json(text: str, where: object) -> Any:
     """JSON, which may open with comment lines."""
     if not text.strip():

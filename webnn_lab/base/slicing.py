@@ -65,7 +65,7 @@ def earliest_stages(
 ) -> dict[Any, int]:
     """The first stage in which each tensor can exist. One that no node computes has its stage in `arrivals`, or 0.
 
-    Where two sides take turns, a node's `parity` is 0 if it can run only in even stages, and 1 if only in odd ones.
+    Where two sides alternate, a node's `parity` is 0 if it can run only in even stages, and 1 if only in odd ones.
     """
     stages = dict(arrivals)
     for node in nodes:

@@ -21,15 +21,11 @@ _OPTIONS = {"to": "dataType", "roundingType": "outputShapeRounding", "k": "diago
 
 def by_name(operator: Operator, inputs: list[Any], options: dict[str, Any]) -> dict[str, Any]:
     """All arguments by name. Positional operands beyond the required ones fill the operand options in order."""
-    flat = [
-        item
-        for value in inputs
-        for item in (value if isinstance(value, list) and all(isinstance(v, str) for v in value) else [value])
-    ]
-    names, values = (
-        [item for item in flat if isinstance(item, str)],
-        [item for item in flat if not isinstance(item, str)],
-    )
+    flat = []
+    for value in inputs:
+        flat += value if isinstance(value, list) and all(isinstance(item, str) for item in value) else [value]
+    names = [item for item in flat if isinstance(item, str)]
+    values = [item for item in flat if not isinstance(item, str)]
     args = {_OPTIONS.get(name, name): value for name, value in options.items()}
     free = [p for p in operator.parameters.values() if p.name not in args]
     slots = [p for p in free if p.kind == "operand"]
@@ -87,9 +83,8 @@ def _dense_slice(b: Builder, args: dict[str, Any]) -> dict[str, Any]:
     x, count = args["input"], len(args["starts"])
     starts: list[Size] = [0] * x.rank
     sizes, strides = list(x.dims), [1] * x.rank
-    for axis, start, end, step in zip(
-        args.get("axes") or range(count), args["starts"], args["ends"], args.get("steps") or [1] * count
-    ):
+    axes, steps = args.get("axes") or range(count), args.get("steps") or [1] * count
+    for axis, start, end, step in zip(axes, args["starts"], args["ends"], steps):
         first, last = (_clamped(b, index, x.dims[axis]) for index in (start, end))
         starts[axis], sizes[axis], strides[axis] = first, last - first, step
     return {"input": x, "starts": starts, "sizes": sizes, "strides": strides}
@@ -108,11 +103,8 @@ def _same_padding(b: Builder, op: str, args: dict[str, Any], auto: str) -> list[
     if auto not in ("same-upper", "same-lower"):
         raise FormatError(f"autoPad must be same-upper or same-lower, not {auto!r}")
     sides = relaid(args["input"].dims, args.get("inputLayout", args.get("layout", "nchw")), "hw")
-    kernel = (
-        relaid(args["filter"].dims, args.get("filterLayout", "oihw"), "hw")
-        if "filter" in args
-        else args["windowDimensions"]
-    )
+    filter_layout = args.get("filterLayout", "oihw")
+    kernel = relaid(args["filter"].dims, filter_layout, "hw") if "filter" in args else args["windowDimensions"]
     padding = []
     for size, k, stride, dilation in zip(sides, kernel, args.get("strides", [1, 1]), args.get("dilations", [1, 1])):
         reach = (k - 1) * dilation + 1
@@ -137,13 +129,9 @@ def without_defaults(operator: Operator, options: dict[str, Any]) -> dict[str, A
     }
 
 
-def _results(entry: dict[str, Any]) -> list[str]:
-    return list(entry.get("outputs") or [entry["id"]])
-
-
 def load_order(document: dict[str, Any]) -> list[str]:
     """The operands as rustnn numbers them when it loads a file."""
-    results = [name for entry in document["nodes"] for name in _results(entry)]
+    results = [name for entry in document["nodes"] for name in entry.get("outputs") or [entry["id"]]]
     return [*sorted(document.get("inputs", {})), *sorted(document.get("consts") or {}), *results]
 
 

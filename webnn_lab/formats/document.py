@@ -49,8 +49,7 @@ VERSION = 1
 
 
 def _constraint(entry: Constraint) -> list[str]:
-    condition = str(entry.condition) if isinstance(entry.condition, bool) else to_full_text(entry.condition)
-    return [condition, entry.node, entry.reason, entry.context]
+    return [to_full_text(entry.condition), entry.node, entry.reason, entry.context]
 
 
 class _DocumentWriter:
@@ -94,14 +93,13 @@ def _origins(graph: Graph, labelled: bool) -> list[list[str | int | None]]:
     """Runs of nodes with one origin and mismatch: their count, the ONNX node's name and operator, and the index of the
     mismatch. The name is left out where it is the label of the run's first node.
     """
-    index = {row: i for i, row in enumerate(graph.provenance.mismatches)}
+    index = {mismatch: i for i, mismatch in enumerate(graph.provenance.mismatches)}
     runs: list[list[str | int | None]] = []
     for (origin, mismatch), group in itertools.groupby(graph.nodes, lambda node: (node.origin, node.stamp.mismatch)):
         nodes = list(group)
         name, op = origin or (None, None)
-        runs.append(
-            [len(nodes), None if labelled and name == nodes[0].label else name, op, mismatch and index.get(mismatch)]
-        )
+        is_label = labelled and name == nodes[0].label
+        runs.append([len(nodes), None if is_label else name, op, mismatch and index.get(mismatch)])
     return runs if any(node.origin or node.stamp.mismatch for node in graph.nodes) else []
 
 
@@ -282,9 +280,8 @@ class _Reader:
         label = str(options.pop("label", None) or "")
         if op == "constant" and "data" in options:
             init = {"kind": "inlineBytes", "bytes": base64.b64decode(options["data"], validate=True)}
-            outputs = [
-                self.read_constant(results[0], options | {"dataType": options["dataType"].lower(), "init": init})
-            ]
+            constant = options | {"dataType": options["dataType"].lower(), "init": init}
+            outputs = [self.read_constant(results[0], constant)]
         else:
             op = dialects.RENAMED.get(op, op)
             if op not in OPERATORS:
@@ -316,13 +313,13 @@ class _Reader:
         if sum(run[0] for run in runs) != len(nodes) or any(run[0] < 1 for run in runs):  # absent, or edited by hand
             return mismatches, []
         stamps: list[Stamp] = []
-        for count, name, op, row in runs:
+        for count, name, op, index in runs:
             if name is None:
                 name = (nodes[len(stamps)].get("options") or {}).get("label", "")
-            if row is not None:
-                mismatches[row] = mismatches[row]._replace(nodes_added=0)
+            if index is not None:
+                mismatches[index] = mismatches[index]._replace(nodes_added=0)
             origin = None if op is None else OnnxNode(str(name), str(op))
-            stamps += [Stamp("", origin, None if row is None else mismatches[row])] * count
+            stamps += [Stamp("", origin, None if index is None else mismatches[index])] * count
         return mismatches, stamps
 
     def read(self) -> Graph:

@@ -147,12 +147,8 @@ def _is_safetensors_of(graph: Path, weights: Path) -> bool:
 
 def _hold(weight: Weight, doomed: Path) -> None:
     """Read a weight into memory if its file is about to be replaced."""
-    if (
-        isinstance(weight.source, Region)
-        and doomed.exists()
-        and weight.available
-        and weight.source.path.samefile(doomed)
-    ):
+    source = weight.source
+    if isinstance(source, Region) and doomed.exists() and weight.available and source.path.samefile(doomed):
         weight.source = Weight.of(weight.read()).source
 
 

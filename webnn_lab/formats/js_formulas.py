@@ -25,33 +25,27 @@ class Formulas(Printer):
         self.definitions: dict[str, str] = {}
 
     def constant(self, number: float) -> Piece:
-        return (
-            Piece(literal(number))
-            if isinstance(number, bool) or not math.isfinite(number)
-            else super().constant(number)
-        )
+        if isinstance(number, bool) or not math.isfinite(number):
+            return Piece(literal(number))
+        return super().constant(number)
 
     def symbol(self, name: str) -> Piece:
         return Piece(self.variables.get(name) or f"named(dims, {quote(name)})")
 
     def rounded(self, operation: str, bits: int, args: list[Piece]) -> Piece:
-        return self._own("real", [Piece(str(bits)), Piece(quote(operation)), *args])
+        return super().call("real", [Piece(str(bits)), Piece(quote(operation)), *args])
 
     def call(self, name: str, args: list[Piece]) -> Piece:
         return super().call(f"Math.{name}", args)
 
-    def _own(self, name: str, args: list[Piece]) -> Piece:
-        """A function that the module defines."""
-        return super().call(name, args)
-
     def quotient(self, a: Piece, b: Piece) -> Piece:
-        return self._own("floorDiv", [a, b])
+        return super().call("floorDiv", [a, b])
 
     def remainder(self, a: Piece, b: Piece) -> Piece:
-        return self._own("floorMod", [a, b])
+        return super().call("floorMod", [a, b])
 
     def choice(self, cond: Piece, a: Piece, b: Piece) -> Piece:
-        return Piece(f"{cond.at(OR)} ? {a.at(OR)} : {b.at(OR)}", CHOICE)
+        return Piece(f"{self.operand(cond, OR)} ? {self.operand(a, OR)} : {self.operand(b, OR)}", CHOICE)
 
     def named(self, atom: Atom, value: Piece) -> Piece:
         self.definitions[f"${short_name(atom)}"] = value.text

@@ -114,9 +114,8 @@ def export(graph: Graph, with_checks: bool = True) -> tuple[onnx.ModelProto, lis
         onnx.TensorProto(name=name, data_type=DTYPE_CODES[x.dtype], dims=x.shape) for name, x in w.weights.items()
     ]
     body = onnx.helper.make_graph(w.finished_nodes(), graph.name, inputs, outputs, tensors)
-    model = onnx.helper.make_model(
-        body, opset_imports=[onnx.helper.make_opsetid("", OPSET)], ir_version=10, producer_name="webnn-lab"
-    )
+    opsets = [onnx.helper.make_opsetid("", OPSET)]
+    model = onnx.helper.make_model(body, opset_imports=opsets, ir_version=10, producer_name="webnn-lab")
     return model, list(zip(model.graph.initializer, w.weights.values()))
 
 
@@ -132,15 +131,8 @@ def to_onnx(graph: Graph) -> onnx.ModelProto:
 @exports("gemm")
 def gemm(w: Writer, node: Node) -> str:
     factors = {name: float(node[name]) for name in ("alpha", "beta")}
-    return w(
-        "Gemm",
-        node["a"],
-        node["b"],
-        node["c"],
-        transA=int(node["aTranspose"]),
-        transB=int(node["bTranspose"]),
-        **factors,
-    )
+    flags = {"transA": int(node["aTranspose"]), "transB": int(node["bTranspose"])}
+    return w("Gemm", node["a"], node["b"], node["c"], **flags, **factors)
 
 
 def _parameter(w: Writer, given: Operand | None, fill: float, shape: str) -> str:
@@ -155,11 +147,8 @@ def batch_norm(w: Writer, node: Node) -> str:
         w("Reshape", _parameter(w, node[name], name == "scale", w.literal([1])), shape)
         for name in ("mean", "variance", "scale", "bias")
     )
-    unit = w(
-        "Div",
-        w("Sub", w.cast(x, "float32"), mean),
-        w("Sqrt", w("Add", variance, w.literal(node["epsilon"], "float32"))),
-    )
+    centred = w("Sub", w.cast(x, "float32"), mean)
+    unit = w("Div", centred, w("Sqrt", w("Add", variance, w.literal(node["epsilon"], "float32"))))
     return w.cast(w("Add", w("Mul", unit, scale), bias), x.dtype, "float32")
 
 
@@ -168,9 +157,8 @@ def instance_norm(w: Writer, node: Node) -> str:
     x, layout = node["input"], node["layout"]
     channels = w.shape(x, layout.index("c"), layout.index("c") + 1)
     affine = [_parameter(w, node[name], name == "scale", channels) for name in ("scale", "bias")]
-    result = w(
-        "InstanceNormalization", w.transposed(w.cast(x, "float32"), layout, "nchw"), *affine, epsilon=node["epsilon"]
-    )
+    data = w.transposed(w.cast(x, "float32"), layout, "nchw")
+    result = w("InstanceNormalization", data, *affine, epsilon=node["epsilon"])
     return w.cast(w.transposed(result, "nchw", layout), x.dtype, "float32")
 
 
@@ -189,14 +177,8 @@ def layer_norm(w: Writer, node: Node) -> str:
     if not node["scale"]:
         shape = w("Shape", data, start=rank - len(axes)) if sizes is None else w.literal(sizes)
     bias = node["bias"] and w.cast(node["bias"], "float32")
-    result = w(
-        "LayerNormalization",
-        data,
-        _parameter(w, node["scale"], 1, shape),
-        *filter(None, [bias]),
-        axis=-len(axes),
-        epsilon=node["epsilon"],
-    )
+    scale = _parameter(w, node["scale"], 1, shape)
+    result = w("LayerNormalization", data, scale, bias, axis=-len(axes), epsilon=node["epsilon"])
     return w.cast(w.transposed(result, order, letters), x.dtype, "float32")
 
 
@@ -223,10 +205,9 @@ def conv(w: Writer, node: Node) -> str:
         ]
         attributes["output_padding"] = w.numbers([size - low for size, low in zip(node["outputSizes"], least)])
     filter_ = w.transposed(node["filter"], node["filterLayout"], "iohw" if transposed else "oihw")
-    inputs = [w.transposed(x, layout, "nchw"), filter_, *filter(None, [node["bias"]])]
-    return w.transposed(
-        w("ConvTranspose" if transposed else "Conv", *inputs, group=node["groups"], **attributes), "nchw", layout
-    )
+    data = w.transposed(x, layout, "nchw")
+    op = "ConvTranspose" if transposed else "Conv"
+    return w.transposed(w(op, data, filter_, node["bias"], group=node["groups"], **attributes), "nchw", layout)
 
 
 @exports("averagePool2d", "l2Pool2d", "maxPool2d")
@@ -246,9 +227,8 @@ def pool(w: Writer, node: Node) -> str:
         amounts = w.literal([0, 0, *pads[:2], 0, 0, *pads[2:]])
         attributes.update(pads=None, kernel_shape=kernel)
         zero = w.literal(0, dtype)
-        inside = w(
-            "AveragePool", w("Pad", w("Expand", w.literal(1, "float32"), w("Shape", data)), amounts), **attributes
-        )
+        ones = w("Expand", w.literal(1, "float32"), w("Shape", data))
+        inside = w("AveragePool", w("Pad", ones, amounts), **attributes)
         result = w(op, w("Pad", data, amounts, w.literal(-math.inf, dtype) if op == "MaxPool" else zero), **attributes)
         result = w("Div", result, inside) if op == "AveragePool" else result
         result = w("Where", w("Greater", inside, w.literal(0, "float32")), result, zero)

@@ -80,12 +80,10 @@ def clamp(w: Writer, node: Node) -> str:
     x = node["input"]
     if node.op == "relu" and is_float(x.dtype):
         return w("Relu", x)
-    bounds: tuple[Any, ...] = (0, None) if node.op == "relu" else (node["minValue"], node["maxValue"])
-    if is_float(x.dtype):  # left out, ONNX's bounds are the largest finite numbers
-        bounds = tuple(
-            end if bound is None or bound != bound else bound for bound, end in zip(bounds, (-math.inf, math.inf))
-        )
-    return w("Clip", x, *[None if bound is None or bound != bound else _scalar(w, bound, x.dtype) for bound in bounds])
+    given = (0, None) if node.op == "relu" else (node["minValue"], node["maxValue"])
+    widest = (-math.inf, math.inf) if is_float(x.dtype) else (None, None)  # ONNX's default bounds are finite
+    bounds = [default if bound is None or bound != bound else bound for bound, default in zip(given, widest)]
+    return w("Clip", x, *[None if bound is None else _scalar(w, bound, x.dtype) for bound in bounds])
 
 
 @exports("linear")
@@ -101,9 +99,8 @@ def sigmoid(w: Writer, node: Node) -> str:
     x, reader = node["input"], w.only_reader(node)
     if w.graph.provenance.converted and reader and reader.op == "mul" and x in reader.operands:
         return w("Sigmoid", x)
-    return w.cast(
-        w("Reciprocal", w("Add", w("Exp", w("Neg", w.cast(x, "float32"))), w.literal(1, "float32"))), x.dtype, "float32"
-    )
+    denominator = w("Add", w("Exp", w("Neg", w.cast(x, "float32"))), w.literal(1, "float32"))
+    return w.cast(w("Reciprocal", denominator), x.dtype, "float32")
 
 
 @exports("mul")
@@ -129,11 +126,9 @@ def modulus(w: Writer, node: Node) -> str:
     dtype = node["a"].dtype
     a, b = map(w.name, node.operands)
     if not is_float(dtype):  # onnxruntime's integer fmod passes through a double
-        return (
-            w("Mod", a, b)
-            if node.op == "modulusFloor" or dtype[0] == "u"
-            else w("Mul", w("Sign", a), w("Mod", w("Abs", a), w("Abs", b)))
-        )
+        if node.op == "modulusFloor" or dtype[0] == "u":
+            return w("Mod", a, b)
+        return w("Mul", w("Sign", a), w("Mod", w("Abs", a), w("Abs", b)))
     rest = w("Mod", a, b, fmod=1)
     if node.op == "modulusTruncate":
         return rest
@@ -162,16 +157,9 @@ def arg_extreme(w: Writer, node: Node) -> str:
 
 @exports("cumulativeSum")
 def cumulative_sum(w: Writer, node: Node) -> str:
-    x = node["input"]
+    x, flags = node["input"], {"exclusive": int(node["exclusive"]), "reverse": int(node["reversed"])}
     dtype = _working(x, half=True)
-    result = w(
-        "CumSum",
-        w.cast(x, dtype),
-        w.literal(node["axis"]),
-        exclusive=int(node["exclusive"]),
-        reverse=int(node["reversed"]),
-    )
-    return w.cast(result, x.dtype, dtype)
+    return w.cast(w("CumSum", w.cast(x, dtype), w.literal(node["axis"]), **flags), x.dtype, dtype)
 
 
 def _moved(w: Writer, op: str, x: Operand, *others: Any, **attributes: Any) -> str:
@@ -195,12 +183,8 @@ def repeat(w: Writer, node: Node) -> str:
 
 @exports("squeeze", "unsqueeze")
 def squeeze(w: Writer, node: Node) -> str:
-    axes = node["axes"]
-    return (
-        w.name(node["input"])
-        if axes == ()
-        else _moved(w, node.op.capitalize(), node["input"], axes and w.literal(axes))
-    )
+    x, axes = node["input"], node["axes"]
+    return w.name(x) if axes == () else _moved(w, node.op.capitalize(), x, axes and w.literal(axes))
 
 
 @exports("transpose")
@@ -227,12 +211,12 @@ def slice_(w: Writer, node: Node) -> str:
     if x.shape == ():
         return w.name(x)
     first = w.sizes(starts)
-    last = (
-        w("Add", first, w.sizes(sizes)) if node.operator.proposal else w.sizes([a + b for a, b in zip(starts, sizes)])
-    )
-    return _moved(
-        w, "Slice", x, first, last, *([w.literal(range(len(strides))), w.literal(strides)] if strides else [])
-    )
+    if node.operator.proposal:
+        last = w("Add", first, w.sizes(sizes))
+    else:
+        last = w.sizes([start + size for start, size in zip(starts, sizes)])
+    stepping = [w.literal(range(len(strides))), w.literal(strides)] if strides else []
+    return _moved(w, "Slice", x, first, last, *stepping)
 
 
 @exports("reverse")
@@ -250,9 +234,8 @@ def pad(w: Writer, node: Node) -> str:
         return w.name(x)
     if node.operator.proposal:
         return w("Pad", x, w("Concat", w.sizes(before), w.sizes(after), axis=0))
-    return w(
-        "Pad", x, w.sizes(before + after), _scalar(w, node["value"], x.dtype), mode=node["mode"].removesuffix("ion")
-    )
+    mode = node["mode"].removesuffix("ion")  # "reflection" is "reflect" in ONNX
+    return w("Pad", x, w.sizes(before + after), _scalar(w, node["value"], x.dtype), mode=mode)
 
 
 @exports("triangular")

@@ -10,8 +10,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from webnn_lab.base.errors import FormatError, LabError
-from webnn_lab.base.files import PathLike, as_path, inside, read_json
+from webnn_lab.base.errors import FormatError
+from webnn_lab.base.files import PathLike, as_path, inside, read_document, read_json
 from webnn_lab.base.frozen import FrozenDict
 from webnn_lab.base.saving import (
     FORMAT_SUFFIXES,
@@ -157,11 +157,7 @@ def read_pipeline(path: PathLike) -> Pipeline:
     '1 WebNN graph'
     """
     source = _index_of(path)
-    index = read_json(source)
-    if not isinstance(index, dict) or index.get("format") != FORMAT:
-        raise FormatError(f"{source} is not the index of a pipeline.")
-    if index.get("version") != VERSION:
-        raise FormatError(f"{source} has version {index.get('version')!r}, and this release reads {VERSION}.")
+    index = read_document(source, "the index of a pipeline", FORMAT, VERSION)
     try:
         return Pipeline(
             index["name"],
@@ -171,7 +167,5 @@ def read_pipeline(path: PathLike) -> Pipeline:
             FrozenDict(index["values"]),
             tuple(Cut(*cut) for cut in index["avoided"]),
         )
-    except LabError:
-        raise
     except (KeyError, TypeError, ValueError, AttributeError) as error:
         raise FormatError(f"{source}: a field is missing or has the wrong form ({error!r}).") from None

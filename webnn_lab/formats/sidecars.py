@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from webnn_lab.base.errors import FormatError
-from webnn_lab.base.files import decode_text, inside, parse_json, read_json
+from webnn_lab.base.files import decode_text, head_of, inside, parse_json, read_document
 from webnn_lab.base.saving import MANIFEST, WEIGHTS, File, Files
 from webnn_lab.symbolic.tensor import bits_of
 from webnn_lab.webnn.nodes import Operand
@@ -93,13 +93,6 @@ def safetensors_header(path: Path) -> tuple[int, dict[str, Any]]:
     return start, dict(parse_json(decode_text(b"".join(Region(path, 8, start - 8, None).chunks()), path), path))
 
 
-def _hash_of(region: Region) -> str:
-    digest = hashlib.sha256()
-    for chunk in region.chunks():
-        digest.update(chunk)
-    return digest.hexdigest()
-
-
 class Sidecar:
     """Finds each weight of a graph. Where the data is absent, the weight says so when it is read.
 
@@ -116,65 +109,59 @@ class Sidecar:
 
         self.graph, self.ours = graph, bool(saved)
         self.recorded = {} if chosen else saved
-        self.path = weights or first(
-            *[f"{stem}.{kind}" for stem in (graph.stem, "model") for kind in ("safetensors", "weights")]
-        )
+        usual = [f"{stem}.{kind}" for stem in (graph.stem, "model") for kind in ("safetensors", "weights")]
+        self.path = weights or first(*usual)
         self.stamp = Region.stamp_of(self.path) if self.path else None
+        self.size = self.stamp[0] if self.stamp else 0
         self.safetensors = self.path is not None and self.path.suffix == ".safetensors"
-        self.index = (
-            self.path if self.safetensors else manifest or first(f"{graph.stem}.manifest.json", "manifest.json")
-        )
+        manifests = f"{graph.stem}.manifest.json", "manifest.json"
+        self.index = self.path if self.safetensors else manifest or first(*manifests)
         self.start = 0
         self._entries: dict[str, Any] | None = None
 
-    def _read_index(self, index: Path) -> dict[str, Any]:
-        if self.safetensors:
-            self.start, entries = safetensors_header(index)
-            sha256 = self.recorded.get("sha256")  # older graphs have this in place of a hash for each weight
-            if sha256 and self.stamp and self.stamp[0] >= self.start:
-                if _hash_of(Region(index, self.start, self.stamp[0] - self.start, self.stamp)) != sha256:
-                    raise FormatError(
-                        f"{index} does not have the hash that the graph gives, so it is damaged or from another save. "
-                        + _OVERRIDE
-                    )
-            return entries
-        manifest = read_json(index)
-        if not isinstance(manifest, dict) or (manifest.get("format"), manifest.get("version")) != (
-            "wg-weights-manifest",
-            1,
-        ):
-            raise FormatError(f"{index} is not a wg-weights-manifest of version 1")
+    def _has_hash(self, start: int, end: int, sha256: str) -> bool:
+        """Whether these bytes of the weights have this hash. A file that is absent or short is reported elsewhere."""
+        if self.path is None or self.stamp is None or self.stamp[0] < max(start, end):
+            return True
+        digest = hashlib.sha256()
+        for chunk in Region(self.path, start, end - start, self.stamp).chunks():
+            digest.update(chunk)
+        return digest.hexdigest() == sha256
+
+    def _read_safetensors(self, path: Path) -> dict[str, Any]:
+        self.start, entries = safetensors_header(path)
+        sha256 = self.recorded.get("sha256")  # older graphs have this in place of a hash for each weight
+        if sha256 and not self._has_hash(self.start, self.size, sha256):
+            problem = f"{path} does not have the hash that the graph gives, so it is damaged or from another save"
+            raise FormatError(f"{problem}. {_OVERRIDE}")
+        return entries
+
+    def _read_manifest(self, index: Path) -> dict[str, Any]:
+        manifest = read_document(index, "a wg-weights-manifest", "wg-weights-manifest", 1)
         if manifest.get("endianness", "little") != "little":
             raise FormatError(f"{index} has the endianness {manifest['endianness']!r}, and only 'little' is read")
-        if (
-            self.path
-            and self.stamp
-            and self.stamp[0] >= len(HEADER)
-            and b"".join(Region(self.path, 0, 8, None).chunks()) == HEADER
-        ):
-            if any(entry["byteOffset"] < len(HEADER) and entry["byteLength"] for entry in manifest["tensors"].values()):
-                raise FormatError(f"{index} puts a tensor inside the header of {self.path}, so it is for another file")
-        end = max((entry["byteOffset"] + entry["byteLength"] for entry in manifest["tensors"].values()), default=0)
-        if self.ours and self.stamp and self.stamp[0] > end:  # other tools may pad a file, or share it
-            raise FormatError(
-                f"{self.path} has {self.stamp[0]} bytes and {index} lists {end}, so they are from different saves"
-            )
+        entries = dict(manifest["tensors"])
+        spans = [(entry["byteOffset"], entry["byteOffset"] + entry["byteLength"]) for entry in entries.values()]
+        start, end = min((a for a, _ in spans), default=0), max((b for _, b in spans), default=0)
+        if self.path and head_of(self.path).startswith(HEADER) and any(a < len(HEADER) and a != b for a, b in spans):
+            raise FormatError(f"{index} puts a tensor inside the header of {self.path}, so it is for another file")
+        if self.ours and self.size > end:  # other tools may pad a file, or share it
+            problem = f"{self.path} has {self.size} bytes and {index} lists {end}"
+            raise FormatError(f"{problem}, so they are from different saves")
         if "hashes" in self.recorded:  # they say more than the manifest's hash, so the data is read only for them
-            return dict(manifest["tensors"])
+            return entries
         if self.path and self.recorded and manifest.get("graphHasHashes"):
             raise FormatError(f"{self.path} was saved with another graph, by a later release. {_OVERRIDE}")
-        if self.path and self.stamp and self.stamp[0] >= end and "sha256" in manifest:  # a short one is named later
-            start = min((entry["byteOffset"] for entry in manifest["tensors"].values()), default=0)
-            if _hash_of(Region(self.path, start, end - start, self.stamp)) != manifest["sha256"]:
-                raise FormatError(
-                    f"{self.path} does not have the hash that {index} gives, so it is damaged or from another save. "
-                    "To use other weights, pass them as weights= and their own manifest as manifest="
-                )
-        return dict(manifest["tensors"])
+        if "sha256" in manifest and not self._has_hash(start, end, manifest["sha256"]):
+            raise FormatError(
+                f"{self.path} does not have the hash that {index} gives, so it is damaged or from another save. "
+                "To use other weights, pass them as weights= and their own manifest as manifest="
+            )
+        return entries
 
     def _entry(self, index: Path, key: str) -> Any:
         if self._entries is None:
-            self._entries = self._read_index(index)
+            self._entries = self._read_safetensors(index) if self.safetensors else self._read_manifest(index)
         if key in self._entries:
             return self._entries[key]
         matches = [stored for stored in self._entries if stored.replace("::", "__").replace(".", "_") == key]
@@ -207,10 +194,8 @@ class Sidecar:
             )
         if self.path is None or self.stamp is None:
             return absent
-        if offset + length > self.stamp[0]:
-            raise FormatError(
-                f"{self.path} is too short for {key!r}: it has {self.stamp[0]} bytes, and needs {offset + length}"
-            )
+        if (end := offset + length) > self.size:
+            raise FormatError(f"{self.path} is too short for {key!r}: it has {self.size} bytes, and needs {end}")
         weight = Weight(stored, shape, Region(self.path, offset, length, self.stamp))
         if stored != dtype:
             weight = weight.map(lambda array: array, dtype, shape)

@@ -3,26 +3,39 @@
 from __future__ import annotations
 
 import functools
+import json
 from collections.abc import Collection, Mapping
 
 import onnx
 
 from webnn_lab.base.errors import ShapeError
 from webnn_lab.inference.context import Diagnostic
-from webnn_lab.inference.inputs import doubtful_inputs, formula_in
+from webnn_lab.inference.inputs import formula_in, named_shape
 from webnn_lab.models.model import DTYPE_CODES, Model, Node, declared_shape
 from webnn_lab.symbolic.constraints import Constraints
 from webnn_lab.symbolic.expr import Shape, Size, symbol, symbols_of
 from webnn_lab.symbolic.text import shape_text, to_full_text
 from webnn_lab.symbolic.walk import Evaluator
 
-_ROLES = {"then_branch": "then", "else_branch": "else", "body": "body"}
+_ZERO_FOR_DYNAMIC = "Some exporters write 0 for a dynamic size"
 
 
 def doubts(model: Model, fixed: Collection[str]) -> list[Diagnostic]:
     """Inputs that declare no shape, or a size of 0, and whose values are not given."""
-    found = doubtful_inputs(model)
-    return [Diagnostic("declared-shape", "", message) for name, message in found.items() if name not in fixed]
+    found = []
+    for name, type_proto in model.inputs.items():
+        shape = named_shape(name, type_proto)
+        if shape is None and type_proto.HasField("tensor_type"):
+            doubt, example = "declares no shape", ["N", 3]
+        elif shape and 0 in shape and name not in model.replaced_inputs:
+            doubt = f"is declared as {shape_text(shape)}, so it is always empty. {_ZERO_FOR_DYNAMIC}"
+            example = [f"{name}_axis{axis}" if size == 0 else size for axis, size in enumerate(shape)]
+        else:
+            continue
+        if name not in fixed:
+            advice = f"Give its shape as in load(model, inputs={json.dumps({name: example})}), or with --input-shape."
+            found.append(Diagnostic("declared-shape", "", f"The input {name} {doubt}. {advice}"))
+    return found
 
 
 def contradictions(
@@ -104,7 +117,7 @@ def annotate(model: Model, types: Mapping[str, tuple[str | None, Shape | None]])
         for node in graph.node:
             for attribute in node.attribute:
                 if attribute.HasField("g"):
-                    fill(attribute.g, f"{Node(node).name}/{_ROLES.get(attribute.name, attribute.name)}")
+                    fill(attribute.g, f"{Node(node).name}/{attribute.name.removesuffix('_branch')}")
 
     proto = model.to_proto()
     fill(proto.graph, "")

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 import onnx
 
 from webnn_lab.base.errors import MAX_DEPTH, FormatError, ShapeError
 from webnn_lab.inference import constant_fallback, schemas
-from webnn_lab.inference.context import Context, DiagnosticKind, TensorScope, Unresolved
+from webnn_lab.inference.context import Context, Diagnostic, DiagnosticKind, TensorScope, Unresolved
 from webnn_lab.inference.registry import check_ranks, rule
 from webnn_lab.inference.schemas import schema_of, type_proto
 from webnn_lab.models.model import Body, Node
@@ -114,7 +113,7 @@ def _failed(c: Context, node: Node, inputs: list[Tensor | None], error: Exceptio
     if isinstance(error, Unresolved):
         return _give_up(c, node, inputs, "unresolved", f"The rank after {node.name} is unknown: {error}.")
     fault = fault_of(node, inputs, c.opsets, error)
-    return _give_up(c, node, inputs, "unresolved" if fault.in_model else "rule-failed", fault.message)
+    return _give_up(c, node, inputs, fault.kind, fault.message)
 
 
 def _finish(c: Context, x: Tensor, data: bool) -> Tensor:
@@ -186,22 +185,16 @@ CRASHES = (IndexError, KeyError, TypeError, ValueError, AttributeError, Arithmet
 """What a rule or a lowering may raise on a malformed node, and what a mistake in one raises too."""
 
 
-class Blame(NamedTuple):
-    in_model: bool
-    """Whether the node is shown to be malformed. If not, the fault may well be ours."""
-    message: str
-
-
-def fault_of(node: Node, inputs: Sequence[Tensor | None], opsets: Mapping[str, int], error: Exception) -> Blame:
+def fault_of(node: Node, inputs: Sequence[Tensor | None], opsets: Mapping[str, int], error: Exception) -> Diagnostic:
     """Whose fault one of `CRASHES` is. The model is blamed only on evidence other than the crash itself."""
-    objection = _objection(node, inputs, opsets)
-    if objection is not None:
-        return Blame(True, f"{node.name} does not have the inputs and attributes that {node.op} takes: {objection}.")
-    return Blame(
-        False,
+    if (objection := _objection(node, inputs, opsets)) is not None:
+        message = f"{node.name} does not have the inputs and attributes that {node.op} takes: {objection}."
+        return Diagnostic("unresolved", node.name, message)
+    message = (
         f"The code that handles {node.op} failed on {node.name} ({error!r}). Nothing is known to be wrong with the "
-        "node, so this may be a fault in webnn-lab, or in a rule that you registered.",
+        "node, so this may be a fault in webnn-lab, or in a rule that you registered."
     )
+    return Diagnostic("rule-failed", node.name, message)
 
 
 def _objection(node: Node, inputs: Sequence[Tensor | None], opsets: Mapping[str, int]) -> str | None:

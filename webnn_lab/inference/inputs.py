@@ -6,9 +6,8 @@
 from __future__ import annotations
 
 import functools
-import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -27,7 +26,6 @@ from webnn_lab.symbolic.logic import eq, ge, le
 from webnn_lab.symbolic.parse import parse_size, plain_sizes
 from webnn_lab.symbolic.prover import Contradiction
 from webnn_lab.symbolic.tensor import Tensor, of_constant, small_count, unranked
-from webnn_lab.symbolic.text import shape_text
 from webnn_lab.symbolic.walk import Substitution, whole_number
 from webnn_lab.weights import Array, numpy_type
 
@@ -50,7 +48,6 @@ Dim: TypeAlias = int | str | Bounds | Expr | AllOf
 Dims: TypeAlias = Mapping[str, Dim]
 Values: TypeAlias = Mapping[str, ArrayLike]
 _ANONYMOUS = (None, "?", "-1", "None")
-_GIVEN = "you set this in dims"
 
 
 def named_shape(name: str, type_proto: onnx.TypeProto) -> list[int | str] | None:
@@ -66,26 +63,6 @@ def named_shape(name: str, type_proto: onnx.TypeProto) -> list[int | str] | None
 def size_names(model: Model) -> list[str]:
     shapes = [named_shape(name, type_proto) or () for name, type_proto in model.inputs.items()]
     return list(dict.fromkeys(size for shape in shapes for size in shape if isinstance(size, str)))
-
-
-def doubtful_inputs(model: Model) -> dict[str, str]:
-    """A message for each input whose declared shape is probably not what its author meant."""
-    doubts = {}
-    for name, type_proto in model.inputs.items():
-        shape = named_shape(name, type_proto)
-        if shape is None and type_proto.HasField("tensor_type"):
-            doubts[name] = f"The input {name} declares no shape. {inputs_advice(name, ['N', 3])}"
-        elif shape and 0 in shape and name not in model.replaced_inputs:
-            dynamic = [f"{name}_axis{axis}" if size == 0 else size for axis, size in enumerate(shape)]
-            doubts[name] = (
-                f"The input {name} is declared as {shape_text(shape)}, so it is always empty. Some exporters write 0 "
-                f"for a dynamic size. {inputs_advice(name, dynamic)}"
-            )
-    return doubts
-
-
-def inputs_advice(name: str, shape: Sequence[int | str]) -> str:
-    return f"Give its shape as in load(model, inputs={json.dumps({name: list(shape)})}), or with --input-shape."
 
 
 def formula_in(name: str) -> Expr | None:
@@ -158,12 +135,10 @@ def declare_sizes(facts: Facts, names: list[str], dims: Dims, least: int) -> tup
         if name in aliases:
             facts.require(ge(size, 0), f"{name} cannot be negative")
         if name in given and name in related:
-            facts.require(
-                eq(size, resolve(given[name])), f"the size named {name!r} must equal that formula, and {_GIVEN}"
-            )
+            reason = f"the size named {name!r} must equal that formula, and you set this in dims"
+            facts.require(eq(size, resolve(given[name])), reason)
         for each in bounds.get(name, ()):
-            low, high, step = (v if v is None else resolve(read_size(name, v, names)) for v in vars(each).values())
-            require_bounds(facts, name, size, low, high, step, isinstance(each, ProvedBounds))
+            _require_bounds(facts, name, each, names, resolve)
     for name, size in sizes.items():  # a formula may be too large although its numbers are not
         if math.isfinite(low := facts.intervals.tight(size)[0]) and low > 0:
             whole_number(name, int(low))
@@ -183,9 +158,10 @@ def _without_aliases(aliases: dict[str, Size], dims: Dims) -> dict[str, Size]:
     raise ShapeError(f"The formulas in dims refer to each other in a circle: {dict(dims)}.")
 
 
-def require_bounds(
-    facts: Facts, name: str, size: Size, low: Size | None, high: Size | None, step: Size | None, proved: bool = False
-) -> None:
+def _require_bounds(facts: Facts, name: str, bounds: Bounds, names: list[str], resolve: Substitution) -> None:
+    size = resolve(symbol(name))
+    low, high, step = (v if v is None else resolve(read_size(name, v, names)) for v in vars(bounds).values())
+    proved = isinstance(bounds, ProvedBounds)
     reason = "no data gives another size" if proved else f"the bounds that you gave for {name}"
     if step == 0:
         raise ShapeError(f"multiple_of must be at least 1 for {name}.")
@@ -219,12 +195,10 @@ def declare_inputs(
     facts: Facts, model: Model, dims: Dims, values: Mapping[str, Array], least: int
 ) -> tuple[list[Tensor | None], dict[str, Size]]:
     """A tensor for each input of the graph (None where its initializer applies), and the aliases of sizes."""
-    types = model.inputs
-    shapes = {name: named_shape(name, type_proto) for name, type_proto in types.items()}
     sizes, aliases = declare_sizes(facts, size_names(model), dims, least)
     tensors: dict[str, Tensor] = {}
-    for name, type_proto in types.items():
-        declared = shapes[name]
+    for name, type_proto in model.inputs.items():
+        declared = named_shape(name, type_proto)
         shape = tuple(sizes[size] if isinstance(size, str) else size for size in declared or ())
         x = _tensor_of(type_proto, None if declared is None else shape)
         if x.dtype == "bool" and x.ranked and small_count(x.shape) == 1 and name not in values:
@@ -232,9 +206,8 @@ def declare_inputs(
         tensors[name] = x
     for name, array in values.items():
         if name in tensors and tensors[name].ranked:
-            kernels.same_shape(
-                facts, tensors[name].shape, array.shape, f"the value given for {name} must have its shape"
-            )
+            reason = f"the value given for {name} must have its shape"
+            kernels.same_shape(facts, tensors[name].shape, array.shape, reason)
         tensors[name] = of_constant(array.dtype.name, array)
     return [tensors.get(name) for name in model.body.inputs], aliases
 
@@ -266,8 +239,7 @@ def assume_about_data(facts: Facts, model: Model, dims: Dims, aliases: Mapping[s
             raise ShapeError(unknown_name("size", name, names))
         for part in parts_of(dim):
             if isinstance(part, Bounds):
-                low, high, step = (v if v is None else resolve(read_size(name, v, names)) for v in vars(part).values())
-                require_bounds(facts, name, symbol(name), low, high, step)
+                _require_bounds(facts, name, part, names, resolve)
             else:
                 facts.require(eq(symbol(name), resolve(read_size(name, part, names))), f"you set {name} in dims")
 

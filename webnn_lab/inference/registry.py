@@ -12,6 +12,7 @@ from webnn_lab.symbolic.tensor import Tensor
 
 F = TypeVar("F", bound=Callable[..., Any])
 MICROSOFT = "com.microsoft"
+ML = "ai.onnx.ml"
 
 
 class Handler(NamedTuple):

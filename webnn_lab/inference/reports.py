@@ -52,9 +52,8 @@ def notes(shapes: Shapes) -> list[str]:
 def summary(shapes: Shapes) -> str:
     outputs = [f"  {name}: {shapes[name]}" for name in shapes.model.outputs]
     head = f"Shapes of {shapes.model.name}: {headline(shapes)}"
-    return "\n".join(
-        [head, *shorten(outputs, 6), *shorten(repr(shapes.constraints).splitlines(), 24), *shorten(notes(shapes))]
-    )
+    constraints = repr(shapes.constraints).splitlines()
+    return "\n".join([head, *shorten(outputs, 6), *shorten(constraints, 24), *shorten(notes(shapes))])
 
 
 def measure(shape: object, dtype: str | None) -> tuple[int | None, int | None]:
@@ -86,11 +85,11 @@ def tensor_frame(shapes: Shapes, sizes: Mapping[str, int] | None) -> pd.DataFram
             rows.append(row)
         elif name in concrete:
             rows.append([*row, concrete[name], *measure(concrete[name], dtype)])
-    columns = ["tensor", "node", "op", "dtype", "formula", "kind"] + (
-        [] if sizes is None else ["shape", "elements", "bytes"]
-    )
-    frame = pd.DataFrame(rows, columns=columns)
-    return frame if sizes is None else frame.astype({"elements": "Int64", "bytes": "Int64"})
+    columns = ["tensor", "node", "op", "dtype", "formula", "kind"]
+    if sizes is None:
+        return pd.DataFrame(rows, columns=columns)
+    frame = pd.DataFrame(rows, columns=[*columns, "shape", "elements", "bytes"])
+    return frame.astype({"elements": "Int64", "bytes": "Int64"})
 
 
 def trace_frame(
@@ -161,9 +160,8 @@ def explain(shapes: Shapes, name: str) -> Explanation:
     while info.kind == "unknown rank" and node is not None:
         lines += [f"  {d.message}" for d in shapes.diagnostics if d.node == node.name]
         node = next((shapes.producers.get(n) for n in node.inputs if n in shapes and shapes[n].shape is None), None)
-    return Explanation(
-        "\n".join(lines + [f"  where {key} = {size}" for key, size in definitions(info.shape or ()).items()])
-    )
+    lines += [f"  where {key} = {size}" for key, size in definitions(info.shape or ()).items()]
+    return Explanation("\n".join(lines))
 
 
 def _account(shapes: Shapes, start: Place) -> list[str]:

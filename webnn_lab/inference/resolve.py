@@ -13,7 +13,7 @@ import numpy as np
 import onnx
 
 from webnn_lab.base.errors import FormatError, LabError, ShapeError
-from webnn_lab.base.files import PathLike, as_path, read_json
+from webnn_lab.base.files import PathLike, as_path, read_document
 from webnn_lab.base.text import clip
 from webnn_lab.inference.inputs import AllOf, Dim, Dims, Values, dims_dict, parts_of, read_values
 from webnn_lab.inference.shapes import Shapes
@@ -21,7 +21,6 @@ from webnn_lab.models.loading import InputShapes, Source, open_model, with_input
 from webnn_lab.models.model import Body, Model, paused_collector
 from webnn_lab.symbolic.constraints import Bounds
 from webnn_lab.symbolic.walk import whole_number
-from webnn_lab.weights import Array
 
 FORMAT, VERSION = "webnn-lab-catalogue", 1
 
@@ -82,11 +81,10 @@ class Entry:
         model = self.load()
         all_dims = dims_dict(self.dims) | dims_dict(dims)
         all_values = read_values(model, self.values or {}) | read_values(model, values or {})
-        if not isinstance(self.source, Shapes):
-            return shapes_under(model, all_dims, all_values, strict)
-        if self.inputs:
+        if isinstance(self.source, Shapes) and self.inputs:
             raise LabError("A Shapes was inferred for its model's own inputs. To replace them, give shapes.model.")
-        return shapes_under(self.source, all_dims, all_values, strict)
+        source = self.source if isinstance(self.source, Shapes) else model
+        return infer(source, all_dims, values=all_values, strict=strict)
 
     @property
     def label(self) -> str:
@@ -122,9 +120,7 @@ def read_catalogue(path: PathLike) -> dict[str, Entry]:
     {'batch_size': 1}
     """
     file = as_path(path)
-    document = read_json(file)
-    if not isinstance(document, dict) or (document.get("format"), document.get("version")) != (FORMAT, VERSION):
-        raise FormatError(f"{path} is not a {FORMAT} of version {VERSION}.")
+    document = read_document(file, f"a {FORMAT}", FORMAT, VERSION)
     entries = {}
     try:
         for name, fields in document["models"].items():
@@ -214,7 +210,12 @@ def infer(model: ModelLike, dims: Dims | None = None, *, values: Values | None =
     """
     if isinstance(model, Entry):
         return model.infer(dims, values=values, strict=strict)
-    return shapes_under(model if isinstance(model, Shapes) else open_model(model), dims, values, strict)
+    given = dims_dict(dims)
+    if isinstance(model, Shapes):
+        return _narrowed(model, given, values or {}, strict)
+    loaded = open_model(model)
+    with paused_collector():
+        return Shapes(loaded, given, values or {}, strict)
 
 
 def shapes_of(model: ModelLike) -> Shapes:
@@ -243,29 +244,21 @@ def typical_sizes(model: object, shapes: Shapes) -> Mapping[str, int]:
 _AFRESH = "To start afresh, pass shapes.model in place of the Shapes."
 
 
-def shapes_under(source: Model | Shapes, dims: Dims | None, values: Values | None, strict: bool) -> Shapes:
-    """The work of `infer`. A pass is made unless `source` is a Shapes that already says all this."""
-    given = dims_dict(dims)
-    if isinstance(source, Model):
-        with paused_collector():
-            return Shapes(source, given, values or {}, strict)
-    all_dims = dict(source.dims)
-    for name, dim in given.items():
+def _narrowed(shapes: Shapes, dims: Dims, values: Values, strict: bool) -> Shapes:
+    """The shapes under these constraints too. A pass is made unless they already say all this."""
+    all_dims = dict(shapes.dims)
+    for name, dim in dims.items():
         all_dims[name] = _both(name, all_dims[name], dim) if name in all_dims else dim
-    all_values = _all_values(source, read_values(source.model, values or {}))
-    must_raise = strict and not source.strict and any(found.kind == "error" for found in source.diagnostics)
-    if all_dims == source.dims and len(all_values) == len(source.fixed_values) and not must_raise:
-        return source
-    return shapes_under(source.model, all_dims, all_values, strict)
-
-
-def _all_values(shapes: Shapes, given: dict[str, Array]) -> dict[str, Array]:
+    given = read_values(shapes.model, values)
     for name in given.keys() & shapes.fixed_values.keys():
         earlier, later = shapes.fixed_values[name], given[name]
         if not np.array_equal(earlier, later, equal_nan=earlier.dtype.kind == "f"):
             shown = [clip(array.tolist(), 60) for array in (earlier, later)]
             raise ShapeError(f"These shapes were inferred with {name} = {shown[0]}, not {shown[1]}. {_AFRESH}")
-    return given | shapes.fixed_values
+    must_raise = strict and not shapes.strict and any(found.kind == "error" for found in shapes.diagnostics)
+    if all_dims == shapes.dims and given.keys() <= shapes.fixed_values.keys() and not must_raise:
+        return shapes
+    return infer(shapes.model, all_dims, values=given | shapes.fixed_values, strict=strict)
 
 
 def _both(name: str, earlier: Dim, later: Dim) -> Dim:

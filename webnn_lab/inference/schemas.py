@@ -173,16 +173,13 @@ def _bind(nodes: Iterable[onnx.NodeProto], attributes: Mapping[str, onnx.Attribu
 
 
 def expand(model: Model, node: Node, inputs: Sequence[Tensor | None], opsets: Mapping[str, int]) -> Expansion | None:
-    function = model.functions.get((node.domain, node.op, node.proto.overload)) or _standard_function(
-        node, inputs, opsets
-    )
+    own = model.functions.get((node.domain, node.op, node.proto.overload))
+    function = own or _standard_function(node, inputs, opsets)
     if function is None:
         return None
-    graph = onnx.GraphProto(node=function.node)
-    graph.input.extend(onnx.ValueInfoProto(name=name) for name in function.input)
-    graph.output.extend(
-        onnx.ValueInfoProto(name=name if used else "") for name, used in zip(function.output, node.outputs)
-    )
+    formal_inputs = [onnx.ValueInfoProto(name=name) for name in function.input]
+    results = [onnx.ValueInfoProto(name=name if used else "") for name, used in zip(function.output, node.outputs)]
+    graph = onnx.GraphProto(node=function.node, input=formal_inputs, output=results)
     given = {name for name, x in zip(function.input, inputs) if x is not None}
     attributes = {a.name: a for a in [*function.attribute_proto, *node.proto.attribute]}
     _bind(graph.node, attributes, set(function.input) - given)

@@ -7,7 +7,7 @@ import functools
 import numbers
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
 import onnx
@@ -71,8 +71,7 @@ class UnknownTensor(LabError, KeyError):
     __str__ = Exception.__str__
 
 
-@dataclass(frozen=True)
-class _Outcome:
+class _Outcome(NamedTuple):
     """One pass over a model."""
 
     context: Context
@@ -159,10 +158,8 @@ class Shapes(Mapping[str, TensorInfo]):
 
     def __getstate__(self) -> dict[str, object]:
         """Without what is computed on demand. It refers to nodes, which a copy of the model reads anew."""
-        cached = functools.cached_property
-        return {
-            key: value for key, value in vars(self).items() if not isinstance(getattr(type(self), key, None), cached)
-        }
+        cached = [name for name, member in vars(Shapes).items() if isinstance(member, functools.cached_property)]
+        return {name: value for name, value in vars(self).items() if name not in cached}
 
     def __setstate__(self, state: dict[str, object]) -> None:
         vars(self).update(state)
@@ -319,12 +316,10 @@ class Shapes(Mapping[str, TensorInfo]):
         values = self.constraints.complete({} if sizes is None else sizes)
         if self._needs_numbers(values):
             again = self._at(values)
-            moved = [name for name, old in self.constraints.data_dependent.items() if not again._finds(name, old.node)]
+            nodes = {name: unknown.node for name, unknown in again.constraints.data_dependent.items()}
+            moved = [name for name, old in self.constraints.data_dependent.items() if nodes.get(name) != old.node]
             return again._substitute({name: value for name, value in values.items() if name not in moved})
         return self._substitute(self.constraints.check(values))
-
-    def _finds(self, name: str, node: str) -> bool:
-        return name in self.constraints.data_dependent and self.constraints.data_dependent[name].node == node
 
     def _needs_numbers(self, values: Mapping[str, int]) -> bool:
         if self.constraints.outside(values) or any(d.kind == "error" for d in self.pass_diagnostics):
@@ -338,11 +333,8 @@ class Shapes(Mapping[str, TensorInfo]):
             if not bound.node and at(bound.condition) is False:
                 raise ShapeError(f"The sizes {dict(values)} are not valid. {bound.explain()}")
         flags = {name: value for name, value in values.items() if name in self.constraints.flags}
-        sizes = {
-            name: value
-            for name, value in values.items()
-            if name not in flags and name not in self.constraints.data_dependent
-        }
+        others = {*flags, *self.constraints.data_dependent}
+        sizes = {name: value for name, value in values.items() if name not in others}
         return Shapes(self.model, sizes, {**self.fixed_values, **flags}, strict=True)
 
     def _substitute(self, values: Mapping[str, int]) -> dict[str, Evaluated]:

@@ -138,11 +138,8 @@ def _parse_text(path: Path) -> onnx.ModelProto:
     try:
         return onnx.parser.parse_model(text)
     except (onnx.parser.ParseError, DecodeError) as error:
-        raise FormatError(f"{path} is not in ONNX's text syntax: {_decoded(error.args[0])[:1000]}") from None
-
-
-def _decoded(message: str | bytes) -> str:
-    return message.decode(errors="replace") if isinstance(message, bytes) else message
+        why = error.args[0].decode(errors="replace") if isinstance(error.args[0], bytes) else error.args[0]
+        raise FormatError(f"{path} is not in ONNX's text syntax: {why[:1000]}") from None
 
 
 def _parse(data: bytes, where: str) -> onnx.ModelProto:
@@ -197,9 +194,8 @@ def with_inputs(model: Model, inputs: InputShapes | None) -> Model:
             _forget_sizes([] if graph is proto.graph else graph.input, same_ranks)
     for value in proto.graph.input:
         if value.name in shapes:
-            value.type.CopyFrom(
-                onnx.helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shapes[value.name])
-            )
+            element = value.type.tensor_type.elem_type
+            value.type.CopyFrom(onnx.helper.make_tensor_type_proto(element, shapes[value.name]))
     return Model(proto, model.name, model.path, model.regions, model.replaced_inputs | shapes)
 
 

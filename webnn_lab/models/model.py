@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import graphlib
 import hashlib
 import heapq
 from collections import Counter
@@ -130,36 +131,28 @@ class Body:
 
     def sort(self, outer: Iterable[str]) -> None:
         """Put the nodes in an order that can run. ONNX asks for that order, but runtimes do not insist."""
-        ready = {"", *outer, *self.inputs, *self.initializers}
-        made = {name for node in self.nodes for name in node.outputs}
-        waiting: dict[str, list[int]] = {}
-        missing = []
+        given = {"", *outer, *self.inputs, *self.initializers}
+        makers = {name: index for index, node in enumerate(self.nodes) for name in node.outputs}
+        sorter: graphlib.TopologicalSorter[int] = graphlib.TopologicalSorter()
         for index, node in enumerate(self.nodes):
-            needs = set(node.reads()) - ready
-            for name in needs:
-                if name not in made:
-                    raise FormatError(
-                        f"The node {node.name} reads the tensor {name!r}, "
-                        "which nothing defines. Export the model again."
-                    )
-                waiting.setdefault(name, []).append(index)
-            missing.append(len(needs))
-        queue = [index for index, count in enumerate(missing) if not count]
+            try:
+                sorter.add(index, *[makers[name] for name in node.reads() if name not in given])
+            except KeyError as name:
+                problem = f"The node {node.name} reads the tensor {name}, which nothing defines"
+                raise FormatError(f"{problem}. Export the model again.") from None
+        try:
+            sorter.prepare()
+        except graphlib.CycleError as cycle:
+            problem = f"{self.nodes[min(cycle.args[1])].name} waits for a tensor that depends on itself"
+            raise FormatError(f"The graph has a cycle: {problem}. Export the model again.") from None
+        ready: list[int] = []
         order = []
-        while queue:
-            order.append(self.nodes[heapq.heappop(queue)])
-            for name in order[-1].outputs:
-                for index in waiting.pop(name, ()):
-                    missing[index] -= 1
-                    if not missing[index]:
-                        heapq.heappush(queue, index)
-        if len(order) < len(self.nodes):
-            stuck = next(node for node, count in zip(self.nodes, missing) if count)
-            raise FormatError(
-                f"The graph has a cycle: {stuck.name} waits for a tensor that "
-                "depends on itself. Export the model again."
-            )
-        self.nodes = order
+        while sorter.is_active():  # the earliest node that can run goes first, so that an order that is right stays
+            for index in sorter.get_ready():
+                heapq.heappush(ready, index)
+            order.append(heapq.heappop(ready))
+            sorter.done(order[-1])
+        self.nodes = [self.nodes[index] for index in order]
 
     def walk(self) -> Iterable[Node]:
         """Every node, those of subgraphs included."""
@@ -222,15 +215,11 @@ class Model:
         self.memo: dict[str, Any] = {}
         """What a back end keeps between runs of this model, such as its session. A copy starts without it."""
 
-    def __getstate__(self) -> dict[str, object]:
-        return vars(self) | {"memo": {}}
-
     @property
     def inputs(self) -> dict[str, onnx.TypeProto]:
         """The inputs that need a feed: those without an initializer."""
-        return {
-            value.name: value.type for value in self.skeleton.graph.input if value.name not in self.body.initializers
-        }
+        declared = self.skeleton.graph.input
+        return {value.name: value.type for value in declared if value.name not in self.body.initializers}
 
     @property
     def outputs(self) -> list[str]:
@@ -266,11 +255,8 @@ class Model:
             raise FormatError(f"The tensor {tensor.name!r} has no valid type and shape.")
         dtype = DTYPES[tensor.data_type]
         if tensor.data_location == TensorProto.EXTERNAL:
-            if self.path is None:
-                return Weight(
-                    dtype, shape, Absent(f"The data of {tensor.name!r} is in another file. Load the model by its path.")
-                )
-            return Weight(dtype, shape, self._external(tensor))
+            absent = Absent(f"The data of {tensor.name!r} is in another file. Load the model by its path.")
+            return Weight(dtype, shape, absent if self.path is None else self._external(tensor))
         if (region := self.regions.inline.get(tensor.name)) and self.body.initializers[tensor.name] is tensor:
             if region.length != byte_length(dtype, shape):
                 raise FormatError(f"The tensor {tensor.name!r} has {region.length} bytes, which do not fit its shape.")

@@ -389,9 +389,8 @@ class Constraints(Sequence[Constraint]):
         >>> wl.infer("tiny_unet").constraints.nearest({"batch": 1, "height": 30, "width": 1})
         {'batch': 1, 'height': 32, 'width': 8}
         """
-        wishes = {
-            name: value for name, value in self.read(sizes).items() if name not in self.aliases or name in self.minimums
-        }
+        given = self.read(sizes)
+        wishes = {name: value for name, value in given.items() if name not in self.aliases or name in self.minimums}
         ordered = {name: wishes[name] for name in keep if name in wishes} | wishes
         defaults = {} if self.minimums.keys() <= ordered.keys() else self.example()
         rest = {name: value for name, value in defaults.items() if name not in ordered}

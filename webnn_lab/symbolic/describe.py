@@ -16,9 +16,9 @@ from webnn_lab.base.text import shorten
 from webnn_lab.symbolic.expr import Atom, Expr, Shape, Size, symbol, symbols_of, weight_of
 from webnn_lab.symbolic.facts import Constraint
 from webnn_lab.symbolic.logic import Truth
-from webnn_lab.symbolic.text import DIVISION, PRODUCT, SUM, TIGHT, Piece, Printer, shape_text, short_name
+from webnn_lab.symbolic.text import PRODUCT, SUM, TIGHT, Piece, Printer, shape_text
 
-_SIGNS = {">=": "≥", "<=": "≤", "==": "=", "!=": "≠", "*": "⋅", "-": "\N{MINUS SIGN}"}
+_SIGNS = {">=": "≥", "<=": "≤", "==": "=", "!=": "≠", "*": "⋅", "-": "\N{MINUS SIGN}", "%": "mod"}
 _WORDS = ("if", "else", "and", "or", "mod")
 _LINE = 60
 """A formula with more characters may wrap."""
@@ -33,10 +33,10 @@ class _Mathematics(Printer):
         self.wraps = wraps
 
     def mark(self, sign: str) -> str:
-        sign = sign.strip()
+        sign = _SIGNS.get(sign.strip(), sign.strip())
         if sign in _WORDS:
             return f"<mtext>\xa0{sign}\xa0</mtext>"
-        element = f"<mo>{escape(_SIGNS.get(sign, sign))}</mo>"
+        element = f"<mo>{escape(sign)}</mo>"
         return element + "</math> <math>" if self.wraps and sign in ("+", ",") else element
 
     def word(self, name: str) -> str:
@@ -49,16 +49,9 @@ class _Mathematics(Printer):
     def symbol(self, name: str) -> Piece:
         return Piece(self.word(name))
 
-    def named(self, atom: Atom, value: Piece) -> Piece:
-        return Piece(self.word(short_name(atom)))
-
     def quotient(self, a: Piece, b: Piece) -> Piece:
-        return Piece(
-            self.mark("⌊") + self.operand(a, PRODUCT) + self.mark("/") + self.operand(b, TIGHT) + self.mark("⌋")
-        )
-
-    def remainder(self, a: Piece, b: Piece) -> Piece:
-        return Piece(self.operand(a, PRODUCT) + self.mark("mod") + self.operand(b, TIGHT), DIVISION)
+        fraction = self.operand(a, PRODUCT) + self.mark("/") + self.operand(b, TIGHT)
+        return Piece(self.mark("⌊") + fraction + self.mark("⌋"))
 
 
 def _is_safe(item: object) -> bool:
@@ -175,9 +168,8 @@ class Rejection:
         if self.rules:
             lines.append(f"Valid sizes: {'; '.join(shorten([str(rule) for rule in self.rules]))}.")
         if self.changed:
-            lines.append(
-                f"The nearest valid {'size is' if len(self.changed) == 1 else 'sizes are'} {_listed(self.changed)}."
-            )
+            noun = "size is" if len(self.changed) == 1 else "sizes are"
+            lines.append(f"The nearest valid {noun} {_listed(self.changed)}.")
         return "\n  ".join(lines)
 
 

@@ -35,9 +35,8 @@ def filled(dtype: str | None, shape: Shape, linear: IndexRange | None) -> Tensor
     if linear.is_level:
         return Tensor(dtype, shape, (linear.base,) * count, linear)
     indices = np.indices(static(shape) or ()).reshape(len(shape), count).T.tolist()
-    return Tensor(
-        dtype, shape, tuple(linear.base + sum(s * i for s, i in zip(linear.steps, at)) for at in indices), linear
-    )
+    values = tuple(linear.base + sum(s * i for s, i in zip(linear.steps, at)) for at in indices)
+    return Tensor(dtype, shape, values, linear)
 
 
 def stretched(facts: Facts, x: Tensor, shape: Shape) -> IndexRange | None:

@@ -101,12 +101,12 @@ def matmul(facts: Facts, a: Shape, b: Shape) -> Shape:
     return broadcast(facts, a[:-2], b[:-2]) + a[-2:-1] + (b[-1:] if len(b) > 1 else ())
 
 
-def window(facts: Facts, size: Size, reach: Size, stride: int, padding: Size, ceil: bool = False) -> Size:
+def window(facts: Facts, size: Size, reach: Size, stride: int, padding: Size) -> Size:
     """How many windows of extent `reach`, dilation included, fit along a padded axis."""
     facts.require(stride > 0, "strides must be positive")
     slack = size + padding - reach
-    facts.require(ge(slack, 1 - stride if ceil else 0), "the window must fit in the padded input")
-    count: Size = facts.simplify((ceildiv(slack, stride) if ceil else floordiv(slack, stride)) + 1)
+    facts.require(ge(slack, 0), "the window must fit in the padded input")
+    count: Size = facts.simplify(floordiv(slack, stride) + 1)
     return count
 
 
@@ -185,9 +185,8 @@ def concat(facts: Facts, inputs: Sequence[Tensor], axis: int) -> Tensor:
             arrays = [x._replace(value=value).array() for x, value in zip(inputs, values)]
             return from_array(first.dtype, np.concatenate(arrays, axis))
     if axis == len(shape) - 1 and is_integer(first.dtype) and all(x.shape[axis] == 1 for x in inputs):
-        columns = tuple(
-            linear and IndexRange(linear.base, linear.steps[:-1]) for linear in map(index_ranges.range_of, inputs)
-        )
+        ranges = map(index_ranges.range_of, inputs)
+        columns = tuple(linear and IndexRange(linear.base, linear.steps[:-1]) for linear in ranges)
         return Tensor(first.dtype, shape, columns=columns)
     return Tensor(first.dtype, shape)
 
@@ -266,9 +265,8 @@ def reduce(facts: Facts, op: str | None, x: Tensor, axes: Iterable[int], keep: b
 def arange(facts: Facts, dtype: str | None, start: Any, limit: Any, step: Any) -> Tensor:
     if is_float(dtype):
         facts.require(step != 0, "the step cannot be zero")
-        steps = float_sizes.compute(
-            "div", 64, float_sizes.compute("sub", 64, limit, start), step
-        )  # double, as in onnxruntime
+        distance = float_sizes.compute("sub", 64, limit, start)  # in double, as in onnxruntime
+        steps = float_sizes.compute("div", 64, distance, step)
         length = scalars.to_integer(facts, float_sizes.compute("ceil", 64, steps))
         facts.require(length is not None, "the length must be finite")
         return Tensor(dtype, (facts.max(length or 0, 0),))

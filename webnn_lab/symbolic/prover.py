@@ -124,7 +124,7 @@ class Prover:
         return case
 
     def can_afford_a_case(self) -> bool:
-        """Pays for a assumption, which may have to learn every known fact again."""
+        """Pays for an assumption, which may have to learn every known fact again."""
         with self._effort:
             if not self._effort.spend(10 + (len(self.known) + len(self.domains) + len(self._deep_bounds)) // 16):
                 return False

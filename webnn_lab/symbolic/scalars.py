@@ -132,11 +132,8 @@ def cast(facts: Facts, dtype: str, x: Any) -> Any:
     if dtype == "bool":
         return apply(facts, "ne", dtype, x, 0.0 if isinstance(x, float | Real) else 0)
     if dtype in FLOAT_BITS:
-        return (
-            x
-            if isinstance(x, Real) and x.bits == FLOAT_BITS[dtype]
-            else float_sizes.compute("cast", FLOAT_BITS[dtype], x)
-        )
+        bits = FLOAT_BITS[dtype]
+        return x if isinstance(x, Real) and x.bits == bits else float_sizes.compute("cast", bits, x)
     if not is_integer(dtype):
         return None
     if isinstance(x, float):  # beyond the type's range the result differs between machines

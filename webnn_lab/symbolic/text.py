@@ -32,9 +32,6 @@ class Piece(NamedTuple):
     text: str
     binding: int = TIGHT
 
-    def at(self, binding: int) -> str:
-        return self.text if self.binding >= binding else f"({self.text})"
-
 
 class Remainder(NamedTuple):
     """A size written as `factor * (top % divisor) + rest`."""
@@ -94,7 +91,7 @@ class Printer(Walker):
         return sign
 
     def word(self, name: str) -> str:
-        """The name of a function."""
+        """The name of a function, or of a large sub-expression."""
         return name
 
     def operand(self, piece: Piece, binding: int) -> str:
@@ -115,17 +112,17 @@ class Printer(Walker):
         return self.call(f"{operation}{bits}", args)
 
     def quotient(self, a: Piece, b: Piece) -> Piece:
-        return Piece(f"{a.at(PRODUCT)}//{b.at(TIGHT)}", DIVISION)
+        return Piece(f"{self.operand(a, PRODUCT)}//{self.operand(b, TIGHT)}", DIVISION)
 
     def remainder(self, a: Piece, b: Piece) -> Piece:
-        return Piece(f"{a.at(PRODUCT)} % {b.at(TIGHT)}", DIVISION)
+        return Piece(self.operand(a, PRODUCT) + self.mark(" % ") + self.operand(b, TIGHT), DIVISION)
 
     def choice(self, cond: Piece, a: Piece, b: Piece) -> Piece:
         then, test, otherwise = (self.operand(piece, OR) for piece in (a, cond, b))
         return Piece(then + self.mark(" if ") + test + self.mark(" else ") + otherwise, CHOICE)
 
     def named(self, atom: Atom, value: Piece) -> Piece:
-        return Piece(short_name(atom))
+        return Piece(self.word(short_name(atom)))
 
     def polynomial(self, size: Expr) -> Piece:
         return self._sum(self._summands(size))

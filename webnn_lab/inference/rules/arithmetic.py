@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 
 from webnn_lab.inference.context import MAY_CRASH, Context, Ints
-from webnn_lab.inference.registry import MICROSOFT, rule
+from webnn_lab.inference.registry import MICROSOFT, ML, rule
 from webnn_lab.models.model import DTYPES
 from webnn_lab.symbolic import index_ranges, kernels
 from webnn_lab.symbolic.expr import Size, ceildiv
@@ -29,12 +29,13 @@ _SAME_SHAPE = """
     Affine ParametricSoftplus Scale ScaledTanh
 """
 _SAME_SHAPE_MICROSOFT = """
-    Gelu QuickGelu BiasAdd BiasSoftmax GroupNorm QLinearSigmoid QLinearLeakyRelu QLinearSoftmax Trilu
+    Gelu QuickGelu BiasAdd BiasSoftmax GroupNorm MoE QMoE QLinearSigmoid QLinearLeakyRelu QLinearSoftmax Trilu
 """
 
 
 @rule(*_SAME_SHAPE.split(), partial=True)
 @rule(*_SAME_SHAPE_MICROSOFT.split(), domain=MICROSOFT, partial=True)
+@rule("Binarizer", "Imputer", domain=ML, partial=True)
 def same_shape(c: Context, x: Tensor, *others: Tensor) -> Tensor:
     return x.like()
 
@@ -318,7 +319,9 @@ def group_norm(c: Context, x: Tensor, scale: Tensor, bias: Tensor, *, num_groups
 def loss(
     c: Context, scores: Tensor, labels: Tensor, weight: Tensor | None = None, *, reduction: str = "mean"
 ) -> list[Tensor]:
-    shape = kernels.same_shape(c.facts, scores.shape[:1] + scores.shape[2:], labels.shape, "each row needs one label")
+    shape = kernels.same_shape(
+        c.facts, scores.shape[:1] + scores.shape[2:], labels.shape, "each sample needs one label"
+    )
     classes = labels.like()._replace(data=labels.data)  # not their values, of which one may be ignored
     index_ranges.check_indices(c.facts, classes, scores.shape[1])
     if c.op == "SoftmaxCrossEntropyLoss":  # it reshapes to three axes and back, where a 0 copies a size

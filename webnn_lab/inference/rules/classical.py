@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from webnn_lab.inference.context import Context
-from webnn_lab.inference.registry import rule
+from webnn_lab.inference.registry import ML, rule
 from webnn_lab.inference.rules.containers import sequence
 from webnn_lab.models.model import DTYPES
 from webnn_lab.symbolic import index_ranges
@@ -14,7 +14,6 @@ from webnn_lab.symbolic.expr import Size, product
 from webnn_lab.symbolic.logic import ge
 from webnn_lab.symbolic.tensor import Tensor
 
-ML = "ai.onnx.ml"
 _LABEL_TYPES = {"values_strings": "string", "values_int64s": "int64", "values_floats": "float32"}
 
 
@@ -27,11 +26,6 @@ def _rows(c: Context, x: Tensor) -> Size:
 def _classified(c: Context, x: Tensor, names: Sequence[str], scores: int) -> list[Tensor]:
     rows = _rows(c, x)
     return [Tensor("string" if names else "int64", (rows,)), Tensor("float32", (rows, scores))]
-
-
-@rule("Binarizer", "Imputer", domain=ML, partial=True)
-def same_type(c: Context, x: Tensor) -> Tensor:
-    return x.like()
 
 
 @rule("Normalizer", domain=ML, partial=True)

@@ -71,14 +71,11 @@ def _flag(c: Context, cond: Tensor) -> Size:
 @rule("If", partial=True)
 def if_(c: Context, cond: Tensor, *, then_branch: Body, else_branch: Body) -> list[Tensor]:
     truth = c.facts.simplify(ne(_flag(c, cond), 0))
-    branches: list[tuple[SubgraphRole, Body, Truth]] = [
-        ("then", then_branch, truth),
-        ("else", else_branch, negate(truth)),
-    ]
+    branches: dict[SubgraphRole, Body] = {"then": then_branch, "else": else_branch}
     results: list[list[Tensor]] = []
     needs: list[list[Constraint]] = []
     errors: list[tuple[Truth, str]] = []
-    for role, body, test in branches:
+    for (role, body), test in zip(branches.items(), (truth, negate(truth))):
         inner = c if test is True else c.branch(test)
         if inner is None:
             continue
@@ -127,35 +124,30 @@ def _is_true(x: Tensor | None) -> bool:
 def _unroll(c: Context, body: Body, count: int, cond: Tensor | None, carried: list[Tensor]) -> list[Tensor] | None:
     """Run the loop one iteration at a time. None if its end depends on something unknown."""
     iterations: list[dict[str, Tensor]] = []
-    rows: list[list[Tensor]] = []
+    pieces: list[list[Tensor]] = []
     going = cond or Tensor("bool", (), (1,), None, False)
     listed, before = len(c.walk.subgraphs), c.walk.bodies
     while len(iterations) < count and (cond is None or going.value != (0,)):
         if (cond is not None and not _is_true(going)) or len(iterations) == MAX_UNROLLED:
             return None
-        (going, *outputs), tensors = _run(
-            c, body, [Tensor("int64", (), (len(iterations),), None, False), going, *carried], c.scope
-        )
+        number = Tensor("int64", (), (len(iterations),), None, False)
+        (going, *outputs), tensors = _run(c, body, [number, going, *carried], c.scope)
         carried = outputs[: len(carried)]
-        rows.append(outputs[len(carried) :])
+        pieces.append(outputs[len(carried) :])
         iterations.append(tensors)
         if len(iterations) == 1 and count <= MAX_UNROLLED:  # so that nested loops are refused before they are run
             c.walk.expect_bodies((c.walk.bodies - before) * (count - 1))
     del c.walk.subgraphs[listed:]  # what is nested differs from one iteration to the next
     if iterations:
-        _list(
-            c,
-            "body",
-            body,
-            {name: common(c, [iteration[name] for iteration in iterations], None) for name in iterations[0]},
-        )
-    return carried + [_stacked(c, column) for column in zip(*rows)]
+        shared = {name: common(c, [iteration[name] for iteration in iterations], None) for name in iterations[0]}
+        _list(c, "body", body, shared)
+    return carried + [_stacked(c, column) for column in zip(*pieces)]
 
 
-def _stacked(c: Context, rows: Sequence[Tensor]) -> Tensor:
-    if not all(x.ranked for x in rows):
-        return unranked(rows[0].dtype)
-    return kernels.concat(c.facts, [kernels.regroup(x, (1, *x.shape)) for x in rows], 0)
+def _stacked(c: Context, pieces: Sequence[Tensor]) -> Tensor:
+    if not all(x.ranked for x in pieces):
+        return unranked(pieces[0].dtype)
+    return kernels.concat(c.facts, [kernels.regroup(x, (1, *x.shape)) for x in pieces], 0)
 
 
 def _in_some_iteration(c: Context, x: Tensor) -> Tensor:
@@ -225,11 +217,9 @@ def _after(c: Context, iterations: Size, first: Size, entering: Size, leaving: S
     """A carried size after some iterations, from how one iteration changes it."""
     if symbols_of(leaving - entering) <= steady:
         return first + iterations * (leaving - entering)
-    return (
-        c.facts.select(eq(iterations, 0), first, leaving)
-        if symbols_of(leaving) <= steady
-        else c.fresh(Tensor(None, (), (leaving,), data=False))
-    )
+    if symbols_of(leaving) <= steady:
+        return c.facts.select(eq(iterations, 0), first, leaving)
+    return c.fresh(Tensor(None, (), (leaving,), data=False))
 
 
 def _after_loop(
@@ -273,10 +263,10 @@ def loop(
     _list(inner, "body", body, tensors)
     c.facts.leave(inner.facts)
     results = [_after_loop(c, iterations, *values, steady) for values in zip(initial, carried, outputs)]
-    for row in outputs[len(initial) :]:
+    for piece in outputs[len(initial) :]:
         # Without an iteration, onnxruntime takes these sizes from the declared type instead.
-        c.facts.assume(any_of(ge(iterations, 1), static(row.shape) is not None), "the loop must run at least once")
-        results.append(row.with_shape((iterations, *row.shape)) if row.ranked else row)
+        c.facts.assume(any_of(ge(iterations, 1), static(piece.shape) is not None), "the loop must run at least once")
+        results.append(piece.with_shape((iterations, *piece.shape)) if piece.ranked else piece)
     return results
 
 
@@ -291,16 +281,16 @@ def scan(
     for x, axis in zip(scanned, axes):
         length = c.facts.require_equal(length, x.shape[axis], "the scanned axes must be equally long")
     c.facts.require(ge(length, 1), "onnxruntime scans no empty axis")
-    rows = [x.with_shape(x.shape[:axis] + x.shape[axis + 1 :]) for x, axis in zip(scanned, axes)]
-    outputs, tensors = _run(c, body, states + rows, c.scope)
+    pieces = [x.with_shape(x.shape[:axis] + x.shape[axis + 1 :]) for x, axis in zip(scanned, axes)]
+    outputs, tensors = _run(c, body, states + pieces, c.scope)
     _list(c, "body", body, tensors)
     for state, output in zip(states, outputs):
         if output.ranked:
             kernels.same_shape(c.facts, state.shape, output.shape, "a state must keep its shape")
     results = list(states)
-    for row, axis in zip(outputs[len(states) :], scan_output_axes or [0] * len(outputs)):
-        at = c.axis(axis, row.rank + 1) if row.ranked else 0
-        results.append(row.with_shape((*row.shape[:at], length, *row.shape[at:])) if row.ranked else row)
+    for piece, axis in zip(outputs[len(states) :], scan_output_axes or [0] * len(outputs)):
+        at = c.axis(axis, piece.rank + 1) if piece.ranked else 0
+        results.append(piece.with_shape((*piece.shape[:at], length, *piece.shape[at:])) if piece.ranked else piece)
     return results
 
 
@@ -315,6 +305,5 @@ def sequence_map(c: Context, *inputs: Tensor, body: Body) -> list[Tensor]:
     if not inputs[0].items or any(x.container and x.items is None for x in inputs):
         return [sequence(None, None if inputs[0].items is None else ())] * c.output_count
     iterations = [[x.items[i] if x.items else x for x in inputs] for i in range(len(inputs[0].items))]
-    return [
-        sequence(column[0].dtype, column) for column in zip(*[_run(c, body, row, c.scope)[0] for row in iterations])
-    ]
+    results = [_run(c, body, items, c.scope)[0] for items in iterations]
+    return [sequence(column[0].dtype, column) for column in zip(*results)]

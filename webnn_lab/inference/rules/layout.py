@@ -67,12 +67,10 @@ def _resolve_minus_one(c: Context, data: Tensor, target: list[Size], doubtful: l
     sizes = list(target)
     for axis in doubtful:
         others = target[:axis] + target[axis + 1 :]
-        c.facts.require(
-            any_of(ge(target[axis], 0), all_of(*[ge(size, 1) for size in others])), "-1 needs the other sizes"
-        )
-        sizes[axis] = c.facts.select(
-            lt(target[axis], 0), floordiv(product(data.shape), c.facts.max(product(others), 1)), target[axis]
-        )
+        filled = all_of(*[ge(size, 1) for size in others])
+        c.facts.require(any_of(ge(target[axis], 0), filled), "-1 needs the other sizes")
+        rest = floordiv(product(data.shape), c.facts.max(product(others), 1))
+        sizes[axis] = c.facts.select(lt(target[axis], 0), rest, target[axis])
     return kernels.reshape(c.facts, data, tuple(sizes))
 
 
@@ -215,9 +213,8 @@ def divided(c: Context, size: Size, parts: Size, reason: str) -> Size:
 @rule("DepthToSpace")
 def depth_to_space(c: Context, x: Tensor, *, blocksize: int) -> Tensor:
     n, channels, h, w = x.shape
-    return x.with_shape(
-        (n, divided(c, channels, blocksize**2, "the blocks must be whole"), h * blocksize, w * blocksize)
-    )
+    depth = divided(c, channels, blocksize**2, "the blocks must be whole")
+    return x.with_shape((n, depth, h * blocksize, w * blocksize))
 
 
 @rule("SpaceToDepth")
@@ -257,9 +254,8 @@ class AxisSlice(NamedTuple):
 def _position(c: Context, index: Size, size: Size, low: int, high: Size) -> Size:
     """An index that may count from the end, clamped."""
     if isinstance(index, int) and abs(index) >= _OPEN_ENDS[0]:
-        if abs(index) >= _BEYOND or c.facts.assume(
-            lt(size, abs(index)), "the axis must be shorter than the slice's open end"
-        ):
+        reason = "the axis must be shorter than the slice's open end"
+        if abs(index) >= _BEYOND or c.facts.assume(lt(size, abs(index)), reason):
             return high if index > 0 else c.facts.min(low, high)
     if c.facts.at_least(index, 0):
         return 0 if index == 0 and c.facts.at_least(high, 0) else c.facts.min(index, high)
@@ -286,9 +282,8 @@ def _cut(c: Context, size: Size, start: Size, end: Size, step: Size) -> AxisSlic
         return _backward(c, size, start, end, step)
     up = _forward(c, size, start, end, c.facts.max(step, 1))
     down = _backward(c, size, start, end, c.facts.min(step, -1))
-    return AxisSlice(
-        c.facts.select(gt(step, 0), up.start, down.start), c.facts.select(gt(step, 0), up.length, down.length), step
-    )
+    first = c.facts.select(gt(step, 0), up.start, down.start)
+    return AxisSlice(first, c.facts.select(gt(step, 0), up.length, down.length), step)
 
 
 def slice_cuts(

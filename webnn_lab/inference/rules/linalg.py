@@ -55,18 +55,16 @@ def fused_matmul(
 def gemm(c: Context, a: Tensor, b: Tensor, bias: Tensor | None = None, *, transA: int = 0, transB: int = 0) -> Tensor:
     c.need_rank(a, *((2, 2) if c.opset < 29 else (1,)))
     c.need_rank(b, 2, 2)
-    shape = kernels.matmul(
-        c.facts, a.shape[:-2] + a.shape[-2:][:: -1 if transA else 1], b.shape[:: -1 if transB else 1]
-    )
+    left = a.shape[:-2] + a.shape[-2:][::-1] if transA else a.shape
+    shape = kernels.matmul(c.facts, left, b.shape[::-1] if transB else b.shape)
     kernels.broadcast_to(c.facts, bias.shape if bias else (), shape)
     return a.with_shape(shape)
 
 
 @rule("QGemm", domain=MICROSOFT)
 def quantized_gemm(c: Context, a: Tensor, *others: Tensor, transA: int = 0, transB: int = 0) -> Tensor:
-    return gemm(c, a, others[2], *others[5:6], transA=transA, transB=transB).like(
-        others[7].dtype if others[7:] else "float32"
-    )
+    dtype = others[7].dtype if others[7:] else "float32"
+    return gemm(c, a, others[2], *others[5:6], transA=transA, transB=transB).like(dtype)
 
 
 @rule("Det")
@@ -203,15 +201,10 @@ def group_query_attention(
         if isinstance(covered, Expr) and covered.name and covered.name not in symbols_of(past[2], added):
             c.facts.conventions.setdefault(covered.name, past[2] + added)
         # A cache that is longer than the total is a buffer that is filled in place.
-        present = past_key.with_shape(
-            (*past[:2], past[2] if sliding_window_cache else c.facts.max(past[2], covered), past[3])
-        )
-    return [
-        q.with_shape((batch, length, num_heads * size)),
-        present,
-        present,
-        q.with_shape((batch, num_heads, length, covered)),
-    ]
+        kept = past[2] if sliding_window_cache else c.facts.max(past[2], covered)
+        present = past_key.with_shape((*past[:2], kept, past[3]))
+    scores = q.with_shape((batch, num_heads, length, covered))
+    return [q.with_shape((batch, length, num_heads * size)), present, present, scores]
 
 
 @rule("MultiHeadAttention", domain=MICROSOFT)
@@ -235,12 +228,8 @@ def multi_head_attention(
         attended = keys[2]
     scores = (batch, num_heads, length, attended)
     _check_masks(c, padding, score_bias, scores)
-    return [
-        q.with_shape((batch, length, num_heads * values[3])),
-        q.with_shape(keys),
-        q.with_shape(values),
-        q.with_shape(scores),
-    ]
+    output = (batch, length, num_heads * values[3])
+    return [q.with_shape(shape) for shape in (output, keys, values, scores)]
 
 
 def _check_masks(c: Context, padding: Tensor | None, score_bias: Tensor | None, scores: Shape) -> None:
@@ -282,7 +271,7 @@ def rotary_embedding(
     if positions.rank == 2:
         kernels.same_shape(c.facts, positions.shape, (x.shape[0], x.shape[-2]), "each token needs one position")
         index_ranges.check_indices(c.facts, positions, cos.shape[0])
-        if is_packed_batching:  # several sequences lie in one row, and each starts at its own first position
+        if is_packed_batching:  # several sequences share a batch element, and each starts at its own first position
             return x.like()
     first = positions.value[0] if positions.rank < 2 and positions.value else None
     c.facts.require(le((first or 0) + x.shape[-2], cos.shape[0]), "each position needs a row of the rotary table")
@@ -297,9 +286,4 @@ def standard_rotary(c: Context, x: Tensor, cos: Tensor, sin: Tensor, positions: 
         kernels.same_shape(c.facts, cos.shape[:2], (x.shape[0], x.shape[-2]), "each token needs its own angles")
     elif positions.ranked:
         rotary_embedding(c, x, positions, cos, sin)
-    return x.like()
-
-
-@rule("MoE", "QMoE", domain=MICROSOFT, partial=True)
-def mixture_of_experts(c: Context, x: Tensor, *others: Tensor) -> Tensor:
     return x.like()

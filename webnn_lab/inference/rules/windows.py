@@ -107,7 +107,7 @@ def _pooled_size(c: Context, size: Size, w: Window, ceil: bool) -> Size:
     if w.stride == 1 or facts.at_least(slack(size, w), 0):
         fitting: Size = facts.simplify(slack(size, w) // w.stride + 1)
         return fitting
-    # The count grows with the size, so it may be taken inside a maximum. That keeps a row of poolings short.
+    # The count grows with the size, so it may be taken inside a maximum. That keeps a chain of poolings short.
     atom = size.atom if isinstance(size, Expr) else None
     arms = atom.args if atom is not None and atom.op == "max" else (size,)
     count = facts.max(1, *[slack(arm, w) // w.stride + 1 for arm in arms])
@@ -284,9 +284,8 @@ def grid_sample(c: Context, x: Tensor, grid: Tensor) -> Tensor:
     c.need_rank(grid, x.rank, x.rank)
     c.facts.require_equal(grid.shape[-1], x.rank - 2, "a grid point needs one coordinate for each spatial axis")
     c.facts.require(all_of(*[ge(size, 1) for size in x.shape[2:]]), "an empty image cannot be sampled")
-    return x.with_shape(
-        (c.facts.require_equal(x.shape[0], grid.shape[0], "each image needs one grid"), x.shape[1], *grid.shape[1:-1])
-    )
+    batch = c.facts.require_equal(x.shape[0], grid.shape[0], "each image needs one grid")
+    return x.with_shape((batch, x.shape[1], *grid.shape[1:-1]))
 
 
 def resize_scales(
