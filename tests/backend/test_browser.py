@@ -125,7 +125,7 @@ def test_a_full_disk_is_a_clear_error(suffix, browser, monkeypatch):
     browser_process.close_browser()
 
 
-def test_a_full_disk_is_a_clear_error_natively(monkeypatch):
+def test_a_full_disk_is_a_clear_error_on_onnxruntime(monkeypatch):
     def full(*arguments, **options):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
 
@@ -170,7 +170,7 @@ def test_a_window_can_be_asked_for(monkeypatch):
     assert read_options().headless
     monkeypatch.setenv("WEBNN_LAB_BROWSER_WINDOW", "1")
     monkeypatch.setenv("WEBNN_LAB_BROWSER_FLAGS", r"--log-file=C:\logs\a.txt")
-    assert not read_options().headless and read_options().flags[-1] == r"--log-file=C:\logs\a.txt"
+    assert not read_options().headless and read_options().args[-1] == r"--log-file=C:\logs\a.txt"
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def test_a_session_checks_computed_indices_and_build_graph_keeps_the_models_outp
           polyfill.uninstall();
         }}
     """
-    with_polyfill("polyfilled.js")
+    with_polyfill()
     model = parse("(int64[n] i) => (float[] y)", "j = Mul(i, i) y = Gather(t, j)", "float[3] t = {7, 8, 9}")
     message, *results = in_page(wl.convert(model, target=target), body, proposal=target == "proposal")
     assert message.startswith("RangeError: A tensor that is computed from i holds 4, but must stay from -3 to 2")
@@ -128,7 +128,7 @@ def test_a_session_names_what_is_wrong_with_an_input_and_goes_on(browser):
 
 
 def test_a_session_builds_once_under_the_proposal(browser):
-    with_polyfill("isolated.js")
+    with_polyfill()
     body = f"""
         const {{ install, uninstall }} = await import("./{POLYFILL_FILE}");
         install();

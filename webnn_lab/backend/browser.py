@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import bisect
 import contextlib
-import dataclasses
 import itertools
 import weakref
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Literal, TypeAlias, TypedDict, get_args
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -34,19 +33,9 @@ NOT_FOR_TIMING = (
 )
 _KEPT_GRAPHS = 2
 _serial = itertools.count()
-
-
-Device: TypeAlias = Literal["cpu", "gpu", "npu"]
-_DEVICES: dict[str, Device] = {device: device for device in get_args(Device)}
-
-
-class _BuildReport(TypedDict):
-    """What the page says of a build. A tensor is its name, type and shape."""
-
-    seconds: float
-    devices: list[str] | None
-    inputs: list[tuple[str, str, list[int]]]
-    outputs: list[tuple[str, str, list[int]]]
+_DEVICES = ("cpu", "gpu", "npu")
+_Described: TypeAlias = Sequence[tuple[str, Mapping[str, Any]]]
+"""The page's list of some tensors, each with its name and its WebNN descriptor."""
 
 
 class GraphFailed(PageError):
@@ -63,11 +52,11 @@ def is_polyfill(backend: str) -> bool:
     return isinstance(backend, str) and backend.partition(":")[0] == "polyfill"
 
 
-def device_of(backend: str) -> Device:
+def device_of(backend: str) -> str:
     device = backend.partition(":")[2] or "cpu"
     if device not in _DEVICES:
         raise BackendError(unknown_name("WebNN device", device, _DEVICES))
-    return _DEVICES[device]
+    return device
 
 
 def live_limits(backend: str) -> Limits:
@@ -106,7 +95,7 @@ def for_context(graph: Graph, dims: Mapping[str, int], backend: str) -> Graph:
     return legal or graph
 
 
-def placement_in(browser: Browser, asked: Device, devices: list[str] | None) -> Placement:
+def placement_in(browser: Browser, asked: str, devices: list[str] | None) -> Placement:
     """Where a built graph runs, by its `devices`. It is an error if that is not where it was asked to."""
     if devices and asked not in devices:
         raise BackendError(
@@ -120,6 +109,11 @@ def placement_in(browser: Browser, asked: Device, devices: list[str] | None) -> 
     )
 
 
+def device_note(placement: Placement, asked: str) -> str:
+    unverified = placement.device == UNVERIFIED
+    return f"The browser was asked for its {asked}, but does not say which device it used." if unverified else ""
+
+
 def new_stem(prefix: str) -> str:
     """A name for some files in the browser's folder that no others have."""
     return f"{prefix}{next(_serial)}"
@@ -128,6 +122,16 @@ def new_stem(prefix: str) -> str:
 def remove_files(browser: Browser, stem: str) -> None:
     for path in browser.folder.glob(f"{stem}.*"):
         path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def temporary_stem(browser: Browser, prefix: str) -> Iterator[str]:
+    """A `new_stem` whose files are removed afterwards."""
+    stem = new_stem(prefix)
+    try:
+        yield stem
+    finally:
+        remove_files(browser, stem)
 
 
 def send(browser: Browser, stem: str, arrays: Feeds) -> list[dict[str, object]]:
@@ -139,13 +143,14 @@ def send(browser: Browser, stem: str, arrays: Feeds) -> list[dict[str, object]]:
         ]
 
 
-def receive(browser: Browser, stem: str, tensors: Iterable[tuple[str, str, Sequence[int]]]) -> dict[str, Array]:
-    """The arrays that `send` in page.js wrote, given the name, type and shape of each."""
+def receive(browser: Browser, stem: str, outputs: _Described, graph: Graph) -> dict[str, Array]:
+    """The outputs that `store` in page.js wrote, in the types in which `run` gives them."""
+    arrays, types = {}, graph.types(graph.outputs)
     with scratch_errors(), (browser.folder / f"{stem}.out").open("rb") as file:
-        return {
-            name: unpack(file.read(byte_length(dtype, tuple(shape))), dtype, tuple(shape))
-            for name, dtype, shape in tensors
-        }
+        for name, descriptor in outputs:
+            dtype, shape = descriptor["dataType"], tuple(descriptor["shape"])
+            arrays[name] = unpack(file.read(byte_length(dtype, shape)), dtype, shape).astype(numpy_type(types[name]))
+    return arrays
 
 
 def serve(browser: Browser, graph: Graph, workarounds: bool = True) -> str:
@@ -201,21 +206,20 @@ class BrowserSession(Session):
         self._feeds: Feeds | None = None
         at = Evaluator(dims)
         self._shapes = {name: tuple(map(at, x.dims)) for name, x in graph.outputs.items()}
-        self.built = _BuildReport(seconds=0.0, devices=None, inputs=[], outputs=[])
+        built: dict[str, Any] = {"seconds": 0.0, "devices": None, "inputs": [], "outputs": []}
         with TURN:
             self.browser = shared_browser()
             if any(0 not in shape for shape in self._shapes.values()):
                 stem = serve(self.browser, graph, workarounds)
                 self.browser.call("prepare", stem=stem, device=device)
-                self.built = self._call_on_graph("build", stem=stem, dims=self.dims, device=device)
-        self.build_seconds = self.built["seconds"]
+                built = self._call_on_graph("build", stem=stem, dims=self.dims, device=device)
+        self.build_seconds, self._inputs, self._outputs = built["seconds"], built["inputs"], built["outputs"]
         try:
-            self.placement = placement_in(self.browser, device, self.built["devices"])
+            self.placement = placement_in(self.browser, device, built["devices"])
         except BackendError:
             self.close()
             raise
-        if not self.built["devices"]:
-            self.note = f"The browser was asked for its {device}, but does not say which device it used."
+        self.note = device_note(self.placement, device)
 
     def _call_on_graph(self, function: Literal["build", "run"], **args: Any) -> Any:
         try:
@@ -233,7 +237,7 @@ class BrowserSession(Session):
         """Whether a part of the graph fails too, when it is taken as far as the whole was."""
         try:
             with BrowserSession(part, self.dims or {}, self.backend, trial=True, workarounds=self.workarounds) as trial:
-                if self._feeds is not None and trial.built["outputs"]:
+                if self._feeds is not None and trial._outputs:
                     trial.first(self._feeds)
         except GraphFailed:
             return True
@@ -245,33 +249,28 @@ class BrowserSession(Session):
 
     def _bind(self, feeds: Feeds) -> None:
         self._feeds = feeds
-        arrays = {name: feeds[name].astype(numpy_type(dtype), copy=False) for name, dtype, _ in self.built["inputs"]}
+        arrays = {name: feeds[name].astype(numpy_type(x["dataType"]), copy=False) for name, x in self._inputs}
         self.browser.call("bind", id=self.id, inputs=send(self.browser, self.id, arrays))
 
     def time(self) -> Timing:
         return Timing(self._call_on_graph("run", keep=False), None)
 
     def run(self, feeds: Feeds) -> Outputs:
-        computed = self._computed(feeds) if self.built["outputs"] else {}
-        results = {}
-        for name, dtype in self.graph.types(self.graph.outputs).items():
-            if name in computed:
-                results[name] = computed[name].astype(numpy_type(dtype))
-            else:  # WebNN has no empty tensors
-                results[name] = np.empty(self._shapes[name], numpy_type(dtype))
-        return results
-
-    def _computed(self, feeds: Feeds) -> dict[str, Array]:
-        self._bind(feeds)
-        self.run_seconds = self._call_on_graph("run", keep=True)
-        self.browser.call("store", id=self.id)
-        return receive(self.browser, self.id, self.built["outputs"])
+        computed = {}
+        if self._outputs:
+            self._bind(feeds)
+            self.run_seconds = self._call_on_graph("run", keep=True)
+            self.browser.call("store", id=self.id)
+            computed = receive(self.browser, self.id, self._outputs, self.graph)
+        # WebNN has no empty tensors, so the page leaves those outputs out.
+        return {
+            name: computed[name] if name in computed else np.empty(self._shapes[name], numpy_type(dtype))
+            for name, dtype in self.graph.types(self.graph.outputs).items()
+        }
 
     def close(self) -> None:
-        if self.browser.alive:
-            with contextlib.suppress(BackendError):
-                self.browser.call("close", id=self.id)
-            remove_files(self.browser, self.id)
+        self.browser.release("close", id=self.id)
+        remove_files(self.browser, self.id)
 
 
 def beginning(graph: Graph, count: int) -> Graph:
@@ -279,9 +278,9 @@ def beginning(graph: Graph, count: int) -> Graph:
     head, tail = graph.nodes[:count], graph.nodes[count:]
     needed = {*graph.outputs.values(), *[x for node in tail for x in node.operands]}
     # WebNN lets neither a constant nor a packed type be an output.
-    ends = [x for node in head if node.op != "constant" for x in node.outputs if x in needed and bits_of(x.dtype) >= 8]
-    outputs = {f"webnn_lab_cut_{index}": x for index, x in enumerate(ends)}
-    return dataclasses.replace(graph, nodes=reachable(head, ends), outputs=outputs)
+    kept = [x for node in head if node.op != "constant" for x in node.outputs if x in needed and bits_of(x.dtype) >= 8]
+    outputs = {f"webnn_lab_cut_{index}": x for index, x in enumerate(kept)}
+    return replace(graph, nodes=reachable(head, kept), outputs=outputs)
 
 
 def failing_node(graph: Graph, fails: Callable[[Graph], bool]) -> Node:

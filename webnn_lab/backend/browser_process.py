@@ -69,7 +69,9 @@ _FEATURES = "--enable-features"
 
 
 class Options(NamedTuple):
-    flags: list[str]
+    """Some of Playwright's launch options, under its names."""
+
+    args: list[str]
     headless: bool
 
 
@@ -86,15 +88,11 @@ def _users_flags() -> list[str]:
     return flags
 
 
-def _shows_window() -> bool:
-    given = os.environ.get("WEBNN_LAB_BROWSER_WINDOW") or "0"
-    if given not in ("0", "1"):
-        raise BackendError(f"WEBNN_LAB_BROWSER_WINDOW must be 0 or 1, not {given!r}.")
-    return given == "1"
-
-
 def read_options() -> Options:
-    headless = not _shows_window()
+    window = os.environ.get("WEBNN_LAB_BROWSER_WINDOW") or "0"
+    if window not in ("0", "1"):
+        raise BackendError(f"WEBNN_LAB_BROWSER_WINDOW must be 0 or 1, not {window!r}.")
+    headless = window == "0"
     flags = list(FLAGS)
     if headless:  # see docs/gpu/using-gpu-hardware-in-headless-chrome.md in Chromium
         flags.append("--enable-gpu")
@@ -141,17 +139,11 @@ class Browser:
         with scratch_errors(), contextlib.ExitStack() as undo:
             self.folder = Path(tempfile.mkdtemp(prefix="webnn-lab-"))
             undo.callback(shutil.rmtree, self.folder, ignore_errors=True)
-            shutil.copy(Path(__file__).with_name("page.js"), self.folder)
+            for script in ("page.js", "isolated.js"):
+                shutil.copy(Path(__file__).with_name(script), self.folder)
             (self.folder / "index.html").write_text("<!doctype html><title>webnn-lab</title>", "utf-8")
             undo.pop_all()
-        launch = json.dumps(
-            {
-                "executable_path": executable,
-                "args": options.flags,
-                "headless": options.headless,
-                "chromium_sandbox": sandbox,
-            }
-        )
+        launch = json.dumps({"executable_path": executable, "chromium_sandbox": sandbox, **options._asdict()})
         self._child = subprocess.Popen(
             [sys.executable, "-P", str(Path(__file__).with_name("browser_worker.py")), str(self.folder), launch],
             stdin=subprocess.PIPE,
@@ -180,6 +172,17 @@ class Browser:
     def call(self, function: str, module: str = "page.js", **args: Any) -> Any:
         """Call a function that a module in the folder exports."""
         return self._exchange(json.dumps({"module": f"./{module}", "call": function, "args": args}))
+
+    def call_in_worker(self, function: str, module: str, argument: object, **options: object) -> Any:
+        """As `call`, in a worker. It is stopped after some `seconds`. With `keep`, it serves the next call too."""
+        request = {"address": f"./{module}", "name": function, "argument": argument}
+        return self.call("callInWorker", "isolated.js", **request, **options)
+
+    def release(self, function: str, module: str = "page.js", **args: Any) -> None:
+        """Call a function that frees something. A browser that has failed has nothing left to free."""
+        if self.alive:
+            with contextlib.suppress(BackendError):
+                self.call(function, module, **args)
 
     def _exchange(self, request: str | None) -> Any:
         timeout = _timeout()
@@ -228,9 +231,7 @@ def shared_browser() -> Browser:
     """The running browser, or the first on this machine that can create a WebNN context."""
     found, options = candidates(), read_options()
     with TURN:
-        if not any(
-            browser.alive and browser.executable in found and browser.options == options for browser in _running
-        ):
+        if not any(each.alive and each.executable in found and each.options == options for each in _running):
             close_browser()
             _running.append(_start(found, options))
         return _running[0]

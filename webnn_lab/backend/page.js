@@ -46,41 +46,45 @@ export async function limits({ device }) {
   return (await contextFor(device)).opSupportLimits();
 }
 
+/** A served module and its weights, loaded once. `graphs` are those that the polyfill back end keeps, by context. */
+export async function load(stem) {
+  if (!modules.has(stem)) {
+    const module = await import(`./${stem}.js`);
+    const weights = await module.WeightsFile.load(`${stem}.weights`, `${stem}.json`);
+    modules.set(stem, { module, weights, graphs: new Map() });
+  }
+  return modules.get(stem);
+}
+
 /** All that a build needs. A failure here is no fault of any node. */
 export async function prepare({ stem, device }) {
   await contextFor(device);
-  if (!modules.has(stem)) {
-    const module = await import(`./${stem}.js`);
-    modules.set(stem, { module, weights: await module.WeightsFile.load(`${stem}.weights`, `${stem}.json`) });
-  }
+  await load(stem);
+}
+
+/** Starts a session with a tensor for each input and output, which are given as [name, descriptor]. */
+export async function open(id, context, graph, inputs, outputs) {
+  const allocate = (descriptors, use) =>
+    Promise.all(descriptors.map(async ([name, d]) => [name, await context.createTensor({ ...d, [use]: true })]));
+  sessions.set(id, { context, graph, inputs: await allocate(inputs, "writable"), outputs: await allocate(outputs, "readable") });
 }
 
 export async function build({ id, stem, dims, device }) {
   const context = await contextFor(device);
-  const { module, weights } = modules.get(stem);
+  const { module, weights } = await load(stem);
   const start = performance.now();
   const graph = await module.buildGraph(context, weights, dims);
   const seconds = (performance.now() - start) / 1000;
   const described = module.describe(dims);
-  const allocate = (descriptors, use) =>
-    Promise.all(Object.entries(descriptors).map(async ([name, d]) => [name, await context.createTensor({ ...d, [use]: true })]));
-  const [inputs, outputs] = [await allocate(described.inputs, "writable"), await allocate(described.outputs, "readable")];
-  sessions.set(id, { context, graph, inputs, outputs });
-  const named = (tensors) => tensors.map(([name, { dataType, shape }]) => [name, dataType, shape]);
-  return { seconds, devices: graph.devices ?? null, inputs: named(inputs), outputs: named(outputs) };
+  const [inputs, outputs] = [Object.entries(described.inputs), Object.entries(described.outputs)];
+  await open(id, context, graph, inputs, outputs);
+  return { seconds, devices: graph.devices ?? null, inputs, outputs };
 }
 
 /** The bytes of each input, from the file in which they lie back to back. */
 export async function receive(id, inputs) {
   const buffer = await (await fetch(`${id}.in`)).arrayBuffer();
   return inputs.map(({ offset, length }) => new Uint8Array(buffer, offset, length));
-}
-
-/** Puts buffers back to back in one file. */
-export async function send(id, buffers) {
-  // As a Blob, because the debugging protocol would copy any other body to Playwright, as text.
-  const response = await fetch(`${id}.out`, { method: "PUT", body: new Blob(buffers) });
-  if (!response.ok) throw new Error(`its outputs cannot be written to the temporary folder: ${response.statusText}`);
 }
 
 export async function bind({ id, inputs }) {
@@ -99,16 +103,21 @@ export async function run({ id, keep }) {
   return seconds;
 }
 
-/** Sends the outputs that the last run kept. */
-export const store = ({ id }) => send(id, sessions.get(id).results.splice(0));
+/** Puts the outputs that the last run kept back to back in one file. */
+export async function store({ id }) {
+  // As a Blob, because the debugging protocol would copy any other body to Playwright, as text.
+  const response = await fetch(`${id}.out`, { method: "PUT", body: new Blob(sessions.get(id).results.splice(0)) });
+  if (!response.ok) throw new Error(`its outputs cannot be written to the temporary folder: ${response.statusText}`);
+}
 
-export function close({ id }) {
+export function close({ id, keepGraph }) {
   const session = sessions.get(id);
   sessions.delete(id);
-  session?.graph.destroy();
+  if (!keepGraph) session?.graph.destroy();
   for (const [, tensor] of session ? [...session.inputs, ...session.outputs] : []) tensor.destroy();
 }
 
 export function forget({ stem }) {
+  for (const graph of modules.get(stem)?.graphs.values() ?? []) graph.destroy();
   modules.delete(stem);
 }

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from webnn_lab.backend.browser_process import TURN, Browser, browser_with
+from webnn_lab.backend.browser_process import TURN, Browser, PageError, browser_with
 from webnn_lab.backend.machine import cache_folder, scratch_errors
 from webnn_lab.backend.ort_model import hand_over
 from webnn_lab.base.errors import BackendError
@@ -87,7 +87,7 @@ def _browser() -> Browser:
 
 def _with_node_names(model: Model) -> Model:
     """The log and the labels know a node only by its name."""
-    twin = Model(model.skeleton.FromString(model.skeleton.SerializeToString()), model.name, model.path, model.regions)
+    twin = Model(copy.deepcopy(model.skeleton), model.name, model.path, model.regions)
     for node in twin.body.walk():
         node.proto.name = node.name
     return twin
@@ -122,25 +122,21 @@ def provider_log(model: Model, overrides: Mapping[str, int]) -> ProviderLog:
     """Create a session, with these free dimension overrides. Nothing is run."""
     with TURN, scratch_errors():
         browser = _browser()
-        served = [browser.folder / "model.onnx", browser.folder / "weights"]
+        file, weights = browser.folder / "model.onnx", browser.folder / "weights"
         try:
-            with tempfile.TemporaryDirectory(dir=browser.folder) as folder:
-                source = hand_over(_with_node_names(model), (), Path(folder)).source
-                if isinstance(source, bytes):
-                    served[0].write_bytes(source)
-                else:
-                    for path in served:
-                        Path(folder, path.name).replace(path)
-            small = isinstance(source, bytes)  # WebAssembly never gives memory back
-            weights = None if small else served[1].name
-            answer = browser.call(
-                "sessionLog", "provider_log.js", model=served[0].name, weights=weights, overrides=overrides, keep=small
-            )
+            source = hand_over(_with_node_names(model), (), browser.folder).source
+            small = isinstance(source, bytes)
+            if isinstance(source, bytes):
+                file.write_bytes(source)
+            request = {"model": file.name, "weights": None if small else weights.name, "overrides": overrides}
+            # Compiling the runtime takes seconds, so its worker is kept. But WebAssembly never gives memory back.
+            answer = browser.call_in_worker("sessionLog", "provider_log.js", request, keep=small)
+        except PageError as error:
+            reason = error.reason.removeprefix("Error: ")
+            raise BackendError(f"onnxruntime-web cannot create a session for {model.name}: {reason}") from None
         finally:
-            for path in served:
-                path.unlink(missing_ok=True)
-    if "failure" in answer:
-        raise BackendError(f"onnxruntime-web cannot create a session for {model.name}: {answer['failure']}")
+            file.unlink(missing_ok=True)
+            weights.unlink(missing_ok=True)
     if not (offers := list(_offers(answer["lines"], answer["graphs"]))):
         raise BackendError(
             f"onnxruntime-web {answer['version']} offered no node of {model.name} to its WebNN provider."

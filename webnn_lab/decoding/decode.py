@@ -7,7 +7,7 @@ import functools
 import statistics
 import tempfile
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any, NamedTuple, get_args
 
@@ -16,13 +16,13 @@ import pandas as pd
 
 from webnn_lab.backend.browser import (
     NOT_FOR_TIMING,
+    device_note,
     device_of,
     is_browser,
     is_polyfill,
-    new_stem,
     placement_in,
-    remove_files,
     send,
+    temporary_stem,
 )
 from webnn_lab.backend.browser_process import TURN, Browser, browser_with
 from webnn_lab.backend.machine import scratch_errors
@@ -49,72 +49,43 @@ from webnn_lab.symbolic.walk import whole_number
 
 _SCRIPT = "generation.js"
 _SECONDS_A_CALL = 2
-
-
-class ServedDecoder:
-    """A decoder's files in the browser's folder."""
-
-    def __init__(self, browser: Browser, stem: str, task: Task) -> None:
-        self.browser, self.stem, self.task = browser, stem, task
-        self.inputs = send(browser, stem, {name: x.astype(np.float64) for name, x in task.feeds.items()})
-
-    def _options(self, strategy: StrategyOrOriginal) -> dict[str, object]:
-        if strategy == "fixed":
-            return {"capacity": self.task.maximum}
-        if strategy == "buckets":
-            return {"capacity": self.task.maximum, "bucket": self.task.bucket}
-        return {"pad": False}
-
-    def generate(self, backend: str, strategy: StrategyOrOriginal) -> Generation:
-        task, device, record = self.task, device_of(backend), Generation()
-        with TURN, contextlib.ExitStack() as stack:
-            stack.callback(self._finish)
-            loading = self.browser.call(
-                "start",
-                _SCRIPT,
-                stem=self.stem,
-                device=device,
-                options=self._options(strategy),
-                prompt=task.prompt,
-                maxTokens=task.tokens,
-                inputs=self.inputs,
-            )
-            while len(record.tokens) < task.tokens:
-                answer = self.browser.call("advance", _SCRIPT, stem=self.stem, seconds=_SECONDS_A_CALL)
-                for token, building, running in answer["steps"]:
-                    record.tokens.append(token)
-                    record.building.append(building)
-                    record.running.append(running)
-        record.building[0] += loading
-        record.builds, devices = answer["builds"], answer["devices"]
-        record.placement = placement_in(self.browser, device, devices)
-        notes = [] if devices else [f"The browser was asked for its {device}, but does not say which device it used."]
-        if beyond := answer["bytesBeyond"]:
-            notes.append(
-                f"{beyond / 1e6:.0f} MB of dequantised weights exceed expansionBudget, and are unpacked at each step."
-            )
-        record.note = " ".join(notes)
-        return record
-
-    def _finish(self) -> None:
-        if self.browser.alive:
-            with contextlib.suppress(BackendError):
-                self.browser.call("finish", _SCRIPT, stem=self.stem)
-
-
-@contextlib.contextmanager
-def served(graphs: DecoderGraphs, task: Task) -> Iterator[ServedDecoder]:
-    browser, stem = browser_with(_SCRIPT, __package__), new_stem("decoder")
-    try:
-        write_together(graphs.page_files(browser.folder / f"{stem}.js"))
-        yield ServedDecoder(browser, stem, task)
-    finally:
-        remove_files(browser, stem)
-
-
 STRATEGIES: tuple[Strategy, ...] = get_args(Strategy)
 _PADDED = ("buckets", "fixed")
 _CANNOT_PAD = "has no mask and positions to hide padding with"
+
+
+def _generate_in_browser(browser: Browser, stem: str, task: Task, device: str, strategy: Strategy) -> Generation:
+    """`stem` names the decoder's files in the browser's folder."""
+    options: dict[str, int] = {"capacity": task.maximum} if strategy in _PADDED else {"pad": False}
+    if strategy == "buckets":
+        options["bucket"] = task.bucket
+    inputs = send(browser, stem, {name: x.astype(np.float64) for name, x in task.feeds.items()})
+    record = Generation()
+    with TURN, contextlib.ExitStack() as stack:
+        stack.callback(browser.release, "finish", _SCRIPT, stem=stem)
+        loading = browser.call(
+            "start",
+            _SCRIPT,
+            stem=stem,
+            device=device,
+            options=options,
+            prompt=task.prompt,
+            maxTokens=task.tokens,
+            inputs=inputs,
+        )
+        while len(record.tokens) < task.tokens:
+            answer = browser.call("advance", _SCRIPT, stem=stem, seconds=_SECONDS_A_CALL)
+            for token, building, running in answer["steps"]:
+                record.tokens.append(token)
+                record.building.append(building)
+                record.running.append(running)
+    record.building[0] += loading
+    record.builds, record.placement = answer["builds"], placement_in(browser, device, answer["devices"])
+    record.note = device_note(record.placement, device)
+    if beyond := answer["bytesBeyond"]:
+        slow = f"{beyond / 1e6:.0f} MB of dequantised weights exceed expansionBudget, and are unpacked at each step."
+        record.note = f"{record.note} {slow}".strip()
+    return record
 
 
 class _TimedStrategy(NamedTuple):
@@ -146,7 +117,7 @@ def _convert_for(
     return found
 
 
-def _entrants(
+def _timed_strategies(
     stack: contextlib.ExitStack,
     task: Task,
     shapes: Mapping[DecoderPart, Shapes],
@@ -157,7 +128,10 @@ def _entrants(
     (graphs, converting), start = converted, time.perf_counter()
     generate: Callable[[Strategy], Generation]
     if is_browser(backend):
-        generate = functools.partial(stack.enter_context(served(graphs, task)).generate, backend)
+        browser = browser_with(_SCRIPT, __package__)
+        stem = stack.enter_context(temporary_stem(browser, "decoder"))
+        write_together(graphs.page_files(browser.folder / f"{stem}.js"))
+        generate = functools.partial(_generate_in_browser, browser, stem, task, device_of(backend))
         strategies = [strategy for strategy in strategies if strategy != "dynamic"]
     else:
         with scratch_errors():
@@ -218,18 +192,18 @@ def _times(records: Sequence[Generation]) -> dict[str, object]:
 
 
 def _row(
-    task: Task, layout: Layout, entrant: _TimedStrategy, records: Sequence[Generation], original: Generation
+    task: Task, layout: Layout, timed: _TimedStrategy, records: Sequence[Generation], original: Generation
 ) -> dict[str, object]:
     first = records[0]
     assert first.placement is not None
     return {
-        "backend": entrant.backend,
-        "strategy": entrant.strategy,
+        "backend": timed.backend,
+        "strategy": timed.strategy,
         **_times(records),
         "cache_lengths": list(range(len(task.prompt), len(task.prompt) + task.tokens - 1)),
-        "convert_s": entrant.converting + statistics.median(record.converting for record in records),
+        "convert_s": timed.converting + statistics.median(record.converting for record in records),
         "repeats": len(records),
-        "padded_work": _padded_work(task, layout, entrant.strategy),
+        "padded_work": _padded_work(task, layout, timed.strategy),
         "tokens": first.tokens,
         **first.placement._asdict(),
         "note": first.note,
@@ -325,11 +299,11 @@ def decode(
         return OnnxRuntimeGenerator(task, graphs, graphs.graphs, shapes, "cpu", "original").generate()
 
     with contextlib.ExitStack() as stack:
-        entrants = [_TimedStrategy("cpu", "original", original, 0.0)]
+        timed = [_TimedStrategy("cpu", "original", original, 0.0)]
         for backend, (own, seconds) in converted.items():
-            entrants += _entrants(stack, task, shapes, backend, (own, inferring + seconds), chosen)
-        rounds = [[entrant.generate() for entrant in entrants] for _ in range(repeats)]
-    rows = [_row(task, graphs.layout, entrant, records, rounds[0][0]) for entrant, *records in zip(entrants, *rounds)]
+            timed += _timed_strategies(stack, task, shapes, backend, (own, inferring + seconds), chosen)
+        rounds = [[each.generate() for each in timed] for _ in range(repeats)]
+    rows = [_row(task, graphs.layout, each, records, rounds[0][0]) for each, *records in zip(timed, *rounds)]
     if left_out:
         rows[0]["note"] = f"{rows[0]['note']} It {_CANNOT_PAD}, so there is no row for {' or '.join(left_out)}.".strip()
     frame = pd.DataFrame([{"model": name} | row for row in rows]).astype({"differs_at": "Int64"})

@@ -1,22 +1,12 @@
 // Runs an emitted module's Decoder, and times each token.
-import { receive } from "./page.js";
+import { contextFor, receive } from "./page.js";
 
 const runs = new Map();
-const contexts = new Map();
-
-async function contextFor(module, deviceType) {
-  if (!contexts.has(deviceType)) {
-    const context = await module.createContext({ deviceType });
-    context.lost.then(() => contexts.delete(deviceType));
-    contexts.set(deviceType, context);
-  }
-  return contexts.get(deviceType);
-}
 
 /** The inputs come as float64. Returns the seconds that loading the weights took. */
 export async function start({ stem, device, options, prompt, maxTokens, inputs }) {
   const module = await import(`./${stem}.js`);
-  const context = await contextFor(module, device);
+  const context = await contextFor(device);
   const bytes = await receive(stem, inputs);
   const given = inputs.map(({ name, shape }, i) => [name, { data: new Float64Array(bytes[i].slice().buffer), shape }]);
   const begun = performance.now();

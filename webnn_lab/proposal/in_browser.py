@@ -8,8 +8,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from webnn_lab.backend.browser import device_of, new_stem, placement_in, receive, remove_files, send, serve
-from webnn_lab.backend.browser_process import TURN, Browser, browser_with
+from webnn_lab.backend.browser import device_of, placement_in, receive, send, serve, temporary_stem
+from webnn_lab.backend.browser_process import TURN, Browser, browser_with, shared_browser
 from webnn_lab.backend.machine import scratch_errors
 from webnn_lab.backend.session import Feeds, Placement
 from webnn_lab.passes.dynamic import make_dynamic
@@ -20,10 +20,10 @@ from webnn_lab.weights import Array, numpy_type
 POLYFILL_FILE = "webnn-polyfill.js"
 
 
-def with_polyfill(script: str) -> Browser:
-    """The shared browser, with the polyfill and one of this package's scripts in its folder."""
+def with_polyfill() -> Browser:
+    """The shared browser, with the polyfill in its folder."""
     with TURN, scratch_errors():
-        browser = browser_with(script, __package__)
+        browser = shared_browser()
         if not (browser.folder / POLYFILL_FILE).exists():
             (browser.folder / POLYFILL_FILE).write_text(polyfill(), "utf-8")
         return browser
@@ -32,20 +32,10 @@ def with_polyfill(script: str) -> Browser:
 def call_in_worker(module: str, function: str, argument: Mapping[str, object], seconds: float | None = None) -> Any:
     """What a function of a module, which is given as text, returns. The module may import the polyfill's file."""
     with TURN, scratch_errors():
-        browser = with_polyfill("isolated.js")
-        path = browser.folder / f"{new_stem('script')}.js"
-        try:
-            path.write_text(module, "utf-8")
-            return browser.call(
-                "callInWorker",
-                "isolated.js",
-                address=f"./{path.name}",
-                name=function,
-                argument=argument,
-                seconds=seconds,
-            )
-        finally:
-            path.unlink(missing_ok=True)
+        browser = with_polyfill()
+        with temporary_stem(browser, "script") as stem:
+            (browser.folder / f"{stem}.js").write_text(module, "utf-8")
+            return browser.call_in_worker(function, f"{stem}.js", argument, seconds=seconds)
 
 
 def _for_all_sizes(graph: Graph) -> Graph:
@@ -64,25 +54,22 @@ def run_polyfilled(graph: Graph, feeds: Feeds, backend: str, workarounds: bool) 
     dtypes = {name: x.dtype for name, x in graph.inputs.items() if x in graph.consumers}
     arrays = {name: feeds[name].astype(numpy_type(dtype), copy=False) for name, dtype in dtypes.items()}
     with TURN:
-        browser = with_polyfill("polyfilled.js")
-        stem, run = serve(browser, graph, workarounds), new_stem("polyfilled")
-        try:
+        browser_with("polyfilled.js", __package__)
+        browser = with_polyfill()
+        with temporary_stem(browser, "polyfilled") as run:
             answer = browser.call(
                 "run",
                 "polyfilled.js",
                 id=run,
-                stem=stem,
-                served=list(browser.served),
+                stem=serve(browser, graph, workarounds),
                 device=device,
                 emptyTensors=graph.settings.empty_tensors,
-                inputs=[sent | {"dataType": dtype} for sent, dtype in zip(send(browser, run, arrays), dtypes.values())],
-                outputs=[{"name": name, "dataType": x.dtype} for name, x in graph.outputs.items()],
+                inputs=send(browser, run, arrays),
+                inputTypes=dtypes,
+                outputTypes={name: x.dtype for name, x in graph.outputs.items()},
             )
-            shapes = zip(graph.outputs.items(), answer["shapes"])
-            results = receive(browser, run, [(name, x.dtype, shape) for (name, x), shape in shapes])
-        finally:
-            remove_files(browser, run)
-    outputs = {name: results[name].astype(numpy_type(dtype)) for name, dtype in graph.types(graph.outputs).items()}
+            received = receive(browser, run, answer["outputs"], graph)
+    outputs = {name: received[name] for name in graph.outputs}  # JavaScript puts names that are numbers first
     placement = placement_in(browser, device, answer["devices"])
     how = "under the polyfill" if answer["polyfilled"] else "with its own dynamic shapes"
     return outputs, placement._replace(provider=f"{placement.provider} {how}")

@@ -1,53 +1,32 @@
 // Runs an emitted module under the polyfill: built once, then dispatched at whatever sizes come.
-import { contextFor, receive, send } from "./page.js";
+import * as page from "./page.js";
 import { install, uninstall } from "./webnn-polyfill.js";
 
-const graphs = new Map();
 let builds = 0;
 
 /** How often a module's buildGraph() has been called. */
 export const buildCount = () => builds;
 
-/** The graph of a module. Those of modules that are no longer served are dropped, and a new context builds anew. */
-async function graphFor(context, { stem, device, served }) {
-  for (const [key, kept] of graphs) {
-    if (served.includes(kept.stem)) continue;
-    kept.graph.destroy();
-    graphs.delete(key);
-  }
-  const key = `${stem} on ${device}`;
-  if (graphs.get(key)?.context !== context) {
-    const module = await import(`./${stem}.js`);
-    const weights = await module.WeightsFile.load(`${stem}.weights`, `${stem}.json`);
-    graphs.set(key, { stem, context, graph: await module.buildGraph(context, weights) });
-    builds++;
-  }
-  return graphs.get(key).graph;
-}
-
-export async function run(request) {
-  const { id, device, emptyTensors, inputs, outputs } = request;
-  const tensors = [];
+export async function run({ id, stem, device, emptyTensors, inputs, inputTypes, outputTypes }) {
   const polyfilled = install({ emptyTensors });
   try {
-    const context = await contextFor(device);
-    const graph = await graphFor(context, request);
-    const allocate = async (descriptor) => tensors[tensors.push(await context.createTensor(descriptor)) - 1];
+    const context = await page.contextFor(device);
+    const { module, weights, graphs } = await page.load(stem);
+    if (!graphs.has(context)) {
+      graphs.set(context, await module.buildGraph(context, weights));
+      builds++;
+    }
+    const graph = graphs.get(context);
     const shapes = graph.computeShapes(Object.fromEntries(inputs.map(({ name, shape }) => [name, shape])));
-    const data = await receive(id, inputs);
-    const [written, read] = [new Map(), new Map()];
-    for (const [index, { name, dataType, shape }] of inputs.entries()) {
-      written.set(name, await allocate({ dataType, shape, writable: true }));
-      context.writeTensor(written.get(name), data[index]);
-    }
-    for (const { name, dataType } of outputs) {
-      read.set(name, await allocate({ dataType, shape: shapes[name], readable: true }));
-    }
-    context.dispatch(graph, Object.fromEntries(written), Object.fromEntries(read));
-    await send(id, await Promise.all([...read.values()].map((tensor) => context.readTensor(tensor))));
-    return { shapes: outputs.map(({ name }) => shapes[name]), devices: graph.devices ?? [], polyfilled };
+    const written = inputs.map(({ name, shape }) => [name, { dataType: inputTypes[name], shape }]);
+    const outputs = Object.entries(outputTypes).map(([name, dataType]) => [name, { dataType, shape: shapes[name] }]);
+    await page.open(id, context, graph, written, outputs);
+    await page.bind({ id, inputs });
+    await page.run({ id, keep: true });
+    await page.store({ id });
+    return { outputs, devices: graph.devices, polyfilled };
   } finally {
-    for (const tensor of tensors) tensor.destroy();
+    page.close({ id, keepGraph: true });
     uninstall(); // the other back ends measure the browser's own WebNN in this page
   }
 }

@@ -1,10 +1,14 @@
-// Calls a module's function in a fresh worker, and ends the worker afterwards. This file is also that worker's script.
+// Calls a module's function in a worker. This file is also that worker's script.
 
-export async function callInWorker({ seconds, ...request }) {
-  const worker = new Worker(import.meta.url, { type: "module" });
+const kept = new Map();
+
+/** The worker is ended afterwards. With `keep`, one that has not failed serves the module's next call too. */
+export async function callInWorker({ seconds, keep, ...request }) {
+  const worker = kept.get(request.address) ?? new Worker(import.meta.url, { type: "module" });
+  kept.delete(request.address);
   let timer;
   try {
-    return await new Promise((resolve, reject) => {
+    const result = await new Promise((resolve, reject) => {
       const stop = () => reject(new Error(`the script was stopped after ${seconds} s`));
       if (seconds) timer = setTimeout(stop, seconds * 1000);
       worker.onmessage = ({ data }) => ("error" in data ? reject(new Error(data.error)) : resolve(data.result));
@@ -14,15 +18,18 @@ export async function callInWorker({ seconds, ...request }) {
       };
       worker.postMessage(request);
     });
+    if (keep) kept.set(request.address, worker);
+    return result;
   } finally {
     clearTimeout(timer);
-    worker.terminate();
+    if (kept.get(request.address) !== worker) worker.terminate();
   }
 }
 
 if (!globalThis.document) {
   const reply = globalThis.postMessage.bind(globalThis);
   const fail = (error) => reply({ error: error?.message ?? String(error) });
+  // onnxruntime-web, for one, does not wait for every promise that it makes, and never returns if one of those fails.
   addEventListener("unhandledrejection", ({ reason }) => fail(reason));
   globalThis.onmessage = async ({ data: { address, name, argument } }) => {
     try {
