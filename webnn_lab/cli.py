@@ -1,4 +1,4 @@
-"""The command line: a thin layer over the package's functions."""
+"""The command line: a thin layer over the package's functions. A command may return an exit status."""
 
 from __future__ import annotations
 
@@ -18,6 +18,10 @@ from webnn_lab.base.saving import check_writable, write_text
 
 if TYPE_CHECKING:
     from webnn_lab.inference.inputs import Dims, Values
+
+
+def _say(line: str) -> None:
+    print(line, file=sys.stderr)
 
 
 def _pairs(texts: Sequence[str], flag: str) -> dict[str, str]:
@@ -63,13 +67,12 @@ def _model(args: argparse.Namespace) -> wl.Model:
     return wl.load(args.model, args.file, inputs=inputs)
 
 
-def shapes(args: argparse.Namespace) -> int:
+def shapes(args: argparse.Namespace) -> None:
     result = wl.infer(_model(args), _dims(args), values=_values(args))
     if not args.summary:
         for name, info in result.items():
             print(f"{name}: {info}")
     print(result)
-    return 0
 
 
 def _conversion(args: argparse.Namespace) -> dict[str, Any]:
@@ -84,43 +87,39 @@ def _conversion(args: argparse.Namespace) -> dict[str, Any]:
     return {"dims": _dims(args), "values": _values(args), **chosen}
 
 
-def split(args: argparse.Namespace) -> int:
+def split(args: argparse.Namespace) -> None:
     pipeline = wl.split(_model(args), **_conversion(args))
     print(pipeline)
-    print(f"Wrote {pipeline.save(args.output)}", file=sys.stderr)
-    return 0
+    _say(f"Wrote {pipeline.save(args.output)}")
 
 
-def convert_onnx(args: argparse.Namespace) -> int:
+def convert_onnx(args: argparse.Namespace) -> None:
     model = _model(args)
     graph = wl.convert(model, **_conversion(args))
     file = model.path.name if model.path and args.model.startswith(("http://", "https://")) else Path(args.model).name
     output = args.output or file.removesuffix(".onnx").removesuffix(".onnxtxt") + ".webnn"
     graph.save(output, weights=args.weights, manifest=args.manifest, inline_weights=args.inline_weights)
-    print(f"Wrote {output}: {graph.headline()}", file=sys.stderr)
-    return 0
+    _say(f"Wrote {output}: {graph.headline()}")
 
 
-def _emit(code: str, output: str | None) -> int:
+def _emit(code: str, output: str | None) -> None:
     if output:
         write_text(as_path(output), code)
     else:
         sys.stdout.write(code)
-    return 0
 
 
-def emit_js(args: argparse.Namespace) -> int:
-    return _emit(wl.read_graph(args.graph).to_js(), args.output)
+def emit_js(args: argparse.Namespace) -> None:
+    _emit(wl.read_graph(args.graph).to_js(), args.output)
 
 
-def polyfill(args: argparse.Namespace) -> int:
-    return _emit(wl.polyfill(), args.output)
+def polyfill(args: argparse.Namespace) -> None:
+    _emit(wl.polyfill(), args.output)
 
 
-def vectors(args: argparse.Namespace) -> int:
+def vectors(args: argparse.Namespace) -> None:
     suite = wl.vectors()
-    print(f"Wrote {suite.save(args.folder)} and vectors.json: {suite.headline()}", file=sys.stderr)
-    return 0
+    _say(f"Wrote {suite.save(args.folder)} and vectors.json: {suite.headline()}")
 
 
 def check_vectors(args: argparse.Namespace) -> int:
@@ -136,14 +135,13 @@ def check_vectors(args: argparse.Namespace) -> int:
     return 0 if specified.empty else 1
 
 
-def validate(args: argparse.Namespace) -> int:
+def validate(args: argparse.Namespace) -> None:
     from webnn_lab.webnn.interpreter import check_chains
 
     graph = wl.read_graph(args.graph, weights=args.weights, manifest=args.weights_manifest)
     check_chains(graph, None)
     absent = sum(not x.weight.available for x in graph.constants if x.weight)
     print(f"OK: {graph.headline()}" + (f"; the data of {absent} weights was not found" if absent else ""))
-    return 0
 
 
 def compare(args: argparse.Namespace) -> int:
@@ -159,43 +157,37 @@ def compare(args: argparse.Namespace) -> int:
     return 0 if result.ok else 1
 
 
-def report(args: argparse.Namespace) -> int:
+def report(args: argparse.Namespace) -> None:
     backends = None if args.no_parity else args.backend or "cpu"
     result = wl.report(_model(args), args.output, dims=_dims(args), values=_values(args), backends=backends)
     if not args.output:
         sys.stdout.write(result.to_html() if args.html else result)
-    return 0
 
 
-def finding(args: argparse.Namespace) -> int:
+def finding(args: argparse.Namespace) -> None:
     models: list[str | wl.Entry] = []
     for given in args.models:
         models += wl.read_catalogue(given).values() if given.endswith(".json") else [given]
     survey = wl.survey(models, questions=[args.question])
     for model, note in survey.loc[survey["status"] != "ok", ["model", "note"]].to_numpy():
-        print(f"{model}: {note}", file=sys.stderr)
+        _say(f"{model}: {note}")
     if catalogues := [given for given in args.models if given.endswith(".json")]:
         survey.attrs["sources"] = [*catalogues, *[model for model in models if isinstance(model, str)]]
     sys.stdout.write(wl.finding(survey, args.question))
-    return 0
 
 
-def reproduce(args: argparse.Namespace) -> int:
+def reproduce(args: argparse.Namespace) -> None:
     print(wl.reproduce(_model(args), args.tensor, _dims(args), values=_values(args), browser=not args.no_browser))
-    return 0
 
 
 def gpu(args: argparse.Namespace) -> int:
     from webnn_lab.evidence.gpu import GPU_BACKENDS, measure_gpus, summary
 
-    def say(line: str) -> None:
-        print(line, file=sys.stderr)
-
     check_writable(as_path(args.output))
     backends = args.backend or GPU_BACKENDS
-    results = measure_gpus(as_path(args.output), backends, repeats=args.repeats, download=args.download, say=say)
+    results = measure_gpus(as_path(args.output), backends, repeats=args.repeats, download=args.download, say=_say)
     print(summary(results))
-    say(f"Wrote {args.output}")
+    _say(f"Wrote {args.output}")
     return 0 if (results["status"] == "ok").all() else 1
 
 
@@ -229,7 +221,7 @@ def _parser() -> argparse.ArgumentParser:
     )
 
     def command(
-        function: Callable[[argparse.Namespace], int], summary: str, *parents: argparse.ArgumentParser
+        function: Callable[[argparse.Namespace], int | None], summary: str, *parents: argparse.ArgumentParser
     ) -> argparse.ArgumentParser:
         sub = commands.add_parser(
             function.__name__.replace("_", "-"), help=summary, description=summary, parents=parents
@@ -293,7 +285,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         # Names may be in any script. What is redirected to a file is UTF-8, whatever the locale.
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     try:
-        return int(args.function(args))
+        return args.function(args) or 0
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:
@@ -303,5 +295,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         if args.debug:
             raise
         known = isinstance(error, LabError | OSError)
-        print(f"error: {error}" if known else f"internal error: {error!r}. --debug shows where.", file=sys.stderr)
+        _say(f"error: {error}" if known else f"internal error: {error!r}. --debug shows where.")
         return 1

@@ -213,7 +213,7 @@ def _check_names(feeds: Mapping[str, object], known: list[str], needed: list[str
         raise ShapeError(f"No feed is given for {', '.join(missing[:12])}. make_feeds() makes valid ones.")
 
 
-def with_pinned(subject: Shapes | Graph, feeds: Mapping[str, Any]) -> Mapping[str, Any]:
+def with_fixed(subject: Shapes | Graph, feeds: Mapping[str, Any]) -> Mapping[str, Any]:
     """The feeds, and the fixed value of each input that they leave out. A later check refuses what is not a dict."""
     return {**fixed_values(subject), **feeds} if isinstance(feeds, Mapping) else feeds
 
@@ -274,14 +274,21 @@ def model_feeds(model: Model, feeds: Mapping[str, Any]) -> tuple[dict[str, Any],
     return arrays, dims
 
 
-def shapes_feeds(shapes: Shapes, feeds: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, int]]:
-    """As `model_feeds`, within the `dims` and `values` that the shapes were inferred with."""
-    arrays, dims = model_feeds(shapes.model, with_pinned(shapes, feeds))
-    _check_fixed(shapes, arrays)
-    broken = shapes.constraints.broken(shapes.constraints.read(dims))
+def checked_feeds(known: Model | Shapes, feeds: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, int]]:
+    """As `model_feeds`. With Shapes, they must keep to the `dims` and `values` of the inference."""
+    if isinstance(known, Model):
+        return model_feeds(known, feeds)
+    arrays, dims = model_feeds(known.model, with_fixed(known, feeds))
+    _check_fixed(known, arrays)
+    broken = known.constraints.broken(known.constraints.read(dims))
     if broken is not None and not broken.node:  # the model's own limits are left to the runtime
         raise ShapeError(f"The feeds' sizes {dims} are not valid. {broken.explain()}")
     return arrays, dims
+
+
+def sizes_and_flags(shapes: Shapes, feeds: Mapping[str, Any]) -> dict[str, int]:
+    """The sizes that some feeds give, and the value of each input that chooses a branch."""
+    return model_feeds(shapes.model, feeds)[1] | {flag: int(feeds[flag].item()) for flag in shapes.constraints.flags}
 
 
 def check_agreement(model: Model, feeds: Mapping[str, Any]) -> None:

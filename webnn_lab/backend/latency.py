@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
 import numpy as np
@@ -45,22 +45,12 @@ class BackendVariant(NamedTuple):
     variant: Variant
 
 
-def interleaved(
-    sessions: Mapping[BackendVariant, Session], repeats: int, warmup: int
-) -> dict[BackendVariant, list[Timing] | LabError]:
-    """Time the sessions alternately, so that a change in the machine's load affects all alike."""
-    timings: dict[BackendVariant, list[Timing]] = {key: [] for key in sessions}
-    errors: dict[BackendVariant, LabError] = {}
-    order = list(sessions)
-    for _ in range(warmup + repeats):
-        for key in order:
-            if key not in errors:
-                try:
-                    timings[key].append(sessions[key].time())
-                except LabError as error:
-                    errors[key] = error
-        order.reverse()
-    return {key: errors.get(key, timings[key][warmup:]) for key in sessions}
+@contextlib.contextmanager
+def _noting_failure(row: SweepRow) -> Iterator[None]:
+    try:
+        yield
+    except LabError as error:
+        row.update(status="failed", note=str(error))
 
 
 def summarise(timings: Sequence[Timing]) -> SweepRow:
@@ -107,21 +97,24 @@ class _Sweep:
 
     def point(self, contenders: list[BackendVariant], sizes: SizeValues, feeds: Feeds) -> list[SweepRow]:
         rows: dict[BackendVariant, SweepRow] = {key: {**key._asdict(), "status": "ok"} for key in contenders}
+        timings: dict[BackendVariant, list[Timing]] = {key: [] for key in contenders}
         sessions = {}
         with contextlib.ExitStack() as stack:
             for key, row in rows.items():
-                try:
-                    session, seconds = self.session(key, sizes, stack)
-                    row.update(first_ms=1e3 * session.first(feeds), build_ms=1e3 * seconds)
-                    row.update(session.placement._asdict(), note=session.note)
-                    sessions[key] = session
-                except LabError as error:
-                    row.update(status="failed", note=str(error))
-            for key, timings in interleaved(sessions, self.repeats, self.warmup).items():
-                if isinstance(timings, LabError):
-                    rows[key].update(status="failed", note=str(timings))
-                else:
-                    rows[key].update(summarise(timings))
+                with _noting_failure(row):
+                    sessions[key], seconds = self.session(key, sizes, stack)
+                    row.update(first_ms=1e3 * sessions[key].first(feeds), build_ms=1e3 * seconds)
+                    row.update(sessions[key].placement._asdict(), note=sessions[key].note)
+            order = list(sessions)
+            for _ in range(self.warmup + self.repeats):
+                for key in order:  # they alternate, so that a change in the machine's load affects all alike
+                    if rows[key]["status"] == "ok":
+                        with _noting_failure(rows[key]):
+                            timings[key].append(sessions[key].time())
+                order.reverse()
+        for key, row in rows.items():
+            if row["status"] == "ok":
+                row.update(summarise(timings[key][self.warmup :]))
         return list(rows.values())
 
     def close(self) -> None:

@@ -75,7 +75,7 @@ class DoesNotLoad(OnnxRuntimeError):
 
 
 @contextlib.contextmanager
-def _wrapped(what: str, kind: type[OnnxRuntimeError] = OnnxRuntimeError) -> Iterator[None]:
+def onnxruntime_errors(what: str, kind: type[OnnxRuntimeError] = OnnxRuntimeError) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # onnxruntime's errors share no base class
@@ -83,7 +83,7 @@ def _wrapped(what: str, kind: type[OnnxRuntimeError] = OnnxRuntimeError) -> Iter
 
 
 class NativeSession(Session):
-    """`expose` adds tensors of a model to its outputs. `overrides` are onnxruntime's free dimension overrides.
+    """`expose` adds tensors of a model to its outputs.
 
     onnxruntime's optimiser changes some results and breaks some graphs, so `optimize` is only for timing.
     Where it breaks the graph, the session does without it, and says so in its `note`.
@@ -98,14 +98,11 @@ class NativeSession(Session):
         expose: Sequence[str] = (),
         optimize: bool = True,
         tf32: bool = False,
-        overrides: Mapping[str, int] | None = None,
-        save_optimized: Path | None = None,
         frugal: bool = False,
     ) -> None:
         self.provider = find_provider(backend)
-        self._is_export, self._tf32 = isinstance(subject, Graph), tf32
+        self._is_export, self._tf32, self._frugal = isinstance(subject, Graph), tf32, frugal
         self._rounds = isinstance(subject, Graph) and subject.provenance.rounds_activations
-        self._overrides, self._save_optimized, self._frugal = overrides or {}, save_optimized, frugal
         self._device: DeviceBinding | None = None
         start = time.perf_counter()
         with scratch_errors():
@@ -116,7 +113,7 @@ class NativeSession(Session):
         try:
             self._load(optimize)
         except OnnxRuntimeError:
-            if not optimize or save_optimized:
+            if not optimize:
                 raise
             self._load_unoptimised()
         if not self._optimized:
@@ -133,11 +130,6 @@ class NativeSession(Session):
         if self._frugal:
             options.execution_order = ort.ExecutionOrder.PRIORITY_BASED
             options.enable_mem_pattern = False  # it would take a second block of memory for sizes that repeat
-        if self._save_optimized:
-            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_BASIC
-            options.optimized_model_filepath = str(self._save_optimized)
-        for name, size in self._overrides.items():
-            options.add_free_dimension_override_by_name(name, size)
         options.enable_profiling = self.provider.name != PROVIDERS["cpu"]
         options.profile_file_prefix = str(Path(self._folder.name, "profile"))
         return options
@@ -149,7 +141,7 @@ class NativeSession(Session):
         if self._is_export:  # this one would quantise a layer that was converted as floats, and change the result
             unwanted.append("WeightBiasQuantization")
         settings = {"use_tf32": int(self._tf32)} if provider.name == PROVIDERS["cuda"] else {}
-        with _wrapped(f"cannot load this on {provider.name}", DoesNotLoad):
+        with onnxruntime_errors(f"cannot load this on {provider.name}", DoesNotLoad):
             if provider.handle is not None:
                 options.add_provider_for_devices([provider.handle], {})
                 session = ort.InferenceSession(self._source, options, enable_fallback=0)
@@ -196,7 +188,7 @@ class NativeSession(Session):
 
     def _run(self, feeds: Feeds) -> Outputs:
         inputs = self._inputs(feeds)
-        with _wrapped(f"failed on {self.provider.name}"):
+        with onnxruntime_errors(f"failed on {self.provider.name}"):
             start = time.perf_counter()
             results = dict(zip(self.outputs, self.session.run(None, inputs)))
             self.run_seconds = time.perf_counter() - start
@@ -209,7 +201,7 @@ class NativeSession(Session):
     def _read_profile(self) -> None:
         """The profile of the first run names the provider of every node."""
         self._profiling = False
-        with _wrapped("left no profile to tell where the nodes ran"):
+        with onnxruntime_errors("left no profile to tell where the nodes ran"):
             events = json.loads(Path(self.session.end_profiling()).read_text("utf-8"))
         nodes = {e["name"]: e["args"] for e in events if e.get("cat") == "Node" and "provider" in e.get("args", {})}
         elsewhere = sum(args["provider"] != self.provider.name for args in nodes.values())
@@ -223,7 +215,7 @@ class NativeSession(Session):
         # Text and sequences cannot lie in a GPU's memory.
         numeric = all(isinstance(x, np.ndarray) and x.dtype != object for x in [*feeds.values(), *results.values()])
         if self.provider.memory is not None and numeric:
-            with _wrapped(f"cannot keep the tensors on {self.provider.device}"):
+            with onnxruntime_errors(f"cannot keep the tensors on {self.provider.device}"):
                 self._device = DeviceBinding(self.session, self.provider.memory, self._inputs(feeds))
         return self.run_seconds
 
@@ -231,7 +223,7 @@ class NativeSession(Session):
         if self._device is None:
             self.run(self._feeds)
             return Timing(self.run_seconds, None)
-        with _wrapped(f"failed on {self.provider.name}"):
+        with onnxruntime_errors(f"failed on {self.provider.name}"):
             return self._device.time()
 
     def close(self) -> None:

@@ -7,7 +7,7 @@ import dataclasses
 import functools
 import math
 import numbers
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,16 +16,16 @@ import pandas as pd
 from webnn_lab.analysis.opening import Subject, graph_in, open_model, pipeline_in
 from webnn_lab.backend.browser import is_browser
 from webnn_lab.backend.comparison import INCONCLUSIVE, NOT_COMPARABLE, Comparison, Difference, OwnError, difference
-from webnn_lab.backend.feeds import make_feeds, model_feeds, shapes_feeds, with_pinned
+from webnn_lab.backend.feeds import checked_feeds, make_feeds, with_fixed
 from webnn_lab.backend.native import DoesNotLoad, NativeSession, OnnxRuntimeError
-from webnn_lab.backend.reference_error import FOURIER, quantises, random_tensors, reference_errors, seeded
+from webnn_lab.backend.reference_error import FOURIER, branches_run, quantises, random_tensors, reference_errors, seeded
 from webnn_lab.backend.results import stamp
 from webnn_lab.backend.running import Graphs, backend_list, execute, run_pipeline
-from webnn_lab.backend.session import Feeds, Outputs, SizeGrid, SizeValues
+from webnn_lab.backend.session import Outputs, SizeGrid, SizeValues
 from webnn_lab.base.errors import BackendError, LabError, ShapeError
 from webnn_lab.formats.names import Identifiers
 from webnn_lab.inference.inputs import Dims, Values, dims_dict
-from webnn_lab.inference.resolve import ModelLike, infer, inline_branches, typical_sizes
+from webnn_lab.inference.resolve import ModelLike, infer, typical_sizes
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.stages.pipeline import Pipeline
 from webnn_lab.models.model import Model
@@ -35,6 +35,8 @@ from webnn_lab.symbolic.text import sizes_text
 from webnn_lab.webnn.graph import Alternatives, Graph
 from webnn_lab.webnn.nodes import Operand
 
+TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
+"""Relative to the largest value of an output. Integers and booleans must be equal."""
 _COMPARED_TYPES = ("float32", "float16", "int64", "int32", "bool")
 
 
@@ -53,69 +55,14 @@ def _counterparts(model: Model, graph: Graph) -> dict[str, Operand]:
     return found
 
 
-def first_divergence(
-    known: Model | Shapes,
-    graph: Graph | None,
-    feeds: Feeds,
-    backend: str,
-    tolerance: float,
-    own_errors: Callable[[Model, Outputs], Mapping[str, OwnError]],
-    random: Collection[str],
-) -> str:
-    """The node's name and operator, or "". The graph, or else the model, runs with every tensor as an output.
-
-    A difference within the `own_errors` of a model's tensors does not count, and neither does a `random` tensor.
-    """
-    shapes = known if isinstance(known, Shapes) else infer(known, strict=False)
-    sizes = model_feeds(shapes.model, feeds)[1] | {flag: int(feeds[flag].item()) for flag in shapes.constraints.flags}
-    model = inline_branches(shapes.model, shapes.branches_taken(sizes))
-    nodes = {
-        name: node
-        for node in model.body.nodes
-        for name in node.outputs
-        if name in shapes and shapes[name].value is None and shapes.tensors[name].dtype in _COMPARED_TYPES
-        if name not in random
-    }
-    if graph is None:
-        with NativeSession(model, backend, expose=list(nodes), optimize=False) as session:
-            ours = session.run(feeds)
-    else:
-        first_names: dict[Operand, str] = {}
-        for name, x in _counterparts(model, graph).items():
-            if name in nodes:
-                first_names.setdefault(x, name)
-        outputs = {name: x for x, name in first_names.items()} | dict(graph.outputs)
-        ours = execute(dataclasses.replace(graph, outputs=outputs), feeds, backend).outputs
-    with NativeSession(model, expose=[name for name in nodes if name in ours], optimize=False) as session:
-        reference = session.run(feeds)
-    errors = own_errors(model, reference)
-    for name in filter(ours.__contains__, nodes):
-        found, node = difference(ours[name], reference[name], tolerance, errors.get(name)), nodes[name]
-        if not found.agrees and found.verdict != INCONCLUSIVE:
-            return f"{node.name} ({node.op})"
-    return ""
-
-
-TOLERANCES = {"float32": 1e-4, "float16": 1e-2}
-"""Relative to the largest value of an output. Integers and booleans must be equal."""
-
-
 class _Reference:
     """The model's outputs on onnxruntime's CPU provider for one set of feeds, and what other runs are held to."""
 
     def __init__(
-        self,
-        known: Model | Shapes,
-        feeds: Mapping[str, Any],
-        tolerance: float | None,
-        noise: Sequence[str] = (),
-        seed: int = 0,
+        self, known: Model | Shapes, feeds: Mapping[str, Any], tolerance: float | None, noise: Sequence[str], seed: int
     ) -> None:
-        self.known = known
-        if isinstance(known, Shapes):
-            self.model, (self.feeds, self.sizes) = known.model, shapes_feeds(known, feeds)
-        else:
-            self.model, (self.feeds, self.sizes) = known, model_feeds(known, feeds)
+        self.known, self.model = known, known.model if isinstance(known, Shapes) else known
+        self.feeds, self.sizes = checked_feeds(known, feeds)
         self.noise: Outputs = {}
         """What the model drew in this very run. A pipeline is given the same."""
         self.as_run = seeded(self.model, seed) if noise else self.model
@@ -125,7 +72,7 @@ class _Reference:
             self.outputs = {name: self.noise[name] for name in self.model.outputs}
         else:
             self.outputs = execute(self.model, self.feeds, "cpu").outputs
-        self.random = random_tensors(known, self.feeds, self.sizes, noise)
+        self.random = random_tensors(known, self.feeds, noise)
         weights = self.model.skeleton.graph.initializer
         half_outputs = any(x.dtype == np.float16 for x in self.outputs.values())
         self.half = half_outputs or any(tensor.data_type == tensor.FLOAT16 for tensor in weights)
@@ -156,6 +103,38 @@ class _Reference:
             return difference(ours, expected, self.tolerance, own), own.deviation.largest
         return found, math.nan
 
+    def _first_divergence(self, graph: Graph | None, backend: str) -> str:
+        """The node's name and operator, or "". The graph, or else the model, runs with every tensor as an output.
+
+        A difference within the reference's own error does not count, and neither does a random tensor.
+        """
+        shapes, model = branches_run(self.known, self.feeds)
+        nodes = {
+            name: node
+            for node in model.body.nodes
+            for name in node.outputs
+            if name in shapes and shapes[name].value is None and shapes.tensors[name].dtype in _COMPARED_TYPES
+            if name not in self.random
+        }
+        if graph is None:
+            with NativeSession(model, backend, expose=list(nodes), optimize=False) as session:
+                ours = session.run(self.feeds)
+        else:
+            first_names: dict[Operand, str] = {}
+            for name, x in _counterparts(model, graph).items():
+                if name in nodes:
+                    first_names.setdefault(x, name)
+            outputs = {name: x for x, name in first_names.items()} | dict(graph.outputs)
+            ours = execute(dataclasses.replace(graph, outputs=outputs), self.feeds, backend).outputs
+        with NativeSession(model, expose=[name for name in nodes if name in ours], optimize=False) as session:
+            reference = session.run(self.feeds)
+        errors = self._errors_in(model, reference)
+        for name in filter(ours.__contains__, nodes):
+            found, node = difference(ours[name], reference[name], self.tolerance, errors.get(name)), nodes[name]
+            if not found.agrees and found.verdict != INCONCLUSIVE:
+                return f"{node.name} ({node.op})"
+        return ""
+
     def rows(self, graph: Graph | Pipeline | None, backend: str) -> list[dict[str, object]]:
         """A row for each output of the graph, or else of the model itself, on a back end."""
         if isinstance(graph, Pipeline):
@@ -167,9 +146,7 @@ class _Reference:
         first = ""
         if wrong and not isinstance(graph, Pipeline):
             with contextlib.suppress(BackendError, ShapeError):
-                first = first_divergence(
-                    self.known, graph, self.feeds, backend, self.tolerance, self._errors_in, self.random
-                )
+                first = self._first_divergence(graph, backend)
         return [
             {
                 "model": self.model.name,
@@ -185,26 +162,6 @@ class _Reference:
             }
             for name, (found, own_error) in judged.items()
         ]
-
-
-@contextlib.contextmanager
-def _advising(made_up: bool) -> Iterator[None]:
-    """Around the run of the reference, which shows whether the feeds suit the model at all."""
-    try:
-        yield
-    except OnnxRuntimeError as error:
-        if not made_up or isinstance(error, DoesNotLoad):
-            raise
-        advice = "The model does not run on the inputs that were made up for it. Give your own with feeds=."
-        raise OnnxRuntimeError(f"{advice} {error}") from None
-
-
-def _table(rows: list[dict[str, object]], model: Model, seed: int) -> Comparison:
-    result = Comparison(rows)
-    if result["agrees"].isna().any():
-        result["agrees"] = result["agrees"].astype("boolean")
-    stamp(result, model, seed=seed, tf32=False)
-    return result
 
 
 def _known_to(constraints: Constraints, sizes: SizeValues) -> SizeValues:
@@ -304,36 +261,44 @@ def compare(
     dims, points, places = dims_dict(dims), size_grid(sizes), backend_list(backends)
     if not points and feeds is None:
         raise LabError("There are no sizes to compare at. Leave them out for small valid ones.")
-    rows: list[dict[str, object]] = []
-    if graph is not None and (pipeline := pipeline_in(graph)) is not None:
-        shapes = infer(model, dims, values={**pipeline.values, **(values or {})})
-        every = [_pipeline_feeds(shapes, pipeline, point, seed) for point in points] if feeds is None else [feeds]
-        noise = [entry.name for entry in pipeline.noise]
-        for each in every:
-            with _advising(feeds is None):
-                reference = _Reference(shapes, each, tolerance, noise, seed)
-            rows += [row for place in places for row in reference.rows(pipeline, place)]
-        return _table(rows, shapes.model, seed)
-    assert not isinstance(graph, Pipeline)
     known: Model | Shapes
-    if graph is None:
-        known = infer(model, dims, values=values)
-        graphs = Graphs(known)
-    elif (given := graph_in(graph)) is not None:
-        known, graphs = open_model(model, dims, values), Graphs(given)
+    every_feeds: Iterable[Mapping[str, Any]]
+    runs: list[tuple[Graph | Pipeline | None, str]] = []
+    noise: list[str] = []
+    if graph is not None and (pipeline := pipeline_in(graph)) is not None:
+        known = infer(model, dims, values={**pipeline.values, **(values or {})})
+        every_feeds = [_pipeline_feeds(known, pipeline, point, seed) for point in points] if feeds is None else [feeds]
+        noise, runs = [entry.name for entry in pipeline.noise], [(pipeline, backend) for backend in places]
     else:
-        raise LabError("The second argument of compare is the WebNN graph. Leave it out to convert the model.")
-    if feeds is not None:
-        points = [{}]
-    elif points == [{}] and graph is None and isinstance(known, Shapes):
-        points = [dict(typical_sizes(model, known))]
-    first_graph = graphs[places[0]]
-    for point in points:
-        given_feeds = _made_feeds(known, first_graph, point, seed) if feeds is None else with_pinned(first_graph, feeds)
-        with _advising(feeds is None):
-            reference = _Reference(known, given_feeds, tolerance)
+        assert not isinstance(graph, Pipeline)
+        if graph is None:
+            known = infer(model, dims, values=values)
+            graphs = Graphs(known)
+            if feeds is None and points == [{}]:
+                points = [dict(typical_sizes(model, known))]
+        elif (given := graph_in(graph)) is not None:
+            known, graphs = open_model(model, dims, values), Graphs(given)
+        else:
+            raise LabError("The second argument of compare is the WebNN graph. Leave it out to convert the model.")
         for backend in places:
-            if backend != "cpu" and not is_browser(backend):
-                rows += reference.rows(None, backend)
-            rows += reference.rows(graphs[backend], backend)
-    return _table(rows, reference.model, seed)
+            if backend != "cpu" and not is_browser(backend):  # the model itself is checked there too
+                runs.append((None, backend))
+            runs.append((graphs[backend], backend))
+        first = graphs[places[0]]
+        made_up = (_made_feeds(known, first, point, seed) for point in points)
+        every_feeds = made_up if feeds is None else [with_fixed(first, feeds)]
+    rows = []
+    for each in every_feeds:
+        try:
+            reference = _Reference(known, each, tolerance, noise, seed)
+        except OnnxRuntimeError as error:
+            if feeds is not None or isinstance(error, DoesNotLoad):
+                raise
+            advice = "The model does not run on the inputs that were made up for it. Give your own with feeds=."
+            raise OnnxRuntimeError(f"{advice} {error}") from None
+        rows += [row for checked, backend in runs for row in reference.rows(checked, backend)]
+    result = Comparison(rows)
+    if result["agrees"].isna().any():
+        result["agrees"] = result["agrees"].astype("boolean")
+    stamp(result, reference.model, seed=seed, tf32=False)
+    return result

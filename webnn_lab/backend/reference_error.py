@@ -12,14 +12,16 @@ An output that depends on random numbers differs between any two runs. `random_t
 
 from __future__ import annotations
 
+import copy
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 
 import numpy as np
 import onnx
 from onnx.helper import make_node
 
 from webnn_lab.backend.comparison import Deviation, OwnError, deviation
+from webnn_lab.backend.feeds import sizes_and_flags
 from webnn_lab.backend.native import NativeSession, OnnxRuntimeError
 from webnn_lab.backend.session import Feeds, Outputs
 from webnn_lab.base.onnx_files import graphs_of
@@ -105,8 +107,7 @@ def _replacement(node: onnx.NodeProto, seed: int, near_tie: float) -> list[onnx.
 
 
 def _disturbed(model: Model, run: int, half: bool) -> Model:
-    proto = onnx.ModelProto()
-    proto.CopyFrom(model.skeleton)
+    proto = copy.deepcopy(model.skeleton)
     for body in reversed(list(graphs_of(proto))):  # inner graphs first, since rewriting a graph copies its nodes
         near_tie = _NEAR_TIE[half] * (-1) ** run
         seeds = range(run // 2, _RUNS * len(body.node), _RUNS)
@@ -143,8 +144,7 @@ def _may_draw(node: onnx.NodeProto) -> bool:
 
 def seeded(model: Model, seed: int) -> Model:
     """A copy that draws the same numbers in the first run of every session."""
-    proto = onnx.ModelProto()
-    proto.CopyFrom(model.skeleton)
+    proto = copy.deepcopy(model.skeleton)
     nodes = [node for graph in graphs_of(proto) for node in graph.node if node.op_type in RANDOM]
     for index, node in enumerate(nodes):
         if all(attribute.name != "seed" for attribute in node.attribute):
@@ -165,17 +165,20 @@ def _draws(node: Node, shapes: Shapes, feeds: Feeds, callers: tuple[object, ...]
     return _may_draw(node.proto)
 
 
-def random_tensors(
-    known: Model | Shapes, feeds: Feeds, sizes: Mapping[str, int], shared: Collection[str]
-) -> dict[str, bool]:
+def branches_run(known: Model | Shapes, feeds: Feeds) -> tuple[Shapes, Model]:
+    """A model's shapes, and the model with the branches that these feeds choose in place of their If nodes."""
+    shapes = known if isinstance(known, Shapes) else infer(known, strict=False)
+    return shapes, inline_branches(shapes.model, shapes.branches_taken(sizes_and_flags(shapes, feeds)))
+
+
+def random_tensors(known: Model | Shapes, feeds: Feeds, shared: Collection[str]) -> dict[str, bool]:
     """The tensors that depend on random numbers other than the `shared` ones, and whether each one's shape may too."""
     model = known.model if isinstance(known, Shapes) else known
-    if not any(_may_draw(node) for graph in graphs_of(model.skeleton) for node in graph.node):
+    if not any(map(_may_draw, _nodes(model))):
         return {}
-    shapes = known if isinstance(known, Shapes) else infer(known, strict=False)
-    flags = {flag: int(feeds[flag].item()) for flag in shapes.constraints.flags}
+    shapes, model = branches_run(known, feeds)
     found: dict[str, bool] = {}
-    for node in inline_branches(model, shapes.branches_taken({**sizes, **flags})).body.nodes:
+    for node in model.body.nodes:
         reads = [found[name] for name in node.reads() if name in found]
         depends = any(reads) if node.op in ("Shape", "Size") else bool(reads)
         if depends or _draws(node, shapes, feeds):

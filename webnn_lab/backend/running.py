@@ -11,7 +11,7 @@ from webnn_lab.analysis.opening import Subject, graph_in, open_model, pipeline_i
 from webnn_lab.backend import providers
 from webnn_lab.backend.browser import NOT_FOR_TIMING, BrowserSession, for_context, is_browser, is_polyfill, live_limits
 from webnn_lab.backend.browser_process import TURN
-from webnn_lab.backend.feeds import check_agreement, graph_feeds, model_feeds, pipeline_feeds, shapes_feeds
+from webnn_lab.backend.feeds import check_agreement, checked_feeds, graph_feeds, pipeline_feeds
 from webnn_lab.backend.native import NativeSession
 from webnn_lab.backend.session import UNVERIFIED, Feeds, Outputs, Placement, Run, Session
 from webnn_lab.base.errors import BackendError, ConversionError, ShapeError
@@ -120,12 +120,8 @@ def execute(subject: Model | Shapes | Graph, feeds: Mapping[str, Any], backend: 
     """Check the feeds and run once, without onnxruntime's optimiser."""
     if isinstance(subject, Graph):
         arrays, dims = graph_feeds(subject, feeds)
-    elif isinstance(subject, Shapes):
-        arrays, dims = shapes_feeds(subject, feeds)
-    else:
-        arrays, dims = model_feeds(subject, feeds)
-    if isinstance(subject, Graph):
         return _execute_graph(subject, arrays, dims, backend, given=feeds.keys())
+    arrays, dims = checked_feeds(subject, feeds)
     if is_browser(backend):
         return execute(converted_for(subject, arrays, dims, backend), arrays, backend)
     return _execute_on_onnxruntime(subject.model if isinstance(subject, Shapes) else subject, arrays, dims, backend)

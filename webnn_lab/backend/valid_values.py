@@ -207,8 +207,8 @@ def _candidates(node: OnnxNode, position: int, made: Array, data: tuple[int | No
 
 def _evaluated(shapes: Shapes, sizes: Mapping[str, int], values: Mapping[str, Array]) -> dict[str, object] | None:
     try:
-        pinned = infer(shapes.model, {name: sizes[name] for name in shapes.symbols}, values=values)
-        return pinned.evaluate({flag: sizes[flag] for flag in pinned.constraints.flags if flag in sizes})
+        fixed = infer(shapes.model, {name: sizes[name] for name in shapes.symbols}, values=values)
+        return fixed.evaluate({flag: sizes[flag] for flag in fixed.constraints.flags if flag in sizes})
     except ShapeError:
         return None
 

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from webnn_lab.backend.feeds import make_feeds, model_feeds, with_pinned
+from webnn_lab.backend.feeds import make_feeds, model_feeds, sizes_and_flags, with_fixed
 from webnn_lab.backend.session import Feeds, SizeGrid, SizeValues
 from webnn_lab.backend.shape_process import DoesNotRun, Killed, ShapeProcess
 from webnn_lab.base.errors import ShapeError
@@ -163,8 +163,8 @@ def verify(model: ModelLike, sizes: SizeGrid | None = None, feeds: Mapping[str, 
     """The work of `Shapes.verify`."""
     shapes = shapes_of(model)
     if feeds is not None:
-        feeds, given = model_feeds(shapes.model, with_pinned(shapes, feeds))
-        sizes = [given | {flag: int(feeds[flag].item()) for flag in shapes.constraints.flags}]
+        feeds = model_feeds(shapes.model, with_fixed(shapes, feeds))[0]
+        sizes = [sizes_and_flags(shapes, feeds)]
     points = boundary_sizes(shapes.constraints) if sizes is None else size_grid(sizes)
     with contextlib.closing(_Verifier(shapes, feeds)) as verifier:
         rows = [verifier.row(point, chosen_by_us=sizes is None) for point in points]

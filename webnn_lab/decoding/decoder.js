@@ -49,7 +49,7 @@ export class Decoder {
     const run = { filled: 0, slots: 0, cache: new Map(), spare: new Map(), constant: new Map(), helpers: [] };
     run.given = await this.#givenInputs(inputs);
     run.capacity = this.#capacityFor(run, ids.length + maxTokens - 2);
-    let pending = $DECODER.layout.oneAtATime ? ids.map((id) => [id]) : [ids];
+    let pending = $DECODER.layout.one_at_a_time ? ids.map((id) => [id]) : [ids];
     try {
       for (let count = 0; count < maxTokens; count++) {
         let logits;
@@ -71,20 +71,20 @@ export class Decoder {
     const ones = (shape) => ({ data: Array.from({ length: shape[0] * shape[1] }, () => 1), shape: shape.slice(0, 2) });
     if (encoder) {
       const own = $readInputs(encoder.inputs, inputs);
-      if (layout.sourceMask && !own.has(layout.sourceMask) && own.size) {
-        own.set(layout.sourceMask, ones([...own.values()][0].shape));
+      if (layout.source_mask && !own.has(layout.source_mask) && own.size) {
+        own.set(layout.source_mask, ones([...own.values()][0].shape));
       }
       const [states] = Object.values(await this.#encoder.run(Object.fromEntries(own)));
-      const mask = own.get(layout.sourceMask);
-      inputs = Object.fromEntries([[layout.states, states], [layout.statesMask, mask]].filter(([name, x]) => name && x));
+      const mask = own.get(layout.source_mask);
+      inputs = Object.fromEntries([[layout.states, states], [layout.states_mask, mask]].filter(([name, x]) => name && x));
     }
     const given = $readInputs(step.inputs, inputs);
     const needed = [layout.states, ...layout.cross.filter(({ output }) => output === null).map(({ input }) => input)];
     const missing = needed.find((name) => name !== null && !given.has(name));
     if (missing) throw new TypeError(`The input ${missing} is missing: pass it in the option inputs`);
-    if (layout.statesMask && !given.has(layout.statesMask)) {
+    if (layout.states_mask && !given.has(layout.states_mask)) {
       const mask = ones([1, $sourceLength(given)]);
-      given.set(layout.statesMask, { data: $typed("", mask.data, step.inputs.get(layout.statesMask).dataType), shape: mask.shape });
+      given.set(layout.states_mask, { data: $typed("", mask.data, step.inputs.get(layout.states_mask).dataType), shape: mask.shape });
     }
     return given;
   }
@@ -92,7 +92,7 @@ export class Decoder {
   /** The most earlier tokens that a step of this run takes. It throws now if the model cannot go that far. */
   #capacityFor(run, longest) {
     const { capacity, pad } = this.#options;
-    const { positionCount } = $DECODER.layout;
+    const { position_count: positionCount } = $DECODER.layout;
     if (positionCount !== null && longest >= positionCount) {
       throw new RangeError(`The prompt and maxTokens need ${longest + 1} positions, but the model has ${positionCount}`);
     }

@@ -6,7 +6,7 @@ import functools
 import json
 import textwrap
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
@@ -71,12 +71,12 @@ def _check_fit(encoder: Shapes, decoder: Shapes, states: str) -> None:
 
 def layout_in(shapes: Shapes) -> Layout:
     model = shapes.model
-    inputs = [name for name in model.inputs if name not in shapes.fixed_values]
-    ends = [
+    fed = [name for name in model.inputs if name not in shapes.fixed_values]
+    inputs, outputs = (
         {name: shapes.tensors[name]._replace(shape=shapes[name].shape or ()) for name in names}
-        for names in (inputs, model.outputs)
-    ]
-    return find_layout(model.name, ends[0], ends[1], "GroupQueryAttention" in model.operators)
+        for names in (fed, model.outputs)
+    )
+    return find_layout(model.name, inputs, outputs, "GroupQueryAttention" in model.operators)
 
 
 def convert_decoder(
@@ -152,8 +152,7 @@ class DecoderGraphs(Alternatives):
     @property
     def source_mask(self) -> str | None:
         """The encoder's own mask."""
-        inputs = self.graphs["encoder"].inputs if "encoder" in self.graphs else {}
-        return first_named(inputs, "mask")
+        return first_named(self.graphs["encoder"].inputs, "mask") if "encoder" in self.graphs else None
 
     @functools.cached_property
     def _keys(self) -> dict[Operand, str]:
@@ -225,21 +224,7 @@ def _nested(module: Module) -> str:
 
 def _decoder_parts(layout: Layout, graphs: Mapping[str, str], source_mask: str | None = None) -> Iterable[str]:
     """`graphs` has the code for the "prompt" and "step" graphs, and for an "encoder" with its `source_mask`."""
-    described = {
-        "ids": layout.ids,
-        "logits": layout.logits,
-        "mask": layout.mask,
-        "positions": layout.positions,
-        "caches": [cache._asdict() for cache in layout.caches],
-        "cross": [cache._asdict() for cache in layout.cross],
-        "states": layout.states,
-        "statesMask": layout.states_mask,
-        "sourceMask": source_mask,
-        "padding": layout.padding,
-        "oneAtATime": layout.one_at_a_time,
-        "vocabulary": layout.vocabulary,
-        "positionCount": layout.position_count,
-    }
+    described = asdict(layout) | {"source_mask": source_mask}
     entries = {"layout": json.dumps(described).replace("<", "\\u003c"), **graphs}
     yield "const $DECODER = {\n" + "".join(f"  {key}: {code},\n" for key, code in entries.items()) + "};\n"
     yield Path(__file__).with_name("decoder.js").read_text("utf-8")

@@ -23,7 +23,8 @@ class NotADecoder(LabError):
     """A model whose inputs `decode` cannot make sense of."""
 
 
-class CachePart(NamedTuple):
+@dataclass(frozen=True)
+class CachePart:
     input: str
     output: str | None
     """None if the model takes this part of the cache but does not compute it."""
@@ -39,6 +40,8 @@ class CachePlan(NamedTuple):
 
 @dataclass(frozen=True)
 class Layout:
+    """What each input and output of a decoder is for. decoder.js reads these fields under the same names."""
+
     ids: str
     logits: str
     mask: str | None
@@ -91,11 +94,8 @@ def find_layout(name: str, inputs: Mapping[str, Tensor], outputs: Mapping[str, T
     """`in_place` says whether the model writes a new token straight after the valid ones, not after the whole cache."""
     parts = [key for key, x in inputs.items() if len(x.shape) == 4 and not named_like(key, "mask")]
     caches = [key for key in parts if not named_like(key, "encoder")]
-    rest = [key for key in inputs if key not in parts]
-    own, encoders = (
-        [key for key in rest if not named_like(key, "encoder")],
-        [key for key in rest if named_like(key, "encoder")],
-    )
+    encoders = [key for key in inputs if key not in parts and named_like(key, "encoder")]
+    own = [key for key in inputs if key not in parts and key not in encoders]
     mask, positions = first_named(own, "mask"), first_named(own, "positions")
     states_mask = first_named(encoders, "mask")
     ids = [key for key in own if key not in (mask, positions)]

@@ -12,10 +12,10 @@ import numpy as np
 import onnxruntime as ort
 
 from webnn_lab.backend.machine import scratch_errors
-from webnn_lab.backend.native import NativeSession, _wrapped
+from webnn_lab.backend.native import NativeSession, onnxruntime_errors
 from webnn_lab.decoding.graphs import DecoderGraphs, DecoderPart
 from webnn_lab.decoding.layout import CachePlan
-from webnn_lab.decoding.task import Generation, StrategyOrOriginal, Task, input_shapes
+from webnn_lab.decoding.task import Generation, StrategyOrOriginal, Task, input_shapes, source_length
 from webnn_lab.formats.onnx_export import for_onnxruntime
 from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.model import Model
@@ -38,7 +38,7 @@ class _BoundSession(NativeSession):
         return self._retrying(lambda: self._step(feeds, places))
 
     def _step(self, feeds: _DeviceFeeds, places: Mapping[str, str]) -> dict[str, ort.OrtValue]:
-        with _wrapped(f"failed on {self.provider.name}"):
+        with onnxruntime_errors(f"failed on {self.provider.name}"):
             binding = self.session.io_binding()
             for name, x in feeds.items():
                 if isinstance(x, np.ndarray):
@@ -109,12 +109,12 @@ class OnnxRuntimeGenerator:
         self._building = 0.0
         self._values: dict[str, Array | ort.OrtValue] = {}
         """The cache, and what stays the same at every step."""
-        self._filled = self._length = self._source = 0
+        self._filled = self._length = 0
+        self._source = source_length(decoder, task.feeds)
 
     def generate(self) -> Generation:
         record, pending = self.record, self.task.prompt_steps(self.layout)
-        with contextlib.ExitStack() as stack:
-            stack.callback(self._close)
+        with contextlib.closing(self):
             while len(record.tokens) < self.task.tokens:
                 start, converting, self._building = time.perf_counter(), record.converting, 0.0
                 if not record.tokens:
@@ -130,7 +130,7 @@ class OnnxRuntimeGenerator:
             record.placement, record.note = self._session.placement, self._session.note
         return record
 
-    def _close(self) -> None:
+    def close(self) -> None:
         if self._session is not None:
             self._session.close()
         self._session = None
@@ -158,7 +158,7 @@ class OnnxRuntimeGenerator:
             key = self.graphs[role]
         if self._session is None or key != self._built_for:
             start = time.perf_counter()
-            self._close()
+            self.close()
             closed = time.perf_counter()
             subject = self._subject(role, shapes, plan)
             ours = time.perf_counter() - closed
@@ -180,10 +180,6 @@ class OnnxRuntimeGenerator:
             given = {name: x for name, x in found.items() if name and x is not None}
         types = self.graphs["step"].types(self.graphs["step"].inputs)
         self._values = {name: np.ascontiguousarray(x, numpy_type(types[name])) for name, x in given.items()}
-        if layout.states is not None:
-            self._source = given[layout.states].shape[1]
-        elif layout.cross:
-            self._source = given[layout.cross[0].input].shape[2]
 
     def _advance(self, tokens: list[int]) -> Array:
         """Feed some tokens, and return the logits of the last."""

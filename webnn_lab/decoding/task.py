@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from webnn_lab.backend.feeds import make_feeds, shapes_feeds
+from webnn_lab.backend.feeds import checked_feeds, make_feeds
 from webnn_lab.backend.session import Feeds, Placement
 from webnn_lab.base.errors import LabError, ShapeError, unknown_name
 from webnn_lab.decoding.graphs import DecoderGraphs, DecoderPart
@@ -112,7 +112,7 @@ def _encoder_feeds(shapes: Shapes, given: Mapping[str, Any] | None, seed: int) -
     for name in names:
         if named_like(name, "mask") and name not in feeds and feeds:
             feeds[name] = np.ones(np.shape(next(iter(given.values())))[:2], shapes.tensors[name].dtype)
-    return shapes_feeds(shapes, feeds)[0]
+    return checked_feeds(shapes, feeds)[0]
 
 
 def constant_feeds(
@@ -132,7 +132,7 @@ def constant_feeds(
         made_up = _first_feeds(shapes["prompt"], layout, 1, seed)
         if given and (missing := [name for name in needed if name not in given]):
             raise LabError(f"feeds lacks {', '.join(missing)}.")
-        feeds = shapes_feeds(shapes["prompt"], made_up | dict(given or {}))[0]
+        feeds = checked_feeds(shapes["prompt"], made_up | dict(given or {}))[0]
         feeds = {name: feeds[name] for name in given or needed}
     for name, x in feeds.items():
         if x.ndim > 1 and len(x) != 1:
@@ -140,7 +140,8 @@ def constant_feeds(
     return feeds
 
 
-def _source_length(graphs: DecoderGraphs, feeds: Mapping[str, Array]) -> int:
+def source_length(graphs: DecoderGraphs, feeds: Mapping[str, Array]) -> int:
+    """How many positions the encoder gives, or 0 for a decoder that attends to none."""
     layout = graphs.layout
     if "encoder" in graphs.graphs:
         shapes = graphs.graphs["encoder"].compute_shapes({name: x.shape for name, x in feeds.items()})
@@ -152,7 +153,7 @@ def _source_length(graphs: DecoderGraphs, feeds: Mapping[str, Array]) -> int:
 
 def check_reach(graphs: DecoderGraphs, task: Task, strategies: Iterable[StrategyOrOriginal]) -> None:
     """Raise now if the model does not take the prompt, or the last step of some strategy."""
-    layout, source = graphs.layout, _source_length(graphs, task.feeds)
+    layout, source = graphs.layout, source_length(graphs, task.feeds)
     longest = len(task.prompt) + task.tokens - 2
     if layout.position_count is not None and longest >= layout.position_count:
         name = graphs.graphs["step"].name

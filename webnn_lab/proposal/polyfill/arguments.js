@@ -98,7 +98,8 @@ export function shapeOperands(op, args) {
 export function checkOperands(op, args) {
   const { required, options } = OPERATORS[op];
   for (const [name, x] of namedOperands(args)) {
-    const { types, like, ranks } = required[name] ?? options[name];
+    const { types: typeSet, like, ranks } = required[name] ?? options[name];
+    const types = TYPES[typeSet];
     need(!types || types.includes(x.dataType), `${name} must be one of ${types?.join(", ")}, not ${x.dataType}`);
     const [{ dataType }] = [args[like ?? name]].flat();
     need(x.dataType === dataType, `${name} must have the type ${dataType}, not ${x.dataType}`);

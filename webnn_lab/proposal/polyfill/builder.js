@@ -8,7 +8,7 @@ import { StaticGraph, callsFor, native } from "./native.js";
 import { withCappedSteps } from "./replay.js";
 import { resultShapes, staticCall } from "./shapes.js";
 import { Value, bytesFrom, checkSizes, copyOfData, countOf, elementOf, elementsFrom } from "./values.js";
-import { hostHolds, isEmpty, isStatic, need } from "./values.js";
+import { hasArrayType, isEmpty, isStatic, need } from "./values.js";
 
 /** The options of the latest install(). */
 export const settings = {};
@@ -16,7 +16,7 @@ export const settings = {};
 export const dataOfConstantTensor = new WeakMap();
 /** While the graph is recorded, elements are followed through tensors of up to this many. */
 const FOLLOWED = 64;
-/** A constant of more elements is read only if the concrete pass needs it. */
+/** A constant of more elements is read only if replay() needs it. */
 const READ_AT_ONCE = 8192;
 const isFollowed = (shape) => isStatic(shape) && countOf(shape) <= FOLLOWED;
 
@@ -37,7 +37,7 @@ function checkChains(calls) {
     const chain = callsFor(calls, [operand], (call) => call.op !== "shape");
     const read = [operand, ...chain.flatMap((call) => (call.op === "shape" ? [] : call.operands))];
     const input = read.find((x) => x.name);
-    const stuck = chain.find((call) => !call.results[0].evaluable)?.op ?? "a constant that the host cannot read";
+    const stuck = chain.find((call) => !call.results[0].evaluable)?.op ?? "a constant that the polyfill cannot read";
     const cause = input ? `the data of the input ${input.name}` : `${stuck}, which the interpreter does not evaluate`;
     const steps = [...chain, end].slice(-24).map((call) => callName(call.op, call.args.label));
     const problem = `the ${name} of ${steps.at(-1)} depends on ${cause}`;
@@ -45,11 +45,11 @@ function checkChains(calls) {
   }
 }
 
-/** The calls that only the host can make: those of shape chains, and those whose types the browser lacks. */
-function callsOnHost(calls) {
+/** The calls that must be evaluated in JavaScript: those of shape chains, and those whose types the browser lacks. */
+function callsToInterpret(calls) {
   const needed = calls.flatMap((call) => {
-    const ends = shapeOperands(call.op, call.args).map(([, x]) => x);
-    return call.hostOnly ? [...ends, ...call.results] : ends;
+    const operands = shapeOperands(call.op, call.args).map(([, x]) => x);
+    return call.mustInterpret ? [...operands, ...call.results] : operands;
   });
   return new Set(callsFor(calls, needed, (call) => call.op !== "shape"));
 }
@@ -130,7 +130,7 @@ export class MLGraphBuilder {
       const x = new Value(dataType, shape, { builder: this });
       this.#checkLeaf("constant", x);
       if (isScalar) {
-        need(hostHolds(dataType) && second !== undefined, `a scalar needs a number, and cannot be ${first}`);
+        need(hasArrayType(dataType) && second !== undefined, `a scalar needs a number, and cannot be ${first}`);
         x.data = bytesFrom(dataType, [elementOf(dataType, typeof second === "bigint" ? second : Number(second))]);
       } else if (first instanceof globalThis.MLTensor) {
         need(first.constant, "the tensor must come from createConstantTensor()");
@@ -139,7 +139,7 @@ export class MLGraphBuilder {
       } else {
         x.data = copyOfData(x, second);
       }
-      x.evaluable = hostHolds(dataType) && !x.tensor;
+      x.evaluable = hasArrayType(dataType) && !x.tensor;
       if (x.evaluable && countOf(shape) <= READ_AT_ONCE) x.elements = elementsFrom(dataType, x.data);
       return new MLOperand(x);
     });
@@ -174,7 +174,7 @@ export class MLGraphBuilder {
     const shapes = resultShapes(call, this.#settings.emptyTensors);
     for (const shape of shapes) checkSizes(shape ?? [], this.#settings.emptyTensors, "the result");
     const dataType = resultType(op, args);
-    const evaluable = op === "shape" || (interprets(op) && hostHolds(dataType) && operands.every((x) => x.evaluable));
+    const evaluable = op === "shape" || (interprets(op) && hasArrayType(dataType) && operands.every((x) => x.evaluable));
     const lacking = beyondLimits(this.#limits, call.op, call.args);
     need(evaluable || !lacking, lacking);
     const nativeShapes = [...operands.map((x) => x.shape), ...shapes].every((s) => isStatic(s) && !isEmpty(s));
@@ -187,7 +187,7 @@ export class MLGraphBuilder {
       return new Value(dataType, named, { builder: this, evaluable, elements: elements[index] });
     });
     const browserLacks = Boolean(lacking) || ["shape", "range", "modulusFloor", "modulusTruncate"].includes(op);
-    return { op, args, operands, results, hostOnly: evaluable && browserLacks };
+    return { op, args, operands, results, mustInterpret: evaluable && browserLacks };
   }
 
   #readOutputs(namedOperands) {
@@ -212,7 +212,7 @@ export class MLGraphBuilder {
     const declared = new Set(this.#inputs.keys());
     const hasChains = calls.some(({ op }) => OPERATORS[op].proposal);
     const recording = { context: this.#context, emptyTensors, declared, inputs, calls, outputs, hasChains };
-    const program = new Program({ ...recording, onHost: callsOnHost(calls) }, cacheSize);
+    const program = new Program({ ...recording, interpreted: callsToInterpret(calls) }, cacheSize);
     this.#calls = this.#trial = null;
     if ([...inputs.values()].every((x) => isStatic(x.shape))) {
       const plan = program.plan(new Map([...inputs].map(([name, x]) => [name, x.shape])));

@@ -1,5 +1,5 @@
 // The methods of MLContext and MLTensor that install() replaces.
-import { OPERATORS } from "./operators.js";
+import { OPERATORS, TYPES } from "./operators.js";
 import { inMethod, readDescriptor } from "./arguments.js";
 import { dataOfConstantTensor, settings } from "./builder.js";
 import { programBehind, timelineOf } from "./graph.js";
@@ -160,7 +160,7 @@ export const CONTEXT_METHODS = {
       limits[op] = outputs ? { outputs } : { output };
       for (const [name, { kind, types, like, ranks }] of Object.entries({ ...required, ...options })) {
         if (kind !== "operand") continue;
-        const allowed = types ?? required[like].types;
+        const allowed = TYPES[types ?? required[like].types];
         const dataTypes = allowed.filter((type) => !["uint64", "int4", "uint4"].includes(type));
         const [min, max] = ranks ?? [0, limits.where.condition.rankRange?.max];
         limits[op][name] = name === "input" ? input : { dataTypes, rankRange: { min, max } };

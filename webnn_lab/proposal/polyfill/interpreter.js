@@ -1,9 +1,9 @@
-// The shape interpreter: the operators of shape chains, evaluated on the host in each operand's own type.
+// The shape interpreter: the operators of shape chains, evaluated in JavaScript in each operand's own type.
 import { OPERATORS } from "./operators.js";
 import { allAxes } from "./shapes.js";
 import { bitsOf, countOf, elementOf, isFloat, need } from "./values.js";
 
-const MAX_HOST_ELEMENTS = 2 ** 24;
+const MAX_INTERPRETED = 2 ** 24;
 const isKnown = (element) => typeof element === "bigint" || typeof element === "number";
 const larger = (a, b) => (a > b || Number.isNaN(a) ? a : b);
 const smaller = (a, b) => (a < b || Number.isNaN(a) ? a : b);
@@ -225,7 +225,7 @@ export function startsOfParts(shapes, axis) {
 
 /** The elements of each result of a static call, whose operands have theirs. */
 export function interpret({ op, args }, shapes, dataType) {
-  need(countOf(shapes[0]) <= MAX_HOST_ELEMENTS, "the polyfill computes at most 2^24 elements of a tensor on the host");
+  need(countOf(shapes[0]) <= MAX_INTERPRETED, "the polyfill computes at most 2^24 elements of a tensor in JavaScript");
   if (op === "split") {
     const starts = startsOfParts(shapes, args.axis);
     return shapes.map((shape, part) => KERNELS.slice({ input: args.input, starts: starts[part] }, shape));

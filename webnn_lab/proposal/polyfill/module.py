@@ -6,10 +6,11 @@ import json
 from collections.abc import Iterator
 from importlib import resources
 
-from webnn_lab.webnn.operators import ENUMS, MAX_RANK, OPERATORS, TYPE_SETS, Operator, Parameter
+from webnn_lab.webnn.operators import MAX_RANK, OPERATORS, TYPE_SETS, Operator, Parameter
 
 _PARTS = ("values", "arguments", "shapes", "interpreter", "native", "replay", "graph", "builder", "context")
 """Each imports only from those before it, and from the operator table."""
+_TYPE_SET_NAMES = {types: name for name, types in TYPE_SETS.items()}
 _ENTRY = "install.js"
 _HEADER = """\
 // A polyfill of WebNN's dynamic shape proposal (webmachinelearning/webnn, pull request 945), from webnn-lab.
@@ -18,7 +19,7 @@ _HEADER = """\
 //   import { install } from "./webnn-polyfill.js";
 //   install(); // or install({ emptyTensors: true, cacheSize: 8 })
 //
-// It records the builder's calls, evaluates shape chains on the host, and builds a static graph on the browser's own
+// It records the builder's calls, evaluates shape chains in JavaScript, and builds a static graph on the browser's own
 // WebNN for each new set of input shapes. So it shows what the proposal means, and says nothing about its speed.
 """
 
@@ -61,47 +62,37 @@ def _operator_table() -> Iterator[str]:
     """What the files import as operators.js: the package's one table of operators."""
     yield _heading("operators.js")
     yield "// The signature of each operator, with the types and ranks that the specification allows."
-    for title, table in (("TYPES", TYPE_SETS), ("CHOICES", ENUMS)):
-        yield f"const {title} = {{"
-        yield from (f"  {name}: {json.dumps(values)}," for name, values in table.items())
-        yield "};"
+    yield f"const TYPES = {json.dumps(TYPE_SETS)};"
     yield "const OPERATORS = {"
     for name, operator in OPERATORS.items():
         if name != "constant":
-            yield f"  {name}: {_operator(operator)},"
+            yield f"  {name}: {json.dumps(_operator(operator))},"
     yield "};"
 
 
-def _operator(operator: Operator) -> str:
-    flags = {"proposal": operator.proposal, "returnsList": operator.returns_list, "givesFlags": operator.gives_flags}
-    flags |= {"elementwise": operator.elementwise, "reduces": operator.reduces}
-    fields = {name: "true" for name, holds in flags.items() if holds}
-    if operator.twin:
-        fields["twin"] = json.dumps(operator.twin)
-    parameters = operator.parameters.values()
-    fields["required"] = _object({p.name: _parameter(p) for p in parameters if p.required})
-    fields["options"] = _object({p.name: _parameter(p) for p in parameters if not p.required})
-    return _object(fields)
+def _operator(operator: Operator) -> dict[str, object]:
+    traits = {
+        "proposal": operator.proposal,
+        "returnsList": operator.returns_list,
+        "givesFlags": operator.gives_flags,
+        "elementwise": operator.elementwise,
+        "reduces": operator.reduces,
+        "twin": operator.twin,
+    }
+    required = {p.name: _parameter(p) for p in operator.parameters.values() if p.required}
+    options = {p.name: _parameter(p) for p in operator.parameters.values() if not p.required}
+    return {**{name: value for name, value in traits.items() if value}, "required": required, "options": options}
 
 
-def _parameter(parameter: Parameter) -> str:
-    fields = {"kind": json.dumps(parameter.kind)}
-    if parameter.many:
-        fields["many"] = "true"
-    if parameter.types:
-        fields["types"] = next(f"TYPES.{name}" for name, types in TYPE_SETS.items() if types == parameter.types)
-    if parameter.choices:
-        fields["choices"] = next(f"CHOICES.{name}" for name, choices in ENUMS.items() if choices == parameter.choices)
-    if parameter.like:
-        fields["like"] = json.dumps(parameter.like)
-    if parameter.ranks != (0, MAX_RANK):
-        fields["ranks"] = json.dumps(parameter.ranks)
-    if parameter.default is not None:
-        fields["default"] = json.dumps(parameter.default)
-    return _object(fields)
-
-
-def _object(fields: dict[str, str]) -> str:
-    if not fields:
-        return "{}"
-    return "{ " + ", ".join(f"{name}: {value}" for name, value in fields.items()) + " }"
+def _parameter(parameter: Parameter) -> dict[str, object]:
+    """Without the fields that say nothing. `types` is a key of TYPES."""
+    fields = {
+        "kind": parameter.kind,
+        "many": parameter.many or None,
+        "types": _TYPE_SET_NAMES[parameter.types] if parameter.types else None,
+        "choices": parameter.choices or None,
+        "like": parameter.like or None,
+        "ranks": None if parameter.ranks == (0, MAX_RANK) else parameter.ranks,
+        "default": parameter.default,
+    }
+    return {name: value for name, value in fields.items() if value is not None}

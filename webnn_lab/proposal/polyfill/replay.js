@@ -1,4 +1,4 @@
-// The concrete pass: a recorded graph at one set of input shapes, as a graph for today's WebNN.
+// Replays a recorded graph at one set of input shapes, to get a graph for today's WebNN.
 import { OPERATORS } from "./operators.js";
 import { checkOperands, mapOperands, operandsOf, refusal } from "./arguments.js";
 import { interpret, startsOfParts } from "./interpreter.js";
@@ -7,7 +7,7 @@ import { relaid, resultShapes, staticCall } from "./shapes.js";
 import { Value, checkSizes, countOf, elementsFrom, isEmpty, isFloat, isNumber, listText, need } from "./values.js";
 
 /** A larger result, such as a mask, is left to the browser unless a shape depends on it. */
-const SMALL_ON_HOST = 2 ** 16;
+const SMALL_RESULT = 2 ** 16;
 
 /** The number that each name stands for. */
 function sizesOfNames(inputs, inputShapes) {
@@ -62,10 +62,10 @@ function addToGraph(graph, call, shapes, dataType) {
   return graph.add(op, withCappedSteps(op, args));
 }
 
-/** Whether the host can compute a result that no shape needs, and that is no larger than what it holds already. */
-function suitsHost(operands, shapes) {
-  if (!operands.every((x) => x.elements || (x.data && countOf(x.shape) <= SMALL_ON_HOST))) return false;
-  return countOf(shapes[0]) <= Math.max(SMALL_ON_HOST, ...operands.map((x) => countOf(x.shape)));
+/** Whether the interpreter can compute a result that no shape needs, and that is no larger than what it holds already. */
+function suitsInterpreter(operands, shapes) {
+  if (!operands.every((x) => x.elements || (x.data && countOf(x.shape) <= SMALL_RESULT))) return false;
+  return countOf(shapes[0]) <= Math.max(SMALL_RESULT, ...operands.map((x) => countOf(x.shape)));
 }
 
 function replayCall(recording, graph, recorded, args) {
@@ -76,8 +76,8 @@ function replayCall(recording, graph, recorded, args) {
   for (const shape of shapes) checkSizes(shape, recording.emptyTensors, "the result");
   const operands = op === "shape" ? [] : operandsOf(args);
   // A graph for today's WebNN goes to the browser as it is, constants and all.
-  const folds = recording.hasChains && evaluable && suitsHost(operands, shapes);
-  if (!recording.onHost.has(recorded) && !folds) return addToGraph(graph, call, shapes, dataType);
+  const folds = recording.hasChains && evaluable && suitsInterpreter(operands, shapes);
+  if (!recording.interpreted.has(recorded) && !folds) return addToGraph(graph, call, shapes, dataType);
   for (const x of operands) x.elements ??= elementsFrom(x.dataType, x.data);
   return interpret(call, shapes, dataType).map((elements, index) => new Value(dataType, shapes[index], { elements }));
 }

@@ -7,7 +7,6 @@ import { countOf, elementOf, isFloat, isNumber, isStatic, listText, need } from 
 
 const sumOf = (sizes) => sizes.reduce((a, b) => a + b, 0);
 export const allAxes = (shape) => shape.map((_, axis) => axis);
-const withSize = (shape, axis, size) => shape.map((old, index) => (index === axis ? size : old));
 /** Sizes in one layout, such as "nhwc", in the order of another. */
 export const relaid = (shape, from, to) => [...to].map((letter) => shape[from.indexOf(letter)]);
 const mayBeOne = (size) => size === 1 || !isNumber(size);
@@ -64,7 +63,7 @@ function reduced({ shape }, axes, keepDimensions) {
   return keepDimensions ? kept : shape.filter((_, axis) => !axes.includes(axis));
 }
 
-function matrixProduct(a, b) {
+function matmulShape(a, b) {
   equalSize(a.at(-1), b.at(-2), "the inner sizes");
   return [...broadcast([a.slice(0, -2), b.slice(0, -2)]), a.at(-2), b.at(-1)];
 }
@@ -124,10 +123,10 @@ const RULES = {
   scatterElements: alongAxis,
   argMin: ({ input, axis, keepDimensions }) => reduced(input, [axis], keepDimensions),
   argMax: ({ input, axis, keepDimensions }) => reduced(input, [axis], keepDimensions),
-  matmul: ({ a, b }) => matrixProduct(a.shape, b.shape),
+  matmul: ({ a, b }) => matmulShape(a.shape, b.shape),
   gemm({ a, b, c, aTranspose, bTranspose }) {
     const flipped = ({ shape }, flip) => (flip ? shape.toReversed() : shape);
-    return checkExpansion(c?.shape ?? [], matrixProduct(flipped(a, aTranspose), flipped(b, bTranspose)));
+    return checkExpansion(c?.shape ?? [], matmulShape(flipped(a, aTranspose), flipped(b, bTranspose)));
   },
   conv2d(args) {
     const [batch, channels, ...sides] = relaid(args.input.shape, args.inputLayout, "nchw");
@@ -196,7 +195,7 @@ const RULES = {
       parts = Array(splits).fill(splits === 1 ? size : computed([size], () => size / splits));
     }
     if (isStatic(parts)) equalSize(sumOf(parts), size, "the sum of the parts and the axis");
-    return parts.map((part) => withSize(input.shape, axis, part));
+    return parts.map((part) => input.shape.with(axis, part));
   },
   concat({ inputs, axis }) {
     const shapes = inputs.map((input) => alongAxis({ input, axis }));
@@ -235,9 +234,9 @@ const RULES = {
 
   shape: ({ input }) => [input.shape?.length ?? null],
   range({ start, limit, delta }) {
-    const ends = [start, limit, delta];
-    for (const { shape } of ends) need(mayBeOne(shape?.[0]), "start, limit and delta must each hold one number");
-    const [first, last, step] = ends.map(({ elements }) => elements?.[0] ?? null);
+    const scalars = [start, limit, delta];
+    for (const { shape } of scalars) need(mayBeOne(shape?.[0]), "start, limit and delta must each hold one number");
+    const [first, last, step] = scalars.map(({ elements }) => elements?.[0] ?? null);
     need(step !== 0n && step !== 0, "delta cannot be 0");
     if (first === 0n && step === 1n && typeof last === "string") return [last];
     const known = [first, last, step].every((element) => element !== null && typeof element !== "string");

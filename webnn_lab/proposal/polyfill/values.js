@@ -13,8 +13,8 @@ const ARRAYS = {
 };
 
 /**
- * A tensor of a graph. A size in `shape` is a number or a name, and `shape` is null while the rank is open.
- * `elements`, where the host knows them, are BigInts for integer types and numbers for floats. Until the sizes are
+ * A tensor of a graph. A size in `shape` is a number or a name, and `shape` is null while the rank is unknown.
+ * `elements`, where the polyfill knows them, are BigInts for integer types and numbers for floats. Until the sizes are
  * known an element may also be a size's name, or null for any other number.
  */
 export class Value {
@@ -34,7 +34,7 @@ export const isEmpty = (shape) => shape.includes(0);
 export const isFloat = (dataType) => dataType.startsWith("float");
 export const countOf = (shape) => shape.reduce((a, b) => a * b, 1);
 export const sameShape = (a, b) => a.length === b.length && a.every((size, axis) => size === b[axis]);
-export const hostHolds = (dataType) => ARRAYS[dataType] !== undefined;
+export const hasArrayType = (dataType) => ARRAYS[dataType] !== undefined;
 export const bitsOf = (dataType) => Number(dataType.replace(/\D+/, ""));
 export const byteLengthOf = ({ dataType, shape }) => Math.ceil((countOf(shape) * bitsOf(dataType)) / 8);
 
