@@ -140,11 +140,14 @@ def test_every_question_has_a_finding_and_every_figure_a_basis():
         )
 
 
-def test_a_survey_of_the_last_release_says_why_it_has_no_findings():
+def test_a_survey_of_the_last_release_gives_findings_and_says_what_it_lacks():
     old = wl.load_results(ROOT / "tests" / "released" / "saved" / "survey.json")
     assert len(wl.unlocked(old)) and len(wl.details(old, "mismatches"))
-    with pytest.raises(wl.LabError, match="earlier release"):
-        wl.finding(old, 3)
+    findings = {number: wl.finding(old, number) for number in range(1, 15) if number != 10}  # it has no decoder
+    assert all("An earlier release made this survey" in text for text in findings.values())
+    assert findings[4].architectures == ["tiny_transformer"]  # its table of positions has 512 rows
+    assert "| 2 | unknown |" in findings[4] and "It lacks `maxima`, `example`." in findings[4]
+    assert "(unknown for 1)" in findings[2].sentence and "every `optimized_` figure" in findings[2]
 
 
 def test_the_heuristic_resolves_names_and_sums_before_it_guesses():

@@ -28,6 +28,7 @@ BASIC_OPERATORS = frozenset(
     {"Add", "Cast", "Concat", "Gather", "Mul", "Shape", "Size", "Slice", "Squeeze", "Sub", "Unsqueeze"}
 )
 """The 11 operators that ONNX's own shape inference evaluates."""
+READS_A_SHAPE = ("Shape", "Size", "shape")
 _ROUTING = {
     "shape", "gather", "slice", "concat", "cast", "squeeze", "unsqueeze", "reshape", "identity", "split", "transpose",
     "flatten",
@@ -38,20 +39,11 @@ _COLUMNS = [
 ]  # fmt: skip
 
 
-class ChainStep(NamedTuple):
-    """One operator on a chain. `node` tells it from others, and `reads` are the nodes before it."""
-
-    node: object
-    op: str
-    result: Tensor
-    reads: Sequence[object]
-
-
 class Chain(NamedTuple):
-    consumer: str
-    consumer_op: str
+    consumer: Vertex
     operand: str
-    steps: list[ChainStep]
+    steps: dict[Vertex, Tensor]
+    """The operators in their order, each with its result."""
     end: Tensor
     """What the consumer takes."""
     sources: list[str]
@@ -59,13 +51,13 @@ class Chain(NamedTuple):
 
     @property
     def values(self) -> list[Tensor]:
-        return [step.result for step in self.steps[:-1]] + [self.end]
+        return [*list(self.steps.values())[:-1], self.end]
 
 
 def _chain_to(view: GraphView, order: Mapping[Vertex, int], consumer: Vertex, operand: str) -> Chain:
     """It goes back to constants, to the operators that read a shape, and to the first tensor that holds data."""
     end = consumer.size_operands[operand]
-    found: dict[Vertex, ChainStep] = {}
+    found: dict[Vertex, Tensor] = {}
     sources, from_data, pending = [], False, [end]
     while pending:
         name = pending.pop()
@@ -74,20 +66,16 @@ def _chain_to(view: GraphView, order: Mapping[Vertex, int], consumer: Vertex, op
             sources.append(name)
             from_data = True
         elif node is not None and node not in found:
-            given, starts = list(filter(None, node.arguments)), node.op in ("Shape", "Size", "shape")
-            reads = [] if starts else [view.producers[each].source for each in given if each in view.producers]
-            found[node] = ChainStep(node.source, node.op, x, reads)
-            (sources if starts else pending).extend(given)
-    steps = [found[node] for node in sorted(found, key=order.__getitem__)]
-    return Chain(consumer.name, consumer.op, operand, steps, view.edges[end].tensor, sources, from_data)
+            found[node] = x
+            (sources if node.op in READS_A_SHAPE else pending).extend(filter(None, node.arguments))
+    steps = {node: found[node] for node in sorted(found, key=order.__getitem__)}
+    return Chain(consumer, operand, steps, view.edges[end].tensor, sources, from_data)
 
 
-def chains_of(subject: Subject) -> tuple[list[Chain], Facts]:
-    """The chains of a model or a graph, and what is known about the sizes in them."""
-    view = view_of(shapes_or_graph(subject))
+def chains_of(view: GraphView) -> list[Chain]:
     order = {node: place for place, node in enumerate(view.nodes)}
     chains = [_chain_to(view, order, node, operand) for node in view.nodes for operand in node.size_operands]
-    return [chain for chain in chains if chain.steps or chain.from_data], view.facts
+    return [chain for chain in chains if chain.steps or chain.from_data]
 
 
 def value_text(x: Tensor, facts: Facts) -> str:
@@ -100,8 +88,8 @@ def _row(chain: Chain, facts: Facts) -> dict[str, object]:
     complete, operators = bool(ranges) and None not in elements, [step.op for step in chain.steps]
     role = "routes" if {op.lower() for op in operators} <= _ROUTING else "computes"
     return {
-        "consumer": chain.consumer,
-        "consumer_op": chain.consumer_op,
+        "consumer": chain.consumer.name,
+        "consumer_op": chain.consumer.op,
         "operand": chain.operand,
         "operators": " ".join(operators),
         "length": len(operators),
@@ -113,10 +101,10 @@ def _row(chain: Chain, facts: Facts) -> dict[str, object]:
     }
 
 
-def chain_rows(subject: Subject) -> list[dict[str, object]]:
+def chain_rows(subject: Shapes | Graph) -> list[dict[str, object]]:
     """The rows of `shape_chains`, without pandas."""
-    chains, facts = chains_of(subject)
-    rows = [_row(chain, facts) for chain in chains]
+    view = view_of(subject)
+    rows = [_row(chain, view.facts) for chain in chains_of(view)]
     counts = Counter((row["operators"], row["formula"]) for row in rows)
     return [row | {"repeats": counts[row["operators"], row["formula"]]} for row in rows]
 

@@ -8,11 +8,11 @@ from typing import Self
 import pandas as pd
 
 from webnn_lab.base.card import Section
-from webnn_lab.base.errors import LabError
 from webnn_lab.display import markdown
-from webnn_lab.evidence.answers import SurveyRow, answer, rows_of
-from webnn_lab.evidence.headlines import HEADLINES, Headline
+from webnn_lab.evidence.answers import SurveyRow, Tally, answer, rows_of, tally
+from webnn_lab.evidence.headlines import HEADLINES, Cell, Headline
 from webnn_lab.evidence.minimise import Excerpt
+from webnn_lab.evidence.model_analysis import OPTIMIZED
 from webnn_lab.evidence.questions import QUESTIONS
 from webnn_lab.evidence.reproducers import reproducer
 
@@ -46,16 +46,23 @@ class Finding(str):
         return str(self)
 
 
-def _table(headline: Headline) -> list[str]:
+def _cell(cell: Cell, row: SurveyRow) -> object:
+    try:
+        return cell(row)
+    except KeyError:  # a survey from an earlier release lacks some figures
+        return "unknown"
+
+
+def _table(headline: Headline, listed: Tally) -> list[str]:
     rows: list[list[object]] = []
     others = []
-    for row in headline.tally.shown_by:
-        cells = [row["model"], row.get("weights") or "not stated", *[cell(row) for cell in headline.columns.values()]]
+    for row in listed.shown_by:
+        cells = [row["model"], row.get("weights") or "not stated", *[_cell(c, row) for c in headline.columns.values()]]
         if len(rows) < _ROWS and all(len(str(cell)) <= _LONGEST_CELL for cell in cells):
             rows.append(cells)
         else:
             others.append(row["model"])
-    lists = {"Also in" if rows else "In": others, "Unknown for": headline.tally.unknown}
+    lists = {"Also in" if rows else "In": others, "Unknown for": listed.unknown}
     named = [f"{title} {', '.join(map(markdown.cell, names))}." for title, names in lists.items() if names]
     return [markdown.table(Section("", ["Model", "Weights", *headline.columns], rows)), " ".join(named)]
 
@@ -71,6 +78,14 @@ def _example(rows: list[SurveyRow], browser: bool) -> str:
     return f"{source} {reproducer(excerpt, browser)}"
 
 
+def _what_it_lacks(survey: pd.DataFrame, number: int) -> str:
+    question = QUESTIONS[number]
+    lacking = [f"`{name}`" for name in question.bases if f"q{number}_{name}" not in survey]
+    if question.on_optimized:
+        lacking.append(f"every `{OPTIMIZED}` figure")
+    return f" An earlier release made this survey, and may have counted differently. It lacks {', '.join(lacking)}."
+
+
 def _to_repeat(survey: pd.DataFrame, question: int) -> str:
     attrs = survey.attrs
     command = shlex.join(["webnn-lab", "finding", *attrs.get("sources", ["MODEL"]), "--question", str(question)])
@@ -84,7 +99,8 @@ def finding(survey: pd.DataFrame, question: int, *, browser: bool = False) -> Fi
     """One question's answer as Markdown: a sentence, a small table, a reproducer, the caveat, and how to repeat it.
 
     It counts architectures, so the variants that share an `Entry.architecture` count once. A model that failed, or for
-    which a figure is unknown, is counted as unknown.
+    which a figure is unknown, is counted as unknown. For a survey from an earlier release, the caveat names the figures
+    that it lacks.
 
     Parameters
     ----------
@@ -107,23 +123,27 @@ def finding(survey: pd.DataFrame, question: int, *, browser: bool = False) -> Fi
     ### 1. ...
     """
     answer(survey, question)  # raises if this is no survey, or one without that question
-    if "architecture" not in survey:
-        raise LabError("This survey is from an earlier release, whose figures `answer` shows. Survey the models again.")
-    rows = rows_of(survey, f"q{question}_")
-    headline = HEADLINES[question](rows)
-    shown = headline.tally.shown_by
+    headline = HEADLINES[question]
+    rows = list(filter(headline.among, rows_of(survey, f"q{question}_")))
+    listed = found = tally(rows, headline.test)
+    sentence = headline.sentence.format(found=found, more=headline.more(rows, found))
+    if headline.otherwise and not found.shown_by:
+        listed = tally(rows, headline.otherwise)
+    shown = listed.shown_by
     caveat = (
         f"**Caveat.** {headline.caveat} The models are chosen, not sampled, so this shows what occurs, not how often."
     )
     if any(row.get("weights") == "random" for row in shown):
         caveat += " Those with random weights have few layers, so their counts are small."
+    if "architecture" not in survey:
+        caveat += _what_it_lacks(survey, question)
     parts = [
         f"### {question}. {QUESTIONS[question].title}",
-        f"**{headline.sentence}** {_BASES[headline.basis]}.",
-        *_table(headline),
+        f"**{sentence}** {_BASES[headline.basis]}.",
+        *_table(headline, listed),
         _example(list(filter(headline.telling, shown)), browser) or _example(shown, browser),
         caveat,
         _to_repeat(survey, question),
     ]
     architectures = tuple(row["architecture"] for row in shown)
-    return Finding("\n\n".join(filter(None, parts)) + "\n", headline.sentence, headline.basis, architectures)
+    return Finding("\n\n".join(filter(None, parts)) + "\n", sentence, headline.basis, architectures)

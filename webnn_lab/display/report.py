@@ -138,16 +138,9 @@ def _chains(conversions: Conversions) -> Section:
     for chain in chain_rows(conversions.shapes):
         distinct.setdefault((chain["operators"], chain["formula"]), chain)
     rows = [
-        [
-            chain["consumer"],
-            chain["operand"],
-            chain["formula"],
-            _ROLES[chain["role"]],
-            chain["repeats"],
-            chain["operators"],
-        ]
-        for chain in sorted(distinct.values(), key=lambda chain: -chain["repeats"])
-        if chain["source"] != "constants"
+        [row["consumer"], row["operand"], row["formula"], _ROLES[row["role"]], row["repeats"], row["operators"]]
+        for row in sorted(distinct.values(), key=lambda row: -row["repeats"])
+        if row["source"] != "constants"
     ]
     note = "A shape chain is a run of operators that computes a size for another operator."
     note += "" if rows else " This model has none that starts from shapes or from data."

@@ -1,1 +1,1 @@
-"""Analyses that turn models into evidence: shape chains, memory, folding, partitions and the survey."""
+"""Analyses that turn models into evidence: folding, partitions, portability, reproducers and the survey."""

@@ -9,9 +9,9 @@ import math
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, NamedTuple, TypeAlias
 
-from webnn_lab.analysis.chains import Chain, chains_of
+from webnn_lab.analysis.chains import chains_of
 from webnn_lab.analysis.find_sizes import UINT32_MAX, SizeFinder, SizePoint
-from webnn_lab.analysis.view import GraphView, view_of
+from webnn_lab.analysis.view import GraphView, Vertex, view_of
 from webnn_lab.base.errors import LabError
 from webnn_lab.evidence.minimise import check_on_onnxruntime, cut_down
 from webnn_lab.evidence.optimized import fixed_sizes, optimise
@@ -21,7 +21,7 @@ from webnn_lab.inference.shapes import Shapes
 from webnn_lab.models.model import Node
 from webnn_lab.symbolic.expr import Expr, Size, symbols_of
 from webnn_lab.symbolic.logic import Truth
-from webnn_lab.symbolic.tensor import bits_of
+from webnn_lab.symbolic.tensor import Tensor, bits_of
 from webnn_lab.symbolic.walk import Evaluator
 from webnn_lab.webnn.arguments import MAX_SIZE
 
@@ -76,10 +76,8 @@ class Study(Conversions):
             if node.op != "Constant" and any(map(self.shapes.__contains__, node.outputs))
         ]
         """The nodes that can run."""
-        self.tensors = [
-            *self.shapes.model.inputs,
-            *[n for node in self.nodes for n in node.outputs if n in self.shapes],
-        ]
+        computed = [name for node in self.nodes for name in node.outputs if name in self.shapes]
+        self.tensors = [*self.shapes.model.inputs, *computed]
         """The inputs, and what those nodes compute."""
         self._crossings: dict[tuple[str, str], tuple[SizePoint, SizePoint] | None] = {}
 
@@ -117,21 +115,21 @@ class Study(Conversions):
         return view_of(self.shapes)
 
     @functools.cached_property
-    def chains(self) -> list[Chain]:
-        """The model's chains that carry a dynamic size. Those on numbers alone, or on data, are left out."""
-        return [
-            chain
-            for chain in chains_of(self.shapes)[0]
-            if not chain.from_data and any(symbols_of(*self.values(x.value)) for x in chain.values)
-        ]
+    def chain_steps(self) -> list[Vertex]:
+        """The nodes on the chains that carry a dynamic size. Chains on numbers alone, or on data, are left out."""
+        chains = [chain for chain in chains_of(self.view) if not chain.from_data]
+        dynamic = [chain for chain in chains if any(symbols_of(*self.values(x)) for x in chain.values)]
+        return list(dict.fromkeys(step for chain in dynamic for step in chain.steps))
 
-    def values(self, sizes: tuple[Any, ...] | None) -> list[Any]:
-        return [self.shapes.facts.simplify(size) for size in sizes or ()]
+    def values(self, x: Tensor | str) -> list[Any]:
+        """The elements of a small tensor, in their shortest form. There are none if they are not known."""
+        tensor = self.shapes.tensors[x] if isinstance(x, str) else x
+        return list(map(self.shapes.facts.simplify, tensor.value or ()))
 
     def is_dynamic(self, name: str) -> bool:
         """Whether the elements of a tensor are not all numbers."""
         x = self.shapes.tensors.get(name)
-        return x is not None and (not x.known or bool(symbols_of(*self.values(x.value))))
+        return x is not None and (not x.known or bool(symbols_of(*self.values(x))))
 
     @functools.cached_property
     def computed_sizes(self) -> dict[Size, str]:

@@ -153,7 +153,7 @@ def reproducer(excerpt: Excerpt, browser: bool) -> Reproducer:
 def _telling_sizes(study: Study, tensor: str) -> SizePoint:
     """Valid sizes at which a tensor is negative, or empty, or an Expand goes both ways. Otherwise small ones."""
     shapes, when = study.shapes, study.when(tensor)
-    negative = any_of(*[lt(v, 0) for v in study.values(shapes.tensors[tensor].value) if isinstance(v, Expr)])
+    negative = any_of(*[lt(v, 0) for v in study.values(tensor) if isinstance(v, Expr)])
     empty = any_of(*[eq(size, 0) for size in shapes[tensor].shape or ()])
     for cond in (negative, empty):
         if point := study.finder.find(all_of(when, cond)):

@@ -78,10 +78,7 @@ def _measure(entry: Entry, questions: list[int]) -> Figures:
         except Exception as error:  # the other questions still have answers
             notes.append(f"Question {number}: {_why(error)}")
     row |= {"status": "partial" if notes else "ok", "note": "\n".join(notes), "cached": False}
-    plain: Figures = json.loads(
-        json.dumps(row, default=np.generic.item)
-    )  # the same whether it comes from the cache or not
-    return plain
+    return dict(json.loads(json.dumps(row, default=np.generic.item)))  # the same as when it comes from the cache
 
 
 @functools.cache

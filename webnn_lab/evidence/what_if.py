@@ -11,7 +11,7 @@ from webnn_lab.analysis.find_sizes import UINT32_MAX, SizePoint
 from webnn_lab.analysis.opening import identity
 from webnn_lab.backend.results import stamp
 from webnn_lab.base.errors import LabError, unknown_name
-from webnn_lab.base.text import clip, progress_bar
+from webnn_lab.base.text import clip, with_progress
 from webnn_lab.evidence.model_analysis import EXPLAINER, Basis, Figures, Study
 from webnn_lab.evidence.questions.chains import chain_nodes, different, fit, graph_values, model_values, operator_needed
 from webnn_lab.evidence.questions.operators import direction
@@ -116,11 +116,10 @@ def _two_way(study: Study) -> Iterator[Obstacle]:
         if way == "undecided":
             yield Obstacle("two_way_expand", None, node.name, "it may broadcast both ways", None, node.outputs[0])
         elif way == "two_way":
-            sizes, target = point or study.finder.typical, study.shapes.tensors[node.inputs[1]].value or ()
-            given, wanted = (shape_text(s) for s in (study.shapes[node.inputs[0]].shape, study.values(target)))
+            given, wanted = map(shape_text, (study.shapes[node.inputs[0]].shape, study.values(node.inputs[1])))
             reason = clip(f"it expands {given} to {wanted}, and the result is larger than that", 240)
             basis: Basis = "found by search" if point else "proved"
-            yield Obstacle("two_way_expand", basis, node.name, reason, sizes, node.outputs[0])
+            yield Obstacle("two_way_expand", basis, node.name, reason, point or study.finder.typical, node.outputs[0])
 
 
 def _unbounded(study: Study) -> Iterator[Obstacle]:
@@ -150,7 +149,7 @@ def _cells(obstacle: Obstacle) -> Figures:
     return obstacle._asdict() | {"sizes": sizes_text(obstacle.sizes or {}), "basis": obstacle.basis or "unknown"}
 
 
-def verdict_of(study: Study, scenario: Scenario) -> Figures:
+def _verdict(study: Study, scenario: Scenario) -> Figures:
     chosen = study.optimized if isinstance(study.optimized, Study) else study
     found = [*scenario.obstacles(chosen), *_blockers(chosen, scenario.style)]
     found.sort(key=lambda obstacle: obstacle.basis is None)
@@ -169,7 +168,7 @@ def _row(entry: Entry, scenario: Scenario) -> Figures:
     row = {"model": entry.label, "architecture": entry.architecture or None, "weights": entry.weights or None}
     try:
         shapes = entry.infer()
-        return row | identity(shapes) | verdict_of(Study(shapes, entry.sizes), scenario)
+        return row | identity(shapes) | _verdict(Study(shapes, entry.sizes), scenario)
     except LabError as error:  # the other models still get their rows
         return row | {"basis": "unknown", "reason": str(error), "obstacles": []}
 
@@ -231,11 +230,7 @@ def what_if(
         if name not in OPERATORS:
             raise LabError(unknown_name("WebNN operator", name, OPERATORS))
     scenario = Scenario(empty_tensors, chain_type, chain_operators, two_way_expand, required_bounds, style)
-    entries, rows = entries_of(models), []
-    with progress_bar(len(entries), "what if", "model", progress) as advance:
-        for entry in entries:
-            rows.append(_row(entry, scenario))
-            advance()
+    rows = [_row(entry, scenario) for entry in with_progress(entries_of(models), "what if", "model", progress)]
     frame = pd.DataFrame(rows, columns=_COLUMNS, dtype=object)
     frame = frame.where(frame.notna(), None).convert_dtypes().astype({"works": "boolean", "converts": "boolean"})
     operators = None if chain_operators is None else sorted(chain_operators)

@@ -71,12 +71,12 @@ class SizeSources:
         tensors = list(tensors)
         trail = self._trail(place for tensor in tensors for place in self._axes(tensor))
         at = {place: position for position, place in enumerate(trail)}
-        texts: dict[object, str] = {}
+        text = functools.cache(lambda size: clip(size, 300))
         steps = []
         for place, step in trail.items():
             row: list[object] = [self.content.tensor_at[place.tensor], place.axis, [at[each] for each in step.sources]]
             if step.how != "copied":
-                row += [step.how, texts.get(step.size) or texts.setdefault(step.size, clip(step.size, 300))]
+                row += [step.how, text(step.size)]
             steps.append(row)
         notes = {self.content.tensor_at[tensor]: lines for tensor in tensors if (lines := self._notes(tensor))}
         return {"steps": steps, "notes": notes}
@@ -116,14 +116,8 @@ def evaluated_text(shape: object) -> str:
 
 
 def _chains(content: Content) -> Json:
-    position = {node.source: at for node, at in content.node_at.items()}
-    found = []
-    for chain in chains_of(content.subject)[0]:
-        steps = [position[step.node] for step in chain.steps if step.node in position]
-        named = content.nodes_named(chain.consumer)
-        consumers = [at for at in named if content.view.nodes[at].op == chain.consumer_op] or steps[-1:]
-        found += [[consumer, chain.operand, steps] for consumer in consumers[:1]]
-    return {"chains": found}
+    at, chains = content.node_at, chains_of(content.view)
+    return {"chains": [[at[chain.consumer], chain.operand, [at[step] for step in chain.steps]] for chain in chains]}
 
 
 class Answers:

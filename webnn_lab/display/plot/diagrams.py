@@ -10,25 +10,23 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.text import Text
 
-from webnn_lab.analysis.chains import Chain, ChainStep, chains_of, value_text
-from webnn_lab.analysis.opening import Subject
+from webnn_lab.analysis.chains import READS_A_SHAPE, Chain, chains_of, value_text
+from webnn_lab.analysis.opening import Subject, shapes_or_graph
+from webnn_lab.analysis.view import Vertex, view_of
 from webnn_lab.base.errors import LabError, unknown_name
 from webnn_lab.base.text import ending
 from webnn_lab.display.plot.axes import COLOURS, axes, legend, need_columns, plain
-from webnn_lab.inference.shapes import Shapes
 from webnn_lab.lowering.stages.pipeline import Pipeline, describe
 
 _MAX_STEPS = 24
 _BLUE, _ORANGE, _GREY = "#CFE6F5", "#F5D9A8", "#F0F0F0"
-_END = object()
-"""Stands for the node that takes a chain's result."""
 _SIDES = {"webnn": ("in WebNN", COLOURS[0]), "fallback": ("falls back to the framework", COLOURS[4])}
 
 
 def _choose(chains: list[Chain], consumer: str | None) -> Chain:
-    found = [each for each in chains if consumer in (None, each.consumer)]
+    found = [each for each in chains if consumer in (None, each.consumer.name)]
     if not found:
-        names = dict.fromkeys(each.consumer for each in chains)
+        names = dict.fromkeys(each.consumer.name for each in chains)
         raise LabError(unknown_name("node with a chain", consumer, names) if chains else "There is no shape chain.")
     return max(found, key=lambda each: (len(each.steps) <= _MAX_STEPS // 2, bool(each.sources), len(each.steps)))
 
@@ -45,7 +43,7 @@ def _connect(ax: Axes, source: Text, target: Text) -> None:
     ax.annotate("", target.get_position(), source.get_position(), arrowprops=arrow, zorder=4)
 
 
-def chain(subject: Subject | Shapes, consumer: str | None = None, ax: Axes | None = None) -> Axes:
+def chain(subject: Subject, consumer: str | None = None, ax: Axes | None = None) -> Axes:
     """Draw one shape chain, which is a run of operators that computes a size, with the value after each operator.
 
     Parameters
@@ -68,34 +66,35 @@ def chain(subject: Subject | Shapes, consumer: str | None = None, ax: Axes | Non
     >>> wl.plot.chain("tiny_transformer").get_title()
     'The shape chain into ...'
     """
-    chains, facts = chains_of(subject)
-    chosen = _choose(chains, consumer)
-    steps = [
-        *chosen.steps[-_MAX_STEPS:],
-        ChainStep(_END, chosen.consumer_op, chosen.end, [s.node for s in chosen.steps[-1:]]),
-    ]
-    heights: dict[object, int] = {_END: 0}
-    for step in reversed(steps):  # each sits just above the first step that reads it
-        for node in step.reads:
-            heights[node] = max(heights.get(node, 0), heights.get(step.node, 0) + 1)
-    rows: dict[int, list[ChainStep]] = {}
+    view = view_of(shapes_or_graph(subject))
+    chosen = _choose(chains_of(view), consumer)
+    steps, last = list(chosen.steps)[-_MAX_STEPS:], chosen.consumer
+    reads: dict[Vertex, list[Vertex]] = {}
     for step in steps:
-        rows.setdefault(heights.get(step.node, 1), []).append(step)
+        names = () if step.op in READS_A_SHAPE else step.arguments
+        reads[step] = [view.producers[name] for name in names if view.producers.get(name) in steps]
+    reads[last] = steps[-1:]
+    heights = {last: 0}
+    for step in reversed(reads):  # each sits just above the first step that reads it
+        for source in reads[step]:
+            heights[source] = max(heights.get(source, 0), heights.get(step, 0) + 1)
+    rows: dict[int, list[Vertex]] = {}
+    for step in reads:
+        rows.setdefault(heights.get(step, 1), []).append(step)
     widest = max(map(len, rows.values()))
     ax = axes(ax, 0.5 + 0.68 * len(rows), min(max(6, 2.4 * widest), 12), grid=None)
-    boxes: dict[object, Text] = {}
+    boxes = {}
     for height, row in rows.items():
         for index, step in enumerate(row):
-            last = step.node is _END
-            shown = f"takes it as {chosen.operand}" if last else value_text(step.result, facts)
+            shown = f"takes it as {chosen.operand}" if step is last else value_text(chosen.steps[step], view.facts)
             lines = [step.op, *textwrap.wrap(shown, max(24, 90 // len(row)), max_lines=2, placeholder="…")]
-            colour = _BLUE if step.op in ("Shape", "Size", "shape") else _GREY
-            boxes[step.node] = _box(ax, (index + 0.5) / len(row), height, lines, _ORANGE if last else colour)
-    for step in steps:
-        for source, target in [(boxes[n], boxes[step.node]) for n in step.reads if n in boxes]:
-            _connect(ax, source, target)
+            colour = _BLUE if step.op in READS_A_SHAPE else _GREY
+            boxes[step] = _box(ax, (index + 0.5) / len(row), height, lines, _ORANGE if step is last else colour)
+    for step, sources in reads.items():
+        for source in sources:
+            _connect(ax, boxes[source], boxes[step])
     cut = f", the last {_MAX_STEPS} of {len(chosen.steps)} steps" if len(chosen.steps) > _MAX_STEPS else ""
-    ax.set_title(plain(f"The shape chain into {chosen.consumer or chosen.consumer_op}") + cut, fontsize="medium")
+    ax.set_title(plain(f"The shape chain into {last.name or last.op}") + cut, fontsize="medium")
     ax.set(xlim=(0, 1), ylim=(-0.5, max(rows) + 0.5))
     ax.set_axis_off()
     return ax

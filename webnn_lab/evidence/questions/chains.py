@@ -13,6 +13,7 @@ from webnn_lab.analysis.view import SIZE_INPUTS, Vertex
 from webnn_lab.base.text import clip
 from webnn_lab.evidence.model_analysis import Figures, Study, question
 from webnn_lab.evidence.optimized import shape_nodes
+from webnn_lab.lowering.convert import ChainStyle
 from webnn_lab.models import model as nodes
 from webnn_lab.symbolic.expr import Expr, Size
 from webnn_lab.symbolic.logic import Truth, all_of, gt, lt
@@ -41,37 +42,30 @@ def operator_needed(node: Node) -> str:
     return node.op
 
 
-def chain_steps(study: Study) -> list[Vertex]:
-    """The model's nodes on the chains that carry a dynamic size."""
-    vertices: dict[object, Vertex] = {node.source: node for node in study.view.nodes}
-    return list(dict.fromkeys(vertices[step.node] for chain in study.chains for step in chain.steps))
-
-
 def _inventory(prefix: str, steps: list[tuple[str, Tensor]] | None) -> Figures:
-    figures = {
-        "nodes": len(steps or ()),
-        "operators": sorted({op for op, _ in steps or ()}),
-        "types": sorted({x.dtype or "unknown" for _, x in steps or ()}),
-        "longest_vector": max((len(x.value or ()) for _, x in steps or ()), default=0),
+    if steps is None:
+        return dict.fromkeys(_inventory(prefix, []))
+    return {
+        f"{prefix}nodes": len(steps),
+        f"{prefix}operators": sorted({op for op, _ in steps}),
+        f"{prefix}types": sorted({x.dtype or "unknown" for _, x in steps}),
+        f"{prefix}longest_vector": max((len(x.value or ()) for _, x in steps), default=0),
     }
-    return {f"{prefix}{name}": None if steps is None else value for name, value in figures.items()}
 
 
-def _of_model(study: Study, prefix: str, steps: list[Vertex]) -> Figures:
-    return _inventory(prefix, [(node.op, study.shapes.tensors[node.outputs[0]]) for node in steps])
-
-
-def _of_graph(prefix: str, graph: Graph | None) -> Figures:
-    steps = [(operator_needed(node), node.outputs[0].tensor) for node in chain_nodes(graph)] if graph else None
-    return _inventory(prefix, steps)
+def _inventories(study: Study, prefix: str, steps: list[Vertex], style: ChainStyle) -> Figures:
+    """Of some of the model's nodes, and of the chains in its graph for the proposal."""
+    graph = study.graph(style)
+    in_model = [(node.op, study.shapes.tensors[node.outputs[0]]) for node in steps]
+    in_graph = [(operator_needed(node), node.outputs[0].tensor) for node in chain_nodes(graph)] if graph else None
+    return _inventory(prefix, in_model) | _inventory(f"{style}_", in_graph)
 
 
 def _optimized_operators(study: Study) -> Figures:
-    steps = chain_steps(study)
+    steps = study.chain_steps
     beyond = [node.outputs[0] for node in steps if node.op not in BASIC_OPERATORS and study.is_dynamic(node.outputs[0])]
     beyond = [name for name in beyond if study.shapes.producers[name].op != "Reshape"] or beyond
-    figures = _of_model(study, "", steps) | _of_graph("literal_", study.graph("literal"))
-    return figures | {"example": study.example((name, None) for name in beyond)}
+    return _inventories(study, "", steps, "literal") | {"example": study.example((name, None) for name in beyond)}
 
 
 def _listed(*prefixes: str) -> str:
@@ -90,8 +84,8 @@ def interpreter(study: Study) -> Figures:
     are WebNN chains, and unknown if the model does not convert: `optimized_literal` lowers that graph node by node, as
     the explainer does, and `minimal` computes each size from our formula for it.
     """
-    steps = [node for node in chain_steps(study) if any(map(study.is_dynamic, [*node.arguments, *node.outputs]))]
-    return _of_model(study, "exported_", steps) | _of_graph("minimal_", study.graph())
+    steps = [node for node in study.chain_steps if any(map(study.is_dynamic, [*node.arguments, *node.outputs]))]
+    return _inventories(study, "exported_", steps, "minimal")
 
 
 class ChainValue(NamedTuple):
@@ -102,12 +96,12 @@ class ChainValue(NamedTuple):
 
 
 def _integers(study: Study, x: Tensor) -> list[Size]:
-    return [v for v in study.values(x.value) if isinstance(v, int | Expr)] if is_integer(x.dtype) else []
+    return [v for v in study.values(x) if isinstance(v, int | Expr)] if is_integer(x.dtype) else []
 
 
 def model_values(study: Study) -> Iterator[ChainValue]:
     """The integers on a model's chains, and in the constant size operands of nodes with a dynamic input."""
-    places = [(node.name, node.outputs[0]) for node in chain_steps(study)]
+    places = [(node.name, node.outputs[0]) for node in study.chain_steps]
     for user in study.view.nodes:
         for operand, name in user.size_operands.items():
             if operand not in ("axes", "steps", "k") and study.shapes[user.arguments[0]].kind != "static":
@@ -206,7 +200,7 @@ class _Reshapes:
         shapes = study.shapes
         found = [node for node in study.nodes if node.op == "Reshape" and len(node.inputs) > 1]
         self.nodes = [n for n in found if shapes[n.inputs[0]].kind != "static" or study.is_dynamic(n.inputs[1])]
-        targets = {node: study.values(shapes.tensors[node.inputs[1]].value) for node in self.nodes}
+        targets = {node: study.values(node.inputs[1]) for node in self.nodes}
         self.zero = [n for n, target in targets.items() if 0 in target and not n.attributes.get("allowzero")]
         self.minus_one = [n for n, target in targets.items() if -1 in target]
 

@@ -49,7 +49,7 @@ def direction(study: Study, node: Node) -> tuple[Direction, SizePoint | None]:
     result, target = study.shapes[node.outputs[0]].shape, study.shapes.tensors[node.inputs[1]]
     if result is None or not target.known:
         return "undecided", None
-    sizes = study.values(target.value)
+    sizes = study.values(target)
     differs = len(sizes) < len(result) or study.shapes.facts.simplify(any_of(*map(ne, sizes, result)))
     if isinstance(differs, bool):
         return "two_way" if differs else "one_way", None
@@ -62,7 +62,7 @@ def _expands(study: Study, with_example: bool = True) -> Figures:
     two_way = {node: point for node, (way, point) in found.items() if way == "two_way"}
     counts, cases = Counter(way for way, _ in found.values()), dict[tuple[str, str], Figures]()
     for node, point in two_way.items():
-        shown = study.shapes[node.inputs[0]].shape, study.values(study.shapes.tensors[node.inputs[1]].value)
+        shown = study.shapes[node.inputs[0]].shape, study.values(node.inputs[1])
         given, target = (clip(shape_text(shape), 120) for shape in shown)
         when = sizes_text(point) if point else "always"
         cases.setdefault((given, target), {"node": node.name, "input": given, "target": target, "when": when})
@@ -100,7 +100,7 @@ def _lacking(study: Study, node: Node) -> str:
         return "diagonal"
     if attributes.get("auto_pad", "").startswith("SAME") and node.op != "ConvTranspose":
         sides = (study.shapes[inputs[0]].shape or ())[2:]
-        rests = study.values(tuple(side % stride for side, stride in zip(sides, attributes.get("strides", ()))))
+        rests = [study.shapes.facts.simplify(side % by) for side, by in zip(sides, attributes.get("strides", ()))]
         return "window_padding" if any(isinstance(rest, Expr) for rest in rests) else ""
     return ""
 
