@@ -246,3 +246,10 @@ def _own_decoder_parts(graph: Graph) -> Iterable[str]:
 def module_text(graph: Graph, workarounds: bool) -> str:
     """The JavaScript module of one graph. If the graph is a whole decoder, the module also exports a `Decoder`."""
     return module_of(graph, workarounds).text(_own_decoder_parts(graph))
+
+
+def module_bytes(graph: Graph) -> int:
+    """The length of `graph.to_js()` in UTF-8. No stored weight is read, since any hash is as long as another."""
+    module = module_of(graph)
+    module.hash_of = lambda weight: "0" * 16
+    return len(module.text(_own_decoder_parts(graph)).encode())

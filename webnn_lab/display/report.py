@@ -21,6 +21,7 @@ from webnn_lab.inference.inputs import Dims, Values
 from webnn_lab.inference.reports import headline
 from webnn_lab.inference.resolve import Entry, ModelLike, infer, typical_sizes
 from webnn_lab.lowering.graph_io import Form
+from webnn_lab.models.model import paused_collector
 from webnn_lab.symbolic.constraints import is_batch
 from webnn_lab.symbolic.parse import plain_sizes
 
@@ -290,14 +291,15 @@ def report(
     if path is not None:
         check_writable(as_path(path))
     verdict, parity = _parity(conversions, plain_sizes(sizes) or typical_sizes(model, shapes), places)
-    findings = [
-        ("ONNX", f"{sum(shapes.model.operators.values())} nodes, {headline(shapes)}"),
-        ("WebNN today", _conversion(conversions, "spec")),
-        ("The dynamic shape proposal", _conversion(conversions, "minimal")),
-        ("Parity", verdict),
-    ]
-    sections = [Section("Findings", ["", ""], findings, True), _blockers(conversions), *_mismatches(conversions)]
-    sections += [*shapes.sections(), _chains(conversions), _portability(conversions), *parity]
+    with paused_collector():  # each further conversion would scan all the graphs before it
+        findings = [
+            ("ONNX", f"{sum(shapes.model.operators.values())} nodes, {headline(shapes)}"),
+            ("WebNN today", _conversion(conversions, "spec")),
+            ("The dynamic shape proposal", _conversion(conversions, "minimal")),
+            ("Parity", verdict),
+        ]
+        sections = [Section("Findings", ["", ""], findings, True), _blockers(conversions), *_mismatches(conversions)]
+        sections += [*shapes.sections(), _chains(conversions), _portability(conversions), *parity]
     sections.append(_to_repeat(conversions, model.origin if isinstance(model, Entry) else ""))
     result = Report(shapes.model.name, sections)
     if path is not None:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, get_args
 
 from webnn_lab.analysis.opening import identity
 from webnn_lab.base.errors import ConversionError, FormatError
+from webnn_lab.decoding.graphs import module_bytes
 from webnn_lab.formats import sidecars
 from webnn_lab.formats.names import Names
 from webnn_lab.inference.inputs import Dims, Values
@@ -73,10 +74,10 @@ def _download(graph: Graph) -> dict[str, int | None]:
     stored = {key: operand.weight for operand, key in Names(graph).keys.items() if operand.weight}
     weights = len(sidecars.HEADER) + sum(weight.nbytes for weight in stored.values())
     try:
-        code = graph.to_js() + sidecars.manifest_text(stored, "0" * 64)  # any hash has that length
+        code = module_bytes(graph) + len(sidecars.manifest_text(stored, "0" * 64))  # any hash has that length
     except FormatError:  # the module holds small constants, and their data is in a file that is absent
         return {"weights_bytes": weights, "download_bytes": None}
-    return {"weights_bytes": weights, "download_bytes": weights + len(code.encode())}
+    return {"weights_bytes": weights, "download_bytes": weights + code}
 
 
 def _figures(conversion: Conversion, unlimited: Graph | None) -> dict[str, object]:

@@ -22,6 +22,7 @@ from webnn_lab.symbolic.logic import Truth, all_of, any_of, ge
 from webnn_lab.webnn.checks import message_around_value
 from webnn_lab.webnn.graph import Graph
 from webnn_lab.webnn.nodes import Node, Operand, reachable
+from webnn_lab.weights import Weight
 
 Printable: TypeAlias = "tuple[Printable, ...] | Operand | Expr | Atom | str | float"
 
@@ -81,6 +82,7 @@ class Module:
         self.variables = {name: self.names.identifiers.make(name) for name in graph.constraints.minimums}
         self.formulas = Formulas(self.variables)
         self.defined: set[str] = set()
+        self.hash_of: Callable[[Weight], str] = Weight.hash
         self.live = {} if self.dynamic else liveness(graph)
         try:
             self.exact = graph.with_formulas
@@ -285,7 +287,7 @@ class Module:
     def hashes(self) -> str:
         """The weights that this graph was made with. Its small constants are in the module, so no others will do."""
         stored = {x: self.names.keys[x] for x in self.graph.constants if x in self.names.keys}
-        rows = [f"  [{quote(key)}, {quote(digest)}],\n" for key, digest in hashes_of(stored).items()]
+        rows = [f"  [{quote(key)}, {quote(digest)}],\n" for key, digest in hashes_of(stored, self.hash_of).items()]
         return f"const $HASHES = [\n{''.join(rows)}];\n"
 
     def interface(self) -> str:

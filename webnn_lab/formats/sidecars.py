@@ -6,7 +6,7 @@ import hashlib
 import json
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -23,10 +23,10 @@ _MAX_HEADER = 100_000_000
 _OVERRIDE = "To use it all the same, pass it as weights="
 
 
-def hashes_of(keys: Mapping[Operand, str]) -> dict[str, str]:
+def hashes_of(keys: Mapping[Operand, str], hash_of: Callable[[Weight], str] = Weight.hash) -> dict[str, str]:
     """The hash of each stored constant, by key. A graph's file and its module record these, to know their weights."""
     weights = {key: x.weight for x, key in keys.items() if x.weight}
-    return {key: weight.hash() for key, weight in weights.items() if weight.known_hash or weight.available}
+    return {key: hash_of(weight) for key, weight in weights.items() if weight.known_hash or weight.available}
 
 
 def _safetensors_form(dtype: str, shape: tuple[int, ...]) -> tuple[str, list[int]]:
