@@ -9,14 +9,8 @@ const MARGIN = 16;
 function readBox(subject, [kind, what]) {
   if (kind === "node") {
     const node = subject.nodes[what[0]];
-    return {
-      kind,
-      node,
-      tensors: node.outputs,
-      title: node.op,
-      note: node.label,
-      tip: `${node.name}\n${node.options}`,
-    };
+    const tip = `${node.name}\n${node.options}`;
+    return { kind, node, tensors: node.outputs, title: node.op, note: node.label, tip };
   }
   if (kind === "folder") {
     const folder = subject.folders[what[0]];
@@ -40,8 +34,8 @@ function labelWidth([{ role, form }, ...others]) {
 function arrowHead(points) {
   const [x, y] = points.at(-1);
   const [fromX, fromY] = points.findLast((point) => Math.hypot(point[0] - x, point[1] - y) > 2) ?? [x, y - 1];
-  const turn = (Math.atan2(y - fromY, x - fromX) * 180) / Math.PI;
-  return svg("path", { class: "wlx-arrow", d: "M0 0l-7 -3v6z", transform: `translate(${x} ${y}) rotate(${turn})` });
+  const angle = (Math.atan2(y - fromY, x - fromX) * 180) / Math.PI;
+  return svg("path", { class: "wlx-arrow", d: "M0 0l-7 -3v6z", transform: `translate(${x} ${y}) rotate(${angle})` });
 }
 
 export class Canvas {
@@ -103,18 +97,14 @@ export class Canvas {
     });
     this.size = layout.size.map((length) => length + 2 * MARGIN);
     this.picture.setAttribute("viewBox", `${-MARGIN} ${-MARGIN} ${this.size.join(" ")}`);
-    fill(
-      this.picture,
-      [...this.links, ...this.boxes].map(({ element }) => element),
-    );
+    const elements = [...this.links, ...this.boxes].map(({ element }) => element);
+    fill(this.picture, elements);
     this.cursor = null;
     this.setScale(clamp((this.element.clientWidth - 4) / this.size[0], 0.8, 1));
     const { clientWidth, clientHeight } = this.element;
-    const first = this.boxes
-      .filter(({ y }) => y * this.scale < clientHeight)
-      .map(({ x }) => x)
-      .sort((a, b) => a - b);
-    this.element.scrollTo(((first[first.length >> 1] ?? 0) + MARGIN) * this.scale - clientWidth / 2, 0);
+    const inView = this.boxes.filter(({ y }) => y * this.scale < clientHeight).sort((a, b) => a.x - b.x);
+    const middle = inView[inView.length >> 1]?.x ?? 0;
+    this.element.scrollTo((middle + MARGIN) * this.scale - clientWidth / 2, 0);
     this.resize();
   }
 
@@ -126,6 +116,7 @@ export class Canvas {
     box.element = svg(
       "g",
       {
+        class: `wlx-box wlx-is-${box.kind}`,
         transform: `translate(${x} ${y})`,
         click: this.clicked(choose),
         dblclick: () => isPort && this.view.enter(box),
@@ -143,7 +134,7 @@ export class Canvas {
     const text = svg("text", { x: label[0], y: label[1] + 3 });
     const element = svg(
       "g",
-      { click: this.clicked(() => this.app.select(tensors[0])) },
+      { class: `wlx-edge wlx-${tensors[0].form.pace}`, click: this.clicked(() => this.app.select(tensors[0])) },
       svg("title", {}, tensors.map(({ name, form }) => `${name}\n${form.dtype}${form.formula}`).join("\n")),
       svg("path", { d: `M${start.join(" ")}C${rest.flat().join(" ")}` }),
       arrowHead(points),
@@ -168,35 +159,25 @@ export class Canvas {
 
   mark() {
     const { selected, highlight, now } = this.app;
-    const classes = (kind, tensors, current) => {
-      const lit = highlight && tensors.some((tensor) => highlight.tensors.has(tensor));
+    const style = ({ element, tensors }) => {
+      const lit = Boolean(highlight) && tensors.some((tensor) => highlight.tensors.has(tensor));
       const states = {
-        [kind]: true,
-        "wlx-selected": tensors.includes(selected),
-        "wlx-current": current,
-        "wlx-lit": lit,
-        "wlx-blocked": lit && tensors.some((tensor) => highlight.blocked?.has(tensor)),
-        "wlx-faded": (highlight && !lit) || tensors.every((tensor) => now.of(tensor).absent),
-        "wlx-minor": tensors.every((tensor) => tensor.role === "shape"),
+        selected: tensors.includes(selected),
+        current: element === this.cursor?.element,
+        lit,
+        blocked: lit && tensors.some((tensor) => highlight.blocked?.has(tensor)),
+        faded: (Boolean(highlight) && !lit) || tensors.every((tensor) => now.of(tensor).absent),
+        minor: tensors.every((tensor) => tensor.role === "shape"),
       };
-      return Object.keys(states)
-        .filter((name) => states[name])
-        .join(" ");
+      for (const [name, on] of Object.entries(states)) element.classList.toggle(`wlx-${name}`, on);
     };
-    for (const box of this.boxes) {
-      box.element.setAttribute("class", classes(`wlx-box wlx-is-${box.kind}`, box.tensors, box === this.cursor));
-    }
-    for (const { element, tensors } of this.links) {
-      element.setAttribute("class", classes(`wlx-edge wlx-${tensors[0].form.pace}`, tensors, false));
-    }
+    [...this.boxes, ...this.links].forEach(style);
   }
 
   /** Put the cursor on the box of a tensor, if one is drawn. A folder that merely holds it does not count. */
   find(tensor, centred = false) {
-    const holds = (box) => !box.folder && box.tensors.includes(tensor);
-    const found = [this.cursor, ...this.boxes.filter((box) => box.node), ...this.boxes].find(
-      (box) => box && holds(box),
-    );
+    const holds = (box) => box && !box.folder && box.tensors.includes(tensor);
+    const found = [this.cursor, ...this.boxes.filter((box) => box.node), ...this.boxes].find(holds);
     if (found) this.point(found, centred);
     return Boolean(found) || this.links.some(({ tensors }) => tensors.includes(tensor));
   }
@@ -244,15 +225,10 @@ export class Canvas {
   zoom(factor) {
     const { element, scale } = this;
     const { clientWidth, clientHeight, scrollLeft, scrollTop } = element;
-    const centre = [
-      Math.min(scrollLeft + clientWidth / 2, (this.size[0] * scale) / 2 + scrollLeft),
-      scrollTop + clientHeight / 2,
-    ];
+    const x = scrollLeft + Math.min(clientWidth, this.size[0] * scale) / 2;
+    const y = scrollTop + clientHeight / 2;
     this.setScale(clamp(scale * factor, 0.03, 2));
-    element.scrollTo(
-      (centre[0] * this.scale) / scale - clientWidth / 2,
-      (centre[1] * this.scale) / scale - clientHeight / 2,
-    );
+    element.scrollTo((x * this.scale) / scale - clientWidth / 2, (y * this.scale) / scale - clientHeight / 2);
   }
 
   fit() {

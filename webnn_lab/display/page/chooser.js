@@ -1,6 +1,6 @@
 // The picker's form: a list of models, a box for any other, and the files of a folder or a repository.
 
-import { button, fill, html, keepKeys, onKeys } from "./dom.js";
+import { button, div, fill, html, keepKeys, onKeys } from "./dom.js";
 
 function render({ model, el }) {
   const send = (request, shown) => {
@@ -36,8 +36,8 @@ function render({ model, el }) {
   };
   model.on("change:_state", show);
   show();
-  const form = html("div", { class: "wlx-bar" }, listed, typed, button("Open", open), files);
-  el.append(keepKeys(html("div", { class: "wlx mathjax_ignore tex2jax_ignore" }, form, message)));
+  const form = div("wlx-bar", listed, typed, button("Open", open), files);
+  el.append(keepKeys(div("wlx mathjax_ignore tex2jax_ignore", form, message)));
   return () => model.off("change:_state", show);
 }
 

@@ -83,14 +83,10 @@ class Content:
         self._program = Program()
         self._forms: list[Json] = []
         self._form_at: dict[Tensor, int] = {}
-
-    @functools.cached_property
-    def _by_name(self) -> dict[str, list[int]]:
-        found: dict[str, list[int]] = {}
+        self._by_name: dict[str, list[int]] = {}
         for node, position in self.node_at.items():
             for name in dict.fromkeys([node.name, node.origin or node.name]):
-                found.setdefault(name, []).append(position)
-        return found
+                self._by_name.setdefault(name, []).append(position)
 
     def nodes_named(self, name: str) -> list[int]:
         """One node of a model, or the calls that it became in a graph."""
@@ -189,7 +185,7 @@ class Content:
         checks = {
             "rules": list(map(self._rule, constraints.with_traced)),
             "assumptions": list(map(self._rule, constraints.assumptions)),
-            "followers": [[name, program(size)] for name, size in constraints.followers.items()],
+            "derived": [[name, program(size)] for name, size in constraints.followers.items()],
             "least": list(constraints.minimums.items()),
         }
         checking_steps = len(program.steps)  # a slider runs these alone, for many values

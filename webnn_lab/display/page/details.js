@@ -1,6 +1,6 @@
 // All about the selected tensor: its formula, where each axis comes from, its node, and that node in WebNN.
 
-import { button, bytesText, count, ending, html, link, refill } from "./dom.js";
+import { button, bytesText, count, dim, div, ending, html, link, refill } from "./dom.js";
 import { axisHighlight } from "./highlights.js";
 import { paceMark } from "./trace.js";
 
@@ -55,16 +55,8 @@ function section(title, ...content) {
 
 function listOf(items, draw) {
   const rest = items.length > LISTED && html("li", { class: "wlx-dim" }, `and ${items.length - LISTED} more`);
-  return html(
-    "ul",
-    {},
-    items.slice(0, LISTED).map((item, at) => html("li", {}, draw(item, at))),
-    rest,
-  );
-}
-
-function dim(...content) {
-  return html("span", { class: "wlx-dim" }, content);
+  const listed = items.slice(0, LISTED).map((item, at) => html("li", {}, draw(item, at)));
+  return html("ul", {}, listed, rest);
 }
 
 export class Details {
@@ -102,7 +94,7 @@ export class Details {
   tensorLink(tensor, label = tensor.name) {
     const { text, values } = this.app.now.of(tensor);
     const shape = tensor.role !== "activation" && values ? `value ${values}` : text;
-    return [link(ending(label, 36), () => this.app.select(tensor), { title: tensor.name }), " ", dim(shape)];
+    return [this.app.linkTo(tensor, ending(label, 36)), " ", dim(shape)];
   }
 
   summary(tensor) {
@@ -110,27 +102,19 @@ export class Details {
     const { text, bytes, values, absent } = this.app.now.of(tensor);
     this.formula = html("code", {}, this.formulaText(form));
     const size = text && !absent ? ` · ${bytesText(bytes)}` : "";
+    const copy = button("Copy formula", () => this.copy());
     return html(
       "section",
       {},
       html("h3", {}, tensor.name),
       html("div", {}, `${form.dtype} `, html("code", {}, text, values && `, value ${values}`), size),
       html("div", {}, paceMark(form.pace), form.growth),
-      html(
-        "div",
-        {},
-        this.formula,
-        " ",
-        button("Copy formula", () => this.copy()),
-        this.said,
-      ),
+      html("div", {}, this.formula, " ", copy, this.said),
     );
   }
 
   sentence({ tensor, axis, how, size }) {
-    const place = link(ending(tensor.producer?.name ?? tensor.name, 32), () => this.app.select(tensor), {
-      title: tensor.name,
-    });
+    const place = this.app.linkTo(tensor, ending(tensor.producer?.name ?? tensor.name, 32));
     if (how !== "computed")
       return [`${size} is ${axis === null ? "a value in" : `axis ${axis} of`} the ${how} `, place];
     if (!tensor.producer) return [`${size} is passed into its loop as `, place];
@@ -147,60 +131,48 @@ export class Details {
       const isFixedCall = app.subject.kind === "WebNN" && tensor.producer && tensor.form.axes[axis][2];
       if (!sources || isFixedCall) return [`axis ${axis}: `, size];
       const show = () => app.setHighlight(axisHighlight(tensor, axis, sources.trail(tensor, axis)));
-      const lines = sources.account(tensor, axis).map(({ step, depth }) => {
-        const line = html("div", { class: "wlx-why" }, step ? this.sentence(step) : "…");
+      const account = sources.account(tensor, axis).map(({ step, depth }) => {
+        const line = div("wlx-why", step ? this.sentence(step) : "…");
         line.style.marginLeft = `${Math.min(depth, 5) * 0.7}em`;
         return line;
       });
-      return [link(`axis ${axis}`, show, { title: "Highlight where it comes from" }), ": ", size, lines];
+      return [link(`axis ${axis}`, show, { title: "Highlight where it comes from" }), ": ", size, account];
     };
-    const notes = sources
-      ? (answer.notes[tensor.id] ?? []).map((line) => html("div", {}, line))
-      : [this.waiting(answer)];
+    const lines = answer?.notes?.[tensor.id] ?? [];
+    const notes = sources ? lines.map((line) => html("div", {}, line)) : [this.waiting(answer)];
     const axes = tensor.form.axes ?? [];
     return (axes.length > 0 || notes.length > 0) && section("Where its sizes come from", listOf(axes, draw), notes);
   }
 
-  node({ producer, users }) {
-    return [
-      producer &&
-        section(
-          `Computed by ${producer.op}`,
-          html("div", { class: "wlx-dim" }, producer.name),
-          producer.options && html("div", {}, html("code", {}, producer.options)),
-          listOf(producer.inputs, (input) => this.tensorLink(input)),
-        ),
-      users.length > 0 &&
-        section(
-          `Read by ${count(users.length, "node")}`,
-          listOf(users, (user) => [`${user.op} `, this.tensorLink(user.outputs[0])]),
-        ),
-    ];
+  producer({ op, name, options, inputs }) {
+    const settings = options && html("div", {}, html("code", {}, options));
+    const operands = listOf(inputs, (input) => this.tensorLink(input));
+    return section(`Computed by ${op}`, div("wlx-dim", name), settings, operands);
+  }
+
+  readers(users) {
+    const draw = (user) => [`${user.op} `, this.tensorLink(user.outputs[0])];
+    return users.length > 0 && section(`Read by ${count(users.length, "node")}`, listOf(users, draw));
   }
 
   mismatches(tensor) {
-    const met = this.answer("mismatches", this.app.subject.side)?.mismatches?.filter(({ tensors }) =>
-      tensors.includes(tensor.id),
-    );
+    const answer = this.answer("mismatches", this.app.subject.side);
+    const met = answer?.mismatches?.filter(({ tensors }) => tensors.includes(tensor.id));
     const draw = ({ kind, result, onnx, webnn }) => [
       html("b", { class: result === "blocked" ? "wlx-bad" : null }, `${kind} (${result})`),
-      html("div", { class: "wlx-why" }, `ONNX: ${onnx}`),
-      html("div", { class: "wlx-why" }, `WebNN: ${webnn}`),
+      div("wlx-why", `ONNX: ${onnx}`),
+      div("wlx-why", `WebNN: ${webnn}`),
     ];
     return met?.length > 0 && section("Mismatches", listOf(met, draw));
   }
 
   /** From an ONNX node to its WebNN calls. */
-  calls({ producer }) {
+  calls(producer) {
     const { app } = this;
     const answer = this.answer("webnn");
     if (!answer) return section("In WebNN", this.waiting(answer));
-    if (!answer.subject)
-      return section(
-        "In WebNN",
-        dim("The model does not convert. "),
-        link("Why not?", () => app.convert()),
-      );
+    const why = link("Why not?", () => app.convert());
+    if (!answer.subject) return section("In WebNN", dim("The model does not convert. "), why);
     const graph = app.converted(answer);
     const calls = graph.nodes.filter((call) => call.origin === producer.name);
     const draw = (call) => [
@@ -213,18 +185,14 @@ export class Details {
   }
 
   /** And back. */
-  origin({ producer }) {
+  origin({ origin }) {
     const { app } = this;
-    if (producer.origin === null) return null;
-    const source = app.given.kind === "ONNX" && app.given.nodes.find((node) => node.name === producer.origin);
-    const calls = app.subject.nodes.filter((call) => call.origin === producer.origin);
-    return section(
-      "From the ONNX node",
-      source
-        ? link(producer.origin, () => app.showSubject(app.given, source.outputs[0]))
-        : html("div", {}, producer.origin),
-      listOf(calls, (call) => this.tensorLink(call.outputs[0], `${call.op}()`)),
-    );
+    if (origin === null) return null;
+    const source = app.given.kind === "ONNX" && app.given.nodes.find((node) => node.name === origin);
+    const calls = app.subject.nodes.filter((call) => call.origin === origin);
+    const name = source ? link(origin, () => app.showSubject(app.given, source.outputs[0])) : html("div", {}, origin);
+    const draw = (call) => this.tensorLink(call.outputs[0], `${call.op}()`);
+    return section("From the ONNX node", name, listOf(calls, draw));
   }
 
   mark() {
@@ -236,7 +204,9 @@ export class Details {
     this.shown = tensor;
     this.element.classList.toggle("wlx-empty", !tensor);
     if (!tensor) return refill(this.element, dim(HINT));
-    const other = tensor.producer && (this.app.subject.kind === "ONNX" ? this.calls(tensor) : this.origin(tensor));
-    refill(this.element, this.summary(tensor), this.axes(tensor), this.node(tensor), other, this.mismatches(tensor));
+    const { producer, users } = tensor;
+    const nodes = [producer && this.producer(producer), this.readers(users)];
+    const other = producer && (this.app.subject.kind === "ONNX" ? this.calls(producer) : this.origin(producer));
+    refill(this.element, this.summary(tensor), this.axes(tensor), nodes, other, this.mismatches(tensor));
   }
 }

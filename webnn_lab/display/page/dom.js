@@ -21,6 +21,21 @@ export function html(tag, attributes = {}, ...children) {
   return filled(document.createElement(tag), attributes, children);
 }
 
+/** A div that needs no attribute but its classes. */
+export function div(classes, ...children) {
+  return html("div", { class: classes }, children);
+}
+
+export function dim(...children) {
+  return html("span", { class: "wlx-dim" }, children);
+}
+
+/** Lines that are folded under a title. */
+export function folded(title, lines) {
+  const body = lines.map((line) => html("div", {}, line));
+  return html("details", { class: "wlx-notes" }, html("summary", {}, title), body);
+}
+
 export function svg(tag, attributes = {}, ...children) {
   return filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 }

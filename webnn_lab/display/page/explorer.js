@@ -2,7 +2,7 @@
 // A `host` answers questions, through Python or from a saved page, and hears of the sizes, search and selection.
 
 import { Details } from "./details.js";
-import { button, count, fill, html, keepKeys, onKeys } from "./dom.js";
+import { button, count, dim, div, fill, folded, html, keepKeys, link, onKeys } from "./dom.js";
 import { GraphView } from "./graph.js";
 import { chainsHighlight, mismatchHighlight, ruleHighlight } from "./highlights.js";
 import { SizePanel } from "./sizes.js";
@@ -31,7 +31,7 @@ class Explorer {
   }
 
   build({ notes }) {
-    this.headline = html("span", { class: "wlx-dim" });
+    this.headline = dim();
     this.note = html("div", { class: "wlx-status", role: "status" });
     this.legend = html("div", { class: "wlx-legend wlx-bar", tabindex: -1 });
     this.sides =
@@ -39,43 +39,33 @@ class Explorer {
         ? [button("ONNX", () => this.showSubject(this.given)), button("WebNN", () => this.convert())]
         : [];
     const enlarge = () => (document.fullscreenElement ? document.exitFullscreen() : this.element.requestFullscreen());
+    const canEnlarge = this.host.live && document.fullscreenEnabled;
+    const title = div("wlx-grow", html("b", {}, this.given.name), " ", this.headline);
+    const sides = html("div", { class: "wlx-switch", role: "group", "aria-label": "Form of the model" }, this.sides);
     this.element = html(
       "div",
       { class: "wlx mathjax_ignore tex2jax_ignore", keydown: (event) => this.key(event) },
-      html(
-        "div",
-        { class: "wlx-bar wlx-header" },
-        html("div", { class: "wlx-grow" }, html("b", {}, this.given.name), " ", this.headline),
-        html("div", { class: "wlx-switch", role: "group", "aria-label": "Form of the model" }, this.sides),
-        this.host.live && document.fullscreenEnabled && button("Full screen", enlarge),
-      ),
+      div("wlx-bar wlx-header", title, sides, canEnlarge && button("Full screen", enlarge)),
       this.panel.element,
       this.note,
       this.overview.element,
       this.trace.element,
       this.toolbar(),
       this.legend,
-      html("div", { class: "wlx-main" }, this.table.element, this.graph.element, this.details.element),
-      html(
-        "details",
-        { class: "wlx-notes" },
-        html("summary", {}, "Assumptions and notes"),
-        notes.map((line) => html("div", {}, line)),
-      ),
+      div("wlx-main", this.table.element, this.graph.element, this.details.element),
+      folded("Assumptions and notes", notes),
     );
     return keepKeys(this.element);
   }
 
   toolbar() {
     const tab = (name, other) => {
-      const turn = () => {
+      const swap = () => {
         this.showTab(other);
         this.tabs[other].focus();
       };
-      return button(name, () => this.showTab(name), {
-        role: "tab",
-        keydown: onKeys({ ArrowLeft: turn, ArrowRight: turn }),
-      });
+      const keydown = onKeys({ ArrowLeft: swap, ArrowRight: swap });
+      return button(name, () => this.showTab(name), { role: "tab", keydown });
     };
     this.tabs = { Table: tab("Table", "Graph"), Graph: tab("Graph", "Table") };
     const intoTable = () => {
@@ -95,14 +85,8 @@ class Explorer {
     });
     this.hider = html("input", { type: "checkbox", change: () => this.showArithmetic(!this.hider.checked) });
     this.chooser = html("select", { "aria-label": "Highlight", change: () => this.chooseHighlight() });
-    return html(
-      "div",
-      { class: "wlx-bar" },
-      html("div", { class: "wlx-switch", role: "tablist" }, Object.values(this.tabs)),
-      this.searchBox,
-      html("label", {}, this.hider, "Hide shape arithmetic"),
-      this.chooser,
-    );
+    const tabs = html("div", { class: "wlx-switch", role: "tablist" }, Object.values(this.tabs));
+    return div("wlx-bar", tabs, this.searchBox, html("label", {}, this.hider, "Hide shape arithmetic"), this.chooser);
   }
 
   key(event) {
@@ -139,6 +123,10 @@ class Explorer {
     this.frame = requestAnimationFrame(draw);
   }
 
+  linkTo(tensor, label) {
+    return link(label, () => this.select(tensor), { title: tensor.name });
+  }
+
   named(name) {
     return this.given.tensors.find((tensor) => tensor.name === name) ?? null;
   }
@@ -160,14 +148,13 @@ class Explorer {
     Object.assign(this, { subject, selected, highlight: null, pace: null });
     fill(this.headline, `${subject.kind}, ${count(subject.nodes.length, "node")} besides constants`);
     this.sides.forEach((side, at) => side.setAttribute("aria-pressed", (at === 0) === (subject === this.given)));
+    const rules = subject.rules.filter((rule) => rule.essential && rule.nodes.length).map((rule) => rule.whole);
     this.choices = [
       ["No highlight", async () => null],
       ["Shape chains", () => chainsHighlight(this)],
       ["Mismatches", () => mismatchHighlight(this, false)],
       ...(subject.kind === "ONNX" ? [["Blockers", () => mismatchHighlight(this, true)]] : []),
-      ...[
-        ...new Set(subject.rules.filter((rule) => rule.essential && rule.nodes.length).map((rule) => rule.whole)),
-      ].map((whole) => [`Constraint: ${whole}`, () => ruleHighlight(this, whole)]),
+      ...[...new Set(rules)].map((whole) => [`Constraint: ${whole}`, () => ruleHighlight(this, whole)]),
     ];
     this.now = subject.withoutShapes();
     for (const part of [this.overview, this.trace, this.table, this.graph]) part.reset();
@@ -223,10 +210,8 @@ class Explorer {
     this.asked = null;
     if (this.open !== sizes) return;
     fill(this.note, `${lead} ${answer.refusal ?? "Python inferred the shapes again at these sizes."}`);
-    if (answer.invalid)
-      this.note.replaceChildren(
-        html("div", { class: "wlx-alert", role: this.given.objection(sizes) ? null : "alert" }, answer.invalid),
-      );
+    const role = this.given.objection(sizes) ? null : "alert";
+    if (answer.invalid) fill(this.note, html("div", { class: "wlx-alert", role }, answer.invalid));
     if (!answer.refusal) this.display(answer.invalid ? this.subject.withoutShapes() : this.subject.byAnswer(answer));
   }
 
@@ -296,10 +281,8 @@ class Explorer {
     this.highlight = highlight;
     const titles = this.choices.map(([title]) => title);
     if (choice === titles.length) titles.push(highlight.title);
-    fill(
-      this.chooser,
-      titles.map((title) => html("option", {}, title)),
-    ).selectedIndex = choice;
+    const options = titles.map((title) => html("option", {}, title));
+    fill(this.chooser, options).selectedIndex = choice;
     this.table.list();
     this.buildLegend();
     this.mark();
@@ -323,7 +306,7 @@ class Explorer {
       button("›", () => step(1), { "aria-label": "Next highlighted tensor" }),
       html("label", {}, only, "List only these"),
     ];
-    const title = highlight && html("div", { class: "wlx-grow" }, highlight.title, " ", this.entryText);
+    const title = highlight && div("wlx-grow", highlight.title, " ", this.entryText);
     fill(this.legend, highlight && [title, steppers, button("Clear", () => this.setHighlight(null))]);
     if (hadFocus) this.chooser.focus();
     this.showLegend();

@@ -2,7 +2,7 @@
 // A diagram has `boxes`, each a kind and the ids of what it shows, and `links`, each two boxes and the tensors' ids.
 
 import { Canvas } from "./canvas.js";
-import { button, count, ending, fill, html, link, refill } from "./dom.js";
+import { button, count, div, ending, fill, html, link, refill } from "./dom.js";
 
 const NOTHING = { boxes: [], links: [] };
 const [MOST_BOXES, MOST_LINKS] = [300, 900]; // a larger diagram cannot be read
@@ -59,26 +59,18 @@ function neighbourhood(tensor, arithmetic) {
   const shown = (each) => each === tensor || (each.role !== "constant" && (arithmetic || each.role !== "shape"));
   const nodes = new Set(tensor.producer ? [tensor.producer] : []);
   const omitted = new Set();
-  const spread = (start, near, far) => {
+  const spread = (start, near, side) => {
     let tensors = start;
     for (let step = 0; step < REACH; step++) {
       const found = [...new Set(tensors.filter(shown).flatMap(near))];
       const fresh = found.filter((node) => node && !nodes.has(node) && node.outputs.some(shown));
       const room = step ? MOST_PER_STEP : 2 * MOST_PER_STEP;
       fresh.forEach((node, at) => (at < room ? nodes : omitted).add(node));
-      tensors = fresh.slice(0, room).flatMap(far);
+      tensors = fresh.slice(0, room).flatMap((node) => node[side]);
     }
   };
-  spread(
-    tensor.producer?.inputs ?? [],
-    (each) => [each.producer],
-    (node) => node.inputs,
-  );
-  spread(
-    [tensor],
-    (each) => each.users,
-    (node) => node.outputs,
-  );
+  spread(tensor.producer?.inputs ?? [], (each) => [each.producer], "inputs");
+  spread([tensor], (each) => each.users, "outputs");
   const ordered = [...nodes].sort((a, b) => a.id - b.id);
   const read = ordered.flatMap((node) =>
     node.inputs.filter(shown).slice(0, node === tensor.producer ? 2 * MOST_PER_STEP : 3),
@@ -116,8 +108,8 @@ export class GraphView {
       button("+", () => this.canvas.zoom(1.25), { "aria-label": "Zoom in" }),
       button("Fit", () => this.canvas.fit()),
     ];
-    const bar = html("div", { class: "wlx-bar wlx-graph-bar" }, this.crumbs, tools);
-    this.element = html("div", { class: "wlx-panel" }, bar, this.canvas.element, this.footer);
+    const bar = div("wlx-bar wlx-graph-bar", this.crumbs, tools);
+    this.element = div("wlx-panel", bar, this.canvas.element, this.footer);
   }
 
   reset() {
@@ -175,10 +167,8 @@ export class GraphView {
     const path = [];
     for (let folder = this.folder; folder; folder = folder.parent) path.unshift(folder);
     const crumb = (folder) => link(ending(folder.label, 30), () => this.open(folder), { title: folder.label });
-    refill(
-      this.crumbs,
-      path.map((folder, at) => [at > 0 && " / ", crumb(folder)]),
-    );
+    const crumbs = path.map((folder, at) => [at > 0 && " / ", crumb(folder)]);
+    refill(this.crumbs, crumbs);
     this.toggle.setAttribute("aria-pressed", this.around);
   }
 

@@ -13,10 +13,8 @@ function ofNodes(subject, ids) {
 
 export function axisHighlight(tensor, axis, trail) {
   const telling = trail.filter((step, at) => at === 0 || step.how !== "copied");
-  const entries = telling.map((step) => ({
-    tensor: step.tensor,
-    text: step.how === "copied" ? "" : `${step.size} (${step.how})`,
-  }));
+  const text = ({ how, size }) => (how === "copied" ? "" : `${size} (${how})`);
+  const entries = telling.map((step) => ({ tensor: step.tensor, text: text(step) }));
   const tensors = new Set(trail.map((step) => step.tensor));
   return made(`Where axis ${axis} of ${tensor.name} comes from`, entries, { tensors });
 }
@@ -30,10 +28,8 @@ export async function ruleHighlight(app, whole) {
     return ofNodes(subject, nodes).map((tensor) => ({ tensor, text: `it needs ${condition}, since ${reason}` }));
   });
   const ids = new Set(behind.flatMap(({ tensors }) => tensors ?? []));
-  const computing = [...ids].map((id) => ({
-    tensor: subject.tensors[id],
-    text: "this node computes a size that the constraint is about",
-  }));
+  const text = "this node computes a size that the constraint is about";
+  const computing = [...ids].map((id) => ({ tensor: subject.tensors[id], text }));
   return made(`The nodes behind ${whole}`, [...needing, ...computing]);
 }
 

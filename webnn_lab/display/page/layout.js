@@ -110,12 +110,10 @@ function settle(row, slack) {
       run.moment += pull * (other.x - place.offset);
     }
     while (runs.length && runs.at(-1).moment / runs.at(-1).weight > run.moment / run.weight) {
-      const { places, weight, moment } = runs.pop();
-      Object.assign(run, {
-        places: [...places, ...run.places],
-        weight: weight + run.weight,
-        moment: moment + run.moment,
-      });
+      const before = runs.pop();
+      run.places.unshift(...before.places);
+      run.weight += before.weight;
+      run.moment += before.moment;
     }
     runs.push(run);
   }
@@ -140,7 +138,7 @@ function curve(passed) {
 }
 
 /**
- * The `size` of the picture, the centre of each of the `boxes`, and the `points` and the `label` of each of the `links`.
+ * The picture's `size`, the centre of each of the `boxes`, and the `points` and the `label` of each of the `links`.
  * A link has a `source` and a `target` box, a `lane` that names what it carries, and the `room` that its label needs.
  */
 export function layOut(count, links) {

@@ -1,6 +1,6 @@
 // A slider and a number box for each size, and what is wrong with the sizes that were typed.
 
-import { button, clamp, fill, html, onKeys } from "./dom.js";
+import { button, clamp, div, fill, folded, html, onKeys } from "./dom.js";
 
 const SCANNED = 600;
 const LONGEST_UNFOLDED = 120;
@@ -8,14 +8,8 @@ const TYPING_PAUSE_MS = 350;
 
 function together(relations) {
   const text = relations.join("; ");
-  if (text.length <= LONGEST_UNFOLDED) return html("div", { class: "wlx-rule" }, `Together they need ${text}`);
-  const summary = html("summary", {}, `What they need together (${relations.length})`);
-  return html(
-    "details",
-    { class: "wlx-notes" },
-    summary,
-    relations.map((relation) => html("div", {}, relation)),
-  );
+  if (text.length <= LONGEST_UNFOLDED) return div("wlx-rule", `Together they need ${text}`);
+  return folded(`What they need together (${relations.length})`, relations);
 }
 
 class SizeRow {
@@ -36,14 +30,8 @@ class SizeRow {
       change: () => this.commit(),
       keydown: stepping,
     });
-    this.element = html(
-      "div",
-      { class: "wlx-size" },
-      html("span", { class: "wlx-size-name", title: name }, name),
-      this.slider,
-      this.box,
-      html("span", { class: "wlx-rule" }, size.rule),
-    );
+    const title = html("span", { class: "wlx-size-name", title: name }, name);
+    this.element = div("wlx-size", title, this.slider, this.box, html("span", { class: "wlx-rule" }, size.rule));
   }
 
   get value() {
@@ -55,12 +43,8 @@ class SizeRow {
     if (this.box.valueAsNumber !== this.value && !this.panel.unreadable.has(this) && !this.typing) {
       this.box.value = this.value;
     }
-    this.slider.value = choices
-      ? Math.max(
-          0,
-          choices.findLastIndex((choice) => choice <= this.value),
-        )
-      : this.value;
+    const position = choices?.findLastIndex((choice) => choice <= this.value);
+    this.slider.value = choices ? Math.max(0, position) : this.value;
     this.slider.setAttribute("aria-valuetext", this.value);
   }
 
@@ -114,15 +98,12 @@ export class SizePanel {
     this.lastChanged = null;
     this.lastValid = app.sizes;
     this.message = html("div");
+    const rows = this.rows.map((row) => row.element);
     this.element = html(
       "div",
       {},
-      html(
-        "div",
-        { class: "wlx-sizes", role: "group", "aria-label": "Sizes" },
-        this.rows.map((row) => row.element),
-      ),
-      !sizes.length && html("div", { class: "wlx-rule" }, "Every size of the inputs is fixed."),
+      html("div", { class: "wlx-sizes", role: "group", "aria-label": "Sizes" }, rows),
+      !sizes.length && div("wlx-rule", "Every size of the inputs is fixed."),
       relations.length > 0 && together(relations),
       this.message,
     );
@@ -152,7 +133,7 @@ export class SizePanel {
     }
     const round = direction > 0 ? Math.ceil : Math.floor;
     let value = low + step * round((clamp(start, low, most) - low) / step);
-    for (let turn = 0; turn < SCANNED && inRange(value); turn++, value += direction * step) {
+    for (let tried = 0; tried < SCANNED && inRange(value); tried++, value += direction * step) {
       if (this.accepts(size, value)) return value;
     }
     return null;
@@ -177,14 +158,12 @@ export class SizePanel {
   }
 
   remedies(row, others) {
-    const use = (label, sizes) => {
-      const click = () => {
+    const use = (label, sizes) =>
+      button(label, () => {
         this.unreadable.clear();
         this.app.setSizes(sizes);
         row.box.focus();
-      };
-      return button(label, click);
-    };
+      });
     for (const { size } of this.unreadable.size ? [] : [row, ...others]) {
       const values = this.neighbours(size);
       if (values.length) return values.map((value) => use(`Use ${size.name} = ${value}`, this.with(size, value)));
@@ -230,10 +209,7 @@ export class SizePanel {
       rows.length > 0 && this.remedies(rows[0], rows.slice(1)),
       rule?.nodes.length > 0 && button("Show the node", () => this.app.showRule(rule)),
     ];
-    const said = lines.map((line, at) => html("div", { class: at ? "wlx-why" : null }, line));
-    fill(
-      this.message,
-      html("div", { class: "wlx-alert", role: "alert" }, said, html("div", { class: "wlx-bar" }, actions)),
-    );
+    const said = lines.map((line, at) => div(at ? "wlx-why" : null, line));
+    fill(this.message, html("div", { class: "wlx-alert", role: "alert" }, said, div("wlx-bar", actions)));
   }
 }

@@ -85,7 +85,8 @@ export function valuesText({ axes }, values) {
   return axes.length ? `[${values.join(", ")}]` : values[0];
 }
 
-function bytesOf({ bits }, axes) {
+function bytesOf({ bits }, steps, done) {
+  const axes = steps.map((step) => done[step]);
   return axes.includes(null) ? null : Number((axes.reduce((all, axis) => all * axis, BigInt(bits)) + 7n) / 8n);
 }
 
@@ -114,11 +115,8 @@ export class Subject {
   readNode([name, op, folder, below, inputs, outputs, options, subgraphs, origin], id) {
     const tensors = (ids) => ids.map((each) => this.tensors[each]);
     const node = { id, name, op, options, subgraphs, origin, inputs: tensors(inputs), outputs: tensors(outputs) };
-    const within = (path) =>
-      path
-        .split("/")
-        .slice(-1 - below)
-        .join("/") || path;
+    const partsShown = below + 1;
+    const within = (path) => path.split("/").slice(-partsShown).join("/") || path;
     Object.assign(node, { folder: this.folders[folder], label: within(name) });
     for (const tensor of new Set(node.inputs)) tensor.users.push(node);
     for (const tensor of node.outputs) {
@@ -142,9 +140,9 @@ export class Subject {
   /** The sizes, with each derived size set from the others. */
   follow(sizes) {
     const followed = new Map(sizes);
-    for (let round = 0; round < this.followers.length; round++) {
+    for (let round = 0; round < this.derived.length; round++) {
       const done = runSteps(this.checks, followed); // one may be derived from another
-      const stale = this.followers.filter(([name, at]) => done[at] !== null && Number(done[at]) !== followed.get(name));
+      const stale = this.derived.filter(([name, at]) => done[at] !== null && Number(done[at]) !== followed.get(name));
       if (!stale.length) break;
       for (const [name, step] of stale) followed.set(name, Number(done[step]));
     }
@@ -155,9 +153,8 @@ export class Subject {
   objection(sizes) {
     const done = runSteps(this.checks, sizes);
     const below = this.least.find(([name, least]) => sizes.get(name) < least)?.[0];
-    const [rule, assumption] = [this.rules, this.assumptions].map((all) =>
-      all.find(({ step }) => done[step] === false),
-    );
+    const isBroken = ({ step }) => done[step] === false;
+    const [rule, assumption] = [this.rules.find(isBroken), this.assumptions.find(isBroken)];
     return below !== undefined || rule || assumption ? { below, rule, assumption } : null;
   }
 
@@ -170,16 +167,10 @@ export class Subject {
       if (form.items) shape.text = `[${form.items.map((item) => found[item].text).join(", ")}]`;
       if (form.values) shape.values = valuesText(form, listed(form.values));
       if (form.axes) shape.text = `[${shape.axes.join(", ")}]`;
-      if (form.axes && form.bits)
-        shape.bytes = bytesOf(
-          form,
-          form.axes.map(([step]) => done[step]),
-        );
+      const steps = form.axes?.map(([step]) => step);
+      if (steps && form.bits) shape.bytes = bytesOf(form, steps, done);
       if (shape.bytes === null && form.bits && form.most?.sizes.every((name) => !sizes.has(name))) {
-        shape.most = bytesOf(
-          form,
-          form.most.axes.map((step) => done[step]),
-        );
+        shape.most = bytesOf(form, form.most.axes, done);
       }
       found.push(shape);
     }

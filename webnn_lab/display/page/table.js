@@ -1,7 +1,7 @@
 // The tensors as a table: folded by module, or as a flat list once it is sorted or filtered.
 // Only the rows near the visible ones are in the page.
 
-import { button, bytesText, clamp, count, fill, html, onKeys } from "./dom.js";
+import { button, bytesText, clamp, count, dim, div, fill, html, onKeys } from "./dom.js";
 import { PACES, paceMark } from "./trace.js";
 import { valuesText } from "./subject.js";
 
@@ -10,7 +10,6 @@ const BY_FORM = ["shape", "bytes", "growth"];
 const FIRST_OUTPUTS = 12;
 const SHORTEST_BUNDLE = 4;
 const SPARE_ROWS = 8;
-let tablesMade = 0;
 
 function operatorOf(tensor) {
   return tensor.producer?.op ?? (tensor.role === "constant" ? "constant" : "input");
@@ -39,6 +38,10 @@ function sortKey(column, tensor, now) {
   return [{ name: tensor.name, operator: operatorOf(tensor), type: form.dtype, formula: form.formula }[column]];
 }
 
+function cell(column, title, ...content) {
+  return html("div", { role: "gridcell", class: `wlx-${column}`, title }, content);
+}
+
 const collator = new Intl.Collator("en", { numeric: true });
 
 function compareKeys(a, b) {
@@ -61,14 +64,11 @@ function sorted(tensors, { column, direction }, now) {
 export class Table {
   constructor(app) {
     this.app = app;
-    this.id = `wlx-${Math.random().toString(36).slice(2)}-${tablesMade++}`;
-    this.headers = COLUMNS.map((column) =>
-      html(
-        "div",
-        { role: "columnheader", class: `wlx-${column}` },
-        button(column, () => this.sortBy(column)),
-      ),
-    );
+    this.id = `wlx-${Math.random().toString(36).slice(2)}`;
+    this.headers = COLUMNS.map((column) => {
+      const sorter = button(column, () => this.sortBy(column));
+      return html("div", { role: "columnheader", class: `wlx-${column}` }, sorter);
+    });
     this.body = html("div", { role: "rowgroup", class: "wlx-rows", click: (event) => this.click(event) });
     const keys = onKeys({
       ArrowDown: () => this.move(1),
@@ -88,35 +88,21 @@ export class Table {
       keys(event);
     };
     this.head = html("div", { role: "row", class: "wlx-row wlx-head" }, this.headers);
-    this.grid = html(
-      "div",
-      {
-        role: "treegrid",
-        "aria-label": "Tensors",
-        class: "wlx-table",
-        tabindex: 0,
-        keydown,
-        scroll: () => this.scrolled(),
-      },
-      this.head,
-      this.body,
-    );
-    this.footer = html("div", { class: "wlx-foot wlx-dim" });
-    this.element = html("div", { class: "wlx-panel" }, this.grid, this.footer);
+    const scroll = () => this.scrolled();
+    const attributes = { role: "treegrid", "aria-label": "Tensors", class: "wlx-table", tabindex: 0, keydown, scroll };
+    this.grid = html("div", attributes, this.head, this.body);
+    this.footer = div("wlx-foot wlx-dim");
+    this.element = div("wlx-panel", this.grid, this.footer);
   }
 
   reset() {
     const { subject } = this.app;
     const group = (label, entries) => ({ label, entries, tensors: entries, parent: null });
-    this.outputs = group(
-      "outputs",
-      subject.outputs.map(({ tensor }) => tensor),
-    );
+    const outputs = subject.outputs.map(({ tensor }) => tensor);
+    const constants = subject.tensors.filter((tensor) => tensor.role === "constant");
+    this.outputs = group("outputs", outputs);
     this.inputs = group("inputs", subject.inputs);
-    this.constants = group(
-      "constants",
-      subject.tensors.filter((tensor) => tensor.role === "constant"),
-    );
+    this.constants = group("constants", constants);
     this.opened = new Set(subject.inputs.length <= 4 ? [this.outputs, this.inputs] : [this.outputs]);
     this.bundled = new Map();
     for (let folder = subject.trunk; folder; folder = folder.parent) {
@@ -209,10 +195,6 @@ export class Table {
     if (BY_FORM.includes(this.sort?.column)) this.list();
   }
 
-  mark() {
-    this.paint();
-  }
-
   /** Kept, since asking makes the browser lay the page out. */
   measure() {
     this.rowHeight = parseFloat(getComputedStyle(this.body).getPropertyValue("--wlx-row")) || 24;
@@ -221,10 +203,10 @@ export class Table {
 
   scrolled() {
     this.measure();
-    this.paint();
+    this.mark();
   }
 
-  paint() {
+  mark() {
     const { rowHeight, rows, at } = this;
     const first = Math.max(0, Math.floor(this.top / rowHeight) - SPARE_ROWS);
     const last = first + Math.ceil(this.height / rowHeight) + 2 * SPARE_ROWS;
@@ -232,10 +214,8 @@ export class Table {
     this.most = now.largestOfAll && now.of(now.largestOfAll).bytes;
     this.body.style.height = `${rows.length * rowHeight}px`;
     this.body.style.paddingTop = `${Math.min(first, rows.length) * rowHeight}px`;
-    fill(
-      this.body,
-      rows.slice(first, last).map((row, offset) => this.row(row, first + offset, first + offset === at)),
-    );
+    const drawn = rows.slice(first, last).map((row, offset) => this.row(row, first + offset, first + offset === at));
+    fill(this.body, drawn);
     if (at < 0) this.grid.removeAttribute("aria-activedescendant");
     else this.grid.setAttribute("aria-activedescendant", `${this.id}-${at}`);
   }
@@ -243,8 +223,6 @@ export class Table {
   cells(tensor, operator) {
     const { form } = tensor;
     const { text, bytes, values, absent } = this.app.now.of(tensor);
-    const cell = (column, title, ...content) =>
-      html("div", { role: "gridcell", class: `wlx-${column}`, title }, content);
     const value = tensor.role === "shape" && values ? `, value ${values}` : "";
     const formulas = tensor.role === "shape" && form.values?.map(([, formula]) => formula);
     const symbolic = formulas ? `, value ${valuesText(form, formulas)}` : "";
@@ -253,8 +231,8 @@ export class Table {
     return [
       cell("operator", operator, operator),
       cell("type", null, form.dtype),
-      cell("formula", form.formula + symbolic, form.formula, html("span", { class: "wlx-dim" }, symbolic)),
-      cell("shape", text + value, html("span", {}, text), html("span", { class: "wlx-dim" }, value)),
+      cell("formula", form.formula + symbolic, form.formula, dim(symbolic)),
+      cell("shape", text + value, html("span", {}, text), dim(value)),
       size,
       cell("growth", form.growth, paceMark(form.pace), form.growth),
     ];
@@ -266,14 +244,12 @@ export class Table {
     const classes = ["wlx-row", folder && "wlx-folder", more && "wlx-more", current && "wlx-current"];
     if (highlight && (folder?.tensors ?? [tensor]).some((each) => highlight.tensors.has(each))) classes.push("wlx-lit");
     if (tensor && (tensor.role === "shape" || now.of(tensor).absent)) classes.push("wlx-minor");
-    const title = tensor?.name ?? label;
-    const name = html("div", { role: "gridcell", class: "wlx-name", title }, html("span", {}, html("bdi", {}, label)));
-
+    const name = cell("name", tensor?.name ?? label, html("span", {}, html("bdi", {}, label)));
     let cells = tensor && this.cells(tensor, operatorOf(tensor));
     if (folder) {
       const size = count(folder.tensors.filter((each) => this.shown(each)).length, "tensor");
       const largest = !open && now.largest(folder.tensors);
-      cells = largest ? this.cells(largest, size) : html("div", { role: "gridcell", class: "wlx-operator" }, size);
+      cells = largest ? this.cells(largest, size) : cell("operator", null, size);
     }
     const attributes = {
       role: "row",
@@ -332,7 +308,7 @@ export class Table {
     this.cursor = row;
     this.scrollToCursor(false);
     if (row.tensor) this.app.select(row.tensor);
-    else this.paint();
+    else this.mark();
   }
 
   move(steps) {
@@ -344,7 +320,7 @@ export class Table {
     if (more) this.allOutputs = true;
     else if (folder && !this.opened.delete(folder)) this.opened.add(folder);
     this.list();
-    this.paint();
+    this.mark();
   }
 
   right() {

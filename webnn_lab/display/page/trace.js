@@ -1,6 +1,6 @@
 // The bytes of every activation along the graph, coloured by growth, and the figures above that plot.
 
-import { button, bytesText, clamp, count, ending, fill, html, link, onKeys, refill, svg } from "./dom.js";
+import { button, bytesText, clamp, count, dim, div, ending, fill, html, onKeys, refill, svg } from "./dom.js";
 
 export const PACES = ["constant", "linear", "quadratic", "faster", "unknown"];
 const PACE_WORDS = { faster: "cubic or more", unknown: "no formula" };
@@ -17,7 +17,7 @@ export class Overview {
     this.app = app;
     this.figures = html("div", { class: "wlx-figures", tabindex: -1 });
     this.paces = html("div", { class: "wlx-bar", role: "group", "aria-label": "Show only one kind of growth" });
-    this.element = html("div", { class: "wlx-overview" }, this.figures, this.paces);
+    this.element = div("wlx-overview", this.figures, this.paces);
   }
 
   reset() {
@@ -26,7 +26,7 @@ export class Overview {
     for (const pace of PACES) {
       const number = app.subject.activations.filter((tensor) => tensor.form.pace === pace).length;
       const tensors = count(number, "tensor");
-      const label = [paceMark(pace), `${PACE_WORDS[pace] ?? pace}: `, html("span", { class: "wlx-dim" }, tensors)];
+      const label = [paceMark(pace), `${PACE_WORDS[pace] ?? pace}: `, dim(tensors)];
       const click = () => app.filter({ pace: app.pace === pace ? null : pace });
       if (number) this.chips.set(pace, button(label, click, { class: "wlx-chip", title: "List only these tensors" }));
     }
@@ -34,36 +34,23 @@ export class Overview {
   }
 
   figure(title, value, tensor, note, hint) {
-    const place = tensor && link(html("bdi", {}, tensor.name), () => this.app.select(tensor), { title: tensor.name });
-    return html(
-      "div",
-      { class: "wlx-figure", title: hint },
-      html("span", { class: "wlx-dim" }, `${title} `),
-      html("b", {}, value),
-      html("div", { class: "wlx-dim wlx-cut" }, note, place),
-    );
+    const place = tensor && this.app.linkTo(tensor, html("bdi", {}, tensor.name));
+    const lines = [dim(`${title} `), html("b", {}, value), div("wlx-dim wlx-cut", note, place)];
+    return html("div", { class: "wlx-figure", title: hint }, lines);
   }
 
   resize() {
     const { now, subject } = this.app;
-    if (!now.valid) {
-      refill(
-        this.figures,
-        ["Largest tensor", "Peak memory"].map((title) => this.figure(title, "–", null, "\u00a0")),
-      );
-      return;
-    }
+    const blank = (title) => this.figure(title, "–", null, "\u00a0");
+    if (!now.valid) return refill(this.figures, blank("Largest tensor"), blank("Peak memory"));
     const largest = now.largestOfAll;
     const unsized = subject.activations.some((tensor) => now.of(tensor).bytes === null && !now.of(tensor).absent);
+    const title = unsized ? "Largest known tensor" : "Largest tensor";
     const { bytes, node, why } = now.peak();
     const place = node ? "at " : "\u00a0";
     refill(
       this.figures,
-      this.figure(
-        unsized ? "Largest known tensor" : "Largest tensor",
-        bytesText(largest && now.of(largest).bytes),
-        largest,
-      ),
+      this.figure(title, bytesText(largest && now.of(largest).bytes), largest),
       this.figure("Peak memory", why ? "unknown" : bytesText(bytes), node?.outputs[0], why ?? place, PEAK_METHOD),
     );
   }
@@ -76,6 +63,11 @@ export class Overview {
 const PLOT = { left: 50, right: 8, top: 8, bottom: 104, height: 124 };
 const LANE_HEIGHT = 14;
 const LETTER_WIDTH = 5.8;
+const GREY_DOTS = "Grey dots show the sizes that the page opened with.";
+
+function textAt(x, y, anchor, text) {
+  return svg("text", { x, y, "text-anchor": anchor }, text);
+}
 
 export class Trace {
   constructor(app) {
@@ -123,11 +115,8 @@ export class Trace {
   /** Shade every other layer, and name as many as there is room for, the widest first. */
   layOut() {
     this.width = this.element.clientWidth;
-    const bands = this.app.subject.layers.map(([label, start, stop]) => ({
-      label,
-      from: this.x(start),
-      to: this.x(stop),
-    }));
+    const { layers } = this.app.subject;
+    const bands = layers.map(([label, start, stop]) => ({ label, from: this.x(start), to: this.x(stop) }));
     const shaded = bands.filter(({ from, to }) => to - from > 3).filter((_, at) => at % 2);
     const named = [];
     for (const { label, from, to } of bands.toSorted((a, b) => Math.round(b.to - b.from) - Math.round(a.to - a.from))) {
@@ -142,7 +131,7 @@ export class Trace {
     fill(
       this.layers,
       shaded.map(({ from, to }) => svg("rect", { class: "wlx-band", x: from, width: to - from, y: 0, height })),
-      named.map(({ text, x }) => svg("text", { x, y: PLOT.height - 4, "text-anchor": "middle" }, text)),
+      named.map(({ text, x }) => textAt(x, PLOT.height - 4, "middle", text)),
       svg("path", { class: "wlx-tick", d: named.map(({ tick }) => `M${tick} ${height}v4`).join("") }),
     );
   }
@@ -171,33 +160,22 @@ export class Trace {
       subject.activations.map((tensor, at) => ({ tensor, x: Math.round(this.x(at + 0.5)), y: y(all[at]) }));
     this.points = now.valid ? place(sizes).filter(({ tensor }) => !now.of(tensor).absent) : [];
     const ghosts = this.first ? place(this.first).filter((_, at) => this.first[at] > 0) : [];
-    const lines = [lane && svg("text", { x: PLOT.left - 5, y: PLOT.bottom + 3, "text-anchor": "end" }, lane)];
+    const lines = [lane && textAt(PLOT.left - 5, PLOT.bottom + 3, "end", lane)];
     const absent = subject.activations.flatMap((tensor, at) => (now.of(tensor).absent ? [at] : []));
     if (absent.length > sizes.length / 5) {
-      const middle = { x: this.x(absent[absent.length >> 1]), y: PLOT.top + 12, "text-anchor": "middle" };
-      lines.push(svg("text", middle, "a branch that does not run"));
+      lines.push(textAt(this.x(absent[absent.length >> 1]), PLOT.top + 12, "middle", "a branch that does not run"));
     }
     for (let power = high; power >= low && this.first; power -= Math.ceil((high - low) / 4)) {
       const at = y(10 ** power);
       lines.push(svg("path", { class: "wlx-grid", d: `M${PLOT.left} ${at}H${this.width}` }));
-      lines.push(svg("text", { x: PLOT.left - 5, y: at + 3, "text-anchor": "end" }, bytesText(10 ** power)));
+      lines.push(textAt(PLOT.left - 5, at + 3, "end", bytesText(10 ** power)));
     }
     if (ghosts.length && sizes.some((bytes, at) => bytes !== this.first[at])) {
-      lines.push(
-        svg(
-          "text",
-          { x: this.width - PLOT.right, y: PLOT.bottom - 3, "text-anchor": "end" },
-          "Grey dots show the sizes that the page opened with.",
-        ),
-      );
+      lines.push(textAt(this.width - PLOT.right, PLOT.bottom - 3, "end", GREY_DOTS));
     }
     const ofPace = (pace) => this.points.filter(({ tensor }) => tensor.form.pace === pace);
-    fill(
-      this.dots,
-      lines,
-      this.path("ghost", ghosts),
-      PACES.map((pace) => this.path(pace, ofPace(pace))),
-    );
+    const paths = PACES.map((pace) => this.path(pace, ofPace(pace)));
+    fill(this.dots, lines, this.path("ghost", ghosts), paths);
     this.hover(null);
   }
 
