@@ -139,7 +139,7 @@ def shape_chains(subject: Subject) -> pd.DataFrame:
 
 
 def _interpreted(graph: Graph, input_shapes: Mapping[str, Sequence[int]]) -> tuple[Interpreter, Call | None, str]:
-    """The concrete pass as far as it gets, with the node at which it stops and why. Bad inputs raise as usual."""
+    """The shape interpreter as far as it gets, with the node at which it stops and why. Bad inputs raise as usual."""
     try:
         graph.compute_shapes(input_shapes, method="interpreter")
     except ShapeError as refusal:

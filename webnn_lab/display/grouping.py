@@ -111,7 +111,7 @@ class Growths:
         self.constraints, self.facts = constraints, facts
         free = [name for name in constraints.minimums if name not in constraints.followers]
         self._free = sorted(free, key=is_batch)
-        self._degrees: dict[Expr, Mapping[str, float] | None] = {}
+        self._degrees = functools.cache(self._measure)
 
     def of(self, shape: Shape | None) -> Growth:
         if shape is None:
@@ -125,15 +125,13 @@ class Growths:
         total: dict[str, float] = {}
         for size in shape:
             if isinstance(size, Expr):
-                if size not in self._degrees:
-                    self._degrees[size] = self._measure(size)
-                if (degrees := self._degrees[size]) is None:
+                if (degrees := self._degrees(size)) is None:
                     return Growth("unknown", "unknown")
                 for name, degree in degrees.items():
                     total[name] = total.get(name, 0) + degree
         return _described({name: total[name] for name in self._free if name in total})
 
-    def _leaders(self, size: Expr) -> frozenset[str]:
+    def _sizes_behind(self, size: Expr) -> frozenset[str]:
         names = size.symbols
         while more := symbols_of(*[self.constraints.followers.get(name, 0) for name in names]) - names:
             names |= more
@@ -141,7 +139,7 @@ class Growths:
 
     def _measure(self, size: Expr) -> Mapping[str, float] | None:
         degrees = {}
-        for name in self._leaders(size).intersection(self._free):
+        for name in self._sizes_behind(size).intersection(self._free):
             near, far = (self._largest(size, name, value) for value in (_NEAR, _FAR))
             if near is None or far is None:
                 return None
@@ -150,7 +148,7 @@ class Growths:
         return degrees
 
     def _largest(self, size: Expr, name: str, value: int) -> int | None:
-        found, needed = [], self._leaders(size)
+        found, needed = [], self._sizes_behind(size)
         others = {key: self._others[key] for key in needed if key in self._others}
         for offset in _OFFSETS:
             for flag in (0, 1) if self.constraints.flags else (0,):

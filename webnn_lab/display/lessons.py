@@ -32,6 +32,7 @@ from webnn_lab.weights import Array
 
 LessonStep: TypeAlias = Literal["input", "onnxruntime", "bridged", "direct"]
 Verdict: TypeAlias = Literal["", "right", "WRONG", "refused"]
+_Runner: TypeAlias = Callable[[Graph, Mapping[str, Array], str], Mapping[str, Array]]
 _TITLES: dict[LessonStep, str] = {
     "input": "Input",
     "onnxruntime": "The ONNX graph",
@@ -96,11 +97,9 @@ def _values(array: Array) -> str:
     return f"{heading}\n{np.array2string(rounded, separator=', ', threshold=100)}"
 
 
-def _outcome(
-    graph: Graph, feeds: Mapping[str, Array], expected: Array, backend: str, as_written: bool = False
-) -> Outcome:
+def _outcome(graph: Graph, feeds: Mapping[str, Array], expected: Array, backend: str, runner: _Runner = run) -> Outcome:
     try:
-        result = (run_as_written if as_written else run)(graph, feeds, backend)["y"]
+        result = runner(graph, feeds, backend)["y"]
     except (ShapeError, ConversionError, BackendError) as error:
         return Outcome(str(error), "refused")
     agrees = difference(result, expected, TOLERANCES["float32"]).agrees
@@ -174,10 +173,8 @@ def show_mismatch(
         except ShapeError as error:
             results["direct"], sources["direct"] = Outcome(str(error), "refused"), _BUILDER
         else:
-            results["direct"], sources["direct"] = (
-                _outcome(plain, arrays, expected, backend, as_written=True),
-                provider,
-            )
+            results["direct"] = _outcome(plain, arrays, expected, backend, run_as_written)
+            sources["direct"] = provider
     calls = builder_calls(graph, base64=kind == _ABOUT_BASE64)
     return Lesson(entry, listing, "\n".join(calls), results, provider, sources)
 
@@ -195,7 +192,8 @@ def _lines(graph: onnx.GraphProto, versions: dict[str, int]) -> Iterator[str]:
         yield f"{tensor.name}: {_tensor(tensor)}"
     for node in graph.node:
         bodies = [attribute for attribute in node.attribute if attribute.type == onnx.AttributeProto.GRAPH]
-        plain = ", ".join(f"{a.name} = {_attribute(a)}" for a in node.attribute if a.type != onnx.AttributeProto.GRAPH)
+        others = {a.name: helper.get_attribute_value(a) for a in node.attribute if a not in bodies}
+        plain = ", ".join(f"{name} = {_constant(value)}" for name, value in others.items())
         op = f"{node.op_type}<{plain}>" if plain else node.op_type
         yield f"{', '.join(node.output)} = {op}({', '.join(_operands(node, versions))})"
         for body in bodies:
@@ -228,10 +226,6 @@ def _type(type_proto: onnx.TypeProto) -> str:
 def _tensor(tensor: onnx.TensorProto) -> str:
     numbers = ", ".join(map(str, numpy_helper.to_array(tensor).ravel()))
     return f"{onnx.TensorProto.DataType.Name(tensor.data_type)}{list(tensor.dims)} = {{{numbers}}}"
-
-
-def _attribute(attribute: onnx.AttributeProto) -> str:
-    return _constant(helper.get_attribute_value(attribute))
 
 
 def _constant(value: object) -> str:

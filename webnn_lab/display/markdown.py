@@ -19,11 +19,8 @@ def code(value: Any, length: int = 300) -> str:
 
 
 def cell(value: Any, length: int = 300) -> str:
-    return (
-        str(value)
-        if _HARMLESS.fullmatch(str(value)[: length + 1]) and len(str(value)) <= length
-        else code(value, length)
-    )
+    text = str(value)
+    return text if len(text) <= length and _HARMLESS.fullmatch(text) else code(value, length)
 
 
 def table(part: Section, most: int | None = None, length: int = 300) -> str:

@@ -69,7 +69,7 @@ class Picker(WithStill, widgets.VBox):  # type: ignore[misc]
         super().__init__([self._chooser])
         self.explorer: Explorer | None = None
         self._files: dict[str, str] = {}
-        self._problem, self._turn = "", 0
+        self._problem, self._requests = "", 0
         self._chooser.on_msg(self._request)
         self._request(self._chooser, {"listed": 0}, None)
 
@@ -112,9 +112,9 @@ class Picker(WithStill, widgets.VBox):  # type: ignore[misc]
         except LabError as error:
             self._problem = clip(error, 2000)
         finally:
-            self._turn += 1  # so that the same failure twice is still a change
+            self._requests += 1  # so that the same failure twice is still a change
             chosen = {"listed": request.get("listed"), "file": request.get("file"), "files": list(self._files)}
-            self._chooser._state = {**chosen, "problem": self._problem, "note": note, "turn": self._turn}
+            self._chooser._state = {**chosen, "problem": self._problem, "note": note, "request": self._requests}
             self.renew_still()
 
     def still(self) -> str:

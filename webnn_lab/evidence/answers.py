@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
@@ -46,20 +46,14 @@ class Tally(NamedTuple):
     unknown: list[str]
     total: int
 
-    @property
-    def trained(self) -> int:
-        return sum(row.get("weights") == "trained" for row in self.shown_by)
-
-    def _remarks(self) -> Iterator[str]:
-        if any(row.get("weights") for row in self.shown_by):
-            yield f"{self.trained} with trained weights"
-        if self.unknown:
-            yield f"unknown for {len(self.unknown)} more" if self.shown_by else f"unknown for {len(self.unknown)}"
-
     def __str__(self) -> str:
-        remarks = "; ".join(self._remarks())
+        weights, remarks = [row.get("weights") for row in self.shown_by], []
+        if any(weights):
+            remarks.append(f"{weights.count('trained')} with trained weights")
+        if self.unknown:
+            remarks.append(f"unknown for {len(self.unknown)}{' more' if self.shown_by else ''}")
         count = f"{len(self.shown_by)} of {self.total} architecture{'' if self.total == 1 else 's'}"
-        return f"{count} ({remarks})" if remarks else count
+        return f"{count} ({'; '.join(remarks)})" if remarks else count
 
 
 def tally(rows: list[SurveyRow], test: Test) -> Tally:
@@ -203,6 +197,5 @@ def unlocked(survey: pd.DataFrame, style: str = "exported") -> pd.DataFrame:
         wanted = Counter(op for _, ops in needs if len(ops) == nearest for op in ops)
         added = max(sorted(wanted), key=lambda op: (wanted[op], needed_by[op]), default="")
         needs = [(model, ops - {added}) for model, ops in needs]
-    return pd.DataFrame(rows, columns=["operator", "needed_by", "unlocks", "models", "architectures"]).astype(
-        {"needed_by": "Int64"}
-    )
+    frame = pd.DataFrame(rows, columns=["operator", "needed_by", "unlocks", "models", "architectures"])
+    return frame.astype({"needed_by": "Int64"})

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple, TypeAlias
 
@@ -63,25 +63,22 @@ def _encoders(download: bool, say: Callable[[str], None]) -> list[Shapes]:
 
 
 def _measurements(encoders: list[Shapes], backends: list[str], repeats: int) -> Iterator[_Measurement]:
+    contenders, sizes = list(dict.fromkeys(["cpu", *backends])), {"batch_size": [2], "sequence_length": [1, 37]}
     for shapes in encoders:
         for backend in backends:
-            sizes = {"batch_size": [2], "sequence_length": [1, 37]}
-            yield _Measurement(
-                "parity", shapes, backend, functools.partial(compare, shapes, sizes=sizes, backends=backend)
-            )
-        contenders = list(dict.fromkeys(["cpu", *backends]))
+            yield _Measurement("parity", shapes, backend, partial(compare, shapes, sizes=sizes, backends=backend))
         for length in _LENGTHS:
             point = {"batch_size": 1, "sequence_length": length}
-            take = functools.partial(sweep, shapes, sizes=point, backends=contenders, repeats=repeats, progress=False)
+            take = partial(sweep, shapes, sizes=point, backends=contenders, repeats=repeats, progress=False)
             yield _Measurement("latency", shapes, ", ".join(contenders), take)
         for backend in backends:
             if not is_browser(backend):
                 point = {"batch_size": 1, "sequence_length": 128}
-                take = functools.partial(partition_cost, shapes, point, backend=backend, repeats=repeats)
+                take = partial(partition_cost, shapes, point, backend=backend, repeats=repeats)
                 yield _Measurement("partitions", shapes, backend, take)
     decoder = infer("tiny_decoder")
     for backend in backends:
-        yield _Measurement("decoding", decoder, backend, functools.partial(decode, decoder, backends=backend))
+        yield _Measurement("decoding", decoder, backend, partial(decode, decoder, backends=backend))
 
 
 def _rows(measurement: _Measurement) -> pd.DataFrame:
@@ -118,13 +115,12 @@ def measure_gpus(
 
 
 def _markdown(table: pd.DataFrame) -> str:
-    cells = (
-        table.astype(object).where(table.notna(), "").map(lambda cell: f"{cell:.4g}" if type(cell) is float else cell)
-    )
-    rows = [list(table.columns), ["---"] * table.shape[1], *cells.to_numpy().tolist()]
-    return "\n".join(
-        "| " + " | ".join(" ".join(str(cell).replace("|", r"\|").split()) for cell in row) + " |" for row in rows
-    )
+    def shown(cell: object) -> str:
+        return f"{cell:.4g}" if type(cell) is float else " ".join(str(cell).replace("|", r"\|").split())
+
+    cells = table.astype(object).where(table.notna(), "").to_numpy().tolist()
+    rows = [list(table.columns), ["---"] * table.shape[1], *cells]
+    return "\n".join(f"| {' | '.join(map(shown, row))} |" for row in rows)
 
 
 def summary(results: pd.DataFrame) -> str:

@@ -202,13 +202,12 @@ def cut_down(shapes: Shapes, tensor: str, point: SizePoint) -> Excerpt:
     if tensor in shapes.when:
         model = inline_branches(shapes.model, shapes.branches_taken(point))
         shapes = infer(model, shapes.dims, values=shapes.fixed_values)
-    nodes = shapes.model.body.nodes
     if tensor in shapes and tensor not in shapes.producers:
         tensor = _first_use(shapes, tensor, point)
     if tensor in shapes:
         tensor = _where_it_starts(shapes, tensor)
     node = shapes.producers.get(tensor)
-    if node is None or node not in nodes or node.graphs:
+    if node is None or node not in shapes.model.body.nodes or node.graphs:
         raise LabError(
             f"{tensor} belongs to a loop, or to a branch that these sizes do not choose. "
             "Fix the input that decides the branch with values=, or name a tensor outside it."

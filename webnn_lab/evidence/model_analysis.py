@@ -79,7 +79,7 @@ class Study(Conversions):
         computed = [name for node in self.nodes for name in node.outputs if name in self.shapes]
         self.tensors = [*self.shapes.model.inputs, *computed]
         """The inputs, and what those nodes compute."""
-        self._crossings: dict[tuple[str, str], tuple[SizePoint, SizePoint] | None] = {}
+        self.crossing = functools.cache(self._crossing)
 
     @functools.cached_property
     def optimized(self) -> Study | LabError:
@@ -165,8 +165,6 @@ class Study(Conversions):
         """For each size alone, the last sizes at which WebNN can hold every tensor."""
         return [pair[0] for size in self.finder.free if (pair := self.crossing(size, "elements"))]
 
-    def crossing(self, size: str, limit: Measure) -> tuple[SizePoint, SizePoint] | None:
+    def _crossing(self, size: str, limit: Measure) -> tuple[SizePoint, SizePoint] | None:
         """The sizes just before and at which a tensor becomes `oversized`, as one size grows."""
-        if (size, limit) not in self._crossings:
-            self._crossings[size, limit] = self.finder.crossing(size, lambda at: bool(self.oversized(at, limit)))
-        return self._crossings[size, limit]
+        return self.finder.crossing(size, lambda at: bool(self.oversized(at, limit)))

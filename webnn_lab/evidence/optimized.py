@@ -116,10 +116,6 @@ def _fate(shapes: Shapes, x: Tensor) -> Fate:
     return "to_formulas" if x.known else "at_build"
 
 
-def _left_by_onnxruntime(model: Model, dims: Mapping[str, int]) -> Counter[str]:
-    return Counter(node.op for node in shape_nodes(infer(optimise(model, dims), strict=False)))
-
-
 def _stage_name(shapes: Shapes) -> Literal["open", "partly pinned", "pinned"]:
     if not any(isinstance(shapes.constraints.aliases.get(name), int) for name in shapes.dims):
         return "open"
@@ -156,9 +152,8 @@ def folding(
     (0, 0)
     """
     sizes = plain_sizes(sizes)
-    dynamic = infer(
-        shapes_around(model, [*dims_dict(dims), *[name for point in size_grid(sizes) for name in point]]), dims
-    )
+    named = [name for point in size_grid(sizes) for name in point]
+    dynamic = infer(shapes_around(model, [*dims_dict(dims), *named]), dims)
     constraints, nodes = dynamic.constraints, shape_nodes(dynamic)
     if sizes is None or isinstance(sizes, Mapping):
         full = {name: size for name, size in constraints.example(sizes).items() if name in constraints.minimums}
@@ -168,10 +163,10 @@ def folding(
     rows = []
     for stage in {tuple(sorted(stage.items())): stage for stage in stages}.values():
         shapes = infer(dynamic, stage)
-        ours = Counter(
-            (node.op, _fate(shapes, shapes.tensors[node.outputs[0]])) for node in nodes if node.outputs[0] in shapes
-        )
-        theirs = _left_by_onnxruntime(dynamic.model, fixed_sizes(shapes))
+        present = [node for node in nodes if node.outputs[0] in shapes]
+        ours = Counter((node.op, _fate(shapes, shapes.tensors[node.outputs[0]])) for node in present)
+        offered = infer(optimise(dynamic.model, fixed_sizes(shapes)), strict=False)
+        theirs = Counter(node.op for node in shape_nodes(offered))
         for op in dict.fromkeys([*[node.op for node in nodes], *theirs]):
             fates = [ours[op, fate] for fate in get_args(Fate)]
             rows.append([_stage_name(shapes), sizes_text(stage), op, sum(fates), *fates, theirs[op]])

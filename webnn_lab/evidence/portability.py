@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, get_args
@@ -105,37 +106,27 @@ class Conversions:
     def __init__(self, whole: Shapes) -> None:
         self.whole, self.shapes = whole, without_decided_branches(whole)
         self._lowered: dict[Form, list[Lowered]] = defaultdict(list)
-        self._conversions: dict[Form, Conversion] = {}
-        self._converted: dict[Form, Graph | ConversionError] = {}
-        self._findings: dict[Form, Findings] = {}
+        self.conversion = functools.cache(lambda style: Conversion(whole, None, style, earlier=self._lowered[style]))
+        self.converted = functools.cache(self._converted)
+        self.findings = functools.cache(self._findings)
 
-    def conversion(self, style: Form) -> Conversion:
-        if style not in self._conversions:
-            self._conversions[style] = Conversion(self.whole, None, style, earlier=self._lowered[style])
-        return self._conversions[style]
-
-    def converted(self, style: Form) -> Graph | ConversionError:
+    def _converted(self, style: Form) -> Graph | ConversionError:
         """The graph for the "spec" as it is, or the proposal's in the "minimal" or "literal" style; or the error."""
-        if style not in self._converted:
-            try:
-                self._converted[style] = self.conversion(style).graph()
-            except ConversionError as error:
-                self._converted[style] = error
-        return self._converted[style]
+        try:
+            return self.conversion(style).graph()
+        except ConversionError as error:
+            return error
 
     def graph(self, style: Form = "minimal") -> Graph | None:
         graph = self.converted(style)
         return graph if isinstance(graph, Graph) else None
 
-    def findings(self, style: Form) -> Findings:
+    def _findings(self, style: Form) -> Findings:
         """The rewrites and the blockers of the whole model, whether or not it converts."""
-        if style not in self._findings:
-            conversion, graph = self.conversion(style), self.graph(style)
-            if conversion.blockers:
-                self._findings[style] = conversion.findings()
-            else:
-                self._findings[style] = Findings(list((graph or conversion.unfinished()).rewrites), [], [])
-        return self._findings[style]
+        conversion = self.conversion(style)
+        if conversion.blockers:
+            return conversion.findings()
+        return Findings(list((self.graph(style) or conversion.unfinished()).rewrites), [], [])
 
     def mismatch_groups(self) -> list[dict[str, Any]]:
         """Each kind of mismatch in the conversion for the specification, with its result, counts and first use.

@@ -139,18 +139,14 @@ def _as_done(
             future.cancel()
 
 
-def _entry(model: ModelLike, name: str = "") -> Entry:
-    entry = model if isinstance(model, Entry) else Entry(model)
-    return dataclasses.replace(entry, name=name or entry.name)
-
-
 def entries_of(models: ModelLike | Iterable[ModelLike] | Mapping[str, ModelLike]) -> list[Entry]:
     if isinstance(models, str | bytes | onnx.ModelProto | Shapes) or not isinstance(models, Iterable):
-        return [_entry(models)]
+        return entries_of([models])
     if isinstance(models, Mapping):
         named = cast(Mapping[str, ModelLike], models)
-        return [_entry(model, str(name)) for name, model in named.items()]
-    return [_entry(model) for model in models]
+        entries = zip(map(str, named), entries_of(named.values()))
+        return [dataclasses.replace(entry, name=name or entry.name) for name, entry in entries]
+    return [model if isinstance(model, Entry) else Entry(model) for model in models]
 
 
 def _source(entry: Entry, row: Figures) -> str:

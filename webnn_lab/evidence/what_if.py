@@ -149,28 +149,24 @@ def _cells(obstacle: Obstacle) -> Figures:
     return obstacle._asdict() | {"sizes": sizes_text(obstacle.sizes or {}), "basis": obstacle.basis or "unknown"}
 
 
-def _verdict(study: Study, scenario: Scenario) -> Figures:
-    chosen = study.optimized if isinstance(study.optimized, Study) else study
-    found = [*scenario.obstacles(chosen), *_blockers(chosen, scenario.style)]
+def _row(entry: Entry, scenario: Scenario) -> Figures:
+    row: Figures = {"model": entry.label, "architecture": entry.architecture or None, "weights": entry.weights or None}
+    try:
+        exported = Study(entry.infer(), entry.sizes)
+        study = exported.optimized if isinstance(exported.optimized, Study) else exported
+        found = [*scenario.obstacles(study), *_blockers(study, scenario.style)]
+    except LabError as error:  # the other models still get their rows
+        return row | {"basis": "unknown", "reason": str(error), "obstacles": []}
     found.sort(key=lambda obstacle: obstacle.basis is None)
     firsts = {obstacle.cause: _cells(obstacle) for obstacle in reversed(found)}
-    row = {
-        "converts": chosen.graph(scenario.style) is not None,
-        "graph": "exported" if chosen is study else "optimized",
+    row |= identity(exported.whole) | {
+        "converts": study.graph(scenario.style) is not None,
+        "graph": "exported" if study is exported else "optimized",
         "obstacles": [firsts[cause] for cause in get_args(Cause) if cause in firsts],
     }
     if not found:
         return row | {"works": True, "basis": "modelled"}
     return row | _cells(found[0]) | {"works": None if found[0].basis is None else False}
-
-
-def _row(entry: Entry, scenario: Scenario) -> Figures:
-    row = {"model": entry.label, "architecture": entry.architecture or None, "weights": entry.weights or None}
-    try:
-        shapes = entry.infer()
-        return row | identity(shapes) | _verdict(Study(shapes, entry.sizes), scenario)
-    except LabError as error:  # the other models still get their rows
-        return row | {"basis": "unknown", "reason": str(error), "obstacles": []}
 
 
 def what_if(

@@ -164,9 +164,8 @@ def memory(
     dim, points, label = _points(shapes, dim, values, sizes)
     ax = axes(ax)
     colour = COLOURS[len(ax.lines) % len(COLOURS)]
-    ax.plot(
-        [p[dim] for p in points], [Evaluator(p)(peak) for p in points], color=colour, label=plain(shapes.model.name)
-    )
+    peaks = [Evaluator(point)(peak) for point in points]
+    ax.plot([point[dim] for point in points], peaks, color=colour, label=plain(shapes.model.name))
     size_axis(ax, "linear")
     ax.set(xlabel=label, ylabel="peak activation memory (bytes)")
     legend(ax, "above", ncols=2)
@@ -268,10 +267,8 @@ def draw_trace(
         rows.append(heights := np.array([height(name, shapes.get(name)) for name in names]))
         ax.plot(steps, heights, linestyle="none", color=colour, label=plain(label))  # the data, in one piece
         for pace, marker in _MARKERS.items():
-            scale = 2.2 if pace in ("quadratic", "faster") else 0.7
-            ax.scatter(
-                steps[paces == pace], heights[paces == pace], area * scale, colour, marker=marker, linewidths=0.8
-            )
+            chosen, scale = paces == pace, 2.2 if pace in ("quadratic", "faster") else 0.7
+            ax.scatter(steps[chosen], heights[chosen], area * scale, colour, marker=marker, linewidths=0.8)
         if len(concrete) > 1:
             handles.append(Line2D([], [], color=colour, linewidth=5, label=plain(label).replace(", ", ",\n")))
     for pace, marker in _MARKERS.items():
@@ -280,11 +277,8 @@ def draw_trace(
             handles.append(Line2D([], [], color="#666666", marker=marker, linestyle="none", label=label))
     exact, hollow = list(rows), dict[str, Any](marker="v", linestyle="none", markerfacecolor="none")
     for heights, most, colour in zip(exact, bounds, itertools.cycle(COLOURS)):
-        tops = np.where(
-            np.isnan(heights),
-            [height(name, shape and tuple(map(most, shape))) for name, shape in formulas.items()],
-            np.nan,
-        )
+        bounded = [height(name, shape and tuple(map(most, shape))) for name, shape in formulas.items()]
+        tops = np.where(np.isnan(heights), bounded, np.nan)
         if not np.isnan(tops).all():
             rows.append(tops)
             ax.plot(steps, tops, color=colour, markersize=3, markeredgewidth=0.5, **hollow)
@@ -292,9 +286,8 @@ def draw_trace(
         handles.append(Line2D([], [], color="#666666", label="at most", **hollow))
     gaps = np.isnan(rows).all(axis=0) & (paces == "unknown") if rows and names else np.array([])
     if gaps.any():
-        shade = ax.broken_barh(
-            [(step - 0.5, 1) for step in steps[gaps]], (0, 1), transform=ax.get_xaxis_transform(), antialiased=False
-        )
+        spans = [(step - 0.5, 1) for step in steps[gaps]]
+        shade = ax.broken_barh(spans, (0, 1), transform=ax.get_xaxis_transform(), antialiased=False)
         shade.set(color="#E9DFF5", linewidth=0, zorder=0, label="no formula in the input sizes")
         handles.append(shade)
     _label_layers(ax, content.outline.layers(names), len(names))
