@@ -73,13 +73,13 @@ def _load_cuda_libraries() -> None:
 
 
 @functools.cache
-def _cuda_device_name() -> str:
-    if not (tool := shutil.which("nvidia-smi")):
-        return "CUDA device 0"
-    index = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
-    query = [tool, "--query-gpu=name", "--format=csv,noheader", f"--id={index}"]
+def _nvidia_name(which: str) -> str | None:
+    """The name of an NVIDIA card, given its index or its PCI address."""
+    if not which or not (tool := shutil.which("nvidia-smi")):
+        return None
+    query = [tool, "--query-gpu=name", "--format=csv,noheader", f"--id={which}"]
     answer = subprocess.run(query, capture_output=True, encoding="utf-8", check=False)
-    return answer.stdout.strip() if answer.returncode == 0 else "CUDA device 0"
+    return answer.stdout.strip() if answer.returncode == 0 else None
 
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider", "webgpu": "WebGpuExecutionProvider"}
@@ -121,7 +121,9 @@ def _webgpu() -> Provider:
         raise BackendError("The WebGPU plugin found no GPU. It needs a Vulkan, Direct3D 12 or Metal driver.")
     hardware = devices[0].device
     described = {**hardware.metadata, **devices[0].ep_metadata}
-    name = described.get("Description") or f"{hardware.vendor} device {hardware.device_id:#x}".strip()
+    # On Linux, onnxruntime knows only the card's numbers.
+    name = described.get("Description") or _nvidia_name(described.get("pci_bus_id", ""))
+    name = name or f"{hardware.vendor} device {hardware.device_id:#x}".strip()
     is_gpu = hardware.type == ort.OrtHardwareDeviceType.GPU and not any(word in name.lower() for word in _SOFTWARE)
     if not is_gpu:
         return Provider(PROVIDERS["webgpu"], f"software adapter on {processor()}", True, "webgpu", devices[0])
@@ -144,7 +146,8 @@ def find_provider(backend: str) -> Provider:
         if name not in available:
             raise BackendError(overwritten_install() or f"The cuda back end needs onnxruntime-gpu: {INSTALL_CUDA}")
         _load_cuda_libraries()
-        return Provider(name, _cuda_device_name(), False, "cuda")
+        index = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+        return Provider(name, _nvidia_name(index) or "CUDA device 0", False, "cuda")
     if name not in available:
         others = other_providers()
         raise BackendError(

@@ -92,7 +92,7 @@ def check_chains(graph: Network, operators: Collection[str] | None) -> None:
 
 
 class Interpreter(Replay):
-    """One concrete pass. It evaluates the shape chains and validates every operator at these sizes."""
+    """Evaluates the shape chains and validates every operator, at one set of sizes."""
 
     def __init__(self, graph: Network, dims: Mapping[str, int], draft: Draft) -> None:
         super().__init__(graph, draft, Evaluator(dims))
