@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import onnxruntime as ort
 import pytest
-from support import parse, unavailable
+from support import fixture, parse, unavailable
 
 import webnn_lab as wl
 from webnn_lab.backend import providers, running
@@ -38,6 +38,10 @@ def test_parity_rows_say_where_they_ran(gpu, name):
     assert set(result.provider) == {providers.PROVIDERS[gpu]} and result.nodes_elsewhere.notna().all()
     if gpu == "webgpu" and "lvp_icd" in os.environ.get("VK_ICD_FILENAMES", ""):
         assert False not in set(result.software_adapter)
+
+
+def test_a_quantised_network_with_padding_runs(gpu):
+    assert wl.compare(fixture("zoo/mobilenetv2_ts_qdq.onnx"), backends=gpu).ok
 
 
 def test_timing_reports_transfers_apart(gpu):

@@ -178,7 +178,11 @@ def reshape(w: Writer, node: Node) -> str:
 def repeat(w: Writer, node: Node) -> str:
     x, sizes = node.args.values()
     op = "Tile" if node.op in ("tile", "tileDynamic") else "Expand"
-    return w.name(x) if sizes == () else _moved(w, op, x, w.sizes(sizes))
+    if sizes == ():
+        return w.name(x)
+    if op == "Expand" and bits_of(x.dtype) == 8:  # the WebGPU provider takes this node, and then fails on bytes
+        return w.cast(w(op, w.cast(x, "int32"), w.sizes(sizes)), x.dtype, "int32")
+    return _moved(w, op, x, w.sizes(sizes))
 
 
 @exports("squeeze", "unsqueeze")
