@@ -11,7 +11,7 @@ from support import ROOT, fixture
     ("name", "model", "size", "until", "shows"),
     [
         ("01_quickstart", "yolo_nms_ts", "width", None, ["width = 15", "What blocks it: data-dependent-shape"]),
-        ("02_explore_dimensions", "t5_decoder_merged", None, "## A decoder", ["a still of the explorer"]),
+        ("02_explore_dimensions", "t5_decoder_merged", None, "## A decoder", ["a static preview of the explorer"]),
         ("06_latency", "lstm_vad_ts", "samples", None, ["lstm_vad_ts takes", "at `samples = 1024`"]),
     ],
 )
